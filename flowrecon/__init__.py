@@ -1,0 +1,1 @@
+"""Fast, exact warping and losses for training optical flow without labels."""

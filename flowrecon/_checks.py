@@ -1,0 +1,168 @@
+"""Argument checks. They read shapes, dtypes and devices, never values, so none waits for a GPU."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+# The kernels index within one plane in 32 bits, and between planes in 64.
+MAX_SIDE = 2**24
+MAX_PIXELS = 2**31 - 1
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, but got {type(value).__name__}.")
+
+
+def check_floating(name: str, tensor: Tensor) -> None:
+    check_tensor(name, tensor)
+    if tensor.dtype not in FLOATS:
+        scale = " / 255" if tensor.dtype == torch.uint8 else ""
+        raise TypeError(
+            f"{name} must be float16, bfloat16, float32 or float64, but got {tensor.dtype}. "
+            f"Convert it with {name}.float(){scale}."
+        )
+
+
+def check_image(name: str, image: Tensor) -> None:
+    """Require a floating-point ``(N, C, H, W)`` tensor within the size limits."""
+    check_floating(name, image)
+    shape = image.shape
+    if len(shape) != 4:
+        raise ValueError(f"{name} must have shape (N, C, H, W), but got {tuple(shape)}.")
+    _check_limits(name, shape[2], shape[3])
+
+
+def check_flow(name: str, flow: Tensor) -> None:
+    """Require a floating-point ``(N, 2, H, W)`` tensor within the size limits."""
+    check_floating(name, flow)
+    shape = flow.shape
+    if len(shape) != 4 or shape[1] != 2:
+        hint = " Use .permute(0, 3, 1, 2)." if len(shape) == 4 and shape[3] == 2 else ""
+        raise ValueError(f"{name} must have shape (N, 2, H, W), but got {tuple(shape)}.{hint}")
+    _check_limits(name, shape[2], shape[3])
+
+
+def _check_limits(name: str, height: int, width: int) -> None:
+    # A bound on symbolic sizes would narrow the shapes that an exported program accepts.
+    # The registered ops check again when it runs.
+    if torch.compiler.is_compiling():
+        return
+    if height > MAX_SIDE or width > MAX_SIDE or height * width > MAX_PIXELS:
+        raise ValueError(
+            f"{name} is {height}x{width}, but the limit is {MAX_SIDE:,} pixels a side and "
+            f"{MAX_PIXELS:,} pixels a frame."
+        )
+
+
+def check_same_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.device != other.device:
+        raise ValueError(
+            f"{name} must be on the device of {other_name}, {other.device}, "
+            f"but is on {tensor.device}."
+        )
+
+
+def check_same_batch(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    """Require the batch size and the device of ``other``."""
+    if tensor.shape[0] != other.shape[0]:
+        raise ValueError(
+            f"{name} must have the batch size of {other_name}, {other.shape[0]}, but has "
+            f"{tensor.shape[0]}. Batches do not broadcast."
+        )
+    check_same_device(name, tensor, other_name, other)
+
+
+def check_same_frame(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    """Require the batch size, height, width and device of ``other``; channels may differ."""
+    check_same_batch(name, tensor, other_name, other)
+    if tensor.shape[2:] != other.shape[2:]:
+        raise ValueError(
+            f"{name} must have the height and width of {other_name}, {tuple(other.shape[2:])}, "
+            f"but has {tuple(tensor.shape[2:])}."
+        )
+
+
+def check_same_shape(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    """Require the shape and the device of ``other``."""
+    if tensor.shape != other.shape:
+        raise ValueError(
+            f"{name} must have the shape of {other_name}, {tuple(other.shape)}, "
+            f"but has {tuple(tensor.shape)}."
+        )
+    check_same_device(name, tensor, other_name, other)
+
+
+def check_pair(x: Tensor, y: Tensor, names: tuple[str, str] = ("x", "y")) -> None:
+    """Require two images of one shape on one device."""
+    check_image(names[0], x)
+    check_image(names[1], y)
+    check_same_shape(names[1], y, names[0], x)
+
+
+def check_mask(name: str, mask: Tensor | None, like: Tensor) -> None:
+    """Require ``None``, or a constant bool or float ``(N, 1, H, W)`` that fits ``like``."""
+    if mask is None:
+        return
+    check_tensor(name, mask)
+    if mask.dtype != torch.bool and mask.dtype not in FLOATS:
+        raise TypeError(
+            f"{name} must be bool or floating point, but got {mask.dtype}. "
+            f"Convert it with {name}.bool()."
+        )
+    expected = (like.shape[0], 1, like.shape[2], like.shape[3])
+    if mask.shape != expected:
+        raise ValueError(f"{name} must have shape {expected}, but got {tuple(mask.shape)}.")
+    check_same_device(name, mask, "the tensor that it masks", like)
+    if mask.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, but masks are constants. Pass {name}.detach(), or "
+            'multiply the map from reduction="none" by it.'
+        )
+
+
+def check_offset(offset: Tensor, flow: Tensor) -> None:
+    check_tensor("offset", offset)
+    if offset.dtype == torch.bool or offset.is_complex():
+        raise TypeError(f"offset must hold integers or floats, but got {offset.dtype}.")
+    if offset.shape != (flow.shape[0], 2):
+        raise ValueError(
+            f"offset must have shape ({flow.shape[0]}, 2), x first, but got {tuple(offset.shape)}."
+        )
+    check_same_device("offset", offset, "flow", flow)
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        listed = ", ".join(repr(choice) for choice in choices)
+        raise ValueError(f"{name} must be one of {listed}, but got {value!r}.")
+
+
+def check_integer(name: str, value: int, minimum: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)):
+        raise TypeError(f"{name} must be an integer, but got {value!r}.")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, but got {value}.")
+
+
+def check_number(name: str, value: float, *, allow_zero: bool = False) -> None:
+    """Require a finite Python number above zero, or from zero on."""
+    if isinstance(value, bool) or not isinstance(value, (int, float, torch.SymFloat, Real)):
+        raise TypeError(f"{name} must be a Python number, but got {type(value).__name__}.")
+    if not (0 < value < math.inf or (allow_zero and value == 0)):
+        bound = "at least 0" if allow_zero else "above 0"
+        raise ValueError(f"{name} must be finite and {bound}, but got {value}.")
+
+
+def check_size(name: str, size: Sequence[int]) -> None:
+    """Require a ``(height, width)`` of positive integers."""
+    if not isinstance(size, (tuple, list)) or len(size) != 2:
+        raise TypeError(f"{name} must be (height, width), but got {size!r}.")
+    check_integer(f"{name}[0]", size[0], 1)
+    check_integer(f"{name}[1]", size[1], 1)
+    _check_limits(name, size[0], size[1])
