@@ -1,0 +1,92 @@
+"""Flow files. Each format's module reads and writes ``(H, W, 2)`` arrays, with NaN for unknown."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowrecon._checks import check_floating, check_tensor
+from flowrecon.io import _flo, _flo5, _kitti, _npy, _pfm
+from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
+from flowrecon.io.atomic import atomic_path
+
+_FORMATS = {".flo": _flo, ".png": _kitti, ".pfm": _pfm, ".npy": _npy, ".flo5": _flo5}
+FLOW_SUFFIXES = tuple(_FORMATS)
+_UNKNOWN = 1e9
+
+
+def read_flow(path: StrPath) -> tuple[Tensor, Tensor]:
+    """Read a flow file.
+
+    Args:
+        path: Middlebury ``.flo``, KITTI 16-bit ``.png``, ``.pfm``, ``.npy`` or Spring ``.flo5``.
+            A one-channel PFM is a disparity d, and is read as the flow (-d, 0).
+
+    Returns:
+        The flow, float32 ``(2, H, W)``, and where it is known, bool ``(1, H, W)``. Unknown
+        vectors (flagged, not finite, or with a component of 1e9 or more) are 0.
+
+    Raises:
+        ValueError: The file is damaged, holds no flow, or has more than 2**26 pixels.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "motion.flo")
+        ...     write_flow(path, torch.ones(2, 3, 5))
+        ...     flow, valid = read_flow(path)
+        ...     flow.shape, valid.shape
+        (torch.Size([2, 3, 5]), torch.Size([1, 3, 5]))
+    """
+    path = as_path("path", path)
+    codec = _FORMATS[known_suffix(path, FLOW_SUFFIXES)]
+    with path.open("rb") as file, naming(path):
+        vectors = codec.read(file)
+    with np.errstate(over="ignore", invalid="ignore"):
+        flow = torch.from_numpy(np.array(vectors.transpose(2, 0, 1), np.float32, order="C"))
+    valid = _known(flow)
+    return flow.masked_fill_(~valid, 0), valid
+
+
+def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None:
+    """Write a flow file, whole or not at all. An existing file is replaced.
+
+    Args:
+        path: Its extension chooses the format, as for `read_flow`.
+        flow: ``(2, H, W)``, on any device. Vectors that are not finite, or have a component of
+            1e9 or more, are stored as unknown.
+        valid: ``(1, H, W)``. Pixels where it is 0 are stored as unknown too.
+
+    Raises:
+        ValueError: A known vector lies outside the range of a KITTI PNG, -512 to 511.98.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "kitti.png")
+        ...     write_flow(path, torch.ones(2, 1, 2), torch.tensor([[[True, False]]]))
+        ...     read_flow(path)[1]
+        tensor([[[ True, False]]])
+    """
+    path = as_path("path", path)
+    codec = _FORMATS[known_suffix(path, FLOW_SUFFIXES)]
+    check_floating("flow", flow)
+    if flow.ndim != 3 or flow.shape[0] != 2:
+        raise ValueError(f"flow must have shape (2, H, W), but got {tuple(flow.shape)}.")
+    flow = flow.detach().cpu().float()
+    known = _known(flow)
+    if valid is not None:
+        check_tensor("valid", valid)
+        if valid.shape != known.shape:
+            raise ValueError(
+                f"valid must have shape {tuple(known.shape)}, but got {tuple(valid.shape)}."
+            )
+        known &= valid.cpu() != 0
+    vectors = flow.masked_fill(~known, torch.nan).permute(1, 2, 0).contiguous().numpy()
+    with naming(path), atomic_path(path) as temporary, temporary.open("w+b") as file:
+        check_frame_size(*vectors.shape[:2])
+        codec.write(file, vectors)
+
+
+def _known(flow: Tensor) -> Tensor:
+    small = flow.abs() < _UNKNOWN
+    return small[:1] & small[1:]

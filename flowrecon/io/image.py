@@ -1,0 +1,107 @@
+"""Picture files."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowrecon._checks import check_floating
+from flowrecon.io import _netpbm, _pillow
+from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
+from flowrecon.io.atomic import atomic_path
+
+_FORMATS = {
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".ppm": "PPM",
+    ".pgm": "PPM",
+    ".pnm": "PPM",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".bmp": "BMP",
+    ".webp": "WEBP",
+}
+_OPTIONS = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+IMAGE_SUFFIXES = tuple(_FORMATS)
+
+
+def read_image(path: StrPath) -> Tensor:
+    """Read a picture, upright as its EXIF tag says, with all of its 8 or 16 bits.
+
+    Args:
+        path: A PNG, JPEG, PPM, PGM, TIFF, BMP or WebP file. The content decides, not the name.
+
+    Returns:
+        ``(C, H, W)``, float32 in [0, 1]. C is 1 for grey and 3 for colour or a palette. Alpha is
+        dropped.
+
+    Raises:
+        ValueError: The file is damaged, is no such picture, or has more than 2**26 pixels.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "grey.pgm")
+        ...     _ = path.write_bytes(b"P2 3 1 4 0 1 4")
+        ...     read_image(path)
+        tensor([[[0.0000, 0.2500, 1.0000]]])
+    """
+    path = as_path("path", path)
+    with path.open("rb") as file, naming(path):
+        tag = file.read(2)
+        if tag in (b"PF", b"Pf"):
+            raise ValueError("a PFM file is read as a flow or a disparity, not as a picture.")
+        file.seek(0)
+        reader = _netpbm if tag in _netpbm.CHANNELS else _pillow
+        return from_samples(reader.read(file))
+
+
+def write_image(path: StrPath, image: Tensor) -> None:
+    """Write an 8-bit picture, whole or not at all. An existing file is replaced.
+
+    Args:
+        path: Its extension chooses the format, among those of `read_image`.
+        image: ``(1, H, W)`` or ``(3, H, W)`` in [0, 1], on any device. Other values are clamped,
+            and NaN is black.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "white.png")
+        ...     write_image(path, torch.ones(1, 1, 2))
+        ...     read_image(path)
+        tensor([[[1., 1.]]])
+    """
+    from PIL import Image
+
+    path = as_path("path", path)
+    kind = _FORMATS[known_suffix(path, IMAGE_SUFFIXES)]
+    samples = to_samples("image", image)
+    with naming(path), atomic_path(path) as temporary:
+        check_frame_size(*samples.shape[:2])
+        picture = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+        picture.save(temporary, kind, **_OPTIONS.get(kind, {}))
+
+
+def from_samples(samples: np.ndarray) -> Tensor:
+    """Turn ``(H, W, C)`` of unsigned integers or floats into float32 ``(C, H, W)`` in [0, 1]."""
+    planes = np.array(samples.transpose(2, 0, 1), np.float32, order="C")
+    if samples.dtype.kind == "u":
+        planes /= np.iinfo(samples.dtype).max
+    elif not (planes.min() >= 0 and planes.max() <= 1):
+        raise ValueError(
+            f"floating-point samples must lie in [0, 1], but run from {planes.min():g} "
+            f"to {planes.max():g}."
+        )
+    return torch.from_numpy(planes)
+
+
+def to_samples(name: str, image: Tensor) -> np.ndarray:
+    """Turn a grey or RGB ``(C, H, W)`` in [0, 1] into uint8 ``(H, W, C)``."""
+    check_floating(name, image)
+    if image.ndim != 3 or image.shape[0] not in (1, 3):
+        raise ValueError(
+            f"{name} must have shape (1, H, W) or (3, H, W), but got {tuple(image.shape)}."
+        )
+    levels = image.detach().cpu().float().nan_to_num().clamp_(0, 1).mul_(255).round_()
+    return levels.byte().permute(1, 2, 0).contiguous().numpy()

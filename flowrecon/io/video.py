@@ -1,0 +1,170 @@
+"""Video files, through PyAV."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from flowrecon._checks import check_number
+from flowrecon.io._guards import (
+    MAX_FILE_PIXELS,
+    StrPath,
+    as_path,
+    check_frame_size,
+    decoding,
+    import_extra,
+    known_suffix,
+    naming,
+)
+from flowrecon.io.atomic import atomic_path
+from flowrecon.io.image import from_samples, to_samples
+
+# The container and the codec for each extension that we write.
+_FORMATS = {
+    ".mp4": ("mp4", "libx264"),
+    ".mov": ("mov", "libx264"),
+    ".mkv": ("matroska", "libx264"),
+    ".avi": ("avi", "libx264"),
+    ".webm": ("webm", "libvpx-vp9"),
+}
+VIDEO_SUFFIXES = tuple(_FORMATS)
+_BT601 = 6
+
+
+class VideoInfo(NamedTuple):
+    frames: int | None
+    rate: float | None
+
+
+def _av() -> ModuleType:
+    return import_extra("av", "video", "Video files")
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """Yield the main video stream."""
+    path.open("rb").close()  # for the system's own error, if the file is missing or locked
+    av = _av()
+    # FFmpeg would take a name with a colon for an address, and follow those in a playlist.
+    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FILE_PIXELS)}
+    with (
+        naming(path),
+        decoding("a video"),
+        av.open(f"file:{path}", options=options, metadata_errors="replace") as container,
+    ):
+        stream = container.streams.best("video")
+        # FFmpeg renders any text file as a film of a terminal.
+        if stream is None or container.format.name == "tty":
+            raise ValueError("it has no video stream.")
+        if stream.codec_context is None:
+            raise ValueError("its codec is unknown.")
+        check_frame_size(stream.height, stream.width)
+        stream.codec_context.options = {"max_pixels": options["max_pixels"]}
+        yield stream
+
+
+def probe(path: Path) -> VideoInfo:
+    """What a video's header says."""
+    with _open(path) as stream:
+        rate = stream.average_rate or stream.guessed_rate
+        return VideoInfo(stream.frames or None, float(rate) if rate else None)
+
+
+def decode(path: Path, start: int, stop: int | None) -> Iterator[Tensor]:
+    """Yield upright RGB frames. Those before ``start`` are decoded too, as seeking is inexact."""
+    with _open(path) as stream:
+        for index, frame in enumerate(islice(stream.container.decode(stream), stop)):
+            if index == 0:
+                # Only once, because side data ties a frame into a cycle that is freed late.
+                matrix = _display_matrix(frame)
+            if index >= start:
+                deep = frame.format.components[0].bits > 8
+                samples = frame.to_ndarray(format="rgb48le" if deep else "rgb24")
+                yield from_samples(_upright(samples, matrix))
+
+
+def _display_matrix(frame: Any) -> np.ndarray:
+    data = frame.side_data.get("DISPLAYMATRIX")
+    if data is None:
+        return np.eye(2)
+    return np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2].astype(float)
+
+
+def _upright(samples: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Move the pixel at (x, y) to (x, y) @ matrix, to the nearest quarter turn or mirror image."""
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        samples, matrix = samples.swapaxes(0, 1), matrix[::-1]
+    return samples[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1]
+
+
+@contextmanager
+def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]]:
+    """Yield a function that appends a ``(1, H, W)`` or ``(3, H, W)`` frame in [0, 1] to a video.
+
+    The file appears when the block ends. A KeyboardInterrupt keeps the frames written so far; any
+    other exception leaves ``path`` as it was.
+
+    Args:
+        path: ``.mp4``, ``.mov``, ``.mkv`` or ``.avi`` (H.264), or ``.webm`` (VP9).
+        fps: Frames a second.
+    """
+    path = as_path("path", path)
+    kind, codec = _FORMATS[known_suffix(path, VIDEO_SUFFIXES)]
+    check_number("fps", fps)
+    if not 0.001 <= fps <= 1e6:
+        raise ValueError(f"fps must be from 0.001 to 1,000,000, but got {fps}.")
+    av, interrupt = _av(), None
+    with atomic_path(path) as temporary, av.open(f"file:{temporary}", "w", kind) as container:
+        stream = container.add_stream(codec, Fraction(float(fps)).limit_denominator(1001))
+        encoder = _Encoder(stream)
+        try:
+            yield encoder.write
+        except KeyboardInterrupt as error:
+            if not encoder.count:
+                raise
+            interrupt = error
+        if not encoder.count:
+            raise ValueError(f"{path}: a video needs a frame, but none was written.")
+        container.mux(stream.encode(None))
+    if interrupt is not None:
+        raise interrupt
+
+
+class _Encoder:
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self.count = 0
+
+    def write(self, frame: Tensor) -> None:
+        samples = to_samples("frame", frame)
+        height, width, channels = samples.shape
+        stream = self.stream
+        if not self.count:
+            self._configure(height, width)
+        elif (height, width) != (stream.height, stream.width):
+            raise ValueError(
+                f"frame must have the height and width of the first, "
+                f"{(stream.height, stream.width)}, but has {(height, width)}."
+            )
+        rgb = samples.repeat(3, axis=2) if channels == 1 else samples
+        picture = _av().VideoFrame.from_ndarray(rgb, format="rgb24")
+        picture.pts = self.count
+        stream.container.mux(stream.encode(picture))
+        self.count += 1
+
+    def _configure(self, height: int, width: int) -> None:
+        check_frame_size(height, width)
+        stream = self.stream
+        stream.height, stream.width = height, width
+        # More players know 4:2:0, but H.264 cannot store odd sizes in it.
+        stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        # The matrix that PyAV converts with. Untagged, players guess another for large frames.
+        stream.codec_context.colorspace = _BT601
+        stream.codec_context.bit_rate = 0
+        stream.codec_context.options = {"crf": "18"}

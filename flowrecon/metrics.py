@@ -1,0 +1,75 @@
+"""Scores of a flow against ground truth."""
+
+import torch
+from torch import Tensor
+
+from flowrecon._checks import check_flow, check_mask, check_same_shape
+
+
+def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
+    """The mean end-point error of each sample: the length of ``flow - truth``, in pixels.
+
+    Args:
+        flow: ``(N, 2, H, W)``.
+        truth: ``(N, 2, H, W)``.
+        valid: A constant ``(N, 1, H, W)``, bool or float weights. Where it is 0, both flows may
+            hold anything, NaN included.
+
+    Returns:
+        ``(N,)``, in float32 at least. A sample with no valid pixel scores NaN, since 0 would
+        flatter an average; ``.nanmean()`` leaves it out.
+
+    Example:
+        >>> flow = torch.tensor([3.0, 4.0]).view(1, 2, 1, 1)
+        >>> epe(flow, torch.zeros_like(flow))
+        tensor([5.])
+    """
+    return _mean(_error(flow, truth, valid), valid)
+
+
+def outlier_rate(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
+    """KITTI's Fl: the fraction of pixels whose error exceeds both 3 px and 5% of the truth.
+
+    Args:
+        flow: ``(N, 2, H, W)``. A NaN counts as an outlier.
+        truth: ``(N, 2, H, W)``.
+        valid: As for `epe`.
+
+    Returns:
+        ``(N,)`` in [0, 1], in float32 at least; NaN for a sample with no valid pixel.
+
+    Example:
+        >>> flow = torch.tensor([[1.0, 4.0], [0.0, 0.0]]).view(1, 2, 1, 2)
+        >>> outlier_rate(flow, torch.zeros_like(flow))
+        tensor([0.5000])
+    """
+    error = _error(flow, truth, valid)
+    allowed = (_length(truth.to(error.dtype)) / 20).clamp(min=3)
+    inlier = (error <= allowed) & error.isfinite()
+    return _mean((~inlier).to(error.dtype), valid)
+
+
+def _length(vectors: Tensor) -> Tensor:
+    # Unlike hypot and sqrt, the norm has a finite gradient at 0.
+    return torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+
+
+def _error(flow: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
+    check_flow("flow", flow)
+    check_flow("truth", truth)
+    check_same_shape("truth", truth, "flow", flow)
+    check_mask("valid", valid, flow)
+    dtype = torch.float64 if torch.float64 in (flow.dtype, truth.dtype) else torch.float32
+    difference = flow.to(dtype) - truth.to(dtype)
+    if valid is not None:
+        # A product would let a NaN through, in the value and in the gradient.
+        difference = torch.where(valid != 0, difference, 0)
+    return _length(difference)
+
+
+def _mean(values: Tensor, valid: Tensor | None) -> Tensor:
+    pixels = (1, 2, 3)
+    if valid is None:
+        return values.mean(pixels)
+    weight = valid.to(values.dtype)
+    return torch.where(weight != 0, values * weight, 0).sum(pixels) / weight.sum(pixels)
