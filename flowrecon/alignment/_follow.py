@@ -1,0 +1,108 @@
+"""Runs a network under the tracer and reads off a map for each output."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from flowrecon._checks import check_number, check_tensor
+from flowrecon.alignment._isolation import isolated
+from flowrecon.alignment._layout import Axis, Layout, Lost, State
+from flowrecon.alignment._map import CoordinateMap
+from flowrecon.alignment._tracer import Tracer
+
+
+def coordinate_map(
+    module: nn.Module, example: Tensor | tuple[Tensor, ...], *, tolerance: float = 0.0
+) -> Any:
+    """Run a network once and find where the pixels of each output lie on its input.
+
+    A pixel lies at the centre of the window that it is computed from, whatever the weights.
+    The module runs in its current mode, training or evaluation, and is left as it was.
+
+    Args:
+        module: The network.
+        example: Its input, ``(..., H, W)``, or a tuple of inputs of one height and width.
+            Its values do not matter. Its size does where the network resizes to a given size.
+        tolerance: How far apart merged branches may lie, in pixels of the merged tensor. Such a
+            merge takes the map of the branch that was downsampled least.
+
+    Returns:
+        The module's output with a `CoordinateMap` in place of each tensor.
+
+    Raises:
+        ValueError: An output depends on an operation that cannot be followed, or on branches that
+            are merged out of alignment. The message names the operation and where it is.
+
+    Example:
+        >>> net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, padding=5), torch.nn.MaxPool2d(2))
+        >>> coordinate_map(net, torch.zeros(1, 3, 16, 16))
+        CoordinateMap(scale=(0.5, 0.5), offset=(1.75, 1.75))
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, but got {type(module).__name__}.")
+    check_number("tolerance", tolerance, allow_zero=True)
+    examples = example if isinstance(example, tuple) and example else (example,)
+    inputs = [_copy_example(one) for one in examples]
+    if len({tensor.shape[-2:] for tensor in inputs}) > 1:
+        shapes = [tuple(tensor.shape) for tensor in inputs]
+        raise ValueError(f"example's tensors must have one height and width, but got {shapes}.")
+
+    tracer = Tracer(module, tolerance)
+    for tensor in inputs:
+        y, x = (Axis(dim, tensor.shape[dim]) for dim in (tensor.ndim - 2, tensor.ndim - 1))
+        tracer.record(tensor, Layout(y, x))
+    with isolated(module, inputs[0].device):
+        with tracer:
+            output = module(*inputs)
+        # The output may be a container of the module's own, which is about to be restored.
+        return _maps("output", output, tracer)
+
+
+def _copy_example(example: Any) -> Tensor:
+    check_tensor("example", example)
+    if example.ndim < 2 or example.numel() == 0:
+        raise ValueError(
+            f"example must have shape (..., H, W) and not be empty, but got {tuple(example.shape)}."
+        )
+    return example.detach().clone()
+
+
+def _maps(name: str, value: Any, tracer: Tracer) -> Any:
+    if isinstance(value, Tensor):
+        return _map(name, value, tracer.state(value))
+    if isinstance(value, Mapping):
+        return {key: _maps(f"{name}[{key!r}]", item, tracer) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        maps = [_maps(f"{name}[{i}]", item, tracer) for i, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(maps)
+    if dataclasses.is_dataclass(value):
+        result = copy.copy(value)
+        for field in dataclasses.fields(value):
+            item = _maps(f"{name}.{field.name}", getattr(value, field.name), tracer)
+            object.__setattr__(result, field.name, item)
+        return result
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    raise TypeError(
+        f"{name} must be a tensor, or a tuple, list, dict or dataclass of them, "
+        f"but got {type(value).__name__}."
+    )
+
+
+def _map(name: str, tensor: Tensor, state: State) -> CoordinateMap:
+    if isinstance(state, Lost):
+        reason = state.reason
+    elif not (state.y and state.x):
+        reason = "it does not depend on the example"
+        if state.pooled_by:
+            reason = f"{state.pooled_by} leaves it no rows or no columns"
+    elif any(tensor.shape[axis.dim] != axis.size for axis in state.axes):
+        reason = "a reshape has flattened its rows or columns into another dimension"
+    elif state.y.dim >= state.x.dim:
+        reason = "it is transposed, so that its columns come before its rows"
+    else:
+        return state.to_map()
+    raise ValueError(f"{name} has no coordinate map: {reason}.")
