@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from flowrecon.alignment import coordinate_map
+from flowrecon.correlation import correlation
+from flowrecon.resample import resample2d
 from tests.alignment.helpers import Net, follow
 
 
@@ -71,6 +73,8 @@ def flipped_in_a_thread(x):
         (masked_out_of_place, "out of alignment"),
         (lambda x: x + x.new_empty(x.shape), "new_empty"),
         (lambda x: torch.where(x > 0)[0], "where"),
+        (lambda x: x + resample2d(x, x[:, :2]), "flowrecon.resample"),
+        (lambda x: correlation(x, x), "flowrecon.correlation"),
         (filled_by_numpy, "Tensor.numpy"),
         (flipped_in_a_thread, "another thread"),
         (written_through_a_view, "add_"),
