@@ -1,0 +1,59 @@
+"""What torch is doing around the current call. These questions have no public answers."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+_ORDINARY = (Tensor, nn.Parameter)
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """``torch.compiler.assume_constant_result``, without its second of imports."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_transformed() -> bool:
+    """Whether a ``torch.func`` transform or forward-mode differentiation is under way."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def needs_standard_operators() -> bool:
+    """Whether what is watching this call understands torch's own operators only."""
+    if torch.compiler.is_compiling():
+        return is_transformed() or torch.onnx.is_in_onnx_export()
+    return is_transformed() or torch._C._is_tracing()
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Whether this is one of the gradients of ``autograd.grad(is_grads_batched=True)``."""
+    return torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def may_skip_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether these are plain memory, and nothing is waiting to see the operator."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (
+            type(tensor) in _ORDINARY and torch._C._has_storage(tensor) and not tensor.is_neg()
+        ):
+            return False
+    return True
+
+
+def current_stream(device_index: int) -> int:
+    """The handle of torch's current CUDA stream, without building a ``Stream`` for it."""
+    return torch._C._cuda_getCurrentRawStream(device_index)
+
+
+def extension_path() -> str:
+    """The shared object through which torch's own symbols resolve."""
+    return torch._C.__file__

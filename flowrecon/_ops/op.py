@@ -1,0 +1,205 @@
+"""Joins an op's kernels to autograd, to ``torch.ops`` and to its plain-torch twin."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from flowrecon._checks import check_same_shape
+from flowrecon._native import loader, torch_state
+from flowrecon._native.library import Tensors
+
+_NAMESPACE = torch.library.Library("flowrecon", "DEF")
+
+Needs = Sequence[bool]
+Gradients = tuple[Tensor | None, Tensor | None]
+
+
+class Kernels(Protocol):
+    """What an op needs of a library."""
+
+    is_cuda: bool
+
+    def launch(
+        self,
+        name: str,
+        inputs: Tensors,
+        outputs: Tensors,
+        integers: Sequence[int] = (),
+        reals: Sequence[float] = (),
+    ) -> None: ...
+
+
+class _NoKernels:
+    """With this for a library, an op only allocates: that is its fake kernel."""
+
+    is_cuda = False
+
+    def launch(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def _library(tensor: Tensor) -> Kernels | str:
+    return loader.find("cpu" if tensor.is_cpu else tensor.device.type)
+
+
+def _first(result: Any) -> Tensor:
+    return result[0] if isinstance(result, tuple) else result
+
+
+class Op:
+    """An op whose first result is differentiable in its first two arguments.
+
+    Args:
+        name: Registered as ``torch.ops.flowrecon.<name>`` and ``<name>_backward``.
+        arguments: The schema of the arguments, tensors first.
+        returns: The schema of the results.
+        check: Takes the arguments, and raises for any that the kernels could not survive.
+        forward: Takes a library and the arguments.
+        backward: Takes a library, the first result's gradient, which of the two gradients
+            are needed, and the arguments.
+        twin: Takes the arguments, and computes the same in plain torch.
+        fallback: What the kornia backend runs, if not the twin.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: str,
+        returns: str = "Tensor",
+        *,
+        check: Callable[..., None],
+        forward: Callable[..., Any],
+        backward: Callable[..., Gradients],
+        twin: Callable[..., Any],
+        fallback: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.tensor_count = arguments.count("Tensor")
+        self.check, self.forward, self.backward = check, forward, backward
+        self.twin, self.fallback = twin, fallback or twin
+
+        self.registered = _register(name, f"({arguments}) -> {returns}", self._checked_forward)
+        self.registered_backward = _register(
+            f"{name}_backward",
+            f"(Tensor grad, bool[2] needs, {arguments}) -> Tensor[]",
+            self._checked_backward,
+        )
+        _NAMESPACE.impl(name, self._differentiable, "Autograd")
+        _NAMESPACE.impl(name, twin, "FuncTorchBatchedDecomposition")
+        _NAMESPACE.impl(f"{name}_backward", self._differentiable_backward, "Autograd")
+
+    def native(self, *args: Any) -> Any:
+        """Run the kernels on checked arguments, by the shortest way that is right."""
+        if torch.compiler.is_compiling():
+            return self.registered(*args)
+        tensors = args[: self.tensor_count]
+        if not torch_state.may_skip_dispatcher(tensors):
+            return self.registered(*args)
+        # The dispatcher would cost more than the kernel does on a coarse level.
+        library = _library(args[0])
+        if _wants_gradient(tensors):
+            return _Node.apply(self, library, *args)
+        return self.forward(library, *args)
+
+    def twin_backward(self, grad: Tensor, needs: Needs, *args: Any) -> Gradients:
+        """The twin's gradients, themselves differentiable if gradients are enabled."""
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Aliases keep the two gradients apart where one argument was computed from the other.
+            pair = [_alias(arg) if need else arg for arg, need in zip(args, needs, strict=False)]
+            result = _first(self.twin(*pair, *args[2:]))
+        wanted = [arg for arg, need in zip(pair, needs, strict=True) if need]
+        found = torch.autograd.grad(
+            result, wanted, grad, create_graph=create_graph, materialize_grads=True
+        )
+        return _spread(found, needs)
+
+    def _checked_forward(self, library: Kernels | str, *args: Any) -> Any:
+        self.check(*args)
+        # An exported program may run where the kernels are missing.
+        return self.twin(*args) if isinstance(library, str) else self.forward(library, *args)
+
+    def _checked_backward(
+        self, library: Kernels | str, grad: Tensor, needs: Needs, *args: Any
+    ) -> list[Tensor]:
+        if isinstance(library, str):
+            raise RuntimeError(f"{self.name}_backward needs the native kernels, but {library}.")
+        result = _first(self._checked_forward(_NoKernels(), *args))
+        check_same_shape("grad", grad, "the result", result)
+        if grad.dtype != result.dtype:
+            raise TypeError(f"grad must be {result.dtype}, like the result, but is {grad.dtype}.")
+        if len(needs) != 2 or (needs[1] and args[1] is None):
+            raise ValueError(f"needs must be two flags for tensors that are given, but is {needs}.")
+        return [g for g in self.backward(library, grad, needs, *args) if g is not None]
+
+    def _differentiable(self, *args: Any) -> Any:
+        if torch_state.is_transformed() or isinstance(_library(args[0]), str):
+            self.check(*args)
+            return self.twin(*args)
+        return _Node.apply(self, None, *args)
+
+    def _differentiable_backward(self, grad: Tensor, needs: Needs, *args: Any) -> list[Tensor]:
+        if torch_state.is_transformed() or _wants_gradient((grad, *args[: self.tensor_count])):
+            self.check(*args)
+            return [g for g in self.twin_backward(grad, needs, *args) if g is not None]
+        with torch_state.below_autograd():
+            return self.registered_backward(grad, needs, *args)
+
+
+def _register(name: str, schema: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    _NAMESPACE.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _NAMESPACE.impl(
+        name, lambda *args: function(_library(args[0]), *args), "CompositeExplicitAutograd"
+    )
+    torch.library.register_fake(
+        f"flowrecon::{name}", lambda *args: function(_NoKernels(), *args), lib=_NAMESPACE
+    )
+    return getattr(torch.ops.flowrecon, name).default
+
+
+def _wants_gradient(tensors: Tensors) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def _alias(tensor: Tensor) -> Tensor:
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def _spread(found: Sequence[Tensor], needs: Needs) -> Gradients:
+    return found[0] if needs[0] else None, found[-1] if needs[1] else None
+
+
+class _Node(torch.autograd.Function):
+    """Saves the inputs and nothing else. Without a library it goes through the dispatcher."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Op, library: Kernels | None, *args: Any) -> Any:
+        if library is None:
+            with torch_state.below_autograd():
+                result = op.registered(*args)
+        else:
+            result = op.forward(library, *args)
+        ctx.save_for_backward(*args[: op.tensor_count])
+        ctx.call = op, library, args[op.tensor_count :]
+        if isinstance(result, tuple):
+            ctx.mark_non_differentiable(*result[1:])
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+        op, library, options = ctx.call
+        args = (*ctx.saved_tensors, *options)
+        needs = ctx.needs_input_grad[2:4]
+        if torch.is_grad_enabled() or torch_state.is_transformed() or torch_state.is_batched(grad):
+            gradients = op.twin_backward(grad, needs, *args)
+        elif library is not None and torch_state.may_skip_dispatcher((grad,)):
+            gradients = op.backward(library, grad, needs, *args)
+        else:
+            gradients = _spread(op.registered_backward(grad, needs, *args), needs)
+        return None, None, *gradients, *(None,) * (len(args) - 2)

@@ -1,0 +1,138 @@
+"""The backward warp, and its adjoint, the forward splat. They share three kernels."""
+
+import torch
+from torch import Tensor
+
+from flowrecon import _checks, _fallback
+from flowrecon._ops.op import Gradients, Kernels, Needs, Op
+from flowrecon._reference import resample as reference
+from flowrecon._reference.precision import working_dtype
+
+MODES = ("bilinear", "nearest")
+PADDINGS = ("border", "zeros")
+
+_SPLAT = ("bilinear", "zeros")
+
+
+def _check(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str) -> None:
+    _checks.check_choice("mode", mode, MODES)
+    _checks.check_choice("padding", padding, PADDINGS)
+    _checks.check_image("image", image)
+    _checks.check_flow("flow", flow)
+    if offset is None:
+        _checks.check_same_frame("flow", flow, "image", image)
+        return
+    _checks.check_same_batch("flow", flow, "image", image)
+    _checks.check_offset(offset, flow)
+    if offset.dtype != torch.int64:
+        raise TypeError(f"offset must be torch.int64, but got {offset.dtype}.")
+    if image.shape[2] == 0 or image.shape[3] == 0:
+        raise ValueError(f"image must have pixels to sample, but has shape {tuple(image.shape)}.")
+
+
+def _addressable(image: Tensor) -> Tensor:
+    """The image, copied if the strides of one plane reach past the kernels' 32-bit offsets."""
+    shape, stride = image.shape, image.stride()
+    span = shape[2] * stride[2] + shape[3] * stride[3]
+    return image.contiguous() if isinstance(span, int) and span > _checks.MAX_PIXELS else image
+
+
+def _gather(
+    kernels: Kernels, image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str
+) -> Tensor:
+    batch, channels = image.shape[0], image.shape[1]
+    height, width = flow.shape[2], flow.shape[3]
+    if image.stride(1) == 1 and channels > 1:
+        out = torch.empty(
+            (batch, channels, height, width),
+            dtype=image.dtype,
+            device=image.device,
+            memory_format=torch.channels_last,
+        )
+    else:
+        out = image.new_empty((batch, channels, height, width))
+    inputs = (_addressable(image), flow, offset, None)
+    kernels.launch("gather", inputs, (out,), (mode == "nearest", padding == "zeros"))
+    return out
+
+
+def _flow_gradient(
+    kernels: Kernels,
+    grad: Tensor,
+    image: Tensor,
+    flow: Tensor,
+    offset: Tensor | None,
+    mode: str,
+    padding: str,
+) -> Tensor:
+    if mode == "nearest":
+        return torch.zeros_like(flow)
+    out = torch.empty_like(flow)
+    inputs = (_addressable(image), flow, offset, grad)
+    kernels.launch("flow_gradient", inputs, (out,), (False, padding == "zeros"))
+    return out
+
+
+def _scatter(
+    kernels: Kernels,
+    values: Tensor,
+    like: Tensor,
+    flow: Tensor,
+    offset: Tensor | None,
+    mode: str,
+    padding: str,
+) -> Tensor:
+    if kernels.is_cuda and torch.are_deterministic_algorithms_enabled():
+        # The CUDA kernel adds with atomics, in any order; torch's own scatter sorts.
+        return reference.scatter(values, flow, offset, like.shape[2:], mode, padding)
+    out = like.new_empty(like.shape, dtype=working_dtype(like))
+    inputs = (values, flow, offset, None)
+    kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros"))
+    return out.to(like.dtype)
+
+
+def _resample_backward(
+    kernels: Kernels,
+    grad: Tensor,
+    needs: Needs,
+    image: Tensor,
+    flow: Tensor,
+    offset: Tensor | None,
+    mode: str,
+    padding: str,
+) -> Gradients:
+    args = (kernels, grad, image, flow, offset, mode, padding)
+    return _scatter(*args) if needs[0] else None, _flow_gradient(*args) if needs[1] else None
+
+
+def _splat_backward(
+    kernels: Kernels, grad: Tensor, needs: Needs, image: Tensor, flow: Tensor
+) -> Gradients:
+    grad_image = grad_flow = None
+    if needs[0]:
+        # The warp writes NaN where the flow is NaN, but such a pixel was splatted nowhere.
+        lost = flow.isnan().any(1, keepdim=True)
+        grad_image = _gather(kernels, grad, flow, None, *_SPLAT).masked_fill_(lost, 0)
+    if needs[1]:
+        grad_flow = _flow_gradient(kernels, image, grad, flow, None, *_SPLAT)
+    return grad_image, grad_flow
+
+
+RESAMPLE = Op(
+    "resample",
+    "Tensor image, Tensor flow, Tensor? offset, str mode, str padding",
+    check=_check,
+    forward=_gather,
+    backward=_resample_backward,
+    twin=reference.resample,
+    fallback=_fallback.resample,
+)
+
+SPLAT = Op(
+    "splat",
+    "Tensor image, Tensor flow",
+    check=lambda image, flow: _check(image, flow, None, *_SPLAT),
+    forward=lambda kernels, image, flow: _scatter(kernels, image, image, flow, None, *_SPLAT),
+    backward=_splat_backward,
+    twin=lambda image, flow: reference.scatter(image, flow, None, image.shape[2:], *_SPLAT),
+)

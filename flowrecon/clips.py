@@ -1,0 +1,111 @@
+"""The layouts of clips and flow pyramids, and the way from each to rows of frame pairs."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from flowrecon import _checks
+from flowrecon.pyramid import resize
+
+_USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
+
+
+def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
+    if not isinstance(flows, (list, tuple)):
+        raise TypeError(
+            f"{name} must be a list or tuple of flows, but got {type(flows).__name__}. "
+            "Pass one level as [flow]."
+        )
+    if not flows:
+        raise ValueError(f"{name} must hold at least one flow, but is empty.")
+    for level, flow in enumerate(flows):
+        _checks.check_floating(f"{name}[{level}]", flow)
+        if flow.dim() not in (4, 5) or 0 in flow.shape[-2:]:
+            raise ValueError(
+                f"{name}[{level}] must be (N, 2, T-1, h, w), (N, 2*(T-1), h, w) or "
+                f"(N*(T-1), 2, h, w) with h and w above 0, but got {tuple(flow.shape)}."
+            )
+
+
+def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Tensor:
+    """View a clip as ``(N, C, T, H, W)``.
+
+    A stacked clip does not say where its frames end. ``channels`` does, if it is known; or
+    else the number of pairs in ``flow``, for grey or colour frames.
+    """
+    _checks.check_floating(name, clip)
+    if clip.dim() not in (4, 5) or 0 in clip.shape[1:]:
+        raise ValueError(
+            f"{name} must be (N, C, T, H, W) or (N, T*C, H, W) with frames that are not empty, "
+            f"but got {tuple(clip.shape)}."
+        )
+    if clip.dim() == 4:
+        size = channels or _stacked_channels(name, clip, flow)
+        if clip.shape[1] % size == 0 and clip.shape[1] > size:
+            return clip.unflatten(1, (clip.shape[1] // size, size)).transpose(1, 2)
+    elif channels in (None, clip.shape[1]) and clip.shape[2] > 1:
+        return clip
+    hint = " as mean and std have. For grey frames give them one value" if channels else ""
+    raise ValueError(
+        f"{name} has shape {tuple(clip.shape)}, but as (N, C, T, H, W) or (N, T*C, H, W) it must "
+        f"hold at least 2 frames{f' of {channels} channels,' if channels else ''}{hint}."
+    )
+
+
+def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
+    batch, stacked = clip.shape[:2]
+    if flow.dim() == 5:
+        pairs = flow.shape[2]
+    elif flow.shape[0] == batch or batch == 0:
+        pairs = flow.shape[1] // 2
+    else:
+        pairs = flow.shape[0] // batch
+    for channels in (3, 1):
+        if stacked == channels * (pairs + 1):
+            return channels
+    raise ValueError(
+        f"{name} of shape {tuple(clip.shape)} is not a stack of grey or colour frames for flows of "
+        f"shape {tuple(flow.shape)}. Pass other channel counts as (N, C, T, H, W). {_USE_5D}"
+    )
+
+
+def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
+    """A flow in any of the three layouts as ``(N*(T-1), 2, h, w)``."""
+    _checks.check_same_device(name, flow, "clip", frames)
+    batch, pairs = frames.shape[0], frames.shape[2] - 1
+    leading = tuple(flow.shape[:-2])
+    if leading == (batch * pairs, 2):
+        return flow
+    if leading == (batch, 2, pairs):
+        return _rows(flow)
+    if leading == (batch, 2 * pairs):
+        return flow.reshape(batch * pairs, 2, *flow.shape[2:])
+    clips = f"{batch} clips of {pairs + 1} frames need"
+    if leading[1:] == (2,):
+        raise ValueError(f"{name} has {leading[0]} rows, but {clips} {batch * pairs}. {_USE_5D}")
+    raise ValueError(
+        f"{name} has shape {tuple(flow.shape)}, but {clips} ({batch}, 2, {pairs}, h, w), "
+        f"({batch}, {2 * pairs}, h, w) or ({batch * pairs}, 2, h, w)."
+    )
+
+
+def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
+    """Resize each frame of ``(N, C, T, H, W)`` once."""
+    if tuple(frames.shape[3:]) == tuple(size):
+        return frames
+    # Channels and frames merge without a copy only in the order in which they lie in memory.
+    stacked = frames.stride(1) < frames.stride(2)
+    planes = frames.transpose(1, 2) if stacked else frames
+    resized = resize(planes.flatten(1, 2), size, antialias=antialias).unflatten(
+        1, planes.shape[1:3]
+    )
+    return resized.transpose(1, 2) if stacked else resized
+
+
+def split_pairs(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Frames t and t+1 of ``(N, C, T, H, W)``, each as ``(N*(T-1), C, H, W)``."""
+    return _rows(frames[:, :, :-1]), _rows(frames[:, :, 1:])
+
+
+def _rows(sequence: Tensor) -> Tensor:
+    return sequence.transpose(1, 2).flatten(0, 1)

@@ -1,0 +1,51 @@
+"""Cost volumes."""
+
+import torch
+from torch import Tensor
+
+from flowrecon import _checks, backend
+from flowrecon._ops.correlation import CORRELATION
+from flowrecon._reference.precision import widen
+
+# Shorter feature vectors count as this long, which bounds the cosine's gradient.
+_SHORTEST = 1e-8
+
+
+def correlation(
+    a: Tensor, b: Tensor, *, radius: int = 4, dilation: int = 1, normalize: str = "mean"
+) -> Tensor:
+    """Score each feature vector of ``a`` against those of ``b`` around the same place.
+
+    Args:
+        a: ``(N, C, H, W)``.
+        b: The same shape. It counts as 0 outside the frame.
+        radius: How many steps the search reaches in each direction.
+        dilation: The length of a step, in pixels.
+        normalize: The ``"mean"`` or the ``"sum"`` of the products over the channels, or the
+            ``"cosine"`` of the two vectors, which is 0, with no gradient, for a zero vector.
+
+    Returns:
+        ``(N, (2*radius + 1)², H, W)``. Displacement ``(dy, dx)``, in steps, is channel
+        ``(dy + radius) * (2*radius + 1) + dx + radius``.
+
+    Example:
+        >>> a = torch.randn(1, 16, 8, 8)
+        >>> volume = fr.correlation(a, a.roll(1, 3), radius=1, normalize="cosine")
+        >>> divmod(volume[0, :, 4, 4].argmax().item(), 3)  # the middle row, one step right
+        (1, 2)
+    """
+    _checks.check_integer("radius", radius, 0)
+    _checks.check_integer("dilation", dilation, 1)
+    _checks.check_choice("normalize", normalize, ("mean", "sum", "cosine"))
+    patch, step = (2 * radius + 1,) * 2, (dilation,) * 2
+    if normalize != "cosine":
+        return backend.run(CORRELATION, a, b, patch, step, normalize == "mean")
+    _checks.check_pair(a, b, ("a", "b"))
+    volume = backend.run(CORRELATION, _unit(a), _unit(b), patch, step, False)
+    return volume.to(torch.promote_types(a.dtype, b.dtype))
+
+
+def _unit(features: Tensor) -> Tensor:
+    features = widen(features)
+    square = (features * features).sum(1, keepdim=True)
+    return features * square.clamp(min=_SHORTEST**2).rsqrt().masked_fill(square == 0, 0)

@@ -1,0 +1,1 @@
+"""One file for each loss: the function, then its module."""

@@ -1,0 +1,67 @@
+"""A penalty on the difference of two images."""
+
+from torch import Tensor
+
+from flowrecon import _checks, backend
+from flowrecon._ops.photometric import PHOTOMETRIC, check_tensors
+from flowrecon._reference import photometric as reference
+from flowrecon._reference.photometric import Penalty
+from flowrecon.losses.module import PenaltyLossModule
+from flowrecon.losses.penalties import Charbonnier, kernel_settings
+from flowrecon.losses.reduction import Loss, finish, needs_sums
+
+
+def penalize(
+    x: Tensor,
+    y: Tensor | None,
+    mask: Tensor | None,
+    penalty: Penalty,
+    reduction: str,
+    *,
+    rim: int = 0,
+) -> Loss:
+    """Reduce ``penalty(x - y)``, or ``penalty(x)``. The outer ``rim`` pixels weigh 0."""
+    reduce, settings = needs_sums(reduction), kernel_settings(penalty)
+    if settings is None:
+        check_tensors(x, y, mask)
+        values, weight = reference.penalize(x, y, mask, penalty, rim, reduce)
+    else:
+        values, weight = backend.run(PHOTOMETRIC, x, y, mask, *settings, rim, reduce)
+    return finish(values, weight, reduction)
+
+
+def photometric_loss(
+    x: Tensor,
+    y: Tensor,
+    mask: Tensor | None = None,
+    *,
+    penalty: Penalty = Charbonnier(),
+    reduction: str = "mean",
+) -> Loss:
+    """``penalty(x - y)``, averaged over the channels and the mask.
+
+    Args:
+        x: ``(N, C, H, W)``.
+        y: The same shape.
+        mask: ``(N, 1, H, W)``, bool or float; 1 means "use this pixel". A constant.
+        penalty: :class:`L1`, :class:`Charbonnier`, :class:`Robust` or any element-wise function.
+        reduction: ``"mean"`` over the mask (0 for an empty one), ``"sum"``, ``"none"`` for the
+            masked map, or ``"batch"`` for a :class:`WeightedSum`. Half-precision input gives a
+            float32 result.
+
+    Example:
+        >>> fr.photometric_loss(torch.zeros(1, 3, 4, 4), torch.ones(1, 3, 4, 4), penalty=fr.L1())
+        tensor(1.)
+    """
+    _checks.check_tensor("y", y)
+    return penalize(x, y, mask, penalty, reduction)
+
+
+class PhotometricLoss(PenaltyLossModule):
+    """:func:`photometric_loss` as a module."""
+
+    def __init__(self, *, penalty: Penalty = Charbonnier(), reduction: str = "mean") -> None:
+        super().__init__(penalty, reduction)
+
+    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:
+        return photometric_loss(x, y, mask, penalty=self.penalty, reduction=self.reduction)

@@ -1,0 +1,72 @@
+"""Flows and images at other sizes, and the units in which networks emit flow."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon import _checks
+from flowrecon._reference.precision import widen
+
+UNITS = ("level", "image", "pwcnet", "deepethogram")
+
+
+def resize(image: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
+    """Resize ``(N, C, H, W)`` bilinearly, with half-pixel centres."""
+    if tuple(image.shape[2:]) == tuple(size):
+        return image
+    resized = functional.interpolate(widen(image), size, mode="bilinear", antialias=antialias)
+    return resized.to(image.dtype)
+
+
+def _scale(flow: Tensor, x: float, y: float) -> Tensor:
+    # Comparing symbolic ratios would tie a compiled graph to one aspect ratio.
+    if not torch.compiler.is_compiling() and x == y:
+        return flow if x == 1 else flow * x
+    u, v = flow.unbind(1)
+    return torch.stack((u * x, v * y), 1)
+
+
+def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize a flow and rescale its vectors to pixels of the new size.
+
+    Args:
+        flow: ``(N, 2, h, w)`` in pixels; channel 0 points right, channel 1 down.
+        size: The new ``(height, width)``.
+
+    Example:
+        >>> fr.resize_flow(torch.ones(1, 2, 2, 2), (4, 8))[0, :, 0, 0]
+        tensor([4., 2.])
+    """
+    _checks.check_flow("flow", flow)
+    _checks.check_size("size", size)
+    height, width = flow.shape[2:]
+    if height == 0 or width == 0:
+        raise ValueError(f"flow must have pixels to resize, but has shape {tuple(flow.shape)}.")
+    scaled = _scale(widen(flow), size[1] / width, size[0] / height)
+    return resize(scaled, size).to(flow.dtype)
+
+
+def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
+    """Convert a network's raw output to pixels of its own level.
+
+    Args:
+        flow: ``(N, 2, h, w)``, as the network emits it.
+        image_size: The ``(height, width)`` of the full-size frames.
+        units: ``"level"`` (pixels of the level itself), ``"image"`` (pixels of the full-size
+            frames), ``"pwcnet"`` (those divided by 20) or ``"deepethogram"`` (level pixels
+            that move ``w / (w - 1)`` times too far; a side of one pixel is left as it is).
+
+    Example:
+        >>> fr.to_pixels(torch.ones(1, 2, 16, 16), (64, 64), "pwcnet")[0, :, 0, 0]
+        tensor([5., 5.])
+    """
+    _checks.check_flow("flow", flow)
+    _checks.check_size("image_size", image_size)
+    _checks.check_choice("units", units, UNITS)
+    height, width = flow.shape[2:]
+    if units == "level":
+        return flow
+    if units == "deepethogram":
+        return _scale(flow, width / max(width - 1, 1), height / max(height - 1, 1))
+    gain = 20 if units == "pwcnet" else 1
+    return _scale(flow, gain * width / image_size[1], gain * height / image_size[0])

@@ -1,0 +1,135 @@
+"""Rebuilds each frame of a clip from the next one, at every level of a flow pyramid."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon import _checks, clips
+from flowrecon._ops.resample import PADDINGS
+from flowrecon._reference.precision import widen
+from flowrecon.pyramid import UNITS, to_pixels
+from flowrecon.resample import resample2d
+
+Statistic = Sequence[float] | float | Tensor | None
+
+
+class Reconstruction(NamedTuple):
+    """Three tuples over the levels. Pair t of clip n is row ``n*(T-1) + t`` of each tensor."""
+
+    targets: tuple[Tensor, ...]
+    """Frame t, ``(N*(T-1), C, h, w)``, with the normalisation undone."""
+    reconstructions: tuple[Tensor, ...]
+    """Frame t+1, warped onto frame t."""
+    flows: tuple[Tensor, ...]
+    """``(N*(T-1), 2, h, w)`` in pixels of the level, in float32 at least."""
+
+
+def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise ValueError(f"{name} requires a gradient, but is a constant. Pass {name}.detach().")
+    try:
+        buffer = torch.as_tensor(value, dtype=torch.float32).flatten().clone()
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be one number a channel, but got {value!r}.") from error
+    if not len(buffer):
+        raise ValueError(f"{name} must be one number a channel, but is empty.")
+    return buffer
+
+
+class Reconstructor(nn.Module):
+    """Warps frame t+1 onto frame t, for each pair of a clip and each level of a pyramid.
+
+    Args:
+        mean: What was subtracted from the frames: one value a channel, or one for all.
+        std: What they were then divided by. Both ``None``: the frames are in [0, 1] already.
+        units: What the network emits; see :func:`to_pixels`.
+        padding: What lies outside a frame: its ``"border"``, or ``"zeros"``.
+        clamp: Clamp the frames to [0, 1] once the normalisation is undone.
+        antialias: Filter the frames when shrinking them to a level.
+
+    Example:
+        >>> clip = torch.randn(2, 3, 4, 32, 48)  # 2 clips of 4 frames
+        >>> flows = [torch.zeros(2, 2, 3, 16, 24), torch.zeros(2, 2, 3, 8, 12)]
+        >>> targets, reconstructions, flows = fr.Reconstructor()(clip, flows)
+        >>> [tuple(level.shape) for level in reconstructions]
+        [(6, 3, 16, 24), (6, 3, 8, 12)]
+    """
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(
+        self,
+        mean: Statistic = (0.5, 0.5, 0.5),
+        std: Statistic = (0.5, 0.5, 0.5),
+        *,
+        units: str = "level",
+        padding: str = "border",
+        clamp: bool = False,
+        antialias: bool = False,
+    ) -> None:
+        super().__init__()
+        _checks.check_choice("units", units, UNITS)
+        _checks.check_choice("padding", padding, PADDINGS)
+        if (mean is None) != (std is None):
+            raise ValueError(f"Give both mean and std or neither, but got {mean=} and {std=}.")
+        if mean is not None and std is not None:
+            mean, std = _as_buffer("mean", mean), _as_buffer("std", std)
+            if len(mean) != len(std):
+                raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}.")
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+        self.units = units
+        self.padding = padding
+        self.clamp = clamp
+        self.antialias = antialias
+
+    def forward(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
+        """Reconstruct every frame but the last.
+
+        Args:
+            clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``.
+            flows: Levels of any size, in any order. Each is ``(N, 2, T-1, h, w)``, stacked
+                ``(N, 2*(T-1), h, w)`` or, outside ``nn.DataParallel``, ``(N*(T-1), 2, h, w)``.
+        """
+        clips.check_pyramid("flows", flows)
+        frames = self._frames("clip", clip, flows[0])
+        pixel_flows = self._pixel_flows("flows", flows, frames)
+        targets, reconstructions = [], []
+        for flow in pixel_flows:
+            size = (flow.shape[2], flow.shape[3])
+            level = clips.resize_frames(frames, size, antialias=self.antialias)
+            target, source = clips.split_pairs(level)
+            targets.append(target)
+            reconstructions.append(resample2d(source, flow, padding=self.padding))
+        return Reconstruction(tuple(targets), tuple(reconstructions), pixel_flows)
+
+    def reconstruct_images(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
+        """The same as calling the module, under the name that older code uses."""
+        return self(clip, flows)
+
+    def _frames(self, name: str, clip: Tensor, flow: Tensor) -> Tensor:
+        """The clip as ``(N, C, T, H, W)``, with its normalisation undone."""
+        known = self.mean is not None and len(self.mean) > 1
+        frames = clips.as_frames(name, clip, flow, len(self.mean) if known else None)  # type: ignore[arg-type]
+        if self.mean is not None and self.std is not None:
+            _checks.check_same_device(name, clip, "the module", self.mean)
+            mean, std = self.mean.view(-1, 1, 1, 1), self.std.view(-1, 1, 1, 1)
+            frames = (frames * std).add_(mean).to(clip.dtype)
+        return frames.clamp(0, 1) if self.clamp else frames
+
+    def _pixel_flows(
+        self, name: str, flows: Sequence[Tensor], frames: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Each level as ``(N*(T-1), 2, h, w)``, in its own pixels."""
+        size = (frames.shape[3], frames.shape[4])
+        rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(flows)]
+        return tuple(to_pixels(widen(flow), size, self.units) for flow in rows)
+
+    def extra_repr(self) -> str:
+        return (
+            f"units={self.units!r}, padding={self.padding!r}, clamp={self.clamp}, "
+            f"antialias={self.antialias}"
+        )

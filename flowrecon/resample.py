@@ -1,0 +1,107 @@
+"""The backward warp: sample an image where a flow points."""
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon import _checks, backend
+from flowrecon._ops.resample import RESAMPLE
+from flowrecon._reference.precision import widen, working_dtype
+from flowrecon._reference.resample import FAR, pixel_origins
+
+
+def resample2d(
+    image: Tensor,
+    flow: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding: str = "border",
+    offset: Tensor | None = None,
+) -> Tensor:
+    """Warp an image backward: ``out(p) = image(p + flow(p))``.
+
+    With the flow from frame t to frame t+1, warping frame t+1 reconstructs frame t. Zero flow
+    returns the image exactly. A NaN in the flow gives NaN at that pixel only.
+
+    Args:
+        image: ``(N, C, H, W)``, floating point.
+        flow: ``(N, 2, h, w)`` in pixels; channel 0 points right, channel 1 down.
+        mode: ``"bilinear"``, or ``"nearest"``, which rounds halves up.
+        padding: What lies outside the image: its ``"border"``, or ``"zeros"``.
+        offset: ``(N, 2)``, x first: where the flow's top-left pixel lies in the image.
+            Without it the two sizes must match.
+
+    Returns:
+        ``(N, C, h, w)``, in the image's dtype.
+
+    Example:
+        >>> image = torch.tensor([[[[0.0, 10.0, 20.0]]]])
+        >>> flow = torch.zeros(1, 2, 1, 3)
+        >>> flow[:, 0] = 0.5
+        >>> fr.resample2d(image, flow)
+        tensor([[[[ 5., 15., 20.]]]])
+    """
+    if offset is not None:
+        _checks.check_flow("flow", flow)
+        flow, offset = _split_offset(flow, offset)
+    return backend.run(RESAMPLE, image, flow, offset, mode, padding)
+
+
+def _split_offset(flow: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    """Move the fraction of an offset, and with it its gradient, into the flow."""
+    _checks.check_offset(offset, flow)
+    if not offset.is_floating_point():
+        return flow, offset.long()
+    offset = offset.to(working_dtype(flow, offset))
+    whole = offset.detach().nan_to_num().clamp(-FAR // 2, FAR // 2).floor()
+    return flow + (offset - whole)[:, :, None, None], whole.long()
+
+
+class Resample2d(nn.Module):
+    """:func:`resample2d` behind the constructor and call of FlowNet2's layer.
+
+    Args:
+        kernel_size: Must be 1.
+        bilinear: Whether to interpolate, or to take the nearest pixel.
+    """
+
+    def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
+        super().__init__()
+        _checks.check_choice("kernel_size", kernel_size, (1,))
+        self.kernel_size = kernel_size
+        self.bilinear = bilinear
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Warp the image ``input1`` by the flow ``input2``."""
+        return resample2d(input1, input2, mode="bilinear" if self.bilinear else "nearest")
+
+    def extra_repr(self) -> str:
+        return f"bilinear={self.bilinear}"
+
+
+def in_frame(
+    flow: Tensor, *, size: tuple[int, int] | None = None, offset: Tensor | None = None
+) -> Tensor:
+    """The bool mask ``(N, 1, h, w)`` of the vectors that land inside the frame, edges included.
+
+    Args:
+        flow: ``(N, 2, h, w)`` in pixels. A NaN lands nowhere.
+        size: The frame's ``(height, width)``, if it is not the flow's.
+        offset: ``(N, 2)``, x first: where the flow's top-left pixel lies in the frame.
+
+    Example:
+        >>> flow = torch.zeros(1, 2, 1, 3)
+        >>> flow[:, 0] = 1
+        >>> fr.in_frame(flow)
+        tensor([[[[ True,  True, False]]]])
+    """
+    _checks.check_flow("flow", flow)
+    if size is not None:
+        _checks.check_size("size", size)
+    if offset is not None:
+        flow, offset = _split_offset(flow, offset)
+    height, width = flow.shape[2:] if size is None else size
+    u, v = widen(flow.detach()).split(1, 1)
+    # Adding the pixel's index to the flow would round a vector that barely leaves.
+    x, y = (origin.to(u.dtype) for origin in pixel_origins(flow, offset))
+    inside_x = (u >= -x) & (u <= width - 1 - x)
+    return torch.logical_and(inside_x, (v >= -y) & (v <= height - 1 - y))

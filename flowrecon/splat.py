@@ -1,0 +1,69 @@
+"""The forward warp: push each pixel along its flow vector."""
+
+import torch
+from torch import Tensor
+
+from flowrecon import _checks, backend
+from flowrecon._ops.resample import SPLAT
+from flowrecon._reference.precision import working_dtype
+
+_MODES = ("sum", "average", "linear", "softmax")
+
+# exp(±reach), and the gradients of a ratio of such numbers, stay finite and normal.
+_SOFTMAX_REACH = {torch.float32: 50.0, torch.float64: 500.0}
+
+
+def splat(
+    image: Tensor, flow: Tensor, *, mode: str = "sum", weight: Tensor | None = None
+) -> Tensor:
+    """Warp an image forward: share each pixel bilinearly among the four around ``p + flow(p)``.
+
+    This is the adjoint of :func:`resample2d` with zero padding. What lands outside the frame,
+    or has a NaN for its flow, is lost. A pixel that nothing reaches is 0.
+
+    Args:
+        image: ``(N, C, H, W)``, floating point.
+        flow: ``(N, 2, H, W)`` in pixels.
+        mode: How the shares that reach one pixel combine: their ``"sum"``; their
+            ``"average"``; or their average weighted by ``weight`` (``"linear"``) or by
+            ``exp(weight)`` (``"softmax"``; Niklaus and Liu, 2020). Softmax weights more than 100
+            below their sample's largest (1000 in float64) count as equal.
+        weight: ``(N, 1, H, W)``, for the last two modes only.
+
+    Example:
+        >>> image = torch.tensor([[[[2.0, 4.0, 8.0]]]])
+        >>> flow = torch.zeros(1, 2, 1, 3)
+        >>> flow[0, 0, 0, 0] = 1
+        >>> fr.splat(image, flow), fr.splat(image, flow, mode="average")
+        (tensor([[[[0., 6., 8.]]]]), tensor([[[[0., 3., 8.]]]]))
+    """
+    _checks.check_choice("mode", mode, _MODES)
+    if (weight is None) != (mode in ("sum", "average")):
+        problem = "needs a" if weight is None else "takes no"
+        raise ValueError(f'mode="{mode}" {problem} weight; "linear" and "softmax" are weighted.')
+    if mode == "sum":
+        return backend.run(SPLAT, image, flow)
+
+    _checks.check_image("image", image)
+    values = image.to(working_dtype(image))
+    if weight is None:
+        weight = values.new_ones(image.shape[0], 1, *image.shape[2:])
+    else:
+        _check_weight(weight, image)
+        weight = weight.to(values.dtype)
+        if mode == "softmax" and weight.numel():
+            reach = _SOFTMAX_REACH[values.dtype]
+            largest = weight.detach().nan_to_num().amax((2, 3), keepdim=True)
+            weight = (weight - largest + reach).clamp(min=-reach).exp()
+        values = values * weight
+    sums = backend.run(SPLAT, torch.cat((values, weight), 1), flow)
+    total, mass = sums.split((image.shape[1], 1), 1)
+    hole = mass == 0
+    return (total / mass.masked_fill(hole, 1)).masked_fill(hole, 0).to(image.dtype)
+
+
+def _check_weight(weight: Tensor, image: Tensor) -> None:
+    _checks.check_image("weight", weight)
+    _checks.check_same_frame("weight", weight, "image", image)
+    if weight.shape[1] != 1:
+        raise ValueError(f"weight must have shape (N, 1, H, W), but got {tuple(weight.shape)}.")
