@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR_CONFIGURATION = 258, 262, 284
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR_CONFIGURATION, _SAMPLE_FORMAT = 258, 262, 284, 339
+_SIGNED = 2
 
 
 def read(file: BinaryIO, *, upright: bool = True) -> np.ndarray:
@@ -20,12 +21,12 @@ def read(file: BinaryIO, *, upright: bool = True) -> np.ndarray:
     with decoding("a picture"), warnings.catch_warnings():
         # They concern damaged metadata, or sizes that we refuse anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        # Decoding alone skips a PNG's checksums.
-        _open(file).verify()
         image = _open(file)
+        if image.format == "TIFF":
+            _check_strips(image)
         if image.mode in ("RGB", "RGBA") and _is_deep(image):
             return _read_deep(file, upright)
-        if image.mode == "I":
+        if image.mode == "I" or _SIGNED in _tags(image).get(_SAMPLE_FORMAT, ()):
             raise ValueError("its samples must be unsigned and of at most 16 bits, or floats.")
         if image.mode.startswith("I;16"):
             return _read_deep_grey(image, upright)
@@ -47,6 +48,14 @@ def _open(file: BinaryIO) -> "ImageFile":
         ) from None
     check_frame_size(image.height, image.width)
     return image
+
+
+def _check_strips(image: "ImageFile") -> None:
+    """Pillow would paint black what a TIFF's strips leave out."""
+    boxes = [tile.extents for tile in image.tile if tile.extents]
+    area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+    if area < image.height * image.width:
+        raise ValueError("the file is cut short: its strips do not cover the picture.")
 
 
 def _pixels(image: "ImageFile", upright: bool, mode: str | None = None) -> np.ndarray:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._checks import check_floating
-from flowrecon.io import _netpbm, _pillow
+from flowrecon.io import _netpbm, _pillow, _png
 from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
 
@@ -48,9 +48,12 @@ def read_image(path: StrPath) -> Tensor:
     """
     path = as_path("path", path)
     with path.open("rb") as file, naming(path):
-        tag = file.read(2)
+        start = file.read(len(_png.SIGNATURE))
+        tag = start[:2]
         if tag in (b"PF", b"Pf"):
             raise ValueError("a PFM file is read as a flow or a disparity, not as a picture.")
+        if start == _png.SIGNATURE:
+            _png.check(file)
         file.seek(0)
         reader = _netpbm if tag in _netpbm.CHANNELS else _pillow
         return from_samples(reader.read(file))

@@ -79,7 +79,7 @@ def probe(path: Path) -> VideoInfo:
 def decode(path: Path, start: int, stop: int | None) -> Iterator[Tensor]:
     """Yield upright RGB frames. Those before ``start`` are decoded too, as seeking is inexact."""
     with _open(path) as stream:
-        for index, frame in enumerate(islice(stream.container.decode(stream), stop)):
+        for index, frame in enumerate(islice(_frames(stream), stop)):
             if index == 0:
                 # Only once, because side data ties a frame into a cycle that is freed late.
                 matrix = _display_matrix(frame)
@@ -87,6 +87,14 @@ def decode(path: Path, start: int, stop: int | None) -> Iterator[Tensor]:
                 deep = frame.format.components[0].bits > 8
                 samples = frame.to_ndarray(format="rgb48le" if deep else "rgb24")
                 yield from_samples(_upright(samples, matrix))
+
+
+def _frames(stream: Any) -> Iterator[Any]:
+    for packet in stream.container.demux(stream):
+        # Some decoders would paint over the gap.
+        if packet.is_corrupt:
+            raise ValueError("a frame is damaged or cut short.")
+        yield from packet.decode()
 
 
 def _display_matrix(frame: Any) -> np.ndarray:
@@ -122,7 +130,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
     av, interrupt = _av(), None
     with atomic_path(path) as temporary, av.open(f"file:{temporary}", "w", kind) as container:
         stream = container.add_stream(codec, Fraction(float(fps)).limit_denominator(1001))
-        encoder = _Encoder(stream)
+        encoder = _Encoder(path, stream)
         try:
             yield encoder.write
         except KeyboardInterrupt as error:
@@ -137,7 +145,8 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
 
 
 class _Encoder:
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, path: Path, stream: Any) -> None:
+        self.path = path
         self.stream = stream
         self.count = 0
 
@@ -146,7 +155,8 @@ class _Encoder:
         height, width, channels = samples.shape
         stream = self.stream
         if not self.count:
-            self._configure(height, width)
+            with naming(self.path):
+                self._configure(height, width)
         elif (height, width) != (stream.height, stream.width):
             raise ValueError(
                 f"frame must have the height and width of the first, "
@@ -155,7 +165,9 @@ class _Encoder:
         rgb = samples.repeat(3, axis=2) if channels == 1 else samples
         picture = _av().VideoFrame.from_ndarray(rgb, format="rgb24")
         picture.pts = self.count
-        stream.container.mux(stream.encode(picture))
+        # Python raises an interrupt between bytecodes. Chained like this, none runs between
+        # encoding and storing, where it would lose a packet that later frames refer to.
+        next(map(stream.container.mux, map(stream.encode, [picture])))
         self.count += 1
 
     def _configure(self, height: int, width: int) -> None:
@@ -168,3 +180,7 @@ class _Encoder:
         stream.codec_context.colorspace = _BT601
         stream.codec_context.bit_rate = 0
         stream.codec_context.options = {"crf": "18"}
+        try:
+            stream.codec_context.open()
+        except _av().FFmpegError as error:
+            raise ValueError(f"{stream.name} cannot encode frames of {width}x{height}.") from error
