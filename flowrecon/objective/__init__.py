@@ -1,0 +1,30 @@
+"""The whole unsupervised objective, and the parts from which to compose another."""
+
+from flowrecon.objective.flow_terms import Consistency, Magnitude, Occluded, Smoothness
+from flowrecon.objective.image_terms import SSIM, Census, Photometric, Sobel, WeightedSSIM
+from flowrecon.objective.loss import UnsupervisedLoss
+from flowrecon.objective.masking import Masking
+from flowrecon.objective.report import LossReport
+from flowrecon.objective.schedule import ramp
+from flowrecon.objective.term import Term
+from flowrecon.objective.view import View
+from flowrecon.occlusion import confidence
+
+__all__ = [
+    "SSIM",
+    "Census",
+    "Consistency",
+    "LossReport",
+    "Magnitude",
+    "Masking",
+    "Occluded",
+    "Photometric",
+    "Smoothness",
+    "Sobel",
+    "Term",
+    "UnsupervisedLoss",
+    "View",
+    "WeightedSSIM",
+    "confidence",
+    "ramp",
+]

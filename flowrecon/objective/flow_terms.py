@@ -1,0 +1,154 @@
+"""Terms on the flows themselves."""
+
+from typing import Any
+
+from torch import Tensor
+
+from flowrecon import _checks
+from flowrecon._ops.smoothness import check_order
+from flowrecon._reference.photometric import Penalty
+from flowrecon.losses.consistency import consistency_loss
+from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting
+from flowrecon.losses.photometric import penalize
+from flowrecon.losses.reduction import WeightedSum
+from flowrecon.losses.smoothness import smoothness
+from flowrecon.objective.term import MaskedTerm, Term, own
+from flowrecon.objective.view import View
+
+_BOUNDARIES = ("skip", "count", "flat")
+
+
+class FieldTerm(Term):
+    """A penalty on one flow, at every pixel whatever the mask.
+
+    Args:
+        raw: Take the flow in the network's own units, and not in pixels, as DeepEthogram does.
+    """
+
+    def __init__(
+        self, weight: float, penalty: Penalty, *, raw: bool = False, **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        if raw and self.full_size:
+            raise ValueError("raw=True takes the flow as it was emitted, so not at full_size.")
+        self.penalty = own(penalty)
+        self.raw = raw
+
+    def _field(self, view: View) -> Tensor:
+        return view.raw_flow if self.raw else view.flow
+
+
+class Magnitude(FieldTerm):
+    """A penalty on u and v, which favours no motion."""
+
+    def __init__(self, weight: float = 1.0, *, penalty: Penalty = L1(), **options: Any) -> None:
+        super().__init__(weight, penalty, **options)
+
+    def forward(self, view: View) -> WeightedSum:
+        return penalize(self._field(view), None, None, self.penalty, "batch")
+
+
+class Smoothness(FieldTerm):
+    """:func:`smoothness_loss` as a term, under the edges of the target frame.
+
+    Args:
+        edge: How sharply the weight falls at an edge. ``None``: no edge weights.
+        gaussian: Weigh by ``exp(-mean((edge * step)²))``.
+        last_edge: Take the image's step between a stencil's last two pixels, as ARFlow does.
+        relative: Divide the term by the level's shorter side, as ARFlow does.
+        boundary: The pixels at which no difference fits: ``"skip"`` them, ``"count"`` them in the
+            divisor as UnFlow does, or charge them as ``"flat"`` as DeepEthogram does.
+        diagonals: Add the two diagonal differences, each weighing as much as an axis, as UnFlow
+            does. It takes ``order=2`` and ``edge=None``.
+    """
+
+    edge: Setting | None
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        order: int = 1,
+        edge: Setting | None = 150.0,
+        penalty: Penalty = Charbonnier(),
+        gaussian: bool = False,
+        last_edge: bool = False,
+        relative: bool = False,
+        boundary: str = "skip",
+        diagonals: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, penalty, **options)
+        check_order(order)
+        _checks.check_choice("boundary", boundary, _BOUNDARIES)
+        if diagonals and (order != 2 or edge is not None or boundary != "count"):
+            raise ValueError(
+                'diagonals=True takes order=2, edge=None and boundary="count", but got '
+                f"{order=}, {edge=} and {boundary=}."
+            )
+        self.order = order
+        if edge is None:
+            self.edge = None
+        else:
+            keep_setting(self, "edge", edge, allow_zero=True)
+        self.gaussian = gaussian
+        self.last_edge = last_edge
+        self.relative = relative
+        self.boundary = boundary
+        self.diagonals = diagonals
+
+    def forward(self, view: View) -> WeightedSum:
+        flow, (height, width) = self._field(view), view.size
+        total, weight = smoothness(
+            flow,
+            None if self.edge is None else view.target,
+            self.order,
+            0.0 if self.edge is None else self.edge,
+            self.penalty,
+            "batch",
+            gaussian=self.gaussian,
+            last_edge=self.last_edge,
+            per_stencil=self.boundary == "skip",
+        )
+        if self.boundary == "flat":
+            # Each of u and v has this many, and each direction counts half.
+            missing = min(self.order, width) * height + min(self.order, height) * width
+            total = total + missing * self.penalty(total.new_zeros(1))
+        if self.diagonals and height > 2 and width > 2:
+            centre = 2 * flow[:, :, 1:-1, 1:-1]
+            above, below = flow[:, :, :-2], flow[:, :, 2:]
+            for ends in (above[..., :-2] + below[..., 2:], above[..., 2:] + below[..., :-2]):
+                total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
+        return WeightedSum(total / min(height, width) if self.relative else total, weight)
+
+
+class Consistency(MaskedTerm):
+    """:func:`consistency_loss` as a term. It needs backward flows."""
+
+    def __init__(
+        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        self.penalty = own(penalty)
+
+    def forward(self, view: View) -> WeightedSum:
+        flow, opposite = view.flow, view.opposite_flow
+        if opposite is None:
+            raise ValueError("A Consistency term needs backward_flows, but got None.")
+        sums = consistency_loss(flow, opposite, view.mask, penalty=self.penalty, reduction="batch")
+        return self._divide(sums, view, 2 * view.size[0] * view.size[1])
+
+
+class Occluded(Term):
+    """UnFlow's charge for masked pixels, ``penalty(1 - mask)``. It gives the flow no gradient."""
+
+    def __init__(
+        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        self.penalty = own(penalty)
+
+    def forward(self, view: View) -> WeightedSum:
+        flow, mask = view.flow, view.mask
+        hidden = flow.new_zeros(flow.shape[0], 1, *view.size) if mask is None else 1 - mask
+        return penalize(hidden, None, None, self.penalty, "batch")

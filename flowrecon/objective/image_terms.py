@@ -1,0 +1,196 @@
+"""Terms that compare the warped source with the target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon import _checks
+from flowrecon._ops.census import check_window
+from flowrecon._ops.ssim import PADDINGS
+from flowrecon._reference.photometric import Penalty
+from flowrecon.losses.census import census_loss
+from flowrecon.losses.penalties import Charbonnier, Robust
+from flowrecon.losses.photometric import penalize
+from flowrecon.losses.reduction import WeightedSum
+from flowrecon.losses.ssim import compare, window_taps
+from flowrecon.objective.term import MaskedTerm, Term, own
+from flowrecon.objective.view import View
+
+
+class ImageTerm(MaskedTerm):
+    """A comparison of two images under the mask.
+
+    Args:
+        mask_images: Multiply the images by the mask, and not the map, as ARFlow does. A window
+            then sees the mask's outline as an edge.
+    """
+
+    def __init__(self, weight: float = 1.0, *, mask_images: bool = False, **options: Any) -> None:
+        super().__init__(weight, **options)
+        self.mask_images = mask_images
+
+    def forward(self, view: View) -> WeightedSum:
+        x, y = self._images(view)
+        mask = view.mask
+        if not self.mask_images:
+            sums, elements = self._compare(x, y, mask, view.level)
+            return self._divide(sums, view, elements)
+        if mask is not None:
+            x, y = x * mask, y * mask
+        sums, elements = self._compare(x, y, None, view.level)
+        return self._divide(WeightedSum(sums.total, view.visible * elements), view, elements)
+
+    def _images(self, view: View) -> tuple[Tensor, Tensor]:
+        return view.warped, view.target
+
+    def _compare(
+        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
+    ) -> tuple[WeightedSum, int]:
+        """The masked sums, and how many elements the map has in each row."""
+        raise NotImplementedError
+
+
+def _elements(image: Tensor) -> int:
+    return image.shape[1] * image.shape[2] * image.shape[3]
+
+
+class Photometric(ImageTerm):
+    """:func:`photometric_loss` as a term."""
+
+    def __init__(
+        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        self.penalty = own(penalty)
+
+    def _compare(
+        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
+    ) -> tuple[WeightedSum, int]:
+        return penalize(x, y, mask, self.penalty, "batch"), _elements(x)
+
+
+class Census(ImageTerm):
+    """:func:`census_loss` as a term.
+
+    Args:
+        window: One size, or one for each level, of which the last serves all further levels.
+    """
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        window: int | Sequence[int] = 7,
+        penalty: Penalty = Robust(),
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, **options)
+        windows: Any = window if isinstance(window, (list, tuple)) and window else (window,)
+        for size in windows:
+            check_window(size)
+        self.window = tuple(windows)
+        self.penalty = own(penalty)
+
+    def _images(self, view: View) -> tuple[Tensor, Tensor]:
+        return view.grey_warped, view.grey_target
+
+    def _compare(
+        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
+    ) -> tuple[WeightedSum, int]:
+        window = self.window[min(level, len(self.window) - 1)]
+        sums = census_loss(x, y, mask, window=window, penalty=self.penalty, reduction="batch")
+        return sums, _elements(x)
+
+
+class SSIM(ImageTerm):
+    """:func:`ssim_loss` as a term. Under ``"valid"`` padding a level too small for it adds 0.
+
+    Args:
+        taps: The window's 1-D weights, in place of ``window`` and ``sigma``.
+    """
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        window: int = 11,
+        sigma: float | None = 1.5,
+        padding: str = "reflect",
+        taps: Sequence[float] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, **options)
+        _checks.check_choice("padding", padding, PADDINGS)
+        if taps is None:
+            taps = window_taps(window, sigma)
+        elif (window, sigma) != (11, 1.5):
+            raise ValueError("taps replaces window and sigma. To set those, pass taps=None.")
+        if len(taps) % 2 == 0 or tuple(taps) != tuple(taps)[::-1]:
+            raise ValueError(f"taps must be symmetric and odd in number, but got {taps}.")
+        for index, tap in enumerate(taps):
+            _checks.check_number(f"taps[{index}]", tap, allow_zero=True)
+        self.taps = tuple(float(tap) for tap in taps)
+        self.padding = padding
+
+    def _compare(
+        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
+    ) -> tuple[WeightedSum, int]:
+        lost = len(self.taps) - 1 if self.padding == "valid" else 0
+        height, width = x.shape[2] - lost, x.shape[3] - lost
+        if height <= 0 or width <= 0:
+            return _nothing(x), 0
+        sums = compare(x, y, mask, self.taps, self.padding, 1.0, "batch")
+        return sums, x.shape[1] * height * width
+
+
+def _nothing(image: Tensor) -> WeightedSum:
+    zeros = image[:, :0].sum((1, 2, 3))
+    return WeightedSum(zeros, zeros.detach())
+
+
+class Sobel(Photometric):
+    """A penalty on the Sobel responses of the difference, as in UnFlow.
+
+    The horizontal response leaves out the outer columns, and the vertical one the outer rows.
+    """
+
+    def _compare(
+        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
+    ) -> tuple[WeightedSum, int]:
+        total, weight = _nothing(x)
+        for along, across in ((3, 2), (2, 3)):
+            count = x.shape[along] - 2
+            if count <= 0:
+                continue
+            padded = functional.pad(x - y, (0, 0, 1, 1) if across == 2 else (1, 1))
+            step = padded.narrow(along, 2, count) - padded.narrow(along, 0, count)
+            before, centre, after = (step.narrow(across, i, x.shape[across]) for i in range(3))
+            inner = None if mask is None else mask.narrow(along, 1, count)
+            sums = penalize(before + 2 * centre + after, None, inner, self.penalty, "batch")
+            total, weight = total + sums.total, weight + sums.weight
+        return WeightedSum(total, weight), 2 * _elements(x)
+
+
+class WeightedSSIM(Term):
+    """UFlow's SSIM: 3x3 moments that the mask weighs, and no luminance factor."""
+
+    def forward(self, view: View) -> WeightedSum:
+        x, y, mask = view.warped, view.target, view.mask
+        if x.shape[2] < 3 or x.shape[3] < 3:
+            return _nothing(x)
+        if mask is None:
+            mask = x.new_ones(x.shape[0], 1, *view.size)
+        coverage = functional.avg_pool2d(mask, 3, 1)
+
+        def average(values: Tensor) -> Tensor:
+            return functional.avg_pool2d((mask + 0.01) * values, 3, 1) / (coverage + 0.01)
+
+        def variance(values: Tensor) -> Tensor:
+            return (average(values * values) - average(values) ** 2).clamp(min=0)
+
+        # (1 - SSIM) / 2 in the form that cannot leave [0, 1]; centring keeps float32's digits.
+        apart, together = variance(x - y), variance(x + y - 1)
+        values = apart / (apart + together + 2 * 9e-6) * coverage
+        return WeightedSum(values.sum((1, 2, 3)), coverage.sum((1, 2, 3)) * x.shape[1])

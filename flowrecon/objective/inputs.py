@@ -1,0 +1,93 @@
+"""Checks the tensors of a call to UnsupervisedLoss, and brings them into one layout."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from flowrecon import _checks, clips
+from flowrecon._reference.precision import widen
+from flowrecon.objective.frames import Frames
+from flowrecon.reconstructor import Reconstructor
+
+Pyramids = list[list[Tensor]]
+
+
+def read(
+    reader: Reconstructor,
+    clip: Tensor,
+    flows: Sequence[Tensor],
+    backward_flows: Sequence[Tensor] | None,
+) -> tuple[Tensor, Pyramids, Pyramids]:
+    """The frames; and the raw flows and those in pixels, for each direction, best first."""
+    clips.check_pyramid("flows", flows)
+    _checks.check_floating("clip", clip)
+    frames = reader._frames("clip", widen(clip), flows[0])
+    given = {"flows": flows}
+    if backward_flows is not None:
+        clips.check_pyramid("backward_flows", backward_flows)
+        sizes = [[tuple(flow.shape[-2:]) for flow in side] for side in (flows, backward_flows)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"backward_flows must have the sizes of flows, {sizes[0]}, but has {sizes[1]}."
+            )
+        given["backward_flows"] = backward_flows
+
+    order = _best_first(flows)
+    raw = []
+    for name, side in given.items():
+        rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
+        raw.append([widen(rows[index]) for index in order])
+    return frames, raw, [list(reader._pixel_flows("flows", side, frames)) for side in raw]
+
+
+def _best_first(flows: Sequence[Tensor]) -> list[int]:
+    """Larger flows lead, and of equals the later. torch.compile cannot sort by symbolic sizes."""
+    areas = [flow.shape[-2] * flow.shape[-1] for flow in flows]
+    order: list[int] = []
+    for index, area in enumerate(areas):
+        place = 0
+        while place < len(order) and areas[order[place]] > area:
+            place += 1
+        order.insert(place, index)
+    return order
+
+
+def read_uncropped(
+    reader: Reconstructor, full_clip: Tensor | None, offset: Tensor | None, frames: Tensor
+) -> tuple[Frames | None, Tensor | None]:
+    """The uncropped frames, and the offset of each pair."""
+    if full_clip is None and offset is None:
+        return None, None
+    if full_clip is None or offset is None:
+        missing = "full_clip" if full_clip is None else "offset"
+        raise ValueError(f"Give both full_clip and offset or neither, but {missing} is None.")
+    _checks.check_floating("full_clip", full_clip)
+    _checks.check_same_device("full_clip", full_clip, "clip", frames)
+    _checks.check_offset(offset, frames)
+    batch, channels, length, height, width = frames.shape
+    if full_clip.dim() == 4 and full_clip.shape[1] == length * channels:
+        full_clip = full_clip.unflatten(1, (length, channels)).transpose(1, 2)
+    shape = full_clip.shape
+    if len(shape) != 5 or shape[:3] != frames.shape[:3] or shape[3] < height or shape[4] < width:
+        raise ValueError(
+            f"full_clip must hold {batch} clips of {length} frames of {channels} channels, at "
+            f"least {height}x{width} as in clip, but has shape {tuple(shape)}."
+        )
+    full_frames = reader._frames("full_clip", widen(full_clip), frames)
+    return Frames(full_frames, "area"), offset[:, None].expand(-1, length - 1, -1).flatten(0, 1)
+
+
+def read_mask(mask: Tensor | None, frames: Tensor) -> Frames | None:
+    """The caller's mask, as frames of one channel."""
+    if mask is None:
+        return None
+    _checks.check_tensor("mask", mask)
+    batch, _, length, height, width = frames.shape
+    shapes = (batch, 1, height, width), (batch, 1, length, height, width)
+    if mask.shape != shapes[0] and mask.shape != shapes[1]:
+        raise ValueError(
+            f"mask must have shape {shapes[0]} or {shapes[1]}, but got {tuple(mask.shape)}."
+        )
+    _checks.check_mask("mask", mask if mask.dim() == 4 else mask[:, :, 0], frames[:, :, 0])
+    each = mask[:, :, None] if mask.dim() == 4 else mask
+    return Frames(each.to(frames.dtype).expand(shapes[1]), "area")

@@ -1,0 +1,267 @@
+"""The whole objective: every term, over every level and direction."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon import _checks
+from flowrecon.losses.reduction import WeightedSum
+from flowrecon.objective import inputs, recipes
+from flowrecon.objective.frames import SHRINKS, Frames
+from flowrecon.objective.masking import Masking
+from flowrecon.objective.report import LossReport
+from flowrecon.objective.schedule import Step, as_step, ramp
+from flowrecon.objective.term import Term
+from flowrecon.objective.view import Scene, View
+from flowrecon.reconstructor import Reconstructor, Statistic
+
+# LossReport.summary() puts these beside the terms.
+_TAKEN_NAMES = ("loss", "visible")
+
+
+class UnsupervisedLoss(nn.Module):
+    """Scores flows by how well they explain a clip. The defaults train a network from scratch.
+
+    They are the census loss of the best flow at full size, a lighter one on each other level,
+    and edge-aware smoothness, over the pixels that stay in the frame and are not occluded.
+
+    Args:
+        terms: Names, each with a :class:`~flowrecon.objective.Term` or a list of them to add up.
+            They replace the default terms; :meth:`from_recipe` changes single ones.
+        masking: Which pixels count; see :class:`~flowrecon.objective.Masking`.
+        directions: The weights of the forward and the backward direction. ``None`` averages
+            those that a call gives.
+        mean: As for :class:`Reconstructor`, but by default the frames are in [0, 1].
+        std: Likewise.
+        units: What the network emits; see :func:`to_pixels`.
+        padding: What lies outside a frame: its ``"border"``, or ``"zeros"``.
+        clamp: Clamp the frames to [0, 1] after undoing ``mean`` and ``std``.
+        shrink: How frames reach a level's size: ``"area"``, ``"bilinear"`` or ``"antialias"``.
+        enlarge: How flows reach the frames' size: ``"once"``, or by ``"doubling"`` as in UFlow.
+
+    Example:
+        >>> clip = torch.rand(2, 3, 2, 32, 48)
+        >>> flows = [torch.zeros(2, 2, 8, 12, requires_grad=True)]
+        >>> fr.UnsupervisedLoss()(clip, flows).mean().backward()
+        >>> flows[0].grad.shape
+        torch.Size([2, 2, 8, 12])
+    """
+
+    def __init__(
+        self,
+        terms: Mapping[str, Term | Sequence[Term]] | None = None,
+        *,
+        masking: Masking | None = None,
+        directions: tuple[float, float] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        units: str = "level",
+        padding: str = "border",
+        clamp: bool = False,
+        shrink: str = "area",
+        enlarge: str = "once",
+    ) -> None:
+        super().__init__()
+        _checks.check_choice("shrink", shrink, SHRINKS)
+        _checks.check_choice("enlarge", enlarge, ("once", "doubling"))
+        if masking is not None and not isinstance(masking, Masking):
+            raise TypeError(f"masking must be a Masking, but got {masking!r}.")
+        _check_directions(directions)
+        self.terms = _register(
+            recipes.arguments("default", {})["terms"] if terms is None else terms
+        )
+        self.reconstructor = Reconstructor(
+            mean, std, units=units, padding=padding, clamp=clamp and mean is not None
+        )
+        self.masking = masking or Masking()
+        self.directions = directions
+        self.shrink = shrink
+        self.enlarge = enlarge
+
+    @classmethod
+    def from_recipe(cls, name: str, **overrides: Any) -> Self:
+        """A published objective, or ``"default"``, with any of the constructor's options changed.
+
+        Args:
+            name: ``"deepethogram"``, ``"arflow-warmup"``, ``"arflow-sintel"``,
+                ``"arflow-kitti"``, ``"uflow-sintel"``, ``"uflow-kitti"``, ``"smurf-sintel"``,
+                ``"smurf-kitti"``, ``"unflow-chairs"`` or ``"unflow-kitti"``.
+            **overrides: ``terms`` is merged with the recipe's: under a name, a term replaces or
+                adds one, a dict changes options of one, and ``None`` removes it. ``masking`` may
+                be a dict of options too.
+
+        Example:
+            >>> criterion = fr.UnsupervisedLoss.from_recipe(
+            ...     "uflow-sintel", terms={"smooth": {"order": 2}, "ssim": fr.objective.SSIM(0.5)}
+            ... )
+            >>> list(criterion.terms)
+            ['census', 'smooth', 'ssim']
+        """
+        known = list(inspect.signature(UnsupervisedLoss).parameters)
+        for option in overrides:
+            if option not in known:
+                raise TypeError(f"An override must be one of {known}, but got {option!r}.")
+        return cls(**recipes.arguments(name, overrides))
+
+    def forward(
+        self,
+        clip: Tensor,
+        flows: Sequence[Tensor],
+        backward_flows: Sequence[Tensor] | None = None,
+        step: Step = None,
+        *,
+        mask: Tensor | None = None,
+        full_clip: Tensor | None = None,
+        offset: Tensor | None = None,
+    ) -> LossReport:
+        """Compute every term.
+
+        Args:
+            clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``.
+            flows: Levels of any size in any order, or iterations from first to last, each in a
+                layout that :class:`Reconstructor` takes.
+            backward_flows: The same, from frame t+1 to frame t.
+            step: The training step, for schedules; ``None`` puts each at its end. Under
+                ``nn.DataParallel`` pass it by position, or as an ``(N,)`` tensor: torch cannot
+                split a short last batch whose keywords hold no tensor.
+            mask: The pixels that may count: ``(N, 1, H, W)``, or ``(N, 1, T, H, W)`` for each
+                frame. A constant.
+            full_clip: The frames from which ``clip`` was cropped. Warps at full size read
+                these, so that pixels which leave the crop still teach.
+            offset: ``(N, 2)``, x first: where the crop's top-left pixel lies in ``full_clip``.
+        """
+        reader = self.reconstructor
+        frames, raw_flows, pixel_flows = inputs.read(reader, clip, flows, backward_flows)
+        full_frames, offset = inputs.read_uncropped(reader, full_clip, offset, frames)
+        scene = Scene(
+            frames=Frames(frames, self.shrink),
+            flows=pixel_flows,
+            raw_flows=raw_flows,
+            valid=inputs.read_mask(mask, frames),
+            full_frames=full_frames,
+            offset=offset,
+            step=as_step(step, clip),
+            masking=self.masking,
+            padding=reader.padding,
+            enlarge=self.enlarge,
+            made={},
+        )
+        return self._report(scene, self._shares(backward_flows is not None))
+
+    def _shares(self, both: bool) -> list[tuple[bool, float]]:
+        """Whether each direction that counts is the backward one, and its weight."""
+        forward, backward = self.directions or ((0.5, 0.5) if both else (1.0, 0.0))
+        if backward and not both:
+            raise ValueError(
+                f"directions={self.directions} needs backward_flows, but got None. To go without "
+                "them, and so without occlusion masks, build the loss with directions=None."
+            )
+        return [pair for pair in ((False, forward), (True, backward)) if pair[1]]
+
+    def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
+        best = scene.flows[0][0]
+        idle = {(d, i): flow for d, side in enumerate(scene.flows) for i, flow in enumerate(side)}
+        idle_parameters: list[Tensor] = []
+        full_size = False
+        terms = {}
+        for name, entry in self.terms.items():
+            columns: list[WeightedSum] = []
+            for term in entry if isinstance(entry, nn.ModuleList) else [entry]:
+                results = _evaluate(name, term, scene, shares)
+                if not results:
+                    idle_parameters += term.parameters()
+                for view, sums in results:
+                    columns.append(sums)
+                    full_size = full_size or (term.full_size and view.level == 0)
+                    if sums.total.requires_grad:
+                        idle.pop((int(view.backward), view.level), None)
+            terms[name] = _stack(columns, best)
+
+        # DDP fails on an output or a parameter without a gradient, so give these zeros.
+        first = next(iter(terms))
+        for tensor in (*idle.values(), *idle_parameters):
+            if tensor.requires_grad:
+                zero = tensor[None][:0].sum()
+                terms[first] = WeightedSum(terms[first].total + zero, terms[first].weight)
+
+        seen = torch.stack([View(scene, 0, back, full_size).visible for back, _ in shares]).mean(0)
+        return LossReport(terms, WeightedSum(seen, torch.ones_like(seen)))
+
+    def extra_repr(self) -> str:
+        return (
+            f"masking={self.masking}, directions={self.directions}, shrink={self.shrink!r}, "
+            f"enlarge={self.enlarge!r}"
+        )
+
+
+def _evaluate(
+    name: str, term: Any, scene: Scene, shares: list[tuple[bool, float]]
+) -> list[tuple[View, WeightedSum]]:
+    """The weighted sums of one term, for each level and direction that counts."""
+    progress = 1.0 if term.ramp is None else ramp(scene.step, *term.ramp)
+    if not isinstance(progress, Tensor) and progress == 0:
+        return []
+    results = []
+    for level, flow in enumerate(scene.flows[0]):
+        weight = term.level_weight(level)
+        for backward, share in shares if weight else []:
+            view = View(scene, level, backward, term.full_size)
+            sums = term(view)
+            if not isinstance(sums, WeightedSum) or sums.total.shape != flow.shape[:1]:
+                got = tuple(sums.total.shape) if isinstance(sums, WeightedSum) else type(sums)
+                raise TypeError(
+                    f"terms[{name!r}] must return a WeightedSum of shape ({flow.shape[0]},), as "
+                    f'reduction="batch" does, but returned {got}.'
+                )
+            total = sums.total * (weight * share)
+            if term.ramp is not None:
+                total = total * progress
+            results.append((view, WeightedSum(total, sums.weight)))
+    return results
+
+
+def _stack(columns: list[WeightedSum], flow: Tensor) -> WeightedSum:
+    if not columns:
+        zeros = flow.new_zeros(flow.shape[0], 1)
+        return WeightedSum(zeros, torch.ones_like(zeros))
+    total = torch.stack([column.total for column in columns], 1)
+    return WeightedSum(total, torch.stack([column.weight for column in columns], 1))
+
+
+def _check_directions(directions: tuple[float, float] | None) -> None:
+    if directions is None:
+        return
+    if not isinstance(directions, (tuple, list)) or len(directions) != 2:
+        raise TypeError(
+            f"directions must be two weights, (forward, backward), but got {directions!r}."
+        )
+    for index, weight in enumerate(directions):
+        _checks.check_number(f"directions[{index}]", weight, allow_zero=True)
+    if not any(directions):
+        raise ValueError(f"directions must give one direction a weight, but got {directions}.")
+
+
+def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:
+    if not isinstance(terms, Mapping):
+        raise TypeError(f"terms must be a dict from names to terms, but got {terms!r}.")
+    if not terms:
+        raise ValueError("terms must hold at least one term, but is empty.")
+    registered = nn.ModuleDict()
+    for name, entry in terms.items():
+        parts: Any = entry if isinstance(entry, (list, tuple, nn.ModuleList)) else [entry]
+        if not parts or not all(isinstance(part, Term) for part in parts):
+            raise TypeError(
+                f"terms[{name!r}] must be a Term or a list of them, but got {entry!r}. To change "
+                'options of the default terms, use from_recipe("default", terms=...).'
+            )
+        usable = isinstance(name, str) and name and "." not in name
+        if not usable or name in _TAKEN_NAMES or hasattr(registered, name):
+            raise ValueError(
+                f"A term's name must be a string without dots, other than {_TAKEN_NAMES} and the "
+                f"attributes of nn.ModuleDict, but got {name!r}."
+            )
+        registered[name] = entry if isinstance(entry, Term) else nn.ModuleList(parts)
+    return registered

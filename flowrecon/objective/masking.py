@@ -1,0 +1,89 @@
+"""Which pixels the terms of an objective use."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon import _checks
+from flowrecon._ops.resample import PADDINGS
+from flowrecon.objective.schedule import Step
+from flowrecon.occlusion import METHODS, visibility
+
+
+@dataclass(frozen=True, kw_only=True)
+class Masking:
+    """How :class:`UnsupervisedLoss` builds its mask: the product of the parts chosen here.
+
+    Args:
+        occlusion: The ``method`` of :func:`visibility`, or ``None``. It needs backward flows,
+            and is left out of a call that has none.
+        start: The step from which ``occlusion`` applies.
+        in_frame: Leave out the vectors that leave the frame.
+        threshold: Count a pixel fully if its visibility reaches this, and otherwise not at all.
+        padding: That of :func:`visibility`.
+        margin: Leave out a border this share of the shorter side wide, as UnFlow does.
+        shared: Subsample the mask of the best level for all the others, as ARFlow does.
+
+    Example:
+        >>> masking = fr.objective.Masking(occlusion="consistency", start=25_000)
+        >>> criterion = fr.UnsupervisedLoss(masking=masking)
+    """
+
+    occlusion: str | None = "range"
+    start: int = 0
+    in_frame: bool = True
+    threshold: float | None = None
+    padding: str = "zeros"
+    margin: float = 0.0
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        _checks.check_choice("occlusion", self.occlusion, (*METHODS, None))
+        _checks.check_integer("start", self.start, 0)
+        _checks.check_choice("padding", self.padding, PADDINGS)
+        _checks.check_number("margin", self.margin, allow_zero=True)
+        if self.margin >= 0.5:
+            raise ValueError(f"margin must be below 0.5 to leave a pixel, but got {self.margin}.")
+        if self.threshold is not None:
+            _checks.check_number("threshold", self.threshold)
+            if self.threshold > 1:
+                raise ValueError(f"threshold must be at most 1, but got {self.threshold}.")
+
+
+def unoccluded(
+    masking: Masking, flow: Tensor, backward_flow: Tensor | None, step: Step
+) -> Tensor | None:
+    """The occlusion part of the mask, or ``None`` where it does not apply."""
+    if masking.occlusion is None or backward_flow is None:
+        return None
+    if step is not None and not isinstance(step, Tensor) and step < masking.start:
+        return None
+    mask = visibility(flow, backward_flow, method=masking.occlusion, padding=masking.padding)
+    if masking.threshold is not None and mask.is_floating_point():
+        mask = mask >= masking.threshold
+    if masking.start and isinstance(step, Tensor):
+        mask = mask.masked_fill((step < masking.start).view(-1, 1, 1, 1), 1)
+    return mask
+
+
+def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> Tensor:
+    """The full-size frame without its margin, averaged down to the flow's size."""
+    # The slack keeps 0.1 * 30, which is a little over 3, from rounding up to 4.
+    rim = math.ceil(margin * min(frame_size) - 1e-9)
+    profiles = []
+    for side, size in zip(frame_size, flow.shape[2:], strict=True):
+        index = torch.arange(side, device=flow.device)
+        inside = ((index >= rim) & (index < side - rim)).to(flow.dtype)
+        profiles.append(functional.adaptive_avg_pool1d(inside[None], size)[0])
+    return (profiles[0][:, None] * profiles[1]).expand(flow.shape[0], 1, -1, -1)
+
+
+def subsample(mask: Tensor, size: tuple[int, int]) -> Tensor:
+    """Row ``i`` of the result is row ``floor(i * H / h)``, and likewise for the columns."""
+    for dim, count in zip((2, 3), size, strict=True):
+        index = torch.arange(count, device=mask.device) * mask.shape[dim] // count
+        mask = mask.index_select(dim, index)
+    return mask

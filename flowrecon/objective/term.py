@@ -1,0 +1,112 @@
+"""The base of the terms of an objective."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from flowrecon import _checks
+from flowrecon._reference.photometric import Penalty
+from flowrecon.losses.penalties import kernel_settings
+from flowrecon.losses.reduction import WeightedSum
+from flowrecon.objective.schedule import check_ramp
+from flowrecon.objective.view import View
+
+DIVISORS = ("mask", "pixels", "sample", "sample-if-uncropped")
+
+
+class Term(nn.Module):
+    """One term of an :class:`UnsupervisedLoss`. Subclass it and write ``forward`` to add one.
+
+    Args:
+        weight: Multiplies the whole term. At 0 the term is not computed.
+        levels: A weight for each level, best first: the finest flow leads, and of flows of one
+            size the last. Levels of weight 0 are not computed.
+        decay: Each level past ``levels`` weighs this many times the one before it.
+        full_size: Enlarge each flow to the frames, instead of shrinking the frames to it.
+        ramp: ``(first, last)``: the steps between which the weight rises from 0.
+
+    Example:
+        >>> class Colour(fr.objective.Term):
+        ...     def forward(self, view):
+        ...         x, y = view.warped, view.target
+        ...         return fr.photometric_loss(x, y, view.mask, reduction="batch")
+        >>> criterion = fr.UnsupervisedLoss({"colour": Colour(0.5, decay=1)})
+    """
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        levels: Sequence[float] = (1.0,),
+        decay: float = 0.0,
+        full_size: bool = False,
+        ramp: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__()
+        _checks.check_number("weight", weight, allow_zero=True)
+        _checks.check_number("decay", decay, allow_zero=True)
+        if not isinstance(levels, (list, tuple)) or not levels:
+            raise TypeError(f"levels must be a list or tuple of weights, but got {levels!r}.")
+        for level, value in enumerate(levels):
+            _checks.check_number(f"levels[{level}]", value, allow_zero=True)
+        if ramp is not None:
+            if not isinstance(ramp, (list, tuple)) or len(ramp) != 2:
+                raise TypeError(f"ramp must be two steps, (first, last), but got {ramp!r}.")
+            check_ramp(*ramp)
+        self.weight = float(weight)
+        self.levels = tuple(float(value) for value in levels)
+        self.decay = float(decay)
+        self.full_size = full_size
+        self.ramp = ramp
+
+    def forward(self, view: View) -> WeightedSum:
+        """The term for one level and direction, before any weight: ``(rows,)`` sums."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(self, view).")
+
+    def level_weight(self, level: int) -> float:
+        """``weight`` times the weight of this level."""
+        listed = min(level, len(self.levels) - 1)
+        return self.weight * self.levels[listed] * self.decay ** (level - listed)
+
+    def extra_repr(self) -> str:
+        options = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "training"}
+        return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+class MaskedTerm(Term):
+    """A term that averages a map over the mask.
+
+    Args:
+        divisor: What the masked sum is divided by: the sum of the batch's ``"mask"``; the number
+            of ``"pixels"``, so that masking more lowers the term; each ``"sample"``'s own mask;
+            or that only where the warp reads the uncropped frame, ``"sample-if-uncropped"``.
+        mask_eps: Added to the mask's sum for each element of the map.
+    """
+
+    def __init__(
+        self, weight: float = 1.0, *, divisor: str = "mask", mask_eps: float = 0.0, **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        _checks.check_choice("divisor", divisor, DIVISORS)
+        _checks.check_number("mask_eps", mask_eps, allow_zero=True)
+        self.divisor = divisor
+        self.mask_eps = float(mask_eps)
+
+    def _divide(self, sums: WeightedSum, view: View, elements: int) -> WeightedSum:
+        """Apply ``divisor`` to the sums of a map that has ``elements`` in each row."""
+        total, weight = sums
+        if self.divisor == "pixels":
+            return WeightedSum(total, torch.full_like(weight, elements))
+        if self.mask_eps:
+            weight = weight + self.mask_eps * elements
+        if self.divisor == "sample" or (self.divisor != "mask" and view.uncropped):
+            return WeightedSum(total / weight.masked_fill(weight == 0, 1), torch.ones_like(weight))
+        return WeightedSum(total, weight)
+
+
+def own(penalty: Penalty) -> Penalty:
+    """A copy of a fixed penalty, since a default or a recipe's is one object for all terms."""
+    return copy.deepcopy(penalty) if kernel_settings(penalty) else penalty

@@ -1,0 +1,167 @@
+"""What a term sees: one level in one direction. Each part is made when first asked for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowrecon.objective.frames import Frames
+from flowrecon.objective.masking import Masking, inside_margin, subsample, unoccluded
+from flowrecon.objective.schedule import Step
+from flowrecon.pyramid import resize_flow
+from flowrecon.resample import in_frame, resample2d
+
+
+@dataclass
+class Scene:
+    """The inputs of one call. Flows are indexed by direction, then by level, best first."""
+
+    frames: Frames
+    flows: list[list[Tensor]]
+    raw_flows: list[list[Tensor]]
+    valid: Frames | None
+    full_frames: Frames | None
+    offset: Tensor | None
+    step: Step
+    masking: Masking
+    padding: str
+    enlarge: str
+    # Tensors only: a View in here would close a cycle, and keep them alive after the call.
+    made: dict[tuple[str, int, int, bool], Any]
+
+
+class View:
+    """One level of the flows in one direction, with the frames and the mask at its size.
+
+    Every tensor has ``N*(T-1)`` rows, and all the terms of a call share them.
+
+    Attributes:
+        level: 0 for the finest flow, or for the last of several iterations of one size.
+        backward: Whether the flow runs from frame t+1 to frame t.
+        size: ``(h, w)``: the level's own, or the frames' for a term with ``full_size=True``.
+    """
+
+    def __init__(self, scene: Scene, level: int, backward: bool, full_size: bool) -> None:
+        flow = scene.flows[backward][level]
+        own_size = (flow.shape[2], flow.shape[3])
+        self.level = level
+        self.backward = backward
+        self.size = scene.frames.size if full_size else own_size
+        self._scene = scene
+        self._enlarged = False
+        if self.size != own_size:
+            self._enlarged = True
+
+    @property
+    def flow(self) -> Tensor:
+        """``(rows, 2, h, w)``, in pixels of ``size``."""
+        flow = self._scene.flows[self.backward][self.level]
+        if not self._enlarged:
+            return flow
+        return self._once("flow", lambda: _enlarge(flow, self.size, self._scene.enlarge))
+
+    @property
+    def raw_flow(self) -> Tensor:
+        """The flow in the size and the units in which the network emitted it."""
+        return self._scene.raw_flows[self.backward][self.level]
+
+    @property
+    def opposite_flow(self) -> Tensor | None:
+        """The flow of the other direction, if the call has one."""
+        if len(self._scene.flows) == 1:
+            return None
+        return View(self._scene, self.level, not self.backward, self._enlarged).flow
+
+    @property
+    def target(self) -> Tensor:
+        """The frame on which the flow starts, ``(rows, C, h, w)`` in [0, 1]."""
+        return self._scene.frames.pair(self.size)[self.backward]
+
+    @property
+    def source(self) -> Tensor:
+        """The frame on which it ends."""
+        return self._scene.frames.pair(self.size)[not self.backward]
+
+    @property
+    def warped(self) -> Tensor:
+        """The source, warped onto the target."""
+        return self._once("warped", lambda: self._warp(grey=False))
+
+    @property
+    def grey_target(self) -> Tensor:
+        """The target in one channel."""
+        return self._scene.frames.grey().pair(self.size)[self.backward]
+
+    @property
+    def grey_warped(self) -> Tensor:
+        """The warped source in one channel, for a third of the work."""
+        return self._once("grey_warped", lambda: self._warp(grey=True))
+
+    @property
+    def uncropped(self) -> bool:
+        """Whether the warp reads the uncropped frame."""
+        return self._scene.full_frames is not None and self.size == self._scene.frames.size
+
+    @property
+    def mask(self) -> Tensor | None:
+        """The constant float mask ``(rows, 1, h, w)``, or ``None`` if every pixel counts."""
+        return self._once("mask", self._make_mask)
+
+    @property
+    def visible(self) -> Tensor:
+        """``(rows,)``: the mean of the mask."""
+        mask, flow = self.mask, self.flow
+        if mask is None:
+            return flow.new_ones(flow.shape[0])
+        return self._once("visible", lambda: mask.mean((1, 2, 3)))
+
+    def _once(self, name: str, make: Any) -> Any:
+        key = (name, self.level, self.backward, self._enlarged)
+        if key not in self._scene.made:
+            self._scene.made[key] = make()
+        return self._scene.made[key]
+
+    def _warp(self, *, grey: bool) -> Tensor:
+        scene = self._scene
+        frames, size, offset = scene.frames, self.size, None
+        if scene.full_frames is not None and self.uncropped:
+            frames, size, offset = scene.full_frames, scene.full_frames.size, scene.offset
+        source = (frames.grey() if grey else frames).pair(size)[not self.backward]
+        return resample2d(source, self.flow, padding=scene.padding, offset=offset)
+
+    def _make_mask(self) -> Tensor | None:
+        scene, masking, flow = self._scene, self._scene.masking, self.flow
+        if masking.shared and self.level and not self._enlarged:
+            best = View(scene, 0, self.backward, False).mask
+            return None if best is None else subsample(best, self.size)
+
+        opposite = self.opposite_flow if masking.occlusion else None
+        parts = [unoccluded(masking, flow, opposite, scene.step)]
+        if scene.full_frames is not None and self.uncropped:
+            # Nothing comes back from outside the crop, which is no sign of an occlusion.
+            parts[0] = None if parts[0] is None else parts[0].masked_fill(~in_frame(flow), 1)
+            if masking.in_frame:
+                parts.append(in_frame(flow, size=scene.full_frames.size, offset=scene.offset))
+        elif masking.in_frame:
+            parts.append(in_frame(flow))
+        if masking.margin:
+            parts.append(inside_margin(masking.margin, scene.frames.size, flow))
+        if scene.valid is not None:
+            parts.append(scene.valid.pair(self.size)[self.backward])
+        return _product([part for part in parts if part is not None], flow.dtype)
+
+
+def _product(masks: list[Tensor], dtype: torch.dtype) -> Tensor | None:
+    if not masks:
+        return None
+    product = masks[0]
+    for mask in masks[1:]:
+        product = product * mask
+    return product.to(dtype)
+
+
+def _enlarge(flow: Tensor, size: tuple[int, int], how: str) -> Tensor:
+    while how == "doubling" and 2 * flow.shape[2] < size[0] and 2 * flow.shape[3] < size[1]:
+        flow = resize_flow(flow, (2 * flow.shape[2], 2 * flow.shape[3]))
+    return resize_flow(flow, size)

@@ -1,0 +1,83 @@
+"""Which pixels of a frame can still be seen in the next one, judged from the two flows."""
+
+from torch import Tensor
+
+from flowrecon import _checks
+from flowrecon._ops.resample import PADDINGS
+from flowrecon._reference.precision import working_dtype
+from flowrecon.resample import in_frame, resample2d
+from flowrecon.splat import splat
+
+METHODS = ("range", "consistency")
+
+# Sundaram, Brox and Keutzer (2010): the share of the squared lengths, and the squared pixels,
+# by which a round trip may miss.
+_RELATIVE_MISS = 0.01
+_ABSOLUTE_MISS = 0.5
+
+
+def matching_flows(flow: Tensor, backward_flow: Tensor) -> tuple[Tensor, Tensor]:
+    """Require two flows of one shape, and return them in one dtype, float32 at least."""
+    _checks.check_flow("flow", flow)
+    _checks.check_flow("backward_flow", backward_flow)
+    _checks.check_same_shape("backward_flow", backward_flow, "flow", flow)
+    dtype = working_dtype(flow, backward_flow)
+    return flow.to(dtype), backward_flow.to(dtype)
+
+
+def visibility(
+    flow: Tensor, backward_flow: Tensor, *, method: str = "range", padding: str = "zeros"
+) -> Tensor:
+    """The mask ``(N, 1, H, W)`` of the first frame's pixels that the second frame shows too.
+
+    It is a constant: no gradient flows through it.
+
+    Args:
+        flow: ``(N, 2, H, W)`` in pixels, from the first frame to the second.
+        backward_flow: The same shape, from the second frame to the first.
+        method: ``"range"`` gives a float mask: how much of the second frame the backward flow
+            carries onto each pixel, up to 1 (Wang et al., 2018). ``"consistency"`` gives a bool
+            mask: ``|f + b|² <= 0.01 (|f|² + |b|²) + 0.5``, with ``b`` read where ``f`` ends.
+            Untrained flows fail that test almost everywhere, so start with ``"range"``.
+        padding: What ``"consistency"`` reads outside the frame: ``"zeros"``, so that a vector
+            which leaves counts as hidden, or the backward flow's ``"border"``.
+
+    Example:
+        >>> flow = torch.zeros(1, 2, 1, 4)
+        >>> flow[:, 0] = 1  # the last pixel leaves the frame
+        >>> fr.visibility(flow, -flow)
+        tensor([[[[1., 1., 1., 0.]]]])
+        >>> fr.visibility(flow, -flow, method="consistency")
+        tensor([[[[ True,  True,  True, False]]]])
+    """
+    _checks.check_choice("method", method, METHODS)
+    _checks.check_choice("padding", padding, PADDINGS)
+    flow, backward_flow = matching_flows(flow, backward_flow)
+    flow, backward_flow = flow.detach(), backward_flow.detach()
+    if method == "range":
+        ones = flow.new_ones(1, 1, 1, flow.shape[3]).expand_as(flow[:, :1])
+        return splat(ones, backward_flow).clamp_max_(1)
+    back = resample2d(backward_flow, flow, padding=padding)
+    # The test with its square expanded and divided by 0.99, which needs one temporary.
+    excess = flow.add(back, alpha=2 / (1 - _RELATIVE_MISS)).mul_(flow).addcmul_(back, back)
+    return excess[:, :1].add_(excess[:, 1:]) <= _ABSOLUTE_MISS / (1 - _RELATIVE_MISS)
+
+
+def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:
+    """How well a round trip closes, from 0 to 1, as a constant mask ``(N, 1, H, W)``.
+
+    It is ``exp(-|f + b|² / (sigma² (H² + W²)))``, and 0 where the vector leaves the frame.
+    UFlow takes ``sigma=0.003`` for a teacher and 0.03 for a student.
+
+    Example:
+        >>> flow = torch.zeros(1, 2, 1, 3)
+        >>> flow[:, 0] = 1
+        >>> fr.objective.confidence(flow, -flow)
+        tensor([[[[1., 1., 0.]]]])
+    """
+    _checks.check_number("sigma", sigma)
+    flow, backward_flow = matching_flows(flow, backward_flow)
+    flow, backward_flow = flow.detach(), backward_flow.detach()
+    miss = (flow + resample2d(backward_flow, flow, padding="zeros")).square().sum(1, keepdim=True)
+    spread = sigma**2 * (flow.shape[2] ** 2 + flow.shape[3] ** 2)
+    return (-miss / spread).exp().masked_fill(~in_frame(flow), 0)
