@@ -1,5 +1,6 @@
 """The whole unsupervised objective, and the parts from which to compose another."""
 
+from flowrecon.objective.augment import crop_and_zoom, random_affine, random_crop_and_zoom
 from flowrecon.objective.flow_terms import Consistency, Magnitude, Occluded, Smoothness
 from flowrecon.objective.image_terms import SSIM, Census, Photometric, Sobel, WeightedSSIM
 from flowrecon.objective.loss import UnsupervisedLoss
@@ -7,6 +8,7 @@ from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import ramp
 from flowrecon.objective.term import Term
+from flowrecon.objective.transform import PairTransform
 from flowrecon.objective.view import View
 from flowrecon.occlusion import confidence
 
@@ -18,6 +20,7 @@ __all__ = [
     "Magnitude",
     "Masking",
     "Occluded",
+    "PairTransform",
     "Photometric",
     "Smoothness",
     "Sobel",
@@ -26,5 +29,8 @@ __all__ = [
     "View",
     "WeightedSSIM",
     "confidence",
+    "crop_and_zoom",
     "ramp",
+    "random_affine",
+    "random_crop_and_zoom",
 ]

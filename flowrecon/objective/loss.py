@@ -169,7 +169,7 @@ class UnsupervisedLoss(nn.Module):
         terms = {}
         for name, entry in self.terms.items():
             columns: list[WeightedSum] = []
-            for term in entry if isinstance(entry, nn.ModuleList) else [entry]:
+            for term in _parts(entry):
                 results = _evaluate(name, term, scene, shares)
                 if not results:
                     idle_parameters += term.parameters()
@@ -197,8 +197,12 @@ class UnsupervisedLoss(nn.Module):
         )
 
 
+def _parts(entry: Any) -> list[Term]:
+    return list(entry) if isinstance(entry, (list, tuple, nn.ModuleList)) else [entry]
+
+
 def _evaluate(
-    name: str, term: Any, scene: Scene, shares: list[tuple[bool, float]]
+    name: str, term: Term, scene: Scene, shares: list[tuple[bool, float]]
 ) -> list[tuple[View, WeightedSum]]:
     """The weighted sums of one term, for each level and direction that counts."""
     progress = 1.0 if term.ramp is None else ramp(scene.step, *term.ramp)
@@ -251,7 +255,7 @@ def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:
         raise ValueError("terms must hold at least one term, but is empty.")
     registered = nn.ModuleDict()
     for name, entry in terms.items():
-        parts: Any = entry if isinstance(entry, (list, tuple, nn.ModuleList)) else [entry]
+        parts = _parts(entry)
         if not parts or not all(isinstance(part, Term) for part in parts):
             raise TypeError(
                 f"terms[{name!r}] must be a Term or a list of them, but got {entry!r}. To change "

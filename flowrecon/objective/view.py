@@ -49,6 +49,7 @@ class View:
         self.backward = backward
         self.size = scene.frames.size if full_size else own_size
         self._scene = scene
+        # It goes into keys, and only a branch turns a comparison of symbolic sizes into a bool.
         self._enlarged = False
         if self.size != own_size:
             self._enlarged = True

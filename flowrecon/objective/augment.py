@@ -1,0 +1,180 @@
+"""The transforms that give a student a harder view of its teacher's frames.
+
+They are drawn on the CPU, so that checking a draw never waits for a GPU.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from flowrecon import _checks
+from flowrecon.objective.transform import PairTransform
+
+Range = tuple[float, float]
+
+_DRAWS_PER_ROUND = 128
+_ROUNDS = 64
+_CORNERS = ((-1.0, -1.0, 1.0, 1.0), (-1.0, 1.0, -1.0, 1.0), (1.0, 1.0, 1.0, 1.0))
+
+
+def random_affine(
+    frame: Tensor,
+    *,
+    generator: torch.Generator | None = None,
+    zoom: Range = (1.0, 1.5),
+    squeeze: Range = (0.86, 1.16),
+    rotation: Range = (-0.2, 0.2),
+    shift: Range = (-0.1, 0.1),
+    flip: tuple[float, float] = (0.5, 0.5),
+    relative_zoom: Range = (0.985, 1.015),
+    relative_rotation: Range = (-0.015, 0.015),
+    relative_shift: Range = (-0.0075, 0.0075),
+    shear: bool = False,
+) -> PairTransform:
+    """Draw an affine map for each pair, and a slightly different one for its second frame.
+
+    Each setting is uniform in its range. Draws repeat until both results lie inside their frames.
+
+    Args:
+        frame: ``(N, C, H, W)``. Only its shape is read.
+        generator: Seeds the draws.
+        zoom: The magnification.
+        squeeze: Multiplies the zoom along x, and divides it along y.
+        rotation: In radians.
+        shift: Along each axis, in halves of the frame.
+        flip: The probabilities of a horizontal and of a vertical flip, which both frames share.
+        relative_zoom: With the next two, the further map of the second frame.
+        relative_rotation: In radians.
+        relative_shift: In halves of the frame.
+        shear: Rotate as if the frame were square, as ARFlow does.
+
+    Example:
+        >>> first, second, flow = torch.rand(3, 4, 2, 32, 48)
+        >>> transform = fr.objective.random_affine(first, generator=torch.Generator())
+        >>> first, second, flow, mask = transform(first, second, flow)
+        >>> bool(mask.all())
+        True
+    """
+    _check_frame(frame)
+    for name, bounds in (("zoom", zoom), ("squeeze", squeeze), ("relative_zoom", relative_zoom)):
+        _check_range(name, bounds, positive=True)
+    _check_range("rotation", rotation)
+    _check_range("shift", shift)
+    _check_range("relative_rotation", relative_rotation)
+    _check_range("relative_shift", relative_shift)
+    if not _is_pair(flip) or not all(0 <= chance <= 1 for chance in flip):
+        raise ValueError(f"flip must be two probabilities, horizontal first, but got {flip!r}.")
+
+    batch, aspect = frame.shape[0], 1.0 if shear else frame.shape[3] / frame.shape[2]
+    count = _DRAWS_PER_ROUND * (batch + 1)
+    kept = torch.empty(0, 2, 2, 3, dtype=torch.float64, device="cpu")
+    for _ in range(_ROUNDS):
+        first = _draw(count, generator, aspect, zoom, squeeze, rotation, shift)
+        relative = _draw(
+            count, generator, aspect, relative_zoom, (1, 1), relative_rotation, relative_shift
+        )
+        maps = torch.linalg.inv(torch.stack((first, relative @ first), 1))[:, :, :2]
+        reach = (maps @ maps.new_tensor(_CORNERS)).abs().amax((1, 2, 3))
+        kept = torch.cat((kept, maps[reach <= 1 + 1e-12]))[:batch]
+        if len(kept) == batch:
+            flipped = _uniform((batch, 1, 1, 3), (0, 1), generator) < kept.new_tensor([*flip, 0])
+            return PairTransform(*torch.where(flipped, -kept, kept).unbind(1))
+    raise ValueError(
+        f"Fewer than {batch} of {count * _ROUNDS} draws stayed inside a frame of {frame.shape[2]}x"
+        f"{frame.shape[3]} with {zoom=}, {rotation=} and {shift=}. Zoom in further, or move less."
+    )
+
+
+def random_crop_and_zoom(
+    frame: Tensor, *, generator: torch.Generator | None = None, zoom: Range = (1.0, 1.5)
+) -> PairTransform:
+    """Draw a crop for each pair, anywhere in the frame, and enlarge it to the frame's size.
+
+    Args:
+        frame: ``(N, C, H, W)``. Only its shape is read.
+        generator: Seeds the draws.
+        zoom: The range of the magnification, from 1 up.
+
+    Example:
+        >>> flow = torch.ones(1, 2, 8, 8)
+        >>> fr.objective.random_crop_and_zoom(flow, zoom=(2, 2)).flow(flow)[0, :, 0, 0]
+        tensor([2., 2.])
+    """
+    _check_frame(frame)
+    _check_range("zoom", zoom)
+    if zoom[0] < 1:
+        raise ValueError(f"zoom must start at 1 or above for a crop, but got {zoom}.")
+    share = 1 / _uniform((frame.shape[0], 1), zoom, generator)
+    centre = (1 - share) * _uniform((frame.shape[0], 2), (-1, 1), generator)
+    return _crop(share.expand(-1, 2), centre)
+
+
+def crop_and_zoom(frame: Tensor, *, margin: int = 64) -> PairTransform:
+    """Cut ``margin`` pixels from each side of ``(N, C, H, W)`` and enlarge the rest, as in UFlow.
+
+    Example:
+        >>> flow = torch.ones(1, 2, 8, 12)
+        >>> fr.objective.crop_and_zoom(flow, margin=2).flow(flow)[0, :, 0, 0]
+        tensor([1.5000, 2.0000])
+    """
+    _check_frame(frame)
+    _checks.check_integer("margin", margin, 0)
+    batch, _, height, width = frame.shape
+    if 2 * margin >= min(height, width):
+        raise ValueError(f"margin={margin} leaves nothing of a frame of {height}x{width}.")
+    share = 1 - 2 * margin / torch.tensor([width, height], dtype=torch.float64, device="cpu")
+    return _crop(share.expand(batch, 2), share.new_zeros(batch, 2))
+
+
+def _crop(share: Tensor, centre: Tensor) -> PairTransform:
+    maps = torch.cat((torch.diag_embed(share), centre[:, :, None]), 2)
+    return PairTransform(maps, maps)
+
+
+def _uniform(shape: tuple[int, ...], bounds: Range, generator: torch.Generator | None) -> Tensor:
+    device = "cpu" if generator is None else generator.device
+    draw = torch.rand(shape, generator=generator, device=device, dtype=torch.float32)
+    return bounds[0] + (bounds[1] - bounds[0]) * draw.cpu().double()
+
+
+def _draw(
+    count: int,
+    generator: torch.Generator | None,
+    aspect: float,
+    zoom: Range,
+    squeeze: Range,
+    rotation: Range,
+    shift: Range,
+) -> Tensor:
+    """``(count, 3, 3)``: maps from the original frame to the transformed one."""
+    scale, stretch, angle, shift_x, shift_y = (
+        _uniform((count,), bounds, generator) for bounds in (zoom, squeeze, rotation, shift, shift)
+    )
+    scale_x, scale_y, zero = scale * stretch, scale / stretch, torch.zeros_like(scale)
+    entries = (
+        *(scale_x * angle.cos(), scale_y * angle.sin() / aspect, shift_x),
+        *(-scale_x * angle.sin() * aspect, scale_y * angle.cos(), shift_y),
+        *(zero, zero, zero + 1),
+    )
+    return torch.stack(entries, 1).view(count, 3, 3)
+
+
+def _check_frame(frame: Tensor) -> None:
+    _checks.check_image("frame", frame)
+    if 0 in frame.shape[2:]:
+        raise ValueError(f"frame must have pixels, but has shape {tuple(frame.shape)}.")
+
+
+def _is_pair(values: object) -> bool:
+    return (
+        isinstance(values, (tuple, list))
+        and len(values) == 2
+        and all(isinstance(value, (int, float)) and math.isfinite(value) for value in values)
+    )
+
+
+def _check_range(name: str, bounds: Range, *, positive: bool = False) -> None:
+    if not _is_pair(bounds) or bounds[0] > bounds[1] or (positive and bounds[0] <= 0):
+        numbers = "positive numbers" if positive else "numbers"
+        raise ValueError(f"{name} must be two finite {numbers}, (low, high), but got {bounds!r}.")
