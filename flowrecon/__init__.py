@@ -1,7 +1,10 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
+from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
+from flowrecon.color import flow_to_rgb
 from flowrecon.correlation import correlation
+from flowrecon.io import read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
 from flowrecon.losses.consistency import ConsistencyLoss, consistency_loss
 from flowrecon.losses.distillation import distillation_loss
@@ -11,6 +14,7 @@ from flowrecon.losses.photometric import PhotometricLoss, photometric_loss
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.smoothness import SmoothnessLoss, smoothness_loss
 from flowrecon.losses.ssim import SSIMLoss, ms_ssim, ssim, ssim_loss
+from flowrecon.metrics import epe, outlier_rate
 from flowrecon.objective import LossReport, UnsupervisedLoss
 from flowrecon.occlusion import visibility
 from flowrecon.pyramid import resize_flow, to_pixels
@@ -23,6 +27,7 @@ __all__ = [
     "CensusLoss",
     "Charbonnier",
     "ConsistencyLoss",
+    "CoordinateMap",
     "LossReport",
     "PhotometricLoss",
     "Reconstruction",
@@ -37,13 +42,21 @@ __all__ = [
     "census_distance",
     "census_loss",
     "consistency_loss",
+    "coordinate_map",
     "correlation",
+    "crop_aligned",
     "distillation_loss",
+    "epe",
+    "flow_to_rgb",
     "in_frame",
     "info",
     "minimum_loss",
     "ms_ssim",
+    "outlier_rate",
     "photometric_loss",
+    "read_flow",
+    "read_frames",
+    "read_image",
     "resample2d",
     "resize_flow",
     "smoothness_loss",
@@ -53,4 +66,6 @@ __all__ = [
     "to_pixels",
     "use_backend",
     "visibility",
+    "write_flow",
+    "write_image",
 ]

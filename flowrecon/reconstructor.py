@@ -75,12 +75,10 @@ class Reconstructor(nn.Module):
         _checks.check_choice("padding", padding, PADDINGS)
         if (mean is None) != (std is None):
             raise ValueError(f"Give both mean and std or neither, but got {mean=} and {std=}.")
-        if mean is not None and std is not None:
-            mean, std = _as_buffer("mean", mean), _as_buffer("std", std)
-            if len(mean) != len(std):
-                raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}.")
-        self.register_buffer("mean", mean)
-        self.register_buffer("std", std)
+        self.register_buffer("mean", None if mean is None else _as_buffer("mean", mean))
+        self.register_buffer("std", None if std is None else _as_buffer("std", std))
+        if self.mean is not None and self.std is not None and len(self.mean) != len(self.std):
+            raise ValueError(f"mean has {len(self.mean)} values, but std has {len(self.std)}.")
         self.units = units
         self.padding = padding
         self.clamp = clamp
@@ -112,8 +110,8 @@ class Reconstructor(nn.Module):
 
     def _frames(self, name: str, clip: Tensor, flow: Tensor) -> Tensor:
         """The clip as ``(N, C, T, H, W)``, with its normalisation undone."""
-        known = self.mean is not None and len(self.mean) > 1
-        frames = clips.as_frames(name, clip, flow, len(self.mean) if known else None)  # type: ignore[arg-type]
+        channels = len(self.mean) if self.mean is not None and len(self.mean) > 1 else None
+        frames = clips.as_frames(name, clip, flow, channels)
         if self.mean is not None and self.std is not None:
             _checks.check_same_device(name, clip, "the module", self.mean)
             mean, std = self.mean.view(-1, 1, 1, 1), self.std.view(-1, 1, 1, 1)

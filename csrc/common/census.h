@@ -1,0 +1,55 @@
+// The census distance between two pixels of two images.
+//
+// It is the same seen from either pixel, and its derivative only changes sign.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace fr {
+
+// Grey levels are kept relative to mid-grey, where floats are denser than near 255.
+constexpr float kMidGrey = 0.5f;
+
+template <typename T>
+FR_INLINE T grey_weight(int64_t channel, int64_t channels) {
+  if (channels != 3) return 255 / static_cast<T>(channels);
+  return channel == 0 ? T(255 * 0.2989) : channel == 1 ? T(255 * 0.5870) : T(255 * 0.1140);
+}
+
+// The grey level outside the image.
+template <typename T>
+FR_INLINE T black(int64_t channels) {
+  return -T(kMidGrey) * (channels == 3 ? T(255 * (0.2989 + 0.5870 + 0.1140)) : T(255));
+}
+
+// Takes the step in grey level from one pixel to the other, in each image.
+template <typename V>
+class CensusPair {
+  using T = Scalar<V>;
+
+ public:
+  FR_INLINE CensusPair(V step_x, V step_y)
+      : scale_x_(Math<V>::rsqrt(step_x * step_x + kSoftness)),
+        scale_y_(Math<V>::rsqrt(step_y * step_y + kSoftness)),
+        // Both rounded alike, so that equal images are at a distance of exactly 0.
+        gap_(Math<V>::product(step_x, scale_x_) - Math<V>::product(step_y, scale_y_)) {}
+
+  FR_INLINE V distance() const {
+    const V square = gap_ * gap_;
+    return square / (square + kKnee);
+  }
+
+  // grad times the distance's derivatives with respect to the two steps.
+  FR_INLINE void slopes(V grad, V& by_x, V& by_y) const {
+    const V bend = gap_ * gap_ + kKnee;
+    const V by_gap = (2 * kKnee * kSoftness) * grad * gap_ / (bend * bend);
+    by_x = by_gap * (scale_x_ * scale_x_ * scale_x_);
+    by_y = -by_gap * (scale_y_ * scale_y_ * scale_y_);
+  }
+
+ private:
+  static constexpr T kSoftness = T(0.81), kKnee = T(0.1);
+  V scale_x_, scale_y_, gap_;
+};
+
+}  // namespace fr

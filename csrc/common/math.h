@@ -1,0 +1,85 @@
+// Arithmetic that reads the same for a scalar (CUDA) and for a vector (CPU).
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define FR_INLINE __host__ __device__ __forceinline__
+#else
+#define FR_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace fr {
+
+// The primitives for scalars. cpu/simd.h specialises this for vectors.
+template <typename T>
+struct Math {
+  using Scalar = T;
+  using Int = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
+  static FR_INLINE Int to_int(T x) { return static_cast<Int>(x); }
+  static FR_INLINE T floor(T x) { return ::floor(x); }
+  static FR_INLINE T abs(T x) { return ::fabs(x); }
+  static FR_INLINE T sqrt(T x) { return ::sqrt(x); }
+  static FR_INLINE T exp(T x) { return ::exp(x); }
+  static FR_INLINE T pow(T x, T exponent) { return ::pow(x, exponent); }
+#ifdef __CUDA_ARCH__
+  static FR_INLINE T rsqrt(T x) { return ::rsqrt(x); }
+  // A product that is rounded before it is used, and never fused into a sum.
+  static FR_INLINE float product(float a, float b) { return __fmul_rn(a, b); }
+  static FR_INLINE double product(double a, double b) { return __dmul_rn(a, b); }
+#else
+  static FR_INLINE T rsqrt(T x) { return 1 / ::sqrt(x); }
+  static FR_INLINE T product(T a, T b) {
+    const volatile T rounded = a * b;
+    return rounded;
+  }
+#endif
+};
+
+template <typename V>
+using Scalar = typename Math<V>::Scalar;
+
+// Integers as wide as V's lanes.
+template <typename V>
+using Int = typename Math<V>::Int;
+
+template <typename V, typename S>
+FR_INLINE V broadcast(S value) {
+  return static_cast<std::conditional_t<std::is_floating_point_v<S>, Scalar<V>, S>>(value) - V{};
+}
+
+template <typename To, typename From>
+FR_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// A NaN in x passes through these three.
+template <typename V>
+FR_INLINE V at_least(V x, V low) {
+  return low > x ? low : x;
+}
+
+template <typename V>
+FR_INLINE V at_most(V x, V high) {
+  return high < x ? high : x;
+}
+
+template <typename V>
+FR_INLINE V clamp(V x, V low, V high) {
+  return at_most(at_least(x, low), high);
+}
+
+template <typename I>
+FR_INLINE I ceil_div(I count, I step) {
+  return (count + step - 1) / step;
+}
+
+}  // namespace fr

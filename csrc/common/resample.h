@@ -1,0 +1,87 @@
+// Bilinear sampling at one pixel, or at one vector of pixels.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace fr {
+
+// Whole in every float type, and far outside any frame.
+constexpr int kFar = 1 << 29;
+
+// Where sample n's flow starts in the image, along x (axis 0) or y (axis 1).
+FR_INLINE int origin_of(const FrTensor& offset, int64_t n, int axis) {
+  if (!offset.data) return 0;
+  const int64_t origin = data_of<int64_t>(offset)[index_of(offset, n, axis)];
+  return static_cast<int>(clamp<int64_t>(origin, -kFar / 2, kFar / 2));
+}
+
+// A position along one axis: the tap before it, and the way to the next. A NaN is in the fraction.
+template <typename V>
+struct Position {
+  Int<V> tap;
+  V fraction;
+};
+
+// The fraction comes from the shift alone, so it loses no precision on wide images.
+template <typename V>
+FR_INLINE Position<V> locate(Int<V> pixel, V shift, bool nearest) {
+  // Bound before the cast: converting NaN or 1e30 to an integer is undefined.
+  const V far = broadcast<V>(float{kFar});
+  shift = clamp(shift, -far, far);
+  V whole = Math<V>::floor(shift == shift ? shift : V{});
+  V fraction = shift - whole;
+  if (nearest) {
+    whole = fraction >= Scalar<V>(0.5) ? whole + 1 : whole;
+    fraction *= 0;
+  }
+  return {pixel + Math<V>::to_int(whole), fraction};
+}
+
+template <typename V>
+FR_INLINE auto is_lost(const Position<V>& x, const Position<V>& y) {
+  const V sum = x.fraction + y.fraction;
+  return sum != sum;
+}
+
+// Values at the four pixels around a position.
+template <typename V>
+struct Quad {
+  V top_left, top_right, bottom_left, bottom_right;
+};
+
+template <typename V>
+FR_INLINE Quad<V> zero_outside(const Quad<V>& q, Int<V> x, Int<V> y, int width, int height) {
+  const auto left = (x >= 0) & (x < width), right = (x >= -1) & (x < width - 1);
+  const auto top = (y >= 0) & (y < height), bottom = (y >= -1) & (y < height - 1);
+  return {(top & left) ? q.top_left : V{}, (top & right) ? q.top_right : V{},
+          (bottom & left) ? q.bottom_left : V{}, (bottom & right) ? q.bottom_right : V{}};
+}
+
+// At t = 0 this is a, bit for bit, even beside an infinite b.
+template <typename V>
+FR_INLINE V lerp(V a, V b, V t) {
+  return t == 0 ? a : a + t * (b - a);
+}
+
+template <typename V>
+FR_INLINE V interpolate(const Quad<V>& q, V right, V down) {
+  return lerp(lerp(q.top_left, q.top_right, right), lerp(q.bottom_left, q.bottom_right, right),
+              down);
+}
+
+// Adds grad times the interpolation's right-hand derivatives along x and y.
+template <typename V>
+FR_INLINE void add_slopes(const Quad<V>& q, V right, V down, V grad, V& along_x, V& along_y) {
+  const V top = q.top_right - q.top_left, twist = q.bottom_right - q.bottom_left - top;
+  along_x += grad * (top + down * twist);
+  along_y += grad * (q.bottom_left - q.top_left + right * twist);
+}
+
+// The adjoint of interpolate: each pixel's share of a value.
+template <typename V>
+FR_INLINE Quad<V> share_out(V value, V right, V down) {
+  const V top = value * (1 - down), bottom = value * down;
+  return {top * (1 - right), top * right, bottom * (1 - right), bottom * right};
+}
+
+}  // namespace fr

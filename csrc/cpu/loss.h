@@ -1,0 +1,105 @@
+// The mask, the sums and the incoming gradient, which every loss kernel treats alike.
+#pragma once
+
+#include <vector>
+
+#include "cpu/rows.h"
+
+namespace fr {
+
+// A sum for each row of the map, so that the totals do not depend on the threads.
+class RowSums {
+ public:
+  struct Sum {
+    double total, weight;
+  };
+
+  RowSums(const FrLoss& loss, int height)
+      : loss_(loss),
+        height_(height),
+        sums_(loss.grad.data ? 0 : loss.x.size[0] * loss.x.size[1] * height) {}
+
+  Sum& at(int64_t n, int64_t c, int y) { return sums_[(n * loss_.x.size[1] + c) * height_ + y]; }
+
+  void write_totals() {
+    if (loss_.grad.data) return;
+    for (int64_t n = 0; n < loss_.x.size[0]; ++n) {
+      Sum sum{};
+      const Sum* row = &at(n, 0, 0);
+      for (int64_t i = 0; i < loss_.x.size[1] * height_; ++i) {
+        sum.total += row[i].total, sum.weight += row[i].weight;
+      }
+      if (loss_.total.data) write(loss_.total, n, 0, 0, 0, sum.total);
+      write(loss_.weight, n, 0, 0, 0, sum.weight);
+    }
+  }
+
+ private:
+  const FrLoss& loss_;
+  int height_;
+  std::vector<Sum> sums_;
+};
+
+// One thread's access to rows of the map, which is `width` wide. Its outer `rim` pixels weigh 0.
+template <typename T>
+class LossRows {
+  using V = Vec<T>;
+
+ public:
+  LossRows(const FrLoss& loss, RowSums& sums, int width, int64_t rim = 0)
+      : loss_(loss),
+        sums_(sums),
+        width_(width),
+        rim_(int(at_most<int64_t>(rim, width))),
+        mask_(loss.mask, width, 1),
+        grad_(loss.grad, width),
+        map_(loss.map),
+        scratch_(2, width) {}
+
+  // Masks the row of at(0), at(kLanes) and so on, then writes or sums it.
+  template <typename At>
+  FR_INLINE void put(int64_t n, int64_t c, int y, At at) {
+    const T* mask = mask_row(n, y);
+    T* map = loss_.map.data ? map_.begin(n, c, y) : nullptr;
+    V total{}, weight{};
+    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
+      const V m = load(mask + x), value = at(x) * m;
+      if (map) store(map + x, value);
+      total += value, weight += m;
+    }
+    if (map) map_.commit();
+    sums_.at(n, c, y) = {sum_lanes(total), sum_lanes(weight)};
+  }
+
+  // The gradient of each unmasked value of a row, with zeros after its end.
+  T* upstream(int64_t n, int64_t c, int y) {
+    const T *mask = mask_row(n, y), *grad = grad_.row(n, c, y);
+    T* row = scratch_[0];
+    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
+      store(row + x, load(grad + x) * load(mask + x));
+    }
+    return row;
+  }
+
+ private:
+  const T* mask_row(int64_t n, int y) {
+    const T* mask = mask_.row(n, 0, y);
+    if (rim_ == 0) return mask;
+    T* row = scratch_[1];
+    if (y < rim_ || y >= height_of(loss_.x) - rim_) {
+      std::fill_n(row, width_, T(0));
+    } else if (width_ > 2 * rim_) {
+      std::copy_n(mask + rim_, width_ - 2 * rim_, row + rim_);
+    }
+    return row;
+  }
+
+  const FrLoss& loss_;
+  RowSums& sums_;
+  int width_, rim_;
+  Reader<T> mask_, grad_;
+  Writer<T> map_;
+  Rows<T> scratch_;
+};
+
+}  // namespace fr

@@ -1,0 +1,67 @@
+#include "common/penalty.h"
+#include "cpu/loss.h"
+#include "cpu/parallel.h"
+
+namespace fr {
+namespace {
+
+template <typename T>
+class Photometric {
+ public:
+  Photometric(const FrPhotometric& args, RowSums& sums)
+      : loss_(args.loss),
+        penalty_(args.penalty),
+        x_(loss_.x, width_of(loss_.x)),
+        y_(loss_.y, width_of(loss_.x)),
+        rows_(loss_, sums, width_of(loss_.x), args.rim),
+        grad_x_(loss_.grad_x),
+        grad_y_(loss_.grad_y) {}
+
+  void operator()(int64_t n, int top, int bottom) {
+    for (int y = top; y < bottom; ++y) {
+      for (int64_t c = 0; c < loss_.x.size[1]; ++c) row(n, c, y);
+    }
+  }
+
+ private:
+  void row(int64_t n, int64_t c, int y) {
+    const Penalty<T> penalty = penalty_;
+    const T *a = x_.row(n, c, y), *b = y_.row(n, c, y);
+    if (!loss_.grad.data) {
+      return rows_.put(n, c, y,
+                       [&](int x) FR_LAMBDA { return penalty.value(load(a + x) - load(b + x)); });
+    }
+    T* grad = rows_.upstream(n, c, y);
+    const auto gradient = [&](int x) FR_LAMBDA {
+      const Vec<T> g = load(grad + x) * penalty.slope(load(a + x) - load(b + x));
+      store(grad + x, -g);
+      return g;
+    };
+    grad_x_.put(n, c, y, gradient);
+    if (loss_.grad_y.data) grad_y_.put(n, c, y, [&](int x) FR_LAMBDA { return load(grad + x); });
+  }
+
+  const FrLoss& loss_;
+  Penalty<T> penalty_;
+  Reader<T> x_, y_;
+  LossRows<T> rows_;
+  Writer<T> grad_x_, grad_y_;
+};
+
+void photometric(FrPhotometric args) {
+  put_wanted_gradient_first(args.loss);
+  const FrTensor& x = args.loss.x;
+  RowSums sums(args.loss, height_of(x));
+  const Extent extent{x.size[0], height_of(x), 8 * x.size[1] * x.size[3]};
+  with_working_type(x, args.loss.y, [&](auto zero) {
+    for_each_band<Photometric<decltype(zero)>>(args.loss.context, extent, args, sums);
+  });
+  sums.write_totals();
+}
+
+}  // namespace
+}  // namespace fr
+
+const char* flowrecon_photometric(const FrPhotometric* args, int size) {
+  return fr::enter(args, size, fr::photometric);
+}

@@ -1,0 +1,236 @@
+// Vectors as wide as the target's registers, and the only intrinsics.
+#pragma once
+
+#include "common/math.h"
+
+// The tests set FR_VECTOR_BYTES, to run AVX-512's width in any machine's instructions.
+#if defined(FR_VECTOR_BYTES)
+#elif defined(__AVX512F__)
+#define FR_VECTOR_BYTES 64
+#define FR_AVX512
+#elif defined(__AVX2__)
+#define FR_VECTOR_BYTES 32
+#define FR_AVX2
+#else
+#define FR_VECTOR_BYTES 16
+#if defined(__SSE2__)
+#define FR_SSE2
+#elif defined(__aarch64__)
+#define FR_NEON
+#endif
+#endif
+
+#if defined(FR_NEON)
+#include <arm_neon.h>
+#elif defined(FR_AVX512) || defined(FR_AVX2) || defined(FR_SSE2)
+#include <immintrin.h>
+#define FR_X86
+#endif
+
+// For lambdas in inner loops, which the compiler would otherwise weigh by their size.
+#define FR_LAMBDA __attribute__((always_inline))
+
+namespace fr {
+
+typedef float Floats __attribute__((vector_size(FR_VECTOR_BYTES)));
+typedef double Doubles __attribute__((vector_size(FR_VECTOR_BYTES)));
+typedef int32_t Ints __attribute__((vector_size(FR_VECTOR_BYTES)));
+typedef int64_t Longs __attribute__((vector_size(FR_VECTOR_BYTES)));
+typedef uint16_t Shorts __attribute__((vector_size(FR_VECTOR_BYTES / 2)));
+
+template <typename T>
+using Vec = std::conditional_t<sizeof(T) == 4, Floats, Doubles>;
+
+template <typename T>
+constexpr int kLanes = FR_VECTOR_BYTES / sizeof(T);
+
+template <typename V, typename T>
+FR_INLINE V load_as(const T* from) {
+  V v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <typename T>
+FR_INLINE Vec<T> load(const T* from) {
+  return load_as<Vec<T>>(from);
+}
+
+// Through a type that aliases T alone; memcpy would force every pointer and size to be reloaded.
+template <typename T>
+FR_INLINE void store(T* to, Vec<T> v) {
+  typedef T Unaligned __attribute__((vector_size(FR_VECTOR_BYTES), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+template <typename T>
+FR_INLINE void accumulate(T* to, Vec<T> v) {
+  store(to, load(to) + v);
+}
+
+// A vector of lane(0), lane(1) and so on.
+template <typename V, typename Lane>
+FR_INLINE V by_lane(Lane lane) {
+  V v{};
+  for (int i = 0; i < static_cast<int>(sizeof v / sizeof v[0]); ++i) v[i] = lane(i);
+  return v;
+}
+
+template <typename V>
+FR_INLINE Int<V> lane_indices() {
+  return by_lane<Int<V>>([](int i) { return i; });
+}
+
+template <typename V>
+FR_INLINE double sum_lanes(V v) {
+  double sum = 0;
+  for (int i = 0; i < kLanes<Scalar<V>>; ++i) sum += v[i];
+  return sum;
+}
+
+// Whether a comparison held in every lane.
+template <typename Mask>
+FR_INLINE bool all(Mask mask) {
+#if defined(FR_AVX512)
+  return _mm512_movepi32_mask(bit_cast<__m512i>(mask)) == 0xffff;
+#elif defined(FR_AVX2)
+  return _mm256_movemask_ps(bit_cast<__m256>(mask)) == 0xff;
+#elif defined(FR_SSE2)
+  return _mm_movemask_ps(bit_cast<__m128>(mask)) == 0xf;
+#elif defined(FR_NEON)
+  return vminvq_u32(bit_cast<uint32x4_t>(mask)) != 0;
+#else
+  bool held = true;
+  for (size_t i = 0; i < sizeof mask / sizeof mask[0]; ++i) held &= mask[i] != 0;
+  return held;
+#endif
+}
+
+// left[i] = base[at[i]] and right[i] = base[at[i] + 1], with one 64-bit load for each lane.
+// Hardware gathers are slower than this on AMD, and on Intel since the Downfall microcode.
+FR_INLINE void load_pairs(const float* base, const int32_t* at, Floats& left, Floats& right) {
+#if defined(FR_AVX512) || defined(FR_AVX2)
+  const auto pair = [&](int i) FR_LAMBDA { return _mm256_set1_pd(load_as<double>(base + at[i])); };
+  // The pairs of lanes i, i + 1, i + 4 and i + 5. Blends run on more ports than inserts do.
+  const auto four = [&](int i) FR_LAMBDA {
+    return _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(pair(i), pair(i + 1), 2),
+                                            _mm256_blend_pd(pair(i + 4), pair(i + 5), 8), 12));
+  };
+#endif
+#if defined(FR_AVX512)
+  const __m512 a = _mm512_insertf32x8(_mm512_castps256_ps512(four(0)), four(8), 1);
+  const __m512 b = _mm512_insertf32x8(_mm512_castps256_ps512(four(2)), four(10), 1);
+  left = _mm512_shuffle_ps(a, b, 0x88), right = _mm512_shuffle_ps(a, b, 0xdd);
+#elif defined(FR_AVX2)
+  const __m256 a = four(0), b = four(2);
+  left = _mm256_shuffle_ps(a, b, 0x88), right = _mm256_shuffle_ps(a, b, 0xdd);
+#elif defined(FR_SSE2)
+  const auto pair = [&](int i) FR_LAMBDA { return load_as<double>(base + at[i]); };
+  const __m128 a = _mm_castpd_ps(_mm_setr_pd(pair(0), pair(1)));
+  const __m128 b = _mm_castpd_ps(_mm_setr_pd(pair(2), pair(3)));
+  left = _mm_shuffle_ps(a, b, 0x88), right = _mm_shuffle_ps(a, b, 0xdd);
+#elif defined(FR_NEON)
+  const float32x4_t a = vcombine_f32(vld1_f32(base + at[0]), vld1_f32(base + at[1]));
+  const float32x4_t b = vcombine_f32(vld1_f32(base + at[2]), vld1_f32(base + at[3]));
+  left = vuzp1q_f32(a, b), right = vuzp2q_f32(a, b);
+#else
+  left = by_lane<Floats>([&](int i) { return base[at[i]]; });
+  right = by_lane<Floats>([&](int i) { return base[at[i] + 1]; });
+#endif
+}
+
+// Correct to the last bit or so, one lane at a time where that takes a library call.
+template <typename V, typename T, typename I>
+struct ExactMath {
+  using Scalar = T;
+  using Int = I;
+
+  static FR_INLINE I to_int(V x) { return __builtin_convertvector(x, I); }
+  static FR_INLINE V floor(V x) {  // for values that fit an I
+    const V truncated = __builtin_convertvector(to_int(x), V);
+    return truncated > x ? truncated - 1 : truncated;
+  }
+  static FR_INLINE V abs(V x) { return bit_cast<V>(bit_cast<I>(x) & ~bit_cast<I>(-V{})); }
+  static FR_INLINE V sqrt(V x) {
+    return by_lane<V>([&](int i) { return Math<T>::sqrt(x[i]); });
+  }
+  static FR_INLINE V rsqrt(V x) { return 1 / sqrt(x); }
+  static FR_INLINE V exp(V x) {
+    return by_lane<V>([&](int i) { return Math<T>::exp(x[i]); });
+  }
+  static FR_INLINE V pow(V x, T exponent) {
+    return by_lane<V>([&](int i) { return Math<T>::pow(x[i], exponent); });
+  }
+  static FR_INLINE V product(V a, V b) {
+    V rounded = a * b;
+#if defined(FR_X86)
+    asm("" : "+v"(rounded));
+#elif defined(FR_NEON)
+    asm("" : "+w"(rounded));
+#else
+    asm("" : "+m"(rounded));
+#endif
+    return rounded;
+  }
+};
+
+template <>
+struct Math<Doubles> : ExactMath<Doubles, double, Longs> {};
+
+template <>
+struct Math<Floats> : ExactMath<Floats, float, Ints> {
+  using V = Floats;
+
+#if defined(FR_AVX512)
+  static FR_INLINE V floor(V x) { return _mm512_floor_ps(x); }
+  static FR_INLINE V sqrt(V x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
+  static FR_INLINE V rsqrt(V x) { return refine(x, _mm512_maskz_rsqrt14_ps(0xffff, x)); }
+#elif defined(FR_AVX2)
+  static FR_INLINE V floor(V x) { return _mm256_floor_ps(x); }
+  static FR_INLINE V sqrt(V x) { return _mm256_sqrt_ps(x); }
+  static FR_INLINE V rsqrt(V x) { return refine(x, _mm256_rsqrt_ps(x)); }
+#elif defined(FR_SSE2)
+  static FR_INLINE V sqrt(V x) { return _mm_sqrt_ps(x); }
+  static FR_INLINE V rsqrt(V x) { return refine(x, _mm_rsqrt_ps(x)); }
+#elif defined(FR_NEON)
+  static FR_INLINE V floor(V x) { return vrndmq_f32(x); }
+  static FR_INLINE V sqrt(V x) { return vsqrtq_f32(x); }
+  static FR_INLINE V rsqrt(V x) { return 1 / sqrt(x); }
+#endif
+
+  static FR_INLINE V exp(V x) { return exp2(x * float(M_LOG2E)); }
+  // For a positive normal x, an infinity or a NaN.
+  static FR_INLINE V pow(V x, float exponent) {
+    return x < INFINITY ? exp2(exponent * log2(x)) : x;
+  }
+
+ private:
+  // One Newton step doubles the bits of an estimate of 1 / sqrt(x).
+  static FR_INLINE V refine(V x, V estimate) {
+    return (0.5f * estimate) * (3 - (x * estimate) * estimate);
+  }
+
+  // With x = 2^e m for m around 1, log(m) is 2 atanh((m - 1) / (m + 1)), a fast series.
+  static FR_INLINE V log2(V x) {
+    const Ints bits = bit_cast<Ints>(abs(x));
+    const Ints e = (bits - bit_cast<int32_t>(float(M_SQRT1_2))) >> 23;
+    const V m = bit_cast<V>(bits - e * (1 << 23));
+    const V t = (m - 1) / (m + 1), u = t * t;
+    constexpr float k = float(2 * M_LOG2E);
+    const V series = k + u * (k / 3 + u * (k / 5 + u * (k / 7 + u * (k / 9))));
+    return __builtin_convertvector(e, V) + t * series;
+  }
+
+  // Results below 2^-100 are 0, which keeps slow subnormals out of the products that follow.
+  static FR_INLINE V exp2(V x) {
+    const V bounded = clamp(x, broadcast<V>(-101.0f), broadcast<V>(128.0f));
+    const V biased =
+        bounded + (0x1.8p23f + 127);  // rounds, and leaves the exponent in the low bits
+    const V f = (bounded - (biased - (0x1.8p23f + 127))) * float(M_LN2), g = f * f;
+    const V high = (1.f / 24 + f * (1.f / 120)) + g * (1.f / 720 + f * (1.f / 5040));
+    const V series = 1 + (f + g * ((1.f / 2 + f * (1.f / 6)) + g * high));
+    return x < -100 ? V{} : series * bit_cast<V>((bit_cast<Ints>(biased) & 0xff) << 23);
+  }
+};
+
+}  // namespace fr

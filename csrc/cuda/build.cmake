@@ -1,0 +1,1 @@
+not_built(cuda "none")

@@ -1,0 +1,116 @@
+// The C ABI that every library of kernels implements. Nothing here knows of torch or Python.
+//
+// Every field is 8 bytes wide, so a caller packs a struct as its fields in order. The caller
+// validates shapes, allocates every result, and passes no empty tensor. A kernel returns NULL, or
+// a message in static storage.
+#ifndef FLOWRECON_H
+#define FLOWRECON_H
+
+#include <stdint.h>
+
+#define FR_ABI_VERSION 1
+#define FR_MAX_WINDOW 15
+
+enum { FR_FLOAT32, FR_FLOAT64, FR_FLOAT16, FR_BFLOAT16, FR_BOOL, FR_INT64 };
+enum { FR_REFLECT, FR_ZEROS, FR_VALID };
+
+typedef struct {
+  int64_t device;  // CUDA
+  void* stream;
+  int64_t threads;  // CPU: borrowed through the first of these two that is not NULL
+  int32_t (*parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*);
+  void (*gomp_parallel)(void (*)(void*), void*, unsigned, unsigned);
+} FrContext;
+
+// (N, C, H, W), with strides in elements. Missing trailing dimensions have size 1 and stride 0.
+typedef struct {
+  void* data;  // NULL: the tensor is absent
+  int64_t dtype;
+  int64_t size[4];
+  int64_t stride[4];
+} FrTensor;
+
+// gather:        out = source, sampled where the flow points
+// flow_gradient: out = the gradient of sum(grad * gather) with respect to the flow
+// scatter:       out = the adjoint of gather, applied to source; contiguous float32 or float64
+// One plane of the sampled image spans fewer than 2^31 elements.
+typedef struct {
+  FrContext context;
+  FrTensor source, flow, offset, grad, out;
+  int64_t nearest, zeros;
+} FrWarp;
+
+// Without grad, writes weight (the mask's sum for each sample) and either map or total. With
+// grad, the gradient of that map or total, writes those of grad_x and grad_y that are present.
+typedef struct {
+  FrContext context;
+  FrTensor x, y, mask, grad;
+  FrTensor map, total, weight;
+  FrTensor partials;  // CUDA scratch: (N, blocks, 2)
+  FrTensor grad_x, grad_y;
+} FrLoss;
+
+// (z^2 + eps^2)^exponent if squared, and otherwise (|z| + eps)^exponent.
+typedef struct {
+  int64_t squared;
+  double eps, exponent;
+} FrPenalty;
+
+typedef struct {
+  FrLoss loss;  // y may be absent
+  int64_t rim;
+  FrPenalty penalty;
+} FrPhotometric;
+
+typedef struct {
+  FrLoss loss;  // x is the flow; y is the image, which may be absent and gets no gradient
+  int64_t order, gaussian, last_edge, per_stencil;
+  FrPenalty penalty;
+  double edge;
+} FrSmoothness;
+
+typedef struct {
+  FrLoss loss;  // the mask has the map's size
+  int64_t window, padding, luminance, as_loss;
+  double data_range;
+  double taps[FR_MAX_WINDOW];  // symmetric
+} FrSsim;
+
+// Without grad, writes out. With it, writes those of grad_x and grad_y that are present.
+typedef struct {
+  FrContext context;
+  FrTensor x, y, grad;
+  FrTensor out, grad_x, grad_y;
+} FrPair;
+
+typedef struct {
+  FrPair pair;
+  int64_t radius;
+} FrCensus;
+
+typedef struct {
+  FrPair pair;
+  int64_t patch[2], dilation[2], mean;
+} FrCorrelation;
+
+#ifdef __cplusplus
+#define FR_API extern "C" __attribute__((visibility("default")))
+#else
+#define FR_API
+#endif
+
+FR_API int flowrecon_abi_version(void);
+// Why this library cannot run on this machine, or NULL.
+FR_API const char* flowrecon_probe(void);
+
+// `size` is the size of the struct as the caller packed it.
+FR_API const char* flowrecon_gather(const FrWarp* args, int size);
+FR_API const char* flowrecon_flow_gradient(const FrWarp* args, int size);
+FR_API const char* flowrecon_scatter(const FrWarp* args, int size);
+FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
+FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
+FR_API const char* flowrecon_ssim(const FrSsim* args, int size);
+FR_API const char* flowrecon_census(const FrCensus* args, int size);
+FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
+
+#endif
