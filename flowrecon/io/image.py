@@ -21,7 +21,7 @@ _FORMATS = {
     ".bmp": "BMP",
     ".webp": "WEBP",
 }
-_OPTIONS = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+_OPTIONS: dict[str, dict] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 IMAGE_SUFFIXES = tuple(_FORMATS)
 
 

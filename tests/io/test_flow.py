@@ -168,7 +168,7 @@ def test_flo5_never_reads_another_file(put, tmp_path, route):
 
 def test_flo5_refuses_a_chunk_that_unpacks_past_its_size(tmp_path):
     with h5py.File(tmp_path / "a.flo5", "w") as root:
-        data = root.create_dataset("flow", (2, 3, 2), "f4", compression="gzip")
+        data = root.create_dataset("flow", (99, 99, 2), "f4", chunks=(99, 99, 2), compression=1)
         data.id.write_direct_chunk((0, 0, 0), zlib.compress(bytes(2**24), 1))
     with pytest.raises(ValueError, match="unpacks to more"):
         read_flow(tmp_path / "a.flo5")
