@@ -1,0 +1,6 @@
+"""``python -m flowrecon``."""
+
+from flowrecon.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="flowrecon")

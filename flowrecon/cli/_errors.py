@@ -1,0 +1,54 @@
+"""Turns errors, warnings and Ctrl-C into one line each."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import torch
+from tqdm import tqdm
+
+_INTERRUPTED = 130  # the shell's status for SIGINT
+
+
+class OneLineGroup(click.Group):
+    """A group whose commands report a mistake without a traceback or a usage text."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _one_line():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _one_line(), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _one_line() -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except click.UsageError as error:
+        raise click.UsageError(_flatten(error.format_message())) from None
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else error
+        raise click.ClickException(_flatten(cause)) from None
+    except (ValueError, ImportError) as error:
+        raise click.ClickException(_flatten(error)) from None
+    except (MemoryError, torch.OutOfMemoryError):
+        raise click.ClickException("Out of memory. Use smaller pictures.") from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted. Finished files are kept.", err=True)
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+
+
+def _flatten(message: object) -> str:
+    return " ".join(line.strip() for line in str(message).splitlines())
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    with tqdm.external_write_mode():
+        click.echo(f"Warning: {_flatten(message)}", err=True)
