@@ -1,9 +1,12 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
+from flowrecon import models
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
 from flowrecon.color import flow_to_rgb
 from flowrecon.correlation import correlation
+from flowrecon.correlation_sampler import SpatialCorrelationSampler, spatial_correlation_sample
+from flowrecon.fit import fit_flow
 from flowrecon.io import read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
 from flowrecon.losses.consistency import ConsistencyLoss, consistency_loss
@@ -36,6 +39,7 @@ __all__ = [
     "Robust",
     "SSIMLoss",
     "SmoothnessLoss",
+    "SpatialCorrelationSampler",
     "UnsupervisedLoss",
     "WeightedSum",
     "active_backend",
@@ -47,10 +51,12 @@ __all__ = [
     "crop_aligned",
     "distillation_loss",
     "epe",
+    "fit_flow",
     "flow_to_rgb",
     "in_frame",
     "info",
     "minimum_loss",
+    "models",
     "ms_ssim",
     "outlier_rate",
     "photometric_loss",
@@ -60,6 +66,7 @@ __all__ = [
     "resample2d",
     "resize_flow",
     "smoothness_loss",
+    "spatial_correlation_sample",
     "splat",
     "ssim",
     "ssim_loss",

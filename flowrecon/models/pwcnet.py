@@ -1,0 +1,264 @@
+"""PWC-Net: a feature pyramid, warping and a cost volume (Sun, Yang, Liu and Kautz, CVPR 2018)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from flowrecon import _checks
+from flowrecon.correlation import correlation
+from flowrecon.pyramid import resize_flow
+from flowrecon.resample import resample2d
+
+_SLOPE = 0.1
+
+
+class PWCNet(nn.Module):
+    """Estimates the flow of each pair of a clip, from coarse to fine.
+
+    Args:
+        size: ``"paper"``, with 8.75 million parameters and five levels, or ``"small"``, which
+            trains on a CPU.
+        channels: Those of a frame.
+        bidirectional: Also return the flows from frame t+1 to frame t. They share the features,
+            and need no weights of their own.
+
+    Example:
+        >>> clip = torch.rand(1, 3, 2, 64, 96)
+        >>> flows = fr.models.PWCNet("small")(clip)
+        >>> [tuple(flow.shape) for flow in flows]
+        [(1, 2, 16, 24), (1, 2, 8, 12), (1, 2, 4, 6)]
+        >>> model = fr.models.PWCNet("small", bidirectional=True)
+        >>> fr.UnsupervisedLoss()(clip, *model(clip)).mean().backward()
+    """
+
+    def __init__(
+        self, size: str = "paper", *, channels: int = 3, bidirectional: bool = False
+    ) -> None:
+        super().__init__()
+        _checks.check_choice("size", size, ("paper", "small"))
+        _checks.check_integer("channels", channels, 1)
+        self.size = size
+        self.channels = channels
+        self.bidirectional = bidirectional
+        widths = (16, 32, 64, 96, 128, 196) if size == "paper" else (16, 32, 32, 32)
+        # An even kernel centres each feature on its pixels, which saves a short run the learning.
+        kernel = 3 if size == "paper" else 4
+        self.encoder = nn.ModuleList(
+            nn.Sequential(_layer(before, after, kernel, stride=2), _layer(after, after))
+            for before, after in pairwise((channels, *widths))
+        )
+        self.decoder = _PaperDecoder(widths[:0:-1]) if size == "paper" else _SmallDecoder(32)
+
+    def forward(self, clip: Tensor) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
+        """Estimate the flows.
+
+        Args:
+            clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``, in [0, 1]. Frames of any size
+                are stretched to the next multiple of 64, or of 16 for the small network.
+
+        Returns:
+            The levels from a quarter of that size down, each ``(N, 2*(T-1), h, w)`` in its own
+            pixels and in float32 at least; :func:`resize_flow` brings one to the frames' size.
+            If ``bidirectional``, that list and the one of the backward flows.
+        """
+        frames = self._frames(clip)
+        batch, count = frames.shape[:2]
+        features = 2 * _stretch(frames.flatten(0, 1), 2 ** len(self.encoder)) - 1
+        pairs = []
+        for level, stage in enumerate(self.encoder):
+            features = stage(features)
+            if level:
+                pairs.append(self._pair(features.unflatten(0, (batch, count))))
+        flows = self.decoder(pairs[::-1])[::-1]
+
+        sides = 2 if self.bidirectional else 1
+        flows = [flow.unflatten(0, (sides, batch, count - 1)).flatten(2, 3) for flow in flows]
+        forward = [flow[0] for flow in flows]
+        return (forward, [flow[1] for flow in flows]) if self.bidirectional else forward
+
+    def _frames(self, clip: Tensor) -> Tensor:
+        """The clip as ``(N, T, C, H, W)``."""
+        _checks.check_floating("clip", clip)
+        shape, channels = clip.shape, self.channels
+        if clip.dim() == 5 and shape[1] == channels and shape[2] > 1 and 0 not in shape[3:]:
+            return clip.transpose(1, 2)
+        stacked = clip.dim() == 4 and shape[1] % channels == 0 and shape[1] > channels
+        if stacked and 0 not in shape[2:]:
+            return clip.unflatten(1, (shape[1] // channels, channels))
+        raise ValueError(
+            f"clip must be (N, {channels}, T, H, W) or (N, T*{channels}, H, W) with at least 2 "
+            f"frames that are not empty, but got {tuple(shape)}."
+        )
+
+    def _pair(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """From ``(N, T, C, h, w)``, the features on which each flow starts and ends."""
+        first, second = features[:, :-1].flatten(0, 1), features[:, 1:].flatten(0, 1)
+        if self.bidirectional:
+            return torch.cat((first, second)), torch.cat((second, first))
+        return first, second
+
+    def extra_repr(self) -> str:
+        return f"{self.size!r}, channels={self.channels}, bidirectional={self.bidirectional}"
+
+
+class _PaperDecoder(nn.Module):
+    """A densely connected estimator for each level, and the context network on the last."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        inputs = [81, *(81 + width + 4 for width in widths[1:])]
+        estimators = [_DenseEstimator(count) for count in inputs]
+        self.estimators = nn.ModuleList(estimators)
+        self.enlarge_flow = nn.ModuleList(_bilinear_doubling() for _ in widths[1:])
+        self.enlarge_hidden = nn.ModuleList(
+            nn.ConvTranspose2d(estimator.width, 2, 4, 2, 1) for estimator in estimators[:-1]
+        )
+        self.context = _context(
+            (estimators[-1].width, 128, 128, 128, 96, 64, 32), (1, 2, 4, 8, 16, 1)
+        )
+
+    def forward(self, pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+        # The layers deal in full-size pixels over 20. These turn that into each level's pixels.
+        scales = [20 / 2 ** (len(pairs) + 1 - level) for level in range(len(pairs))]
+        hidden, flow = self.estimators[0](self._costs(*_normalize(*pairs[0])))
+        flows = [flow]
+        for level, (first, second) in enumerate(pairs[1:]):
+            flow = _wide(self.enlarge_flow[level](flow))
+            anchor, other = _normalize(first, second)
+            warped = resample2d(other, flow * scales[level + 1], padding="zeros")
+            parts = self._costs(anchor, warped), first, flow, self.enlarge_hidden[level](hidden)
+            hidden, flow = self.estimators[level + 1](_join(parts, first))
+            flows.append(flow)
+        flows[-1] = _wide(flow) + self.context(hidden)
+        return [_wide(flow) * scale for flow, scale in zip(flows, scales, strict=True)]
+
+    @staticmethod
+    def _costs(first: Tensor, second: Tensor) -> Tensor:
+        return functional.leaky_relu(correlation(first, second, radius=4), _SLOPE)
+
+
+class _DenseEstimator(nn.Module):
+    """Each layer sees the input and what all layers before it made."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList()
+        self.width = inputs
+        for width in (128, 128, 96, 64, 32):
+            self.layers.append(_layer(self.width, width))
+            self.width += width
+        self.head = _head(self.width)
+
+    def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        for layer in self.layers:
+            made = layer(hidden)
+            hidden = _join((made, hidden), made)
+        return hidden, self.head(hidden)
+
+
+class _SmallDecoder(nn.Module):
+    """One estimator for all levels. It corrects the flow that the cost volume itself suggests."""
+
+    steps: Tensor
+
+    def __init__(self, width: int, radius: int = 3) -> None:
+        super().__init__()
+        self.radius = radius
+        reach = torch.arange(-radius, radius + 1.0)
+        steps = torch.cartesian_prod(reach, reach).flip(1).T
+        self.register_buffer("steps", steps[:, :, None, None].contiguous(), persistent=False)
+        self.estimator = nn.Sequential(
+            _layer(steps.shape[1] + width + 4, 48, 1), _layer(48, 48), _layer(48, 32)
+        )
+        self.head = _head(32)
+        self.context = _context((34, 32, 32, 32), (2, 4, 1))
+
+    def forward(self, pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+        flows: list[Tensor] = []
+        for first, second in pairs:
+            anchor, other = _normalize(first, second)
+            if flows:
+                flow = resize_flow(flows[-1], (first.shape[2], first.shape[3]))
+                other = resample2d(other, flow)
+            else:
+                flow = _wide(torch.zeros_like(first[:, :2]))
+            costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
+            odds = (20 * _blur(costs, 3)).softmax(1)
+            suggested = functional.conv2d(odds, self.steps)
+            hidden = self.estimator(_join((costs, first, suggested, _relief(flow)), first))
+            flows.append(flow + suggested + self.head(hidden))
+        flows[-1] = flows[-1] + self.context(_join((hidden, _relief(flows[-1])), hidden))
+        return flows
+
+
+def _layer(
+    inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, dilation: int = 1
+) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2 * dilation, dilation)
+    nn.init.kaiming_normal_(convolution.weight, _SLOPE)
+    nn.init.zeros_(convolution.get_parameter("bias"))
+    return nn.Sequential(convolution, nn.LeakyReLU(_SLOPE, inplace=True))
+
+
+def _head(inputs: int) -> nn.Module:
+    """Emits a flow, which starts near zero: a large random one would be masked as occluded."""
+    convolution = nn.Conv2d(inputs, 2, 3, padding=1)
+    nn.init.normal_(convolution.weight, std=0.01 / (9 * inputs) ** 0.5)
+    nn.init.zeros_(convolution.get_parameter("bias"))
+    return convolution
+
+
+def _context(widths: Sequence[int], dilations: Sequence[int]) -> nn.Module:
+    layers = [
+        _layer(before, after, dilation=dilation)
+        for (before, after), dilation in zip(pairwise(widths), dilations, strict=True)
+    ]
+    return nn.Sequential(*layers, _head(widths[-1]))
+
+
+def _bilinear_doubling() -> nn.Module:
+    """A learnt enlargement of a flow, which starts as bilinear interpolation."""
+    layer = nn.ConvTranspose2d(2, 2, 4, 2, 1)
+    taps = torch.tensor([0.25, 0.75, 0.75, 0.25])
+    with torch.no_grad():
+        layer.weight.copy_(torch.eye(2)[:, :, None, None] * taps.outer(taps))
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer
+
+
+def _stretch(frames: Tensor, multiple: int) -> Tensor:
+    """Stretching, unlike padding, keeps every level covering exactly the frame."""
+    size = [(side + multiple - 1) // multiple * multiple for side in frames.shape[2:]]
+    if torch.compiler.is_compiling() or size != list(frames.shape[2:]):
+        frames = functional.interpolate(frames, size, mode="bilinear")
+    return frames.contiguous(memory_format=torch.channels_last)
+
+
+def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Centre and scale by each pair's own moments, so that its batch does not matter."""
+    a, b = _wide(first), _wide(second)
+    mean = (a.mean((2, 3), keepdim=True) + b.mean((2, 3), keepdim=True)) / 2
+    a, b = a - mean, b - mean
+    scale = ((a * a + b * b).mean((1, 2, 3), keepdim=True) / 2 + 1e-6).rsqrt()
+    return (a * scale).to(first.dtype), (b * scale).to(first.dtype)
+
+
+def _blur(maps: Tensor, window: int) -> Tensor:
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    return functional.avg_pool2d(maps, window, 1, window // 2, count_include_pad=False)
+
+
+def _relief(flow: Tensor) -> Tensor:
+    """The flow less its local mean: what is learnt from it holds for motion of any size."""
+    return flow - _blur(flow, 5)
+
+
+def _join(parts: Sequence[Tensor], like: Tensor) -> Tensor:
+    return torch.cat([part.to(like.dtype, memory_format=torch.channels_last) for part in parts], 1)
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
