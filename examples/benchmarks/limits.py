@@ -1,0 +1,100 @@
+"""The least time that a kernel could take: that of its bytes or of its arithmetic.
+
+Bytes are each input read once and each result written once, in the forward pass and again in the
+backward pass. Their time is that of a plain copy which reads half of them and writes the other
+half, into memory that exists already. The copy takes its turns among the contestants.
+
+Operations are counted from the formulas in ``csrc/common``, as ``csrc/cpu`` arranges them. A fused
+multiply-add is one; so are an add, a division, a root, an exponential and a power, though the last
+four cost several. Loads, selects, addresses and halos are free. The peak rate is the best count of
+multiply-adds a second in a large float32 matrix product. No real kernel can reach this limit.
+"""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .case import Work
+from .timing import seconds_per_call
+
+# For each axis: two bounds, the floor, the fraction, a conversion and the pixel's index.
+_LOCATE = 2 * 6
+
+
+def copy(work: Work, device: str) -> Callable[[], object]:
+    source = torch.ones(work.bytes // 8, device=device)
+    return functools.partial(torch.zeros_like(source).copy_, source)
+
+
+def peak_rate(device: str, seconds: float) -> float:
+    """Multiply-adds a second, from products that take about ``seconds`` in all."""
+    side = 1024 if device == "cpu" else 8192
+    a, b, out = torch.rand(3, side, side, device=device)
+    product = functools.partial(torch.mm, a, b, out=out)
+    times = [seconds_per_call(product, 1, device)]
+    while len(times) < 3 or sum(times[1:]) < seconds:
+        times.append(seconds_per_call(product, 1, device))
+    return side**3 / min(times)
+
+
+def warp(image: Tensor, flow: Tensor) -> Work:
+    pixels, values = flow.numel() // 2, image.numel()
+    # Three interpolations, each a difference and a multiply-add.
+    moved, operations = 2 * image.nbytes + flow.nbytes, _LOCATE * pixels + 6 * values
+    if flow.requires_grad:
+        # The slope along the top 1, the twist 2, along x 2, along y 3.
+        moved += 2 * image.nbytes + 2 * flow.nbytes
+        operations += _LOCATE * pixels + 8 * values
+    if image.requires_grad:
+        # Two rows' shares, then four multiply-adds into the gradient.
+        moved, operations = moved + image.nbytes, operations + 6 * values
+    return Work(moved, operations)
+
+
+def ssim(x: Tensor, window: int) -> Work:
+    # Sum, difference and squares 5; four maps blurred along two axes; the two ratios 15.
+    ratios = 5 + 4 * 2 * window + 15
+    # The value 4, and its sum.
+    forward = Work(2 * x.nbytes, (ratios + 5) * x.numel())
+    # The ratios again; the coefficients 17; three maps blurred; the gradient 2.
+    backward = Work(3 * x.nbytes, (ratios + 17 + 3 * 2 * window + 2) * x.numel())
+    return _both(forward, backward) if x.requires_grad else forward
+
+
+def census(x: Tensor, window: int) -> Work:
+    pixels, pairs, channels = x.numel() // x.shape[1], window**2 // 2, x.shape[1]
+    # Two grey levels take 2 a channel each. A pair's gap takes 9, and crediting both pixels 2.
+    shared = 4 * channels + (9 + 2) * pairs
+    # A pair's distance 3; the penalty and its sum 4.
+    forward = Work(2 * x.nbytes, (shared + 3 * pairs + 4) * pixels)
+    # A pair's slope 9; the penalty's 5; 1 for each channel's gradient.
+    return _both(forward, Work(3 * x.nbytes, (shared + 9 * pairs + 5 + channels) * pixels))
+
+
+def photometric(x: Tensor, mask: Tensor) -> Work:
+    # The difference, its square and the root 3; then two sums, or three factors.
+    forward = Work(2 * x.nbytes + mask.nbytes, 5 * x.numel())
+    return _both(forward, Work(3 * x.nbytes + mask.nbytes, 6 * x.numel()))
+
+
+def smoothness(flow: Tensor, image: Tensor) -> Work:
+    # For each axis, an edge's strength takes 3 a channel and its weight 3.
+    weights = 2 * (3 * image.numel() + 3 * flow.numel() // 2)
+    # For each axis, a weighted penalty takes 4, and its slope and the stencil's adjoint 8.
+    forward = Work(flow.nbytes + image.nbytes, weights + 2 * 4 * flow.numel())
+    return _both(forward, Work(2 * flow.nbytes + image.nbytes, weights + 2 * 8 * flow.numel()))
+
+
+def correlation(a: Tensor, radius: int) -> Work:
+    shifts = (2 * radius + 1) ** 2
+    volume = a.nbytes // a.shape[1] * shifts
+    # A multiply-add for each channel and shift, in the volume and in each of the two gradients.
+    forward = Work(2 * a.nbytes + volume, shifts * a.numel())
+    backward = Work(4 * a.nbytes + volume, 2 * shifts * a.numel())
+    return _both(forward, backward) if a.requires_grad else forward
+
+
+def _both(forward: Work, backward: Work) -> Work:
+    return Work(forward.bytes + backward.bytes, forward.operations + backward.operations)

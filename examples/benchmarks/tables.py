@@ -1,0 +1,125 @@
+"""The results as Markdown."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from . import aims
+from .run import Entry, Result
+
+_OVER = {
+    "eager": "the fastest eager peer",
+    "compiled": "torch.compile",
+    "memory": "the leanest peer's memory",
+    "copy": "a copy of its bytes",
+}
+_PARTS = {"warp": "Warp", "cost-volume": "Cost volume", "loss": "Loss"}
+
+
+def markdown(results: Sequence[Result], device: str, with_aims: bool) -> str:
+    sections = [
+        _times(suite, list(members)) for suite, members in groupby(results, lambda r: r.suite)
+    ]
+    sections += [_shares(results), _memory(results), _limits(results)]
+    sections += [_aims(results, device) if with_aims else "", _left_out(results)]
+    return "\n".join(section for section in sections if section)
+
+
+def _table(heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Nothing if there are no rows. Columns that are empty throughout are dropped."""
+    rows = list(rows)
+    kept = [index for index in range(len(columns)) if any(row[index] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *rows]
+    text = "".join("| " + " | ".join(line[index] for index in kept) + " |\n" for line in lines)
+    return f"### {heading}\n\n{text}" if rows else ""
+
+
+def _number(value: float) -> str:
+    """Three digits, without an exponent."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _ms(seconds: float) -> str:
+    return _number(1e3 * seconds)
+
+
+def _factor(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}x" if value < 2 else f"{value:.1f}x"
+
+
+def _times(suite: str, results: Sequence[Result]) -> str:
+    """A column for each peer that most cases have; the others share one."""
+    names = [entry.name for result in results for entry in result.entries]
+    common = [name for name in dict.fromkeys(names) if 2 * names.count(name) > len(results)]
+    rows = []
+    for result in results:
+        times = {entry.name: _ms(entry.seconds) for entry in result.entries}
+        cells = [times.pop(name, "") for name in common]
+        others = ", ".join(f"{name} {time}" for name, time in times.items())
+        factors = (_factor(result.speedup(kind)) for kind in ("eager", "compiled"))
+        rows.append([result.title, "x".join(map(str, result.shape)), *cells, others, *factors])
+    columns = ["Work", "Size", *common, "Other peers", "Over fastest eager", "Over compiled"]
+    return _table(f"{suite.capitalize()}: milliseconds", columns, rows)
+
+
+def _shares(results: Sequence[Result]) -> str:
+    by_name = {result.name: result for result in results}
+    rows = []
+    for whole in by_name["training/step"].entries if "training/step" in by_name else []:
+        parts = [by_name.get(f"training/{part}") for part in _PARTS]
+        shares = [_share(part.entries, whole) if part else "" for part in parts]
+        rows.append([whole.name, *shares])
+    rows = [row for row in rows if any(row[1:])]
+    return _table("Shares of the training step", ["With", *_PARTS.values()], rows)
+
+
+def _share(entries: Sequence[Entry], whole: Entry) -> str:
+    return "".join(f"{e.seconds / whole.seconds:.1%}" for e in entries if e.name == whole.name)
+
+
+def _memory(results: Sequence[Result]) -> str:
+    rows = []
+    for result in results:
+        peaks = {e.name: e.peak_bytes / 1e6 for e in result.entries if e.peak_bytes is not None}
+        if peaks:
+            own = _number(peaks.pop(result.entries[0].name))
+            others = ", ".join(f"{name} {_number(peak)}" for name, peak in peaks.items())
+            rows.append([result.title, own, others, _factor(result.memory_saving())])
+    return _table("Peak memory: megabytes", ["Work", "flowrecon", "Peers", "Leanest / ours"], rows)
+
+
+def _limits(results: Sequence[Result]) -> str:
+    rows = [
+        [
+            result.title,
+            _number(limit.work.bytes / 1e6),
+            _ms(limit.copy_seconds),
+            _number(limit.work.operations / 1e6),
+            _ms(limit.arithmetic_seconds),
+            "copy" if limit.seconds == limit.copy_seconds else "arithmetic",
+            f"{limit.seconds / result.entries[0].seconds:.0%}",
+        ]
+        for result in results
+        if (limit := result.limit)
+    ]
+    costs = ["MB", "Copy, ms", "Million operations", "At peak rate, ms"]
+    return _table("Limits", ["Work", *costs, "Bound by", "Share of the limit"], rows)
+
+
+def _aims(results: Sequence[Result], device: str) -> str:
+    def verdict(factor: float, target: float | None) -> str:
+        return "" if target is None else f"{target:g}x, {'met' if factor >= target else 'missed'}"
+
+    rows = [
+        [title, _OVER.get(over, over), _factor(factor), *(verdict(factor, t) for t in targets)]
+        for title, over, factor, *targets in aims.outcomes(results, device)
+    ]
+    return _table("Aims", ["Work", "Beside", "Measured", "At least", "Aim"], rows)
+
+
+def _left_out(results: Sequence[Result]) -> str:
+    cases: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        for peer_and_reason in result.left_out.items():
+            cases.setdefault(peer_and_reason, []).append(result.name)
+    rows = [[peer, ", ".join(names), reason] for (peer, reason), names in cases.items()]
+    return _table("Left out", ["Peer", "Of", "Why"], rows)
