@@ -85,7 +85,7 @@ class Problem:
     contestants: Sequence[Contestant]
     work: Work | None = None
     tolerance: float = 1e-3
-    _upstream: list[Tensor] = field(default_factory=list, init=False)
+    _upstream: dict[tuple[torch.Size, ...], list[Tensor]] = field(default_factory=dict, init=False)
 
     def step(self, function: Callable[..., Any]) -> Any:
         result = function(*self.inputs)
@@ -93,10 +93,11 @@ class Problem:
         if not wanted:
             return result
         outputs = as_tensors(result)
-        if not self._upstream:
-            self._upstream = [torch.rand_like(output) + 0.5 for output in outputs]
-        gradients = torch.autograd.grad(outputs, wanted, self._upstream, materialize_grads=True)
-        return [*outputs, *gradients]
+        shapes = tuple(output.shape for output in outputs)
+        if shapes not in self._upstream:
+            self._upstream[shapes] = [torch.rand_like(output) + 0.5 for output in outputs]
+        upstream = self._upstream[shapes]
+        return [*outputs, *torch.autograd.grad(outputs, wanted, upstream, materialize_grads=True)]
 
 
 class Case(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from . import correlation, losses, recipes, warp
+from . import correlation, losses, recipes, training, warp
 from .case import Case, Shape
 
-CASES = [*warp.CASES, *losses.CASES, *correlation.CASES, *recipes.CASES]
+CASES = [*warp.CASES, *losses.CASES, *correlation.CASES, *recipes.CASES, *training.CASES]
 
 # The frames, the warped features and the cost volume's inputs.
 SIZES: dict[str, tuple[Shape, Shape, Shape]] = {
@@ -20,7 +20,7 @@ def select(patterns: Sequence[str]) -> list[Case]:
     """The cases that a suite's name, a case's name or a wildcard picks; all if there is none."""
 
     def picks(pattern: str, case: Case) -> bool:
-        return any(fnmatchcase(name, pattern) for name in (case.name, *case.name.split("/")))
+        return any(fnmatchcase(name, pattern) for name in (case.name, case.name.split("/")[0]))
 
     for pattern in patterns:
         if not any(picks(pattern, case) for case in CASES):

@@ -1,0 +1,165 @@
+"""The benchmark runs, reports what it measured, and times nothing that disagrees with flowrecon."""
+
+import dataclasses
+import importlib
+import json
+import math
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import flowrecon as fr
+from tests.data import ROOT
+
+
+@pytest.fixture(scope="module")
+def bench():
+    """The benchmark's modules, under the names that its script gives them."""
+    threads, tuned = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "examples")
+        names = ("agreement", "aims", "case", "catalog", "eager", "memory", "run", "tables")
+        modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
+        main = importlib.import_module("benchmark").main
+
+        def command(*args):
+            return CliRunner().invoke(main, ["--threads=1", *map(str, args)])
+
+        yield SimpleNamespace(command=command, **modules)
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = tuned
+
+
+@pytest.fixture(scope="module")
+def quick(bench, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("benchmark")
+    result = bench.command("--quick", "--no-memory", "--output", folder / "run")
+    assert result.exit_code == 0, (result.output, result.exception)
+    record = json.loads((folder / "run.json").read_text())
+    results = {entry["name"]: entry for entry in record["results"]}
+    return SimpleNamespace(folder=folder, printed=result.stdout, record=record, results=results)
+
+
+@pytest.fixture
+def setting(bench):
+    return bench.case.Setting("cpu", 1, *bench.catalog.SIZES["quick"], seconds=0, compile=False)
+
+
+def test_every_case_runs_beside_peers_that_agree(bench, quick):
+    assert list(quick.results) == [case.name for case in bench.catalog.CASES]
+    for result in quick.results.values():
+        own, *peers = result["entries"]
+        assert own["name"] == "flowrecon" and result["rounds"] >= 5
+        assert any(peer["kind"] == "eager" for peer in peers)
+        assert all(peer["error"] < 1e-3 for peer in peers)
+        assert set(result["left_out"].values()) <= {"not installed"}
+
+
+def test_the_three_files_hold_every_case_and_the_machine(quick):
+    assert {path.name for path in quick.folder.iterdir()} == {"run.md", "run.json", "run.png"}
+    assert (quick.folder / "run.png").read_bytes().startswith(b"\x89PNG")
+    text = (quick.folder / "run.md").read_text()
+    assert text.strip() == quick.printed.strip()
+    assert all(f"| {result['title']} |" in text for result in quick.results.values())
+    assert "### Shares of the training step" in text and "### Aims" not in text
+    assert quick.record["hardware"] in text
+    assert quick.record["info"]["torch"] == torch.__version__
+    assert "kornia" in quick.record["versions"]
+
+
+def test_limits_count_the_bytes_and_operations(quick):
+    # Three channels in, three out and two of flow, at 64x128.
+    assert quick.results["warp/frames-forward"]["limit"]["work"]["bytes"] == 8 * 64 * 128 * 4
+    limit = quick.results["correlation/gradients"]["limit"]
+    assert limit["work"]["operations"] == 3 * 81 * (2 * 8 * 6 * 10)
+    rate = quick.record["peak_rate"]
+    assert limit["arithmetic_seconds"] * rate == pytest.approx(limit["work"]["operations"])
+
+
+def test_every_aim_names_a_case_and_one_of_its_peers(bench, quick):
+    for aim in bench.aims.AIMS:
+        for result in (quick.results[name] for name in aim.cases):
+            peers = [*(entry["name"] for entry in result["entries"]), *result["left_out"]]
+            assert aim.over in (*peers, "eager", "compiled", "memory", "copy")
+
+
+def test_ratios_are_to_the_fastest_and_the_leanest_peer(bench):
+    def entry(name, kind, seconds, peak):
+        return bench.run.Entry(name, kind, seconds, (seconds, seconds), 0.0, peak)
+
+    entries = [
+        entry("flowrecon", "ours", 0.002, 10**6),
+        entry("lean", "eager", 0.1, 4 * 10**6),
+        entry("fast", "eager", 0.04, 9 * 10**6),
+        entry("torch.compile", "compiled", 0.012, None),
+    ]
+    limit = bench.run.Limit(bench.case.Work(1, 1), 0.0005, 0.001)
+    result = bench.run.Result("losses/census", "Census", (1, 3, 8, 8), 5, entries, limit)
+    text = bench.tables.markdown([result], "cpu", with_aims=True)
+    assert "| Census | 1x3x8x8 | 2.00 | 100 | 40.0 | 12.0 | 20.0x | 6.0x |" in text
+    assert "| arithmetic | 50% |" in text
+    assert "| the fastest eager peer | 20.0x | 15x, met | 25x, missed |" in text
+    assert "| the leanest peer's memory | 4.0x | 5x, missed |" in text
+
+
+def _nan_pixel(image, flow):
+    warped = fr.resample2d(image, flow).clone()
+    warped[0, 0, 0, 0] = math.nan
+    return warped
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (partial(fr.resample2d, padding="zeros"), "in result 0"),
+        (lambda image, flow: fr.resample2d(image.detach(), flow), "in result 1"),
+        (lambda image, flow: fr.resample2d(image, flow + (flow - flow.detach()) / 99), "result 2"),
+        (_nan_pixel, "by nan"),
+        (lambda image, flow: fr.resample2d(image, flow)[:, :1], "shapes"),
+    ],
+    ids=["values", "no gradient", "gradient 1% off", "one NaN", "shape"],
+)
+def test_a_peer_that_disagrees_is_not_timed(bench, monkeypatch, tmp_path, wrong, message):
+    monkeypatch.setattr(bench.eager, "warp", wrong)
+    name = "warp/frames-both-gradients"
+    result = bench.command("--quick", name, "--output", tmp_path / "run")
+    assert result.exit_code == 1 and not list(tmp_path.iterdir())
+    assert f"{name} was not timed: grid_sample" in result.output and message in result.output
+
+
+def test_a_peer_that_cannot_run_is_left_out_with_the_reason(bench, monkeypatch, setting):
+    def broken(image, flow):
+        raise RuntimeError("no kernel")
+
+    monkeypatch.setattr(bench.eager, "warp", broken)
+    (case,) = bench.catalog.select(["warp/small-both-gradients"])
+    result = bench.run.run_case(case, setting, 1e9)
+    assert [entry.name for entry in result.entries] == ["flowrecon", "kornia"]
+    assert result.left_out == {"grid_sample": "RuntimeError: no kernel"}
+
+
+def test_peak_memory_is_that_of_the_result_for_a_warp(bench, monkeypatch, setting):
+    if not bench.memory.measurable("cpu"):
+        pytest.skip("resident memory is read from Linux")
+    monkeypatch.setattr(bench.memory, "_SLOW_IMPORTS", ("flowrecon",))  # spares importing the peers
+    setting = dataclasses.replace(setting, features=(1, 32, 256, 256), peers=False)
+    (case,) = bench.catalog.select(["warp/features-forward"])
+    (own,) = bench.run.run_case(case._replace(memory=True), setting, 1e9).entries
+    assert own.peak_bytes == pytest.approx(4 * math.prod(setting.features), rel=0.2)
+
+
+def test_names_pick_suites_and_cases_and_only_ours_drops_the_peers(bench, tmp_path):
+    names = ("correlation", "losses/ssim3", "warp/small-f*")
+    assert bench.command("--quick", "--only-ours", *names, "--output", tmp_path / "run").stdout
+    results = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert {result["name"]: len(result["entries"]) for result in results} == dict.fromkeys(
+        ["warp/small-forward", "losses/ssim3", "correlation/forward", "correlation/gradients"], 1
+    )
+
+
+def test_bad_arguments_are_refused_before_anything_runs(bench, tmp_path):
+    assert "No suite or case is called 'wrap'" in bench.command("wrap").output
+    assert "does not exist" in bench.command("--output", tmp_path / "absent" / "run").output
