@@ -36,7 +36,7 @@ def _build(name):
     path = folder / f"libflowrecon_{name}.so"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.run(["make", "-s", "-j2", "-C", ROOT / "tests" / "emulator", path], check=True)
+        subprocess.run(["make", "-s", "-j2", "-C", ROOT / "tests" / "emulator", name], check=True)
     return path
 
 

@@ -26,13 +26,15 @@ struct Math {
   static FR_INLINE T abs(T x) { return ::fabs(x); }
   static FR_INLINE T sqrt(T x) { return ::sqrt(x); }
   static FR_INLINE T exp(T x) { return ::exp(x); }
-  static FR_INLINE T pow(T x, T exponent) { return ::pow(x, exponent); }
 #ifdef __CUDA_ARCH__
+  // For a positive x, and without the library's many special cases.
+  static FR_INLINE T pow(T x, T exponent) { return ::exp2(exponent * ::log2(x)); }
   static FR_INLINE T rsqrt(T x) { return ::rsqrt(x); }
   // A product that is rounded before it is used, and never fused into a sum.
   static FR_INLINE float product(float a, float b) { return __fmul_rn(a, b); }
   static FR_INLINE double product(double a, double b) { return __dmul_rn(a, b); }
 #else
+  static FR_INLINE T pow(T x, T exponent) { return ::pow(x, exponent); }
   static FR_INLINE T rsqrt(T x) { return 1 / ::sqrt(x); }
   static FR_INLINE T product(T a, T b) {
     const volatile T rounded = a * b;

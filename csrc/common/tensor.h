@@ -46,8 +46,7 @@ FR_INLINE int height_of(const FrTensor& t) { return static_cast<int>(t.size[2]);
 FR_INLINE int width_of(const FrTensor& t) { return static_cast<int>(t.size[3]); }
 
 template <typename T>
-FR_INLINE T read(const FrTensor& t, int64_t n, int64_t c, int64_t y, int64_t x) {
-  const int64_t i = index_of(t, n, c, y, x);
+FR_INLINE T read(const FrTensor& t, int64_t i) {
   if (t.dtype == FR_FLOAT32) return widen<T>(data_of<float>(t)[i]);
   if (t.dtype == FR_FLOAT64) return widen<T>(data_of<double>(t)[i]);
   if (t.dtype == FR_FLOAT16) return widen<T>(data_of<Half>(t)[i]);
@@ -56,8 +55,7 @@ FR_INLINE T read(const FrTensor& t, int64_t n, int64_t c, int64_t y, int64_t x) 
 }
 
 template <typename T>
-FR_INLINE void write(const FrTensor& t, int64_t n, int64_t c, int64_t y, int64_t x, T value) {
-  const int64_t i = index_of(t, n, c, y, x);
+FR_INLINE void write(const FrTensor& t, int64_t i, T value) {
   if (t.dtype == FR_FLOAT32) {
     data_of<float>(t)[i] = narrow<float>(value);
   } else if (t.dtype == FR_FLOAT64) {

@@ -29,8 +29,8 @@ class RowSums {
       for (int64_t i = 0; i < loss_.x.size[1] * height_; ++i) {
         sum.total += row[i].total, sum.weight += row[i].weight;
       }
-      if (loss_.total.data) write(loss_.total, n, 0, 0, 0, sum.total);
-      write(loss_.weight, n, 0, 0, 0, sum.weight);
+      if (loss_.total.data) write(loss_.total, index_of(loss_.total, n, 0), sum.total);
+      write(loss_.weight, index_of(loss_.weight, n, 0), sum.weight);
     }
   }
 

@@ -7,9 +7,6 @@
 namespace fr {
 namespace {
 
-// The radii that the published losses use get unrolled code; this one serves the rest.
-constexpr int kAnyRadius = -1;
-
 // Blurs kOut maps that are made, by `expand`, from rows of kIn maps interleaved by vector.
 template <typename T, int kRadius, int kIn, int kOut>
 class RingBlur {

@@ -11,7 +11,7 @@ from flowrecon._reference.precision import working_dtype
 
 # A CUDA sum goes through one partial sum for each block, so that it needs no atomics.
 _PIXELS_PER_BLOCK = 1024
-_MAX_BLOCKS_PER_SAMPLE = 1024
+_MAX_BLOCKS_PER_SAMPLE = 512
 
 
 class LossCall(NamedTuple):
@@ -62,6 +62,7 @@ def loss_op(
     check: Callable[..., None],
     call: Callable[..., LossCall],
     twin: Callable[..., tuple[Tensor, Tensor]],
+    learnable: int = 2,
 ) -> Op:
     """An op that returns what ``LossCall.forward`` does; ``call`` takes its arguments."""
     return Op(
@@ -72,4 +73,5 @@ def loss_op(
         forward=lambda kernels, *args: call(*args).forward(kernels),
         backward=lambda kernels, grad, needs, *args: call(*args).backward(kernels, grad, needs),
         twin=twin,
+        learnable=learnable,
     )
