@@ -58,9 +58,11 @@ def visibility(
         ones = flow.new_ones(1, 1, 1, flow.shape[3]).expand_as(flow[:, :1])
         return splat(ones, backward_flow).clamp_max_(1)
     back = resample2d(backward_flow, flow, padding=padding)
-    # The test with its square expanded and divided by 0.99, which needs one temporary.
-    excess = flow.add(back, alpha=2 / (1 - _RELATIVE_MISS)).mul_(flow).addcmul_(back, back)
-    return excess[:, :1].add_(excess[:, 1:]) <= _ABSOLUTE_MISS / (1 - _RELATIVE_MISS)
+    # The test times k, with the square in b completed so that it needs no temporary:
+    # |b + k f|² + (1 - k²) |f|² <= 0.5 k.
+    k = 1 / (1 - _RELATIVE_MISS)
+    excess = back.add_(flow, alpha=k).pow_(2).addcmul_(flow, flow, value=1 - k * k)
+    return excess[:, :1].add_(excess[:, 1:]) <= _ABSOLUTE_MISS * k
 
 
 def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:

@@ -197,7 +197,7 @@ class UnsupervisedLoss(nn.Module):
         )
 
 
-def _parts(entry: Any) -> list[Term]:
+def _parts(entry: Any) -> list[Any]:
     return list(entry) if isinstance(entry, (list, tuple, nn.ModuleList)) else [entry]
 
 

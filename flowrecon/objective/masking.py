@@ -83,6 +83,9 @@ def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> T
 
 def subsample(mask: Tensor, size: tuple[int, int]) -> Tensor:
     """Row ``i`` of the result is row ``floor(i * H / h)``, and likewise for the columns."""
+    (height, width), (rows, columns) = mask.shape[2:], size
+    if height % rows == 0 and width % columns == 0:
+        return mask[:, :, :: height // rows, :: width // columns].contiguous()
     for dim, count in zip((2, 3), size, strict=True):
         index = torch.arange(count, device=mask.device) * mask.shape[dim] // count
         mask = mask.index_select(dim, index)

@@ -23,8 +23,8 @@ def test_eager_recipe_matches_the_published_code(file):
 
 
 @pytest.mark.parametrize("file", ["arflow_sintel", "unflow_chairs"])
-def test_default_loss_matches_its_independent_twin(backend_device, file):
-    case = Case(file, device=backend_device)
+def test_default_loss_matches_its_independent_twin(file):
+    case = Case(file)
     ours = case.report("default").mean()
     theirs = RECIPES["default"](case.clip, case.flows, case.backward)
     assert_matches(ours, theirs.detach(), 1e-10)

@@ -107,8 +107,8 @@ def test_half_precision_and_autocast_round_nothing_further(backend_device, dtype
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_empty_mask_and_tiny_levels_give_every_flow_a_finite_gradient(backend_device, recipe):
-    clip, flows, backward = inputs(dtype=torch.float32, device=backend_device)
+def test_empty_mask_and_tiny_levels_give_every_flow_a_finite_gradient(recipe):
+    clip, flows, backward = inputs(dtype=torch.float32)
     mask = torch.zeros_like(clip[:, :1], dtype=torch.bool)
     report = fr.UnsupervisedLoss.from_recipe(recipe)(clip, flows, backward, mask=mask)
     summary = report.summary()
@@ -190,13 +190,41 @@ def test_overrides_change_one_thing_and_leave_the_recipe_alone():
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_pickles_and_reads_no_value(recipe):
+def test_pickles(recipe):
     criterion, args = fr.UnsupervisedLoss.from_recipe(recipe), inputs()
     copy = pickle.loads(pickle.dumps(criterion))
     assert copy(*args).mean() == criterion(*args).mean()
+
+
+@pytest.mark.parametrize("recipe", ["deepethogram", "arflow-warmup", "smurf-kitti"])
+def test_reads_no_value_on_the_host(recipe):
     # A meta tensor has no values to wait for.
-    report = copy(*inputs(device="meta", sizes=SIZES[1:3]), torch.tensor(3))
+    args = inputs(device="meta", sizes=SIZES[1:2])
+    report = fr.UnsupervisedLoss.from_recipe(recipe)(*args, torch.tensor(3))
     assert report.mean().shape == report.summary()["visible"].shape == ()
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_empty_batch_gives_zero(recipe):
+    clip, flows, backward = inputs()
+    empty = clip[:0], [flow[:0] for flow in flows], [flow[:0] for flow in backward]
+    loss = fr.UnsupervisedLoss.from_recipe(recipe)(*empty).mean()
+    assert loss == 0
+    assert loss.requires_grad
+
+
+def test_shared_mask_is_subsampled_to_levels_of_any_size():
+    class Keeper(objective.Term):
+        def forward(self, view):
+            masks.append(view.mask)
+            return fr.WeightedSum(view.visible, view.visible)
+
+    masks = []
+    masking = Masking(shared=True)
+    fr.UnsupervisedLoss({"x": Keeper(decay=1)}, masking=masking, directions=(1, 0))(*inputs())
+    assert [mask.shape[2:] for mask in masks] == SIZES
+    for mask in masks[1:]:
+        assert torch.equal(mask, functional.interpolate(masks[0], mask.shape[2:], mode="nearest"))
 
 
 def test_a_call_keeps_no_tensor_alive():

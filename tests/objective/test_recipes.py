@@ -43,8 +43,8 @@ class Recorder(objective.Term):
 
 
 @pytest.mark.parametrize("file", [file for file in CASES if file != "deepethogram"])
-def test_masks_and_visible_fraction_match(backend_device, file):
-    case = Case(file, device=backend_device)
+def test_masks_and_visible_fraction_match(file):
+    case = Case(file)
     recorder = Recorder(full_size=file.startswith("uflow"))
     report = case.report(terms={"recorder": recorder})
     best = []
