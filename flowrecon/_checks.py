@@ -17,6 +17,9 @@ MAX_PIXELS = 2**31 - 1
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, but got {type(value).__name__}.")
+    if value.layout != torch.strided or value.is_nested:
+        kind = "nested" if value.is_nested else value.layout
+        raise TypeError(f"{name} must be a dense tensor, but is {kind}.")
 
 
 def check_floating(name: str, tensor: Tensor) -> None:

@@ -42,4 +42,6 @@ def resample(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padd
 
 
 def _normalize(position: Tensor, size: int) -> Tensor:
-    return (2 * position.clamp(-2, size + 1) - (size - 1)) / (size - 1)
+    coordinate = (2 * position.clamp(-2, size + 1) - (size - 1)) / (size - 1)
+    # Under border padding, grid_sample gives no gradient at exactly the first pixel.
+    return coordinate.add(position == 0, alpha=torch.finfo(position.dtype).eps / 2)

@@ -57,8 +57,11 @@ def splat(
             weight = (weight - largest + reach).clamp(min=-reach).exp()
         values = values * weight
     sums = backend.run(SPLAT, torch.cat((values, weight), 1), flow)
+    hole = sums[:, -1:] == 0
+    if mode == "softmax":
+        # A second derivative squares the mass, which would overflow. This constant cancels.
+        sums = sums / sums[:, -1:].detach().masked_fill(hole, 1)
     total, mass = sums.split((image.shape[1], 1), 1)
-    hole = mass == 0
     return (total / mass.masked_fill(hole, 1)).masked_fill(hole, 0).to(image.dtype)
 
 

@@ -42,11 +42,24 @@ def may_skip_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
     if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
         return False
     for tensor in tensors:
-        if tensor is not None and not (
-            type(tensor) in _ORDINARY and torch._C._has_storage(tensor) and not tensor.is_neg()
-        ):
+        if tensor is None:
+            continue
+        if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor):
+            return False
+        # The dispatcher writes these out. The gradient of sgn, for one, is a lazy zero.
+        if tensor.is_neg() or tensor._is_zerotensor():
             return False
     return True
+
+
+def overruns_storage(tensor: Tensor) -> bool:
+    """Whether the memory behind this view has been freed or shrunk."""
+    if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor) or 0 in tensor.shape:
+        return False
+    last = int(tensor.storage_offset())
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        last += (size - 1) * stride
+    return (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes()
 
 
 def current_stream(device_index: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from flowrecon._checks import check_same_shape
+from flowrecon._checks import check_same_shape, check_tensor
 from flowrecon._native import loader, torch_state
 from flowrecon._native.library import Tensors
 
@@ -61,6 +61,7 @@ class Op:
             are needed, and the arguments.
         twin: Takes the arguments, and computes the same in plain torch.
         fallback: What the kornia backend runs, if not the twin.
+        learnable: How many of the first two arguments can have a gradient.
     """
 
     def __init__(
@@ -74,8 +75,9 @@ class Op:
         backward: Callable[..., Gradients],
         twin: Callable[..., Any],
         fallback: Callable[..., Any] | None = None,
+        learnable: int = 2,
     ) -> None:
-        self.name = name
+        self.name, self.learnable = name, learnable
         self.tensor_count = arguments.count("Tensor")
         self.check, self.forward, self.backward = check, forward, backward
         self.twin, self.fallback = twin, fallback or twin
@@ -116,33 +118,57 @@ class Op:
         )
         return _spread(found, needs)
 
-    def _checked_forward(self, library: Kernels | str, *args: Any) -> Any:
+    def _check_forward(self, *args: Any) -> None:
         self.check(*args)
+        self._check_memory(*args[: self.tensor_count])
+
+    def _check_backward(self, grad: Tensor, needs: Needs, *args: Any) -> None:
+        result = _first(self._checked_forward(_NoKernels(), *args))
+        check_tensor("grad", grad)
+        check_same_shape("grad", grad, "the result", result)
+        self._check_memory(grad)
+        if grad.dtype != result.dtype:
+            raise TypeError(f"grad must be {result.dtype}, like the result, but is {grad.dtype}.")
+        if len(needs) != 2 or (needs[1] and (args[1] is None or self.learnable < 2)):
+            raise ValueError(
+                f"needs must be two flags, set only where there can be a gradient, but is {needs}."
+            )
+
+    def _check_memory(self, *tensors: Tensor | None) -> None:
+        for tensor in tensors:
+            if tensor is not None and torch_state.overruns_storage(tensor):
+                raise ValueError(f"{self.name} got a tensor whose storage is too small for it.")
+
+    def _checked_forward(self, library: Kernels | str, *args: Any) -> Any:
+        self._check_forward(*args)
         # An exported program may run where the kernels are missing.
         return self.twin(*args) if isinstance(library, str) else self.forward(library, *args)
 
     def _checked_backward(
         self, library: Kernels | str, grad: Tensor, needs: Needs, *args: Any
     ) -> list[Tensor]:
+        self._check_backward(grad, needs, *args)
         if isinstance(library, str):
             raise RuntimeError(f"{self.name}_backward needs the native kernels, but {library}.")
-        result = _first(self._checked_forward(_NoKernels(), *args))
-        check_same_shape("grad", grad, "the result", result)
-        if grad.dtype != result.dtype:
-            raise TypeError(f"grad must be {result.dtype}, like the result, but is {grad.dtype}.")
-        if len(needs) != 2 or (needs[1] and args[1] is None):
-            raise ValueError(f"needs must be two flags for tensors that are given, but is {needs}.")
+        if not any(needs):
+            return []
         return [g for g in self.backward(library, grad, needs, *args) if g is not None]
 
     def _differentiable(self, *args: Any) -> Any:
         if torch_state.is_transformed() or isinstance(_library(args[0]), str):
-            self.check(*args)
+            self._check_forward(*args)
             return self.twin(*args)
-        return _Node.apply(self, None, *args)
+        if _wants_gradient(args[: self.tensor_count]):
+            # Inside the node, gradients are off, and a constant that asks for one would pass.
+            self.check(*args)
+            return _Node.apply(self, None, *args)
+        with torch_state.below_autograd():
+            return self.registered(*args)
 
     def _differentiable_backward(self, grad: Tensor, needs: Needs, *args: Any) -> list[Tensor]:
-        if torch_state.is_transformed() or _wants_gradient((grad, *args[: self.tensor_count])):
-            self.check(*args)
+        tensors = (grad, *args[: self.tensor_count])
+        if any(needs) and (torch_state.is_transformed() or _wants_gradient(tensors)):
+            self._check_backward(grad, needs, *args)
             return [g for g in self.twin_backward(grad, needs, *args) if g is not None]
         with torch_state.below_autograd():
             return self.registered_backward(grad, needs, *args)

@@ -68,4 +68,5 @@ SMOOTHNESS = loss_op(
     check=_check,
     call=_call,
     twin=reference.smoothness,
+    learnable=1,
 )

@@ -16,8 +16,21 @@ MAX_WINDOW = 15
 
 
 def check_arguments(
-    x: Tensor, y: Tensor, mask: Tensor | None, window: int, padding: str, data_range: float
+    x: Tensor,
+    y: Tensor,
+    mask: Tensor | None,
+    taps: Sequence[float],
+    padding: str,
+    data_range: float,
 ) -> None:
+    window = len(taps)
+    # The kernels read half of the taps, and their moments are means.
+    is_mean = window % 2 == 1 and min(taps) >= 0 and abs(sum(taps) - 1) < 1e-5
+    if not is_mean or taps != taps[::-1]:
+        raise ValueError(
+            "taps must be odd in number, symmetric and not negative, and add up to 1, "
+            f"but are {taps}."
+        )
     _checks.check_pair(x, y)
     _checks.check_mask("mask", mask, x)
     _checks.check_choice("padding", padding, PADDINGS)
@@ -38,9 +51,9 @@ def _check(
     data_range: float,
     *flags: Any,
 ) -> None:
-    if len(taps) % 2 == 0 or len(taps) > MAX_WINDOW:
-        raise ValueError(f"taps must be an odd number up to {MAX_WINDOW}, but are {len(taps)}.")
-    check_arguments(x, y, mask, len(taps), padding, data_range)
+    if len(taps) > MAX_WINDOW:
+        raise ValueError(f"The kernels take up to {MAX_WINDOW} taps, but got {len(taps)}.")
+    check_arguments(x, y, mask, taps, padding, data_range)
 
 
 def _call(

@@ -12,9 +12,22 @@ from flowrecon._reference.precision import widen, working_dtype
 Penalty = Callable[[Tensor], Tensor]
 
 
+def as_scalar(setting: float | Tensor) -> float | Tensor:
+    """Without dimensions, a tensor changes neither the shape nor the dtype of what it meets."""
+    return setting.reshape(()) if isinstance(setting, Tensor) else setting
+
+
+def apply_penalty(penalty: Penalty, z: Tensor) -> Tensor:
+    values = penalty(z)
+    if not isinstance(values, Tensor) or values.shape != z.shape:
+        got = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise ValueError(f"penalty must be element-wise, but turned {tuple(z.shape)} into {got}.")
+    return values
+
+
 def power(z: Tensor, *, squared: bool, eps: float | Tensor, exponent: float | Tensor) -> Tensor:
     """``(z² + eps²)^exponent`` if ``squared``, and otherwise ``(|z| + eps)^exponent``."""
-    z = widen(z)
+    z, eps, exponent = widen(z), as_scalar(eps), as_scalar(exponent)
     eps = eps.to(z.dtype) if isinstance(eps, Tensor) else eps
     base = z * z + eps * eps if squared else z.abs() + eps
     if not isinstance(exponent, Tensor) and exponent == 1:
@@ -38,7 +51,8 @@ def penalize(
     dtype = working_dtype(x, y)
     if rim:
         mask = _interior(x, rim) if mask is None else mask * _interior(x, rim)
-    return weigh(penalty(x.to(dtype) if y is None else x.to(dtype) - y.to(dtype)), mask, reduce)
+    z = x.to(dtype) if y is None else x.to(dtype) - y.to(dtype)
+    return weigh(apply_penalty(penalty, z), mask, reduce)
 
 
 def photometric(

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._reference.loss import weigh
-from flowrecon._reference.photometric import Penalty, power
+from flowrecon._reference.photometric import Penalty, apply_penalty, as_scalar, power
 from flowrecon._reference.precision import working_dtype
 
 
@@ -31,23 +31,23 @@ def penalize_differences(
             that fit, and not over all pixels.
     """
     flow = flow.to(working_dtype(flow, image))
-    values = flow * 0 if flow.shape[2] <= order and flow.shape[3] <= order else None
+    halves = []
     for dim in (3, 2):
-        count = flow.shape[dim] - order
-        if count <= 0:
-            continue
-        term = penalty(flow.diff(order, dim)) / 2
+        # Where no stencil fits the term is empty, and all that it depends on gets a zero gradient.
+        size = flow.shape[dim]
+        count = size - order if size > order else 0
+        term = apply_penalty(penalty, flow.diff(order, dim)) / 2
         if image is not None:
             image = image.to(flow.dtype)
-            start = order - 1 if last_edge else 0
-            step = edge * (image.narrow(dim, order, count) - image.narrow(dim, start, count))
+            start = order - 1 if last_edge and count else 0
+            step = image.narrow(dim, size - count, count) - image.narrow(dim, start, count)
+            step = as_scalar(edge) * step
             term = term * torch.exp(-(step * step if gaussian else step.abs()).mean(1, True))
-        if per_stencil:
-            term = term * flow.shape[dim] / count
-        term = functional.pad(term, (0, order, 0, 0) if dim == 3 else (0, 0, 0, order))
-        values = term if values is None else values + term
-    assert values is not None
-    return weigh(values, None, reduce)
+        if per_stencil and count:
+            term = term * size / count
+        rest = size - count
+        halves.append(functional.pad(term, (0, rest, 0, 0) if dim == 3 else (0, 0, 0, rest)))
+    return weigh(halves[0] + halves[1], None, reduce)
 
 
 def smoothness(

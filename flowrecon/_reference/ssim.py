@@ -30,7 +30,8 @@ def _pad(image: Tensor, radius: int, padding: str) -> Tensor:
 
 def _blur(maps: Tensor, taps: Sequence[float]) -> Tensor:
     groups = maps.shape[1]
-    window = maps.new_tensor(taps).expand(groups, 1, -1)
+    # Filled in place: a copy from the host would wait for the GPU, and cannot be captured.
+    window = torch.stack([maps.new_full((), tap) for tap in taps]).expand(groups, 1, -1)
     # Autocast would round the moments to 8 bits, and their differences to noise.
     with torch.autocast("cpu" if maps.is_meta else maps.device.type, enabled=False):
         maps = functional.conv2d(maps, window[:, :, :, None], groups=groups)

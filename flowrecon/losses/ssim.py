@@ -26,7 +26,8 @@ def window_taps(window: int, sigma: float | None) -> tuple[float, ...]:
     if sigma is None:
         return (1 / window,) * window
     _checks.check_number("sigma", sigma)
-    bell = [math.exp(-0.5 * ((i - window // 2) / sigma) ** 2) for i in range(window)]
+    # torch.compile may make sigma symbolic, and then refuses a power of a negative number.
+    bell = [math.exp(-0.5 * (abs(i - window // 2) / sigma) ** 2) for i in range(window)]
     total = sum(bell)
     return tuple(value / total for value in bell)
 
@@ -48,7 +49,7 @@ def compare(
     if len(taps) <= MAX_WINDOW:
         values, weight = backend.run(SSIM, *args)
     else:
-        check_arguments(x, y, mask, len(taps), padding, data_range)
+        check_arguments(x, y, mask, taps, padding, data_range)
         values, weight = SSIM.twin(*args)
     return finish(values, weight, reduction)
 
