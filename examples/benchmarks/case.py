@@ -59,12 +59,14 @@ def ours(function: Callable[..., Any]) -> Contestant:
     return Contestant("flowrecon", "ours", function)
 
 
-def compiled(function: Callable[..., Any], setting: Setting) -> list[Contestant]:
+def compiled(
+    function: Callable[..., Any], setting: Setting, name: str = "torch.compile"
+) -> list[Contestant]:
     """``torch.compile`` of a peer, as one graph for fixed shapes, if the setting wants it."""
     if not setting.compile:
         return []
     fused = torch.compile(function, fullgraph=True, dynamic=False)
-    return [Contestant("torch.compile", "compiled", fused)]
+    return [Contestant(name, "compiled", fused)]
 
 
 class Work(NamedTuple):

@@ -73,13 +73,14 @@ def _gaussian_ssim(setting: Setting, backward: bool) -> Problem:
 def _box_ssim(setting: Setting) -> Problem:
     x, y = inputs.pair(setting.frames, setting.device)
     x.requires_grad_()
-    pooled = partial(eager.mean_ssim, blur=eager.box_by_pooling)
+    pooled = partial(eager.mean_ssim, blur=eager.box_by_pooling, fold=False)
     convolved = partial(eager.mean_ssim, blur=eager.box_by_convolution)
     contestants = [
         ours(partial(_our_ssim, window=3)),
-        Contestant("avg_pool2d", "eager", partial(pooled, fold=False)),
+        Contestant("avg_pool2d", "eager", pooled),
         Contestant("folded conv2d", "eager", convolved),
-        *compiled(partial(pooled, fold=False), setting),
+        *compiled(pooled, setting),
+        *compiled(convolved, setting, "compiled conv2d"),
     ]
     return Problem((x, y), contestants, limits.ssim(x, 3))
 

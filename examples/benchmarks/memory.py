@@ -2,8 +2,8 @@
 
 On a CPU each contestant gets a process of its own, and the figure is the growth of its resident
 memory, so scratch that torch never sees counts too. Freed blocks go straight back to the system,
-and a first step has loaded the code. This needs Linux and glibc. On a GPU the figure is the peak
-of torch's allocator.
+and a first step has loaded the code. This needs Linux and glibc, and is good to about half a
+megabyte. On a GPU the figure is the peak of torch's allocator. Compiled peers are not measured.
 """
 
 import ctypes
