@@ -4,16 +4,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= 2
 NATIVE := $(shell find csrc -type f)
-CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/emulator/*))
+CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
+# The toolkit's nvcc if there is one, and otherwise that of NVIDIA's wheels.
+WITH_CUDA := $(if $(shell command -v nvcc),required,pip)
 
-.PHONY: demo test lint format benchmark gpu-check sanitize docs clean
+.PHONY: demo test lint format benchmark docs clean
+.PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check
 
 demo: $(VENV)/built
 	$(BIN)/flowrecon demo --force
 
 test: $(VENV)/built
 	$(MAKE) -s -j$(JOBS) -C tests/emulator emulated wide
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/built
 	$(BIN)/ruff check .
@@ -30,8 +34,93 @@ format: $(VENV)/ready
 benchmark: $(VENV)/built
 	$(BIN)/python examples/benchmark.py $(ARGS)
 
+docs: $(VENV)/built
+	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/docs flowrecon
+
 clean:
-	rm -rf build $(VENV)/built
+	rm -rf build dist $(VENV)/built
+
+# Sanitizers. The libraries are not optimised, which builds sooner and drops no access.
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+CPU_VARIANTS = $(shell $(BIN)/python -c 'import flowrecon._native.loader as m; print(*m.cpu_variants())')
+# ASan must come first in the process, and must find libstdc++ there to intercept exceptions.
+SANITIZED = FLOWRECON_TEST_LIBRARIES=$(abspath build/sanitize) ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$(foreach name,asan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))"
+
+# $(1): the libraries besides the emulated one; $(2): the tests.
+define sanitize
+	$(MAKE) -s -j$(JOBS) -C tests/emulator OUT=$(abspath build/sanitize) \
+		OPTIONS="-O0 -g1 $(SANITIZERS)" emulated $(1)
+	$(SANITIZED) $(PYTEST) --capture=sys -k "emulated $(1:%=or %)" \
+		tests/portability/test_sanitizers.py $(2) $(ARGS)
+endef
+
+sanitize: $(VENV)/built
+	$(call sanitize,wide $(CPU_VARIANTS),tests/ops/test_twins.py)
+
+sanitize-short: export FLOWRECON_SEEDS ?= 10
+sanitize-short: $(VENV)/built
+	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py)
+
+# Other compilers and processors. On Debian: clang, qemu-user, and g++-aarch64-linux-gnu or, on
+# Arm, g++-x86-64-linux-gnu.
+OTHER := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+
+# $(1): the folder; $(2): CMake's options.
+define build_cpu_kernels
+	FLOWRECON_CUDA=off FLOWRECON_WERROR=1 cmake -S csrc -B $(1) --log-level=ERROR \
+		-DCMAKE_BUILD_TYPE=Release $(2)
+	cmake --build $(1) -j$(JOBS)
+endef
+
+portability: clang cross
+
+clang: $(VENV)/built
+	$(call build_cpu_kernels,build/clang,-DCMAKE_CXX_COMPILER=clang++)
+	FLOWRECON_TEST_LIBRARIES=$(abspath build/clang) $(PYTEST) \
+		-k "(baseline or avx) and not wide" tests/ops/test_twins.py $(ARGS)
+
+cross: $(VENV)/built
+	$(call build_cpu_kernels,build/cross,-DCMAKE_CXX_COMPILER=$(OTHER)-linux-gnu-g++ \
+		-DCMAKE_SYSTEM_NAME=Linux)
+	$(OTHER)-linux-gnu-g++ -O1 tests/portability/serve.cpp -ldl -o build/cross/serve
+	FLOWRECON_SERVER="qemu-$(OTHER) -L /usr/$(OTHER)-linux-gnu build/cross/serve \
+		build/cross/libflowrecon_baseline.so" $(PYTEST) tests/portability/test_cross.py $(ARGS)
+
+# Packages. The wheel is built from the sdist, and on Linux with the nvcc of NVIDIA's wheels.
+OLDEST ?= build/oldest
+
+dist: $(VENV)/ready
+	rm -rf dist
+	FLOWRECON_CUDA=$(if $(filter Linux,$(shell uname)),pip,off) $(BIN)/python -m build
+
+packages: dist $(OLDEST)/ready
+	FLOWRECON_OLDEST_PYTHON=$(abspath $(OLDEST))/bin/python $(BIN)/pytest -q tests/packaging $(ARGS)
+
+# conda-forge has this torch without gigabytes of CUDA.
+$(OLDEST)/ready: tests/packaging/requirements-oldest.txt
+	micromamba create -qy -p $(abspath $(OLDEST)) -c conda-forge \
+		python=3.12 'pytorch=2.6.0=cpu_generic*' numpy=1.26 pip
+	$(OLDEST)/bin/pip install -q -r $<
+	touch $@
+
+# All that only a GPU can show. Without its cache, torch gives each tensor bounds of its own.
+COMPUTE_SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 FLOWRECON_SEEDS=10 compute-sanitizer \
+	--error-exitcode 1 --kernel-name kns=run_kernel
+
+gpu-check: $(VENV)/ready
+	@$(BIN)/python -c 'import torch; torch.cuda.is_available() or exit("torch sees no GPU")'
+	FLOWRECON_CUDA=$(WITH_CUDA) $(MAKE) -W pyproject.toml $(VENV)/built
+	FLOWRECON_BACKEND=native $(BIN)/flowrecon demo --device cuda --force
+	$(PYTEST) -k cuda $(ARGS)
+ifeq ($(shell command -v compute-sanitizer),)
+	@echo "compute-sanitizer is not on the PATH, so memory and races are not checked."
+else
+	for tool in memcheck racecheck; do \
+		$(COMPUTE_SANITIZER) --tool $$tool $(BIN)/pytest -q -k cuda tests/ops/test_twins.py || exit; \
+	done
+endif
+	$(BIN)/python examples/benchmark.py --device cuda --no-compile --seconds 0.5
 
 # torch goes first, so that no other package chooses its version.
 $(VENV)/ready: requirements-dev.txt

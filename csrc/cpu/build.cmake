@@ -19,6 +19,12 @@ need a 64-bit g++ or clang with C++20")
   return()
 endif()
 
+# Python may have loaded a libstdc++ older than the compiler's, as conda's does. No C++ object or
+# exception leaves a library, so each can carry the little that it uses.
+include(CheckLinkerFlag)
+set(own_runtime -static-libstdc++ -Wl,--exclude-libs=ALL)
+check_linker_flag(CXX "${own_runtime}" has_static_runtime)
+
 file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/*.cpp")
 
 function(cpu_library variant)
@@ -27,6 +33,10 @@ function(cpu_library variant)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(${target} PRIVATE ${ARGN} ${warnings} -ffp-contract=fast -fno-math-errno
                                            $<$<BOOL:${FLOWRECON_WERROR}>:-Werror>)
+  if(has_static_runtime)
+    target_link_options(${target} PRIVATE ${own_runtime})
+  endif()
+  # One name on every system: ctypes does not mind the suffix.
   set_target_properties(${target} PROPERTIES PREFIX lib SUFFIX .so CXX_VISIBILITY_PRESET hidden
                                              VISIBILITY_INLINES_HIDDEN ON)
   install(TARGETS ${target} DESTINATION ${destination})
@@ -36,9 +46,9 @@ cpu_library(baseline)
 check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" is_x86)
 if(is_x86)
   # What torch requires before it reports AVX2 or AVX512.
-  set(avx2 -mavx2 -mfma -mno-avx256-split-unaligned-load -mno-avx256-split-unaligned-store)
-  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    set(avx2 -mavx2 -mfma)
+  set(avx2 -mavx2 -mfma)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND avx2 -mno-avx256-split-unaligned-load -mno-avx256-split-unaligned-store)
   endif()
   cpu_library(avx2 ${avx2})
   cpu_library(avx512 ${avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq)

@@ -1,0 +1,103 @@
+"""The wheel, the sdist and a git URL, each installed as a user would."""
+
+import os
+import shutil
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.data import ROOT
+from tests.packaging.environment import Environment, run
+
+# These builds prove that no file is missing. Their speed is not the point.
+CHEAPLY = {"SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised", "FLOWRECON_CUDA": "off"}
+OLDEST_TESTS = ["tests/ops", "tests/losses", "tests/test_resample.py", "tests/test_backend.py"]
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
+
+
+def only(pattern):
+    found = list((ROOT / "dist").glob(pattern))
+    assert len(found) == 1, f"dist/ has {len(found)} of {pattern}; run `make packages`"
+    return found[0]
+
+
+@pytest.fixture(scope="module")
+def with_wheel(tmp_path_factory):
+    user = Environment(tmp_path_factory.mktemp("wheel"), sys.executable)
+    assert user.install(only("*.whl")) == ["flowrecon"]
+    return user
+
+
+@pytest.fixture(scope="module")
+def oldest(tmp_path_factory):
+    base = os.environ["FLOWRECON_OLDEST_PYTHON"]
+    user = Environment(tmp_path_factory.mktemp("oldest"), base)
+    assert user.install(only("*.whl")) == ["flowrecon"], "pip replaced a package that would do"
+    return user
+
+
+def test_the_wheel_is_typed_and_tied_to_no_python():
+    assert "-py3-none-" in only("*.whl").name
+    names = zipfile.ZipFile(only("*.whl")).namelist()
+    assert "flowrecon/py.typed" in names
+    assert {Path(name).parts[0].split("-")[0] for name in names} == {"flowrecon"}
+
+
+def test_the_sdist_holds_nothing_that_git_does_not_track():
+    tracked = run("git", "ls-files", cwd=ROOT).stdout.splitlines()
+    with tarfile.open(only("*.tar.gz")) as archive:
+        names = {name.split("/", 1)[1] for name in archive.getnames()}
+    assert names - set(tracked) == {"PKG-INFO"}
+
+
+def test_the_wheel_runs_the_demo_natively(with_wheel):
+    assert with_wheel.demo() == ("native", [])
+
+
+@on_linux
+def test_the_libraries_need_only_the_c_runtime(with_wheel):
+    libraries = list(with_wheel.folder.glob("venv/lib/*/site-packages/flowrecon/_native/*.so"))
+    assert "libflowrecon_cuda.so" in [library.name for library in libraries]
+    for library in libraries:
+        lines = run("objdump", "-p", library).stdout.splitlines()
+        needed = {line.split()[1].split(".")[0] for line in lines if "NEEDED" in line}
+        needed = {name for name in needed if not name.startswith("ld-linux")}
+        assert needed <= {"libc", "libm", "libgcc_s", "libdl", "librt", "libpthread"}, library.name
+
+
+@on_linux
+def test_the_real_cuda_runtime_reports_an_old_driver(with_wheel, tmp_path):
+    (tmp_path / "driver.c").write_text("int cuDriverGetVersion(int* v) { *v = 12080; return 0; }")
+    run("cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1", cwd=tmp_path)
+    assert "driver is older" in with_wheel.info(LD_LIBRARY_PATH=str(tmp_path))["cuda"]
+
+
+def test_the_sdist_runs_the_demo_natively_despite_a_broken_nvcc(user):
+    broken = CHEAPLY | {"FLOWRECON_CUDA": "", "CUDACXX": shutil.which("false")}
+    assert user.install("--no-cache-dir", only("*.tar.gz"), **broken) == ["flowrecon"]
+    assert user.demo() == ("native", [])
+    assert "false could not compile them" in user.info()["cuda"]
+
+
+def test_a_git_url_runs_the_demo_natively(user):
+    assert user.install("--no-cache-dir", f"git+{ROOT.as_uri()}", **CHEAPLY) == ["flowrecon"]
+    assert user.demo() == ("native", [])
+
+
+def test_the_same_wheel_runs_on_the_oldest_torch_and_another_python(oldest, with_wheel):
+    info = oldest.info()
+    assert info["torch"].startswith("2.6.")
+    assert info["python"].split(".")[:2] != with_wheel.info()["python"].split(".")[:2]
+    assert "OpenMP" in info["threads"]
+    assert oldest.demo() == ("native", [])
+
+
+def test_the_ops_pass_their_tests_on_the_oldest_torch(oldest):
+    # Away from the checkout, so that they import the wheel's flowrecon.
+    shutil.copytree(ROOT / "tests", oldest.folder / "tests")
+    libraries = "not baseline and not avx512 and not wide and not emulated"
+    oldest.run("python", "-m", "pytest", "-q", "-k", libraries, *OLDEST_TESTS, OMP_NUM_THREADS="2")

@@ -1,0 +1,57 @@
+"""A library whose kernels run in another process, which may be of another architecture."""
+
+import ctypes
+import struct
+
+from flowrecon._native.library import Library
+
+# The sizes of FrContext and FrTensor, and where the former keeps its thread pools.
+CONTEXT, TENSOR, POOLS = 40, 80, slice(24, 40)
+
+
+def _span(tensor):
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size()
+
+
+def _sized(data):
+    return struct.pack("q", len(data)) + data
+
+
+class RemoteLibrary(Library):
+    """Packs a launch as ever, and sends it with its tensors' memory to serve.cpp."""
+
+    def __init__(self, process):
+        self.variant, self.is_cuda, self._kernels = "remote", False, {}
+        self.process, self.launches = process, 0
+
+    def launch(self, name, inputs, outputs, *options):
+        self._tensors = {i: t for i, t in enumerate((*inputs, *outputs)) if t is not None}
+        self._first_output = len(inputs)
+        super().launch(name, inputs, outputs, *options)
+
+    def _kernel(self, name):
+        return lambda packed, size: self._call(name, bytearray(packed))
+
+    def _call(self, name, packed):
+        packed[POOLS] = bytes(16)
+        request = [_sized(f"flowrecon_{name}\0".encode()), _sized(packed)]
+        request.append(struct.pack("q", len(self._tensors)))
+        for index, tensor in self._tensors.items():
+            request.append(struct.pack("q", CONTEXT + index * TENSOR))
+            request.append(_sized(ctypes.string_at(tensor.data_ptr(), _span(tensor))))
+        self.process.stdin.write(b"".join(request))
+        self.process.stdin.flush()
+        problem = self._receive()
+        for index, tensor in self._tensors.items():
+            memory = self._receive()
+            if index >= self._first_output:
+                ctypes.memmove(tensor.data_ptr(), memory, _span(tensor))
+        self.launches += 1
+        return problem
+
+    def _receive(self):
+        header = self.process.stdout.read(8)
+        if not header:
+            raise RuntimeError(f"the kernels' process ended with status {self.process.wait()}")
+        return self.process.stdout.read(*struct.unpack("q", header))
