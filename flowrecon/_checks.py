@@ -148,6 +148,8 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 
 def check_integer(name: str, value: int, minimum: int) -> None:
     if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)):
+        if isinstance(value, Tensor) and torch.jit.is_tracing():  # which makes sizes tensors
+            return
         raise TypeError(f"{name} must be an integer, but got {value!r}.")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but got {value}.")

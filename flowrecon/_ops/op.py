@@ -61,7 +61,8 @@ class Op:
             are needed, and the arguments.
         twin: Takes the arguments, and computes the same in plain torch.
         fallback: What the kornia backend runs, if not the twin.
-        learnable: How many of the first two arguments can have a gradient.
+        learnable: How many of the first two arguments the kernels differentiate. If the other
+            needs a gradient, the twin runs.
     """
 
     def __init__(
@@ -102,8 +103,13 @@ class Op:
         # The dispatcher would cost more than the kernel does on a coarse level.
         library = _library(args[0])
         if _wants_gradient(tensors):
-            return _Node.apply(self, library, *args)
+            return self._with_gradients(library, *args)
         return self.forward(library, *args)
+
+    def _with_gradients(self, library: Kernels | str | None, *args: Any) -> Any:
+        if self.learnable < 2 and _wants_gradient(args[1:2]):
+            return self.twin(*args)
+        return _Node.apply(self, library, *args)
 
     def twin_backward(self, grad: Tensor, needs: Needs, *args: Any) -> Gradients:
         """The twin's gradients, themselves differentiable if gradients are enabled."""
@@ -160,8 +166,8 @@ class Op:
             return self.twin(*args)
         if _wants_gradient(args[: self.tensor_count]):
             # Inside the node, gradients are off, and a constant that asks for one would pass.
-            self.check(*args)
-            return _Node.apply(self, None, *args)
+            self._check_forward(*args)
+            return self._with_gradients(None, *args)
         with torch_state.below_autograd():
             return self.registered(*args)
 

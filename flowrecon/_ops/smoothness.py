@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from flowrecon import _checks
@@ -39,8 +38,6 @@ def _check(
     check_arguments(flow, image, order)
     _checks.check_number("edge", edge, allow_zero=True)
     check_penalty(eps, exponent)
-    if image is not None and image.requires_grad and torch.is_grad_enabled():
-        raise ValueError("The smoothness kernel gives image no gradient; use smoothness_loss.")
 
 
 def _call(

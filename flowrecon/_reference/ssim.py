@@ -17,7 +17,7 @@ def crop(mask: Tensor | None, rim: int) -> Tensor | None:
 def _mirror(image: Tensor, dim: int, radius: int) -> Tensor:
     """Reflect about the edge pixels, as often as it takes."""
     size = image.shape[dim]
-    period = torch.sym_max(2 * size - 2, 1)
+    period = 2 * size - 2 if size > 1 else 1
     phase = torch.arange(-radius, size + radius, device=image.device).remainder(period)
     return image.index_select(dim, torch.minimum(phase, period - phase))
 

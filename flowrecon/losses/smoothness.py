@@ -1,6 +1,5 @@
 """Edge-aware smoothness, as in UFlow (Jonschkowski et al., 2020)."""
 
-import torch
 from torch import Tensor
 
 from flowrecon import backend
@@ -33,8 +32,7 @@ def smoothness(
     """:func:`smoothness_loss` with the published variants that the twin describes."""
     flags = (gaussian, last_edge, per_stencil, needs_sums(reduction))
     settings = kernel_settings(penalty)
-    learns_image = isinstance(image, Tensor) and image.requires_grad and torch.is_grad_enabled()
-    if settings is None or isinstance(edge, Tensor) or learns_image:
+    if settings is None or isinstance(edge, Tensor):
         check_arguments(flow, image, order)
         check_setting("edge", edge, allow_zero=True)
         values, weight = penalize_differences(flow, image, order, edge, penalty, *flags)
