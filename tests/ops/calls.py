@@ -1,0 +1,47 @@
+"""One small valid call of each registered op."""
+
+import torch
+
+from tests.helpers import rand, smooth_at
+
+
+def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
+    """The arguments of ``torch.ops.flowrecon.<name>``, by name and in order."""
+    x, y = (rand(2, 3, *size, device=device, dtype=dtype) for _ in range(2))
+    flow = smooth_at(2, 2, *size, device=device).to(dtype)
+    images = {"x": x, "y": y, "mask": rand(2, 1, *size, device=device, dtype=dtype)}
+    penalty = {"squared": True, "eps": 0.01, "exponent": 0.45}
+    offset = torch.tensor([[1, 0], [-1, 2]], device=device)
+    warp = {"offset": offset, "mode": "bilinear", "padding": "border"}
+    window = {"taps": [0.25, 0.5, 0.25], "padding": "reflect", "data_range": 1.0}
+    edges = {"flow": flow, "image": x, "order": 2, "edge": 3.0}
+    variant = {"gaussian": False, "last_edge": False, "per_stencil": True}
+    return {
+        "resample": {"image": x, "flow": flow, **warp},
+        "splat": {"image": x, "flow": flow},
+        "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
+        "photometric": {**images, **penalty, "rim": 1, "reduce": True},
+        "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},
+        "census": {"x": x, "y": y, "window": 3},
+        "smoothness": {**edges, **penalty, **variant, "reduce": True},
+    }[name]
+
+
+def learning(name, *args, **kwargs):
+    """The arguments as a list, in which all that can have a gradient require one."""
+    values = list(arguments(name, *args, **kwargs).values())
+    for tensor in values[: 1 if name == "smoothness" else 2]:
+        tensor.requires_grad_()
+    return values
+
+
+def leaves(args):
+    return [arg for arg in args if isinstance(arg, torch.Tensor) and arg.requires_grad]
+
+
+def first(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+def operator(name):
+    return getattr(torch.ops.flowrecon, name).default

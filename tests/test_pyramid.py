@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+import flowrecon as fr
+from tests import oracles
+from tests.helpers import assert_near, gradcheck, rand
+
+
+@pytest.mark.parametrize("size", [(18, 20), (3, 25), (6, 10), (1, 1), (12, 20)])
+def test_resized_flow_is_read_at_half_pixel_centres_and_scaled_per_axis(size):
+    flow = rand(2, 2, 6, 10)
+    y, x = torch.meshgrid(*(torch.arange(n, dtype=torch.float64) for n in size), indexing="ij")
+    ratio = torch.tensor([size[1] / 10, size[0] / 6], dtype=torch.float64).view(2, 1, 1)
+    grid = torch.stack((x, y))
+    to_source = ((grid + 0.5) / ratio - 0.5 - grid).expand(2, -1, -1, -1)
+    assert_near(fr.resize_flow(flow, size), oracles.resample(flow, to_source) * ratio, 1e-13)
+    gradcheck(lambda flow: fr.resize_flow(flow, size), flow)
+
+
+def test_half_precision_flow_is_rounded_once():
+    flow = torch.randn(1, 2, 6, 10).bfloat16()
+    expected = fr.resize_flow(flow.float(), (7, 23)).bfloat16()
+    assert torch.equal(fr.resize_flow(flow, (7, 23)), expected)
+
+
+@pytest.mark.parametrize(
+    ("units", "size", "u", "v"),
+    [
+        ("level", (16, 48), 1, 1),
+        ("image", (16, 96), 1 / 2, 1 / 4),
+        ("pwcnet", (16, 48), 5, 5),
+        ("pwcnet", (1, 3), 1 / 3.2, 1 / 3.2),
+        ("deepethogram", (5, 8), 8 / 7, 5 / 4),
+        ("deepethogram", (1, 3), 3 / 2, 1),
+    ],
+)
+def test_units(units, size, u, v):
+    pixels = fr.to_pixels(torch.ones(2, 2, *size, dtype=torch.float64), (64, 192), units)
+    assert_near(pixels[1, :, -1, -1], [u, v], 1e-14)
+
+
+def test_bad_call_is_named():
+    flow = torch.zeros(1, 2, 4, 6)
+    with pytest.raises(TypeError, match=r"size must be \(height, width\)"):
+        fr.resize_flow(flow, 8)
+    with pytest.raises(TypeError, match=r"size\[1\] must be an integer"):
+        fr.resize_flow(flow, (8, 12.0))
+    with pytest.raises(ValueError, match="pixels to resize"):
+        fr.resize_flow(flow[..., :0], (8, 12))
+    with pytest.raises(ValueError, match="units must be one of"):
+        fr.to_pixels(flow, (8, 12), "pixels")

@@ -1,0 +1,88 @@
+import math
+
+import pytest
+import torch
+
+import flowrecon as fr
+from tests import oracles
+from tests.helpers import assert_near, gradcheck, gradients, rand, smooth_at
+
+
+@pytest.mark.parametrize("size", [(6, 19), (1, 7), (7, 1), (1, 1)])
+def test_sum_and_its_gradients(device, size):
+    image, flow = rand(2, 3, *size, device=device), smooth_at(2, 2, *size, device=device)
+    flow[1] = smooth_at(2, *size, reach=1)
+    assert_near(fr.splat(image, flow), oracles.splat(image, flow), 1e-13)
+    assert_near(fr.splat(image.float(), flow.float()), oracles.splat(image, flow), 2e-6)
+    gradcheck(fr.splat, image, flow)
+
+
+@pytest.mark.parametrize("mode", ["average", "linear", "softmax"])
+def test_averages_and_their_gradients(backend_device, mode):
+    image, weight = (rand(2, c, 6, 7, device=backend_device) for c in (3, 1))
+    flow = smooth_at(2, 2, 6, 7, device=backend_device)
+
+    def splat(image, flow, weight=None):
+        return fr.splat(image, flow, mode=mode, weight=weight)
+
+    share = {"average": weight**0, "linear": weight, "softmax": weight.exp()}[mode]
+    mass = oracles.splat(share, flow)
+    assert (mass == 0).any()
+    inputs = (image, flow) if mode == "average" else (image, flow, weight)
+    assert_near(splat(*inputs), (oracles.splat(image * share, flow) / mass).nan_to_num(), 1e-12)
+    gradcheck(splat, *inputs)
+
+
+def test_splat_is_the_adjoint_of_the_warp(device):
+    a, b = rand(2, 2, 3, 6, 19, device=device)
+    flow = smooth_at(2, 2, 6, 19, device=device)
+    warped = fr.resample2d(b, flow, padding="zeros")
+    assert_near((fr.splat(a, flow) * b).sum(), (a * warped).sum(), 1e-11)
+
+
+@pytest.mark.parametrize("wild", [math.nan, math.inf, -3e38])
+def test_pixel_with_a_wild_vector_is_lost(device, wild):
+    image, flow = torch.rand(1, 2, 6, 19, device=device), torch.zeros(1, 2, 6, 19, device=device)
+    flow[0, 1, 2, 3] = wild
+    kept = torch.ones_like(image)
+    kept[..., 2, 3] = 0
+    assert_near(fr.splat(image, flow), image * kept, 0)
+    grad_image, grad_flow = gradients(fr.splat, image, flow)
+    assert_near(grad_image, kept, 0)
+    assert grad_flow.isfinite().all()
+
+
+@pytest.mark.parametrize("scale", [1.0, 255.0])
+def test_softmax_survives_large_weights(backend_device, scale):
+    image = scale * torch.tensor([[[[0.25, 0.5, 1.0, 0.75]]]], device=backend_device)
+    weight = torch.tensor([[[[1000.0, 960.0, -1000.0, 1000.0]]]], device=backend_device)
+    flow = torch.zeros(1, 2, 1, 4, device=backend_device)
+    flow[0, 0, 0, 0] = 1
+
+    def splat(image, flow, weight):
+        return fr.splat(image, flow, mode="softmax", weight=weight)
+
+    assert_near(splat(image, flow, weight) / scale, [[[[0, 0.25, 1, 0.75]]]], 1e-6)
+    grad_image, _, grad_weight = gradients(splat, image, flow, weight)
+    assert_near(grad_image, [[[[1, 0, 1, 1]]]], 1e-6)
+    assert_near(grad_weight / scale, torch.zeros_like(weight), 1e-6)
+
+
+def test_half_precision_adds_up_in_float32(device):
+    ones = torch.ones(1, 1, 1, 600, dtype=torch.bfloat16, device=device)
+    flow = torch.zeros(1, 2, 1, 600, device=device)
+    flow[:, 0] = -torch.arange(600)
+    # Added in bfloat16, the count would stop at 256.
+    assert fr.splat(ones, flow)[0, 0, 0, 0] == 600
+
+
+def test_bad_call_is_named():
+    image, flow = torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5)
+    with pytest.raises(ValueError, match="needs a weight"):
+        fr.splat(image, flow, mode="softmax")
+    with pytest.raises(ValueError, match="takes no weight"):
+        fr.splat(image, flow, weight=image[:, :1])
+    with pytest.raises(ValueError, match=r"weight must have shape \(N, 1, H, W\)"):
+        fr.splat(image, flow, mode="linear", weight=image)
+    with pytest.raises(ValueError, match="height and width"):
+        fr.splat(image, flow[..., :2], mode="average")

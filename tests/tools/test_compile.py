@@ -1,0 +1,71 @@
+"""torch.compile. Tracing with symbolic sizes is slow, so all of it together is opt-in."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import flowrecon as fr
+from tests.tools.everything import EveryKernel, assert_same, inputs, outcome
+
+# No two sizes are equal, or torch would take them for one symbol.
+SHAPES = [{"batch": 4, "size": (11, 14)}, {"batch": 5, "size": (16, 9)}]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def assert_one_graph_serves(module, device, shapes, compiler):
+    compiled = torch.compile(module, fullgraph=True, dynamic=len(shapes) > 1, backend=compiler)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for shape in shapes:
+            args = inputs(device, **shape)
+            assert_same(outcome(compiled, args), outcome(module, args))
+
+
+def test_nothing_breaks_the_graph(distinct_parts, backend_device):
+    assert_one_graph_serves(distinct_parts, backend_device, SHAPES[:1], "eager")
+
+
+def test_default_compiler_calls_every_kernel_at_any_size():
+    with fr.use_backend("native"):
+        assert_one_graph_serves(EveryKernel(), "cpu", SHAPES, "inductor")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shapes", [SHAPES[:1], SHAPES], ids=["static", "dynamic"])
+def test_everything_on_the_default_compiler(distinct_parts, backend_device, shapes):
+    assert_one_graph_serves(distinct_parts, backend_device, shapes, "inductor")
+
+
+def test_options_that_change_between_calls_are_followed():
+    def losses(x, y, number, window):
+        return (
+            fr.ssim_loss(x, y, window=window, sigma=number, data_range=number),
+            fr.census_loss(x, y, window=window),
+            fr.smoothness_loss(x, y, edge=number, penalty=fr.Charbonnier(number)),
+            fr.correlation(x, y, radius=window // 2),
+        )
+
+    compiled, pair = torch.compile(losses, fullgraph=True, backend="aot_eager"), inputs()[:2]
+    for options in [(1.5, 3), (0.8, 5), (2.5, 5)]:
+        assert_same(compiled(*pair, *options), losses(*pair, *options))
+
+
+def test_compiled_code_follows_the_choice_of_backend():
+    counter, (x, _, flow, _) = CompileCounterWithBackend("eager"), inputs()
+    compiled = torch.compile(fr.resample2d, fullgraph=True, backend=counter)
+    for name in ("native", "reference"):
+        with fr.use_backend(name):
+            compiled(x, flow)
+    assert ["flowrecon.resample" in graph.code for graph in counter.graphs] == [True, False]
+
+
+def test_transform_inside_compiled_code():
+    x, _, flow, back = inputs()
+
+    def tangent(flow):
+        return torch.func.jvp(lambda flow: fr.resample2d(x, flow), (flow,), (back,))[1]
+
+    assert_same(torch.compile(tangent, fullgraph=True, backend="aot_eager")(flow), tangent(flow))
