@@ -59,7 +59,7 @@ def test_backward_runs_after_the_block_has_ended(backend_device):
     assert_near(flow.grad[0, 0, 0], [1, 1, 1, 1, 0], 1e-6)
 
 
-def test_falling_back_warns_once_at_the_call_and_says_why(no_kernels):
+def test_falling_back_warns_once_and_says_why(no_kernels):
     image, flow = rand(1, 3, 4, 7), smooth_at(1, 2, 4, 7)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
