@@ -40,8 +40,18 @@ typedef struct {
   int64_t nearest, zeros;
 } FrWarp;
 
+// out = source, resized bilinearly; or the adjoint of resizing out to the size of source. The
+// first two channels are multiplied by their gain.
+typedef struct {
+  FrContext context;
+  FrTensor source, out;
+  int64_t adjoint;
+  double gain[2];
+} FrResize;
+
 // Without grad, writes weight (the mask's sum for each sample) and either map or total. With
 // grad, the gradient of that map or total, writes those of grad_x and grad_y that are present.
+// A CPU kernel can also do both in one pass: given total and a gradient to write, grad is 1.
 typedef struct {
   FrContext context;
   FrTensor x, y, mask, grad;
@@ -107,6 +117,7 @@ FR_API const char* flowrecon_probe(void);
 FR_API const char* flowrecon_gather(const FrWarp* args, int size);
 FR_API const char* flowrecon_flow_gradient(const FrWarp* args, int size);
 FR_API const char* flowrecon_scatter(const FrWarp* args, int size);
+FR_API const char* flowrecon_resize(const FrResize* args, int size);
 FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
 FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);

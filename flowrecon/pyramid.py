@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks
+from flowrecon import _checks, backend
+from flowrecon._ops.resize import RESIZE
 from flowrecon._reference.precision import widen
 
 UNITS = ("level", "image", "pwcnet", "deepethogram")
@@ -14,7 +15,9 @@ def resize(image: Tensor, size: tuple[int, int], *, antialias: bool = False) -> 
     """Resize ``(N, C, H, W)`` bilinearly, with half-pixel centres."""
     if tuple(image.shape[2:]) == tuple(size):
         return image
-    resized = functional.interpolate(widen(image), size, mode="bilinear", antialias=antialias)
+    if not antialias:
+        return backend.run(RESIZE, image, size, False)
+    resized = functional.interpolate(widen(image), size, mode="bilinear", antialias=True)
     return resized.to(image.dtype)
 
 
@@ -39,11 +42,9 @@ def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
     """
     _checks.check_flow("flow", flow)
     _checks.check_size("size", size)
-    height, width = flow.shape[2:]
-    if height == 0 or width == 0:
-        raise ValueError(f"flow must have pixels to resize, but has shape {tuple(flow.shape)}.")
-    scaled = _scale(widen(flow), size[1] / width, size[0] / height)
-    return resize(scaled, size).to(flow.dtype)
+    if tuple(flow.shape[2:]) == tuple(size):
+        return flow
+    return backend.run(RESIZE, flow, size, True)
 
 
 def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:

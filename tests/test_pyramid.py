@@ -49,3 +49,14 @@ def test_bad_call_is_named():
         fr.resize_flow(flow[..., :0], (8, 12))
     with pytest.raises(ValueError, match="units must be one of"):
         fr.to_pixels(flow, (8, 12), "pixels")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4100), (97, 333), (260, 1001)])
+def test_large_and_uneven_resizes_agree_with_torch(kernel_device, size):
+    flow = torch.rand(1, 2, 130, 1000, device=kernel_device, requires_grad=True)
+    scale = torch.tensor([size[1] / 1000, size[0] / 130], device=kernel_device).view(1, 2, 1, 1)
+    expected = torch.nn.functional.interpolate(flow * scale, size, mode="bilinear")
+    found, grad = fr.resize_flow(flow, size), torch.rand_like(expected)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    gradients = (torch.autograd.grad(out, flow, grad) for out in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

@@ -22,33 +22,40 @@ FR_INLINE T black(int64_t channels) {
   return -T(kMidGrey) * (channels == 3 ? T(255 * (0.2989 + 0.5870 + 0.1140)) : T(255));
 }
 
-// Takes the step in grey level from one pixel to the other, in each image.
+// Takes the step in grey level from one pixel to the other, in x and in y - x. Rounded apart, the
+// grey levels of two similar images would lose the digits in which they differ.
 template <typename V>
 class CensusPair {
   using T = Scalar<V>;
 
  public:
-  FR_INLINE CensusPair(V step_x, V step_y)
-      : scale_x_(Math<V>::rsqrt(step_x * step_x + kSoftness)),
-        scale_y_(Math<V>::rsqrt(step_y * step_y + kSoftness)),
-        // Both rounded alike, so that equal images are at a distance of exactly 0.
-        gap_(Math<V>::product(step_x, scale_x_) - Math<V>::product(step_y, scale_y_)) {}
+  FR_INLINE CensusPair(V step_x, V change) {
+    const V step_y = step_x + change;
+    scale_x_ = Math<V>::twice_rsqrt(step_x * step_x + kSoftness);
+    scale_y_ = Math<V>::twice_rsqrt(step_y * step_y + kSoftness);
+    // In this form it is exactly 0 for equal images, however the products are fused.
+    gap_ = step_x * (scale_x_ - scale_y_) - change * scale_y_;
+  }
 
   FR_INLINE V distance() const {
     const V square = gap_ * gap_;
     return square / (square + kKnee);
   }
 
-  // grad times the distance's derivatives with respect to the two steps.
+  // What the slopes leave out, for the caller to apply to their sum.
+  static FR_INLINE T slope_factor() { return kKnee * kSoftness / 2; }
+
+  // grad times the distance's derivatives with respect to the steps in x and in y.
   FR_INLINE void slopes(V grad, V& by_x, V& by_y) const {
     const V bend = gap_ * gap_ + kKnee;
-    const V by_gap = (2 * kKnee * kSoftness) * grad * gap_ / (bend * bend);
+    const V by_gap = grad * gap_ / (bend * bend);
     by_x = by_gap * (scale_x_ * scale_x_ * scale_x_);
     by_y = -by_gap * (scale_y_ * scale_y_ * scale_y_);
   }
 
  private:
-  static constexpr T kSoftness = T(0.81), kKnee = T(0.1);
+  // The scales, and so the gap, are twice the formula's. The knee is scaled to match.
+  static constexpr T kSoftness = T(0.81), kKnee = 4 * T(0.1);
   V scale_x_, scale_y_, gap_;
 };
 

@@ -29,13 +29,13 @@ struct Math {
 #ifdef __CUDA_ARCH__
   // For a positive x, and without the library's many special cases.
   static FR_INLINE T pow(T x, T exponent) { return ::exp2(exponent * ::log2(x)); }
-  static FR_INLINE T rsqrt(T x) { return ::rsqrt(x); }
+  static FR_INLINE T twice_rsqrt(T x) { return 2 * ::rsqrt(x); }
   // A product that is rounded before it is used, and never fused into a sum.
   static FR_INLINE float product(float a, float b) { return __fmul_rn(a, b); }
   static FR_INLINE double product(double a, double b) { return __dmul_rn(a, b); }
 #else
   static FR_INLINE T pow(T x, T exponent) { return ::pow(x, exponent); }
-  static FR_INLINE T rsqrt(T x) { return 1 / ::sqrt(x); }
+  static FR_INLINE T twice_rsqrt(T x) { return 2 / ::sqrt(x); }
   static FR_INLINE T product(T a, T b) {
     const volatile T rounded = a * b;
     return rounded;

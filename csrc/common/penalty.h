@@ -8,6 +8,11 @@
 
 namespace fr {
 
+template <typename V>
+struct Sloped {
+  V value, slope;
+};
+
 template <typename T>
 class Penalty {
  public:
@@ -18,31 +23,32 @@ class Penalty {
         floor_(static_cast<T>(p.squared ? p.eps * p.eps : p.eps)),
         exponent_(static_cast<T>(p.exponent)) {}
 
-  template <typename V>
-  FR_INLINE V value(V z) const {
-    const V b = base(z);
-    if (linear_) return b;
-    return root_ ? Math<V>::sqrt(b) : (b < kTiny ? V{} : Math<V>::pow(b, exponent_));
-  }
-
   // With no eps, a root's slope at 0 is infinite. It is taken as 0, like that of |z|.
   template <typename V>
-  FR_INLINE V slope(V z) const {
+  FR_INLINE Sloped<V> evaluate(V z) const {
     const V one = broadcast<V>(1.0f);
+    const V base = squared_ ? z * z + floor_ : Math<V>::abs(z) + floor_;
     const V inner = squared_ ? z + z : (z > 0 ? one : (z < 0 ? -one : z));
-    if (linear_) return inner;
-    const V b = base(z);
-    const V outer = root_ ? Math<V>::rsqrt(b) : Math<V>::pow(b, exponent_) / b;
-    return b < kTiny ? V{} : exponent_ * outer * inner;
+    if (linear_) return {base, inner};
+    if (root_)
+      return {Math<V>::sqrt(base),
+              base < kTiny ? V{} : T(0.25) * Math<V>::twice_rsqrt(base) * inner};
+    const V power = Math<V>::pow(base, exponent_);
+    return {base < kTiny ? V{} : power, base < kTiny ? V{} : exponent_ * (power / base) * inner};
+  }
+
+  template <typename V>
+  FR_INLINE V value(V z) const {
+    return evaluate(z).value;
+  }
+
+  template <typename V>
+  FR_INLINE V slope(V z) const {
+    return evaluate(z).slope;
   }
 
  private:
   static constexpr T kTiny = sizeof(T) == 4 ? T(FLT_MIN) : T(DBL_MIN);
-
-  template <typename V>
-  FR_INLINE V base(V z) const {
-    return squared_ ? z * z + floor_ : Math<V>::abs(z) + floor_;
-  }
 
   bool squared_, linear_, root_;
   T floor_, exponent_;

@@ -100,20 +100,10 @@ struct Ssim {
     const V var_d = at_least(moments.at[3] - mean_d * mean_d, V{});
     const V per_energy = luminance ? 1 / (T(0.5) * (level * level + mean_d * mean_d) + c1) : V{};
     const V per_variance = 1 / (T(0.5) * (var_s + var_d) + c2);
-    return {mean_d * mean_d * per_energy, var_d * per_variance, per_energy, per_variance};
+    // Never fused, so that the value is the same with and without the gradient.
+    return {Math<V>::product(mean_d * mean_d, per_energy), Math<V>::product(var_d, per_variance),
+            per_energy, per_variance};
   }
 };
-
-// Blurs the first kCount maps along one axis. at(k) gives them k pixels from the centre.
-template <int kCount, typename T, typename At>
-FR_INLINE auto blur(const T* taps, int radius, At at) {
-  auto sum = at(0);
-  for (int m = 0; m < kCount; ++m) sum.at[m] *= taps[0];
-  for (int k = 1; k <= radius; ++k) {
-    const auto before = at(-k), after = at(k);
-    for (int m = 0; m < kCount; ++m) sum.at[m] += taps[k] * (before.at[m] + after.at[m]);
-  }
-  return sum;
-}
 
 }  // namespace fr

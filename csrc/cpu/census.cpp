@@ -1,4 +1,4 @@
-// Each pair of pixels is visited once, from the upper or left one, and credited to both.
+// Each pair of pixels is visited once, when its lower row arrives, and credited to both.
 #include "common/census.h"
 
 #include "cpu/parallel.h"
@@ -13,8 +13,8 @@ class Census {
   using V = Vec<T>;
   // What is kept of each recent row. A pixel collects its own pairs apart from those of others,
   // so that no load overlaps a store that is still in flight.
-  enum Field { kGreyX, kGreyY, kGrad, kOwn, kOthers = kOwn + 2, kFields = kOthers + 2 };
-  static constexpr int kSums = kGradients == 2 ? 2 : 1;
+  enum Field { kGrey, kChange, kGrad, kOwn, kOthers = kOwn + 2, kFields = kOthers + 2 };
+  static constexpr int kSums = kGradients == 2 ? 2 : 1, kMostRows = 4;
 
  public:
   explicit Census(const FrCensus& args)
@@ -24,16 +24,16 @@ class Census {
         width_(width_of(pair_.x)),
         images_{{pair_.x, width_}, {pair_.y, width_}},
         results_{Writer<T>(kGradients ? pair_.grad_x : pair_.out), Writer<T>(pair_.grad_y)},
-        ring_(kFields * (radius_ + 1), width_, 2 * radius_ + kLanes<T>) {}
+        ring_(kFields * (radius_ + 1), width_, 2 * (radius_ + kLanes<T>)) {}
 
   void operator()(int64_t n, int top, int bottom) {
     for (int y = top - radius_; y < top; ++y) stage(n, y);
-    for (int y = top - radius_; y < bottom; ++y) {
-      stage(n, y + radius_);
+    for (int y = top; y < bottom + radius_; ++y) {
+      stage(n, y);
       for (int dx = -radius_; dx <= radius_; ++dx) {
-        for (int dy = at_least(dx > 0 ? 0 : 1, top - y); dy <= radius_; ++dy) visit(y, dy, dx);
+        visit(n, y, at_least(dx > 0 ? 0 : 1, y - bottom + 1), dx);
       }
-      if (y >= top) finish(n, y);
+      if (y - radius_ >= top) finish(n, y - radius_);
     }
   }
 
@@ -44,18 +44,17 @@ class Census {
   void stage(int64_t n, int y) {
     const int64_t channels = pair_.x.size[1];
     const bool inside = y >= 0 && y < height_;
-    for (int i = 0; i < 2; ++i) {
-      ring_.fill(slot(y, kGreyX + i), black<T>(channels));
-      if (!inside) continue;
-      T* grey = at(y, kGreyX + i);
-      for (int64_t c = 0; c < channels; ++c) {
-        const T *from = images_[i].row(n, c, y), weight = grey_weight<T>(c, channels);
-        for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-          store(grey + x, weight * (load(from + x) - T(kMidGrey)) + (c ? load(grey + x) : V{}));
-        }
+    T *const grey = at(y, kGrey), *const change = at(y, kChange);
+    ring_.fill(slot(y, kGrey), black<T>(channels)), ring_.fill(slot(y, kChange), 0);
+    for (int64_t c = 0; inside && c < channels; ++c) {
+      const T *a = images_[0].row(n, c, y), *b = images_[1].row(n, c, y);
+      const T weight = grey_weight<T>(c, channels);
+      for (int x = 0, width = width_; x < width; x += kLanes<T>) {
+        store(grey + x, weight * (load(a + x) - T(kMidGrey)) + (c ? load(grey + x) : V{}));
+        accumulate(change + x, weight * (load(b + x) - load(a + x)));
       }
-      std::fill(grey + width_, grey + whole_vectors<T>(width_), black<T>(channels));
     }
+    std::fill(grey + width_, grey + whole_vectors<T>(width_), black<T>(channels));
     for (int i = 0; i < kSums; ++i)
       ring_.fill(slot(y, kOwn + i), 0), ring_.fill(slot(y, kOthers + i), 0);
     if (kGradients && inside) {
@@ -65,24 +64,38 @@ class Census {
     }
   }
 
-  // The pairs from row y to the pixels dy below and dx to the right.
-  void visit(int y, int dy, int dx) {
-    T *const here = at(y, 0), *const there = at(y + dy, 0) + dx;
-    const int64_t pitch = ring_.pitch();
-    for (int x = at_most(-dx, 0), end = width_ - at_most(dx, 0); x < end; x += kLanes<T>) {
-      const auto near = [&](int field) FR_LAMBDA { return here + field * pitch + x; };
-      const auto far = [&](int field) FR_LAMBDA { return there + field * pitch + x; };
-      const CensusPair<V> pair(load(far(kGreyX)) - load(near(kGreyX)),
-                               load(far(kGreyY)) - load(near(kGreyY)));
-      V sums[2];
-      if (kGradients) {
-        pair.slopes(load(near(kGrad)) + load(far(kGrad)), sums[0], sums[1]);
-      } else {
-        sums[0] = pair.distance();
+  // The pairs that end in row y, and start dx to the left and at least `nearest` rows above. Only
+  // that end is unaligned, and it is loaded and stored once for all of them.
+  void visit(int64_t n, int y, int nearest, int dx) {
+    const int count = radius_ + 1 - nearest;
+    T* starts[kMostRows];
+    for (int i = 0; i < count; ++i) starts[i] = at(y - nearest - i, 0);
+    T* const end = at(y, 0) + dx;
+    // Each dx fetches another channel.
+    const int64_t pitch = ring_.pitch(), c = (dx + radius_) % pair_.x.size[1];
+    const Ahead result =
+        kGradients ? Ahead(pair_.grad_x, n, c, y - radius_) : Ahead(pair_.out, n, 0, y - radius_);
+    const Ahead next[] = {{pair_.x, n, c, y + 1},
+                          {pair_.y, n, c, y + 1},
+                          dx == radius_ ? Ahead(pair_.grad, n, 0, y + 1) : result};
+    const int last = width_ - at_most(dx, 0);
+    for (int x = dx > 0 ? -whole_vectors<T>(dx) : 0; x < last; x += kLanes<T>) {
+      const auto far = [&](int field) FR_LAMBDA { return end + field * pitch + x; };
+      const V grey = load(far(kGrey)), change = load(far(kChange)), grad = load(far(kGrad));
+      V totals[2] = {};
+      for (int i = 0; i < count; ++i) {
+        const auto near = [&](int field) FR_LAMBDA { return starts[i] + field * pitch + x; };
+        const CensusPair<V> pair(grey - load(near(kGrey)), change - load(near(kChange)));
+        V sums[2];
+        if (kGradients) {
+          pair.slopes(grad + load(near(kGrad)), sums[0], sums[1]);
+        } else {
+          sums[0] = pair.distance();
+        }
+        for (int k = 0; k < kSums; ++k) accumulate(near(kOwn + k), sums[k]), totals[k] += sums[k];
       }
-      for (int i = 0; i < kSums; ++i) {
-        accumulate(near(kOwn + i), sums[i]), accumulate(far(kOthers + i), sums[i]);
-      }
+      for (int k = 0; k < kSums; ++k) accumulate(far(kOthers + k), totals[k]);
+      for (const Ahead& row : next) row.fetch(x);
     }
   }
 
@@ -91,7 +104,7 @@ class Census {
     for (int i = 0; i < kSums; ++i) {
       const T *own = at(y, kOwn + i), *others = at(y, kOthers + i);
       for (int64_t c = 0; c < (kGradients ? channels : 1); ++c) {
-        const T weight = grey_weight<T>(c, channels);
+        const T weight = grey_weight<T>(c, channels) * CensusPair<V>::slope_factor();
         results_[i].put(n, c, y, [&](int x) FR_LAMBDA {
           return kGradients ? weight * (load(others + x) - load(own + x))
                             : load(others + x) + load(own + x);

@@ -10,7 +10,7 @@ namespace fr {
 namespace {
 
 // As many independent sums as keep the multipliers busy and still fit in the registers.
-constexpr int kShiftsAtOnce = 9, kChannelsAtOnce = 8;
+constexpr int kShiftsAtOnce = 9, kChannelsAtOnce = 8, kMiddle = kShiftsAtOnce / 2;
 
 // The rows of a feature map that the patch can reach, all channels of each together.
 template <typename T>
@@ -42,6 +42,10 @@ class Neighbourhood {
   const T* row(int y) const { return rows_[y % depth_ * channels_]; }
   int64_t pitch() const { return rows_.pitch(); }
   int margin() const { return margin_; }
+  // Whether the patch is PWC-Net's nine columns side by side, whose shifts are constants.
+  bool dense() const {
+    return horizontal.count == kShiftsAtOnce && horizontal.step == 1 && margin_ == kMiddle;
+  }
   // A shift beyond the margin reads only zeros, and so does one to its end.
   int shift(int column) const { return clamp(horizontal.shift(column), -margin_, margin_); }
 
@@ -78,7 +82,8 @@ class Forward {
       for (int i = 0; i < b_.vertical.count; ++i) {
         for (int j = 0; j < columns;) {
           const int other = y + b_.vertical.shift(i), left = columns - j;
-          const int done = left > 5   ? score<kShiftsAtOnce>(other, j)
+          const int done = b_.dense() ? score<kShiftsAtOnce, true>(other, j)
+                           : left > 5 ? score<kShiftsAtOnce>(other, j)
                            : left > 3 ? score<5>(other, j)
                                       : score<3>(other, j);
           for (int k = 0; k < done; ++k, ++j) {
@@ -91,7 +96,7 @@ class Forward {
 
  private:
   // Scores the row against row y of b, from this column of the patch on. Returns how many it did.
-  template <int kCount>
+  template <int kCount, bool kDense = false>
   int score(int y, int column) {
     const int count = at_most(kCount, b_.horizontal.count - column);
     if (!b_.has(y)) {
@@ -105,7 +110,9 @@ class Forward {
       const T *a = a_[0] + x, *b = b_.row(y) + x;
       V sums[kCount] = {};
       for (int64_t c = 0; c < channels; ++c, a += a_pitch, b += b_pitch) {
-        for (int k = 0; k < kCount; ++k) sums[k] += load(a) * load(b + shifts[k]);
+#pragma GCC unroll 9
+        for (int k = 0; k < kCount; ++k)
+          sums[k] += load(a) * (kDense ? load_near(b, k - kMiddle) : load(b + shifts[k]));
       }
       for (int k = 0; k < kCount; ++k) store(scores_[k] + x, sums[k] * scale_);
     }
@@ -142,7 +149,7 @@ class Backward {
       other_.advance(y);
       list_terms(n, y);
       for (int64_t c = 0; c < out_.size[1]; c += kChannelsAtOnce) {
-        add_terms(c);
+        other_.dense() ? add_terms<kShiftsAtOnce>(c) : add_terms<1>(c);
         for (int k = 0; k < at_most<int64_t>(kChannelsAtOnce, out_.size[1] - c); ++k) {
           write_row(out_, index_of(out_, n, c + k, y), sums_[k]);
         }
@@ -161,7 +168,8 @@ class Backward {
     for (int i = 0; i < other_.vertical.count; ++i) {
       const int source = y + sign * other_.vertical.shift(i);
       if (!other_.has(source)) continue;
-      for (int j = 0; j < columns; ++j) {
+      for (int from_left = 0; from_left < columns; ++from_left) {
+        const int j = second_ ? columns - 1 - from_left : from_left;
         const int64_t d = int64_t{i} * columns + j;
         const int shift = sign * other_.shift(j);
         read_row(grad_, index_of(grad_, n, d, second_ ? source : y), width_, weights_[d]);
@@ -170,14 +178,21 @@ class Backward {
     }
   }
 
+  // Each kGroup terms in a row read the features one pixel apart.
+  template <int kGroup>
   void add_terms(int64_t channel) {
     const int64_t pitch = other_.pitch();
     for (int x = 0; x < width_; x += kLanes<T>) {
       V sums[kChannelsAtOnce] = {};
-      for (const Term& term : terms_) {
-        const V weight = load(term.weight + x);
-        const T* features = term.features + channel * pitch + x;
-        for (int k = 0; k < kChannelsAtOnce; ++k) sums[k] += weight * load(features + k * pitch);
+      for (size_t first = 0; first < terms_.size(); first += kGroup) {
+        const T* middle = terms_[first + kGroup / 2].features + channel * pitch + x;
+#pragma GCC unroll 9
+        for (int i = 0; i < kGroup; ++i) {
+          const V weight = load(terms_[first + i].weight + x);
+#pragma GCC unroll 8
+          for (int k = 0; k < kChannelsAtOnce; ++k)
+            sums[k] += weight * load_near(middle + k * pitch, i - kGroup / 2);
+        }
       }
       for (int k = 0; k < kChannelsAtOnce; ++k) store(sums_[k] + x, sums[k] * scale_);
     }

@@ -17,12 +17,12 @@ class RowSums {
   RowSums(const FrLoss& loss, int height)
       : loss_(loss),
         height_(height),
-        sums_(loss.grad.data ? 0 : loss.x.size[0] * loss.x.size[1] * height) {}
+        sums_(loss.weight.data ? loss.x.size[0] * loss.x.size[1] * height : 0) {}
 
   Sum& at(int64_t n, int64_t c, int y) { return sums_[(n * loss_.x.size[1] + c) * height_ + y]; }
 
   void write_totals() {
-    if (loss_.grad.data) return;
+    if (!loss_.weight.data) return;
     for (int64_t n = 0; n < loss_.x.size[0]; ++n) {
       Sum sum{};
       const Sum* row = &at(n, 0, 0);
@@ -52,13 +52,14 @@ class LossRows {
         width_(width),
         rim_(int(at_most<int64_t>(rim, width))),
         mask_(loss.mask, width, 1),
-        grad_(loss.grad, width),
+        grad_(loss.grad, width, 1),
         map_(loss.map),
         scratch_(2, width) {}
 
-  // Masks the row of at(0), at(kLanes) and so on, then writes or sums it.
+  // Masks the row of at(0), at(kLanes) and so on, then writes or sums it. A row that lies in
+  // another thread's band is not `owned`.
   template <typename At>
-  FR_INLINE void put(int64_t n, int64_t c, int y, At at) {
+  FR_INLINE void put(int64_t n, int64_t c, int y, At at, bool owned = true) {
     const T* mask = mask_row(n, y);
     T* map = loss_.map.data ? map_.begin(n, c, y) : nullptr;
     V total{}, weight{};
@@ -68,7 +69,7 @@ class LossRows {
       total += value, weight += m;
     }
     if (map) map_.commit();
-    sums_.at(n, c, y) = {sum_lanes(total), sum_lanes(weight)};
+    if (owned && loss_.weight.data) sums_.at(n, c, y) = {sum_lanes(total), sum_lanes(weight)};
   }
 
   // The gradient of each unmasked value of a row, with zeros after its end.

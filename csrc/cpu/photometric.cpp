@@ -27,18 +27,24 @@ class Photometric {
   void row(int64_t n, int64_t c, int y) {
     const Penalty<T> penalty = penalty_;
     const T *a = x_.row(n, c, y), *b = y_.row(n, c, y);
-    if (!loss_.grad.data) {
-      return rows_.put(n, c, y,
-                       [&](int x) FR_LAMBDA { return penalty.value(load(a + x) - load(b + x)); });
-    }
-    T* grad = rows_.upstream(n, c, y);
-    const auto gradient = [&](int x) FR_LAMBDA {
-      const Vec<T> g = load(grad + x) * penalty.slope(load(a + x) - load(b + x));
-      store(grad + x, -g);
-      return g;
+    const Ahead next_a(loss_.x, n, c, y + 1), next_b(loss_.y, n, c, y + 1);
+    const auto difference = [&](int x) FR_LAMBDA {
+      next_a.fetch(x), next_b.fetch(x);
+      return load(a + x) - load(b + x);
     };
-    grad_x_.put(n, c, y, gradient);
-    if (loss_.grad_y.data) grad_y_.put(n, c, y, [&](int x) FR_LAMBDA { return load(grad + x); });
+    if (!loss_.grad_x.data) {
+      return rows_.put(n, c, y, [&](int x) FR_LAMBDA { return penalty.value(difference(x)); });
+    }
+    const T* grad = rows_.upstream(n, c, y);
+    T* const to = grad_x_.begin(n, c, y);
+    const Ahead next_to(loss_.grad_x, n, c, y + 1);
+    rows_.put(n, c, y, [&](int x) FR_LAMBDA {
+      const auto [value, slope] = penalty.evaluate(difference(x));
+      next_to.fetch(x), store(to + x, load(grad + x) * slope);
+      return value;
+    });
+    if (loss_.grad_y.data) grad_y_.put(n, c, y, [&](int x) FR_LAMBDA { return -load(to + x); });
+    grad_x_.commit();
   }
 
   const FrLoss& loss_;

@@ -67,6 +67,14 @@ class Run {
 
   Footprint<T>* row(int y) const { return footprints_.get() + size_t(y - first_) * vectors; }
 
+  // The flow of the next run. The first two channels of this one fetch it.
+  Ahead next_flow(int64_t n, int64_t c, int y) const {
+    return {args_.flow, n, at_most<int64_t>(c, 1), y + max_rows};
+  }
+
+  // Under smooth flow, the next run reads this far below the blocks of this one.
+  int64_t next_blocks() const { return int64_t{frame.down} * (max_rows + 1); }
+
   const Frame frame;
 
  private:
@@ -112,9 +120,7 @@ FR_INLINE void load_block_row(const S* plane, const int32_t* at, int step, V& le
     left = S::template decode<V>(pairs & 0xffff);
     right = S::template decode<V>((pairs >> 16) & 0xffff);
   } else {
-    if constexpr (sizeof(S) == 4) {
-      if (step == 1) return load_pairs(plane, at, left, right);
-    }
+    if (step == 1) return load_pairs(plane, at, left, right);
     left = by_lane<V>([&](int i) FR_LAMBDA { return plane[at[i]]; });
     right = by_lane<V>([&](int i) FR_LAMBDA { return plane[at[i] + step]; });
   }
@@ -142,12 +148,18 @@ FR_INLINE Quad<V> load_quad(const S* plane, const Footprint<T>& at, const Frame&
   return frame.zeros ? zero_outside(q, at.x.tap, at.y.tap, frame.width, frame.height) : q;
 }
 
+template <typename S, typename T>
+FR_INLINE void fetch_block(const S* plane, int64_t ahead, const Footprint<T>& at) {
+  prefetch(uintptr_t(plane) + sizeof(S) * uintptr_t(ahead + at.block[0]));
+}
+
 template <typename S>
 class Gather {
   using T = Working<S>;
 
  public:
-  explicit Gather(const FrWarp& args) : image_(args.source), run_(args, image_), out_(args.out) {}
+  explicit Gather(const FrWarp& args)
+      : image_(args.source), out_tensor_(args.out), run_(args, image_), out_(args.out) {}
 
   void operator()(int64_t n, int top, int bottom) {
     const Frame frame = run_.frame;
@@ -156,8 +168,11 @@ class Gather {
         const S* plane = data_of<S>(image_) + index_of(image_, n, c);
         for (int y = first; y < last; ++y) {
           const Footprint<T>* next = run_.row(y);
-          out_.put(n, c, y, [&](int) FR_LAMBDA {
+          const Ahead flow = run_.next_flow(n, c, y), out(out_tensor_, n, c, y + run_.max_rows);
+          const int64_t ahead = run_.next_blocks();
+          out_.put(n, c, y, [&](int x) FR_LAMBDA {
             const Footprint<T>& at = *next++;
+            flow.fetch(x), out.fetch(x), fetch_block(plane, ahead, at);
             return interpolate(load_quad(plane, at, frame), at.x.fraction, at.y.fraction);
           });
         }
@@ -166,7 +181,7 @@ class Gather {
   }
 
  private:
-  const FrTensor& image_;
+  const FrTensor &image_, &out_tensor_;
   Run<T> run_;
   Writer<T> out_;
 };
@@ -178,7 +193,8 @@ class FlowGradient {
 
  public:
   explicit FlowGradient(const FrWarp& args)
-      : image_(args.source),
+      : args_(args),
+        image_(args.source),
         run_(args, image_),
         grad_(args.grad, run_.width),
         out_(args.out),
@@ -209,7 +225,14 @@ class FlowGradient {
     const T* grad = grad_.row(n, c, y);
     T *sum_x = sums_[slot], *sum_y = sums_[slot + 1];
     const Footprint<T>* at = run_.row(y);
+    const int later = y + run_.max_rows;
+    const Ahead next[] = {run_.next_flow(n, c, y),
+                          {args_.grad, n, c, later},
+                          {args_.out, n, c + 1 < image_.size[1] ? 0 : 1, y}};
+    const int64_t ahead = run_.next_blocks();
     for (int x = 0, width = run_.width; x < width; x += kLanes<T>, ++at) {
+      for (const Ahead& row : next) row.fetch(x);
+      fetch_block(plane, ahead, *at);
       V along_x = c ? load(sum_x + x) : V{}, along_y = c ? load(sum_y + x) : V{};
       add_slopes(load_quad(plane, *at, frame), at->x.fraction, at->y.fraction, load(grad + x),
                  along_x, along_y);
@@ -217,6 +240,7 @@ class FlowGradient {
     }
   }
 
+  const FrWarp& args_;
   const FrTensor& image_;
   Run<T> run_;
   Reader<T> grad_;
@@ -241,16 +265,21 @@ class Scatter {
     }
     run_.for_each(n, 0, height_of(args_.flow), [&](int first, int last) {
       for (int c = first_channel; c < last_channel; ++c) {
-        for (int y = first; y < last; ++y) add_row(plane(c), values_.row(n, c, y), run_.row(y));
+        for (int y = first; y < last; ++y) add_row(plane(c), n, c, y);
       }
     });
   }
 
  private:
-  void add_row(T* plane, const T* values, const Footprint<T>* at) {
+  void add_row(T* plane, int64_t n, int c, int y) {
+    const T* values = values_.row(n, c, y);
+    const Footprint<T>* at = run_.row(y);
+    const Ahead flow = run_.next_flow(n, c, y), next(args_.source, n, c, y + run_.max_rows);
+    const int64_t ahead = run_.next_blocks();
     const Frame frame = run_.frame;
     const bool nearest = args_.nearest != 0;
     for (int x = 0, width = run_.width; x < width; x += kLanes<T>, ++at) {
+      flow.fetch(x), next.fetch(x), fetch_block(plane, ahead, *at);
       const V value = load(values + x);
       Quad<V> q =
           nearest ? Quad<V>{value, {}, {}, {}} : share_out(value, at->x.fraction, at->y.fraction);
@@ -261,10 +290,14 @@ class Scatter {
         continue;
       }
       if (at->kind == at->kEdge) q = fold_into_frame(q, *at, frame, width - x);
-      for (int i = 0; i < kLanes<T>; ++i) {
-        T *top = plane + at->block[i], *bottom = top + frame.down;
-        top[0] += q.top_left[i], top[frame.right] += q.top_right[i];
-        bottom[0] += q.bottom_left[i], bottom[frame.right] += q.bottom_right[i];
+      if (frame.right == 1) {
+        add_pairs(plane, at->block, q.top_left, q.top_right);
+        add_pairs(plane + frame.down, at->block, q.bottom_left, q.bottom_right);
+        continue;
+      }
+      for (int i = 0; i < kLanes<T>; ++i) {  // a frame of one column
+        plane[at->block[i]] += q.top_left[i] + q.top_right[i];
+        plane[at->block[i] + frame.down] += q.bottom_left[i] + q.bottom_right[i];
       }
     }
   }

@@ -53,7 +53,7 @@ FR_INLINE Vec<Working<S>> load_widened(const S* from) {
 
 // Converts `width` elements, from element `start` of the tensor along its last dimension.
 template <typename T>
-void read_row(const FrTensor& t, int64_t start, int width, T* __restrict to) {
+void convert_row(const FrTensor& t, int64_t start, int width, T* __restrict to) {
   const auto convert = [&](auto stored) {
     using S = decltype(stored);
     const S* from = data_of<S>(t) + start;
@@ -73,7 +73,7 @@ void read_row(const FrTensor& t, int64_t start, int width, T* __restrict to) {
 }
 
 template <typename T>
-void write_row(const FrTensor& t, int64_t start, const T* __restrict from) {
+void convert_back(const FrTensor& t, int64_t start, const T* __restrict from) {
   with_storage_type(t, [&](auto stored) {
     using S = decltype(stored);
     S* to = data_of<S>(t) + start;
@@ -96,9 +96,49 @@ void write_row(const FrTensor& t, int64_t start, const T* __restrict from) {
   });
 }
 
+// A row that will be needed soon. A busy loop fetches it piece by piece, so that the wait for
+// memory overlaps with arithmetic. The row may lie outside the tensor, or the tensor be absent.
+class Ahead {
+ public:
+  FR_INLINE Ahead(const FrTensor& t, int64_t n, int64_t c, int64_t y) {
+    const uintptr_t size = t.dtype == FR_FLOAT32   ? 4
+                           : t.dtype == FR_FLOAT64 ? 8
+                           : t.dtype == FR_BOOL    ? 1
+                                                   : 2;
+    step_ = size * uintptr_t(t.stride[3]);
+    start_ = t.data ? uintptr_t(t.data) + size * uintptr_t(index_of(t, n, c, y)) : uintptr_t(&t);
+  }
+
+  FR_INLINE void fetch(int x) const { prefetch(start_ + step_ * uintptr_t(x)); }
+
+ private:
+  uintptr_t start_, step_;
+};
+
 template <typename T>
-bool usable_in_place(const FrTensor& t, int width) {
+FR_INLINE bool usable_in_place(const FrTensor& t, int width) {
   return t.data && t.dtype == kDtype<T> && t.stride[3] == 1 && width % kLanes<T> == 0;
+}
+
+// On the short rows of feature maps, a call costs more than the copy.
+template <typename T>
+FR_INLINE void copy_vectors(const T* from, int width, T* to) {
+  for (int x = 0; x < width; x += kLanes<T>) {
+    store(to + x, load(from + x));
+    asm("" : "+r"(x));  // or the compiler turns the loop back into that call
+  }
+}
+
+template <typename T>
+FR_INLINE void read_row(const FrTensor& t, int64_t start, int width, T* to) {
+  usable_in_place<T>(t, width) ? copy_vectors(data_of<T>(t) + start, width, to)
+                               : convert_row(t, start, width, to);
+}
+
+template <typename T>
+FR_INLINE void write_row(const FrTensor& t, int64_t start, const T* from) {
+  usable_in_place<T>(t, width_of(t)) ? copy_vectors(from, width_of(t), data_of<T>(t) + start)
+                                     : convert_back(t, start, from);
 }
 
 // Gives one row at a time, with zeros after its end. An absent tensor reads as `absent`.
@@ -117,7 +157,7 @@ class Reader {
     const int64_t start = index_of(tensor_, n, c, y);
     if (in_place_) return data_of<T>(tensor_) + start;
     // A broadcast tensor asks for the same row again and again.
-    if (tensor_.data && start != held_) read_row(tensor_, held_ = start, width_, buffer_[0]);
+    if (tensor_.data && start != held_) convert_row(tensor_, held_ = start, width_, buffer_[0]);
     return buffer_[0];
   }
 
@@ -144,7 +184,7 @@ class Writer {
   }
 
   FR_INLINE void commit() {
-    if (!in_place_) write_row(tensor_, start_, buffer_[0]);
+    if (!in_place_) convert_back(tensor_, start_, buffer_[0]);
   }
 
   // Writes the row of at(0), at(kLanes) and so on.

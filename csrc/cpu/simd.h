@@ -68,6 +68,30 @@ FR_INLINE void accumulate(T* to, Vec<T> v) {
   store(to, load(to) + v);
 }
 
+// Into the second-level cache. No address can fault.
+FR_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// The vector that starts k elements after `at`, for k within a vector's length either way.
+template <typename T>
+FR_INLINE Vec<T> load_near(const T* at, int k) {
+#if defined(FR_AVX512)
+  // Every unaligned load of this width spans two cache lines, and costs more than a shuffle.
+  if constexpr (sizeof(T) == 4) {
+    if (__builtin_constant_p(k) && k != 0) {
+      const T* low = k < 0 ? at - 16 : at;
+      Floats shifted;  // the intrinsic wants its constant before inlining
+      asm("valignd %3, %1, %2, %0"
+          : "=v"(shifted)
+          : "v"(load(low)), "v"(load(low + 16)), "i"(k & 15));
+      return shifted;
+    }
+  }
+#endif
+  return load(at + k);
+}
+
 // A vector of lane(0), lane(1) and so on.
 template <typename V, typename Lane>
 FR_INLINE V by_lane(Lane lane) {
@@ -109,6 +133,7 @@ FR_INLINE bool all(Mask mask) {
 // left[i] = base[at[i]] and right[i] = base[at[i] + 1], with one 64-bit load for each lane.
 // Hardware gathers are slower than this on AMD, and on Intel since the Downfall microcode.
 FR_INLINE void load_pairs(const float* base, const int32_t* at, Floats& left, Floats& right) {
+  asm volatile("" : "+r"(at));  // offsets kept from the last call would spill; load them again
 #if defined(FR_AVX512) || defined(FR_AVX2)
   const auto pair = [&](int i) FR_LAMBDA { return _mm256_set1_pd(load_as<double>(base + at[i])); };
   // The pairs of lanes i, i + 1, i + 4 and i + 5. Blends run on more ports than inserts do.
@@ -139,6 +164,34 @@ FR_INLINE void load_pairs(const float* base, const int32_t* at, Floats& left, Fl
 #endif
 }
 
+FR_INLINE void load_pairs(const double* base, const int32_t* at, Doubles& left, Doubles& right) {
+  left = by_lane<Doubles>([&](int i) { return base[at[i]]; });
+  right = by_lane<Doubles>([&](int i) { return base[at[i] + 1]; });
+}
+
+// The adjoint of load_pairs. Neighbouring lanes overlap by one element, and a load that straddles
+// a recent store must wait for it, so the even lanes go first.
+template <typename T>
+FR_INLINE void add_pairs(T* base, const int32_t* at, Vec<T> left, Vec<T> right) {
+  typedef T Pair __attribute__((vector_size(2 * sizeof(T)), aligned(sizeof(T))));
+  const auto lane = [](int i) { return 2 * i % kLanes<T> + 2 * i / kLanes<T>; };
+  T pairs[2 * kLanes<T>];
+  if constexpr (sizeof(T) == 4) {
+    typedef uint64_t Both __attribute__((vector_size(FR_VECTOR_BYTES)));
+    const Both l = bit_cast<Both>(left), r = bit_cast<Both>(right);
+    store(pairs, bit_cast<Floats>((l & 0xffffffff) | r << 32));
+    store(pairs + kLanes<T>, bit_cast<Floats>(l >> 32 | r >> 32 << 32));
+  } else {
+    for (int i = 0; i < kLanes<T>; ++i)
+      pairs[2 * i] = left[lane(i)], pairs[2 * i + 1] = right[lane(i)];
+  }
+  asm("" : "+m"(pairs));  // reloading a pair is cheaper than extracting it
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) {
+    *reinterpret_cast<Pair*>(base + at[lane(i)]) += load_as<Pair>(pairs + 2 * i);
+  }
+}
+
 // Correct to the last bit or so, one lane at a time where that takes a library call.
 template <typename V, typename T, typename I>
 struct ExactMath {
@@ -154,7 +207,7 @@ struct ExactMath {
   static FR_INLINE V sqrt(V x) {
     return by_lane<V>([&](int i) { return Math<T>::sqrt(x[i]); });
   }
-  static FR_INLINE V rsqrt(V x) { return 1 / sqrt(x); }
+  static FR_INLINE V twice_rsqrt(V x) { return 2 / sqrt(x); }
   static FR_INLINE V exp(V x) {
     return by_lane<V>([&](int i) { return Math<T>::exp(x[i]); });
   }
@@ -184,18 +237,18 @@ struct Math<Floats> : ExactMath<Floats, float, Ints> {
 #if defined(FR_AVX512)
   static FR_INLINE V floor(V x) { return _mm512_floor_ps(x); }
   static FR_INLINE V sqrt(V x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
-  static FR_INLINE V rsqrt(V x) { return refine(x, _mm512_maskz_rsqrt14_ps(0xffff, x)); }
+  static FR_INLINE V twice_rsqrt(V x) { return refine(x, _mm512_maskz_rsqrt14_ps(0xffff, x)); }
 #elif defined(FR_AVX2)
   static FR_INLINE V floor(V x) { return _mm256_floor_ps(x); }
   static FR_INLINE V sqrt(V x) { return _mm256_sqrt_ps(x); }
-  static FR_INLINE V rsqrt(V x) { return refine(x, _mm256_rsqrt_ps(x)); }
+  static FR_INLINE V twice_rsqrt(V x) { return refine(x, _mm256_rsqrt_ps(x)); }
 #elif defined(FR_SSE2)
   static FR_INLINE V sqrt(V x) { return _mm_sqrt_ps(x); }
-  static FR_INLINE V rsqrt(V x) { return refine(x, _mm_rsqrt_ps(x)); }
+  static FR_INLINE V twice_rsqrt(V x) { return refine(x, _mm_rsqrt_ps(x)); }
 #elif defined(FR_NEON)
   static FR_INLINE V floor(V x) { return vrndmq_f32(x); }
   static FR_INLINE V sqrt(V x) { return vsqrtq_f32(x); }
-  static FR_INLINE V rsqrt(V x) { return 1 / sqrt(x); }
+  static FR_INLINE V twice_rsqrt(V x) { return 2 / sqrt(x); }
 #endif
 
   static FR_INLINE V exp(V x) { return exp2(x * float(M_LOG2E)); }
@@ -205,10 +258,8 @@ struct Math<Floats> : ExactMath<Floats, float, Ints> {
   }
 
  private:
-  // One Newton step doubles the bits of an estimate of 1 / sqrt(x).
-  static FR_INLINE V refine(V x, V estimate) {
-    return (0.5f * estimate) * (3 - (x * estimate) * estimate);
-  }
+  // One Newton step doubles the bits of an estimate of 1 / sqrt(x). Its halving is left out.
+  static FR_INLINE V refine(V x, V estimate) { return estimate * (3 - (x * estimate) * estimate); }
 
   // With x = 2^e m for m around 1, log(m) is 2 atanh((m - 1) / (m + 1)), a fast series.
   static FR_INLINE V log2(V x) {

@@ -12,6 +12,7 @@ class Recent {
  public:
   Recent(int64_t channels, int width) : rows_(kDepth * channels, width, kDepth) {}
   T* at(int64_t c, int y) const { return rows_[kDepth * c + (y + kDepth) % kDepth]; }
+  int64_t channel_pitch() const { return kDepth * rows_.pitch(); }
 
  private:
   static constexpr int kDepth = 3;
@@ -34,21 +35,24 @@ class Smoother {
         horizontal_(1, width_),
         weights_(2, width_),
         rows_(loss_, sums, width_),
-        out_(loss_.grad_x) {}
+        out_(loss_.grad_x) {
+    for (int axis = 0; axis < 2; ++axis) weights_.fill(axis, maths_.scale[axis]);
+  }
 
   void operator()(int64_t n, int top, int bottom) {
     // A pixel's gradient also comes from the stencils that start above it.
-    const int first = loss_.grad.data ? top - maths_.order : top;
+    const bool gradient = loss_.grad_x.data;
+    const int first = gradient ? top - maths_.order : top;
     for (int y = first, staged = at_least(first, 0); y < bottom; ++y) {
       for (; staged < at_most(y + maths_.order + 1, height_); ++staged) stage(n, staged);
-      if (y >= 0) weigh(y);
+      if (y >= 0) weigh(n, y);
       for (int64_t c = 0; c < loss_.x.size[1]; ++c) {
-        if (!loss_.grad.data) {
-          put_values(n, c, y);
+        if (!gradient) {
+          penalize<false>(n, c, y, true);
         } else if (y < 0) {
           std::fill_n(vertical_.at(c, y), width_, T(0));
         } else {
-          find_slopes(n, c, y);
+          penalize<true>(n, c, y, y >= top);
           if (y >= top) put_gradient(n, c, y);
         }
       }
@@ -65,57 +69,54 @@ class Smoother {
     }
   }
 
-  void weigh(int y) {
-    const Smoothness<T> m = maths_;
-    const int width = width_;
-    T *along = weights_[0], *down = weights_[1];
-    std::fill_n(along, whole_vectors<T>(width), loss_.y.data ? 0 : m.scale[0]);
-    std::fill_n(down, whole_vectors<T>(width), loss_.y.data ? 0 : m.scale[1]);
+  void weigh(int64_t n, int y) {
     if (!loss_.y.data) return;
-    for (int64_t c = 0; c < loss_.y.size[1]; ++c) {
-      const T *row = image_.at(c, y), *from = image_.at(c, y + m.edge_start);
-      const T* to = image_.at(c, y + m.order);
-      for (int x = 0; x < width; x += kLanes<T>) {
-        accumulate(along + x, m.strength(load(row + x + m.order) - load(row + x + m.edge_start)));
-        accumulate(down + x, m.strength(load(to + x) - load(from + x)));
+    const Smoothness<T> m = maths_;
+    const int64_t channels = loss_.y.size[1], pitch = image_.channel_pitch();
+    const T *row = image_.at(0, y), *from = image_.at(0, y + m.edge_start);
+    const T* to = image_.at(0, y + m.order);
+    T *const along = weights_[0], *const down = weights_[1];
+    const auto ahead = [&](int64_t c) {
+      return Ahead(loss_.y, n, at_most(c, channels - 1), y + m.order + 1);
+    };
+    const Ahead next[] = {ahead(0), ahead(1), ahead(2)};
+    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
+      V across{}, below{};
+      for (int64_t c = 0, i = x; c < channels; ++c, i += pitch) {
+        across += m.strength(load(row + i + m.order) - load(row + i + m.edge_start));
+        below += m.strength(load(to + i) - load(from + i));
       }
-    }
-    for (int axis = 0; axis < 2; ++axis) {
-      T* row = weights_[axis];
-      for (int x = 0; x < width; x += kLanes<T>) store(row + x, m.weight(load(row + x), axis));
+      store(along + x, m.weight(across, 0)), store(down + x, m.weight(below, 1));
+      for (const Ahead& channel : next) channel.fetch(x);
     }
   }
 
-  // Gives terms(x, f): the weighted f of the two differences at x, or 0 for one that does not fit.
-  FR_INLINE auto terms_of(int64_t c, int y) const {
+  // Puts a row of the map, and keeps the gradients of its differences.
+  template <bool kSlopes>
+  void penalize(int64_t n, int64_t c, int y, bool owned) {
+    const Smoothness<T> m = maths_;
     const T* rows[3] = {flow_.at(c, y), flow_.at(c, y + 1), flow_.at(c, y + 2)};
     const T *along = weights_[0], *down = weights_[1];
-    const bool fits_below = y + maths_.order < height_;
-    const Int<V> last = (width_ - maths_.order) - lane_indices<V>();
-    return [=, m = maths_](int x, auto f) FR_LAMBDA {
-      const V dx = m.difference([&](int i) FR_LAMBDA { return load(rows[0] + x + i); });
-      const V dy = m.difference([&](int i) FR_LAMBDA { return load(rows[i] + x); });
-      return std::pair<V, V>{x < last ? load(along + x) * f(m.penalty, dx) : V{},
-                             fits_below ? load(down + x) * f(m.penalty, dy) : V{}};
+    const T* grad = kSlopes ? rows_.upstream(n, c, y) : nullptr;
+    T *const horizontal = horizontal_.at(0, 0), *const vertical = vertical_.at(c, y);
+    const bool fits_below = y + m.order < height_;
+    const Int<V> last = (width_ - m.order) - lane_indices<V>();
+    const Ahead next(loss_.x, n, c, y + m.order + 1), next_out(loss_.grad_x, n, c, y + 1);
+    const auto value = [&](int x) FR_LAMBDA {
+      const auto dx =
+          m.penalty.evaluate(m.difference([&](int i) FR_LAMBDA { return load(rows[0] + x + i); }));
+      const auto dy =
+          m.penalty.evaluate(m.difference([&](int i) FR_LAMBDA { return load(rows[i] + x); }));
+      next.fetch(x);
+      if (kSlopes) {
+        next_out.fetch(x);
+        store(horizontal + x, x < last ? load(along + x) * dx.slope * load(grad + x) : V{});
+        store(vertical + x, fits_below ? load(down + x) * dy.slope * load(grad + x) : V{});
+      }
+      return (x < last ? Math<V>::product(load(along + x), dx.value) : V{}) +
+             (fits_below ? Math<V>::product(load(down + x), dy.value) : V{});
     };
-  }
-
-  void put_values(int64_t n, int64_t c, int y) {
-    const auto terms = terms_of(c, y);
-    rows_.put(n, c, y, [&](int x) FR_LAMBDA {
-      const auto [along, down] = terms(x, [](const auto& p, V z) FR_LAMBDA { return p.value(z); });
-      return along + down;
-    });
-  }
-
-  void find_slopes(int64_t n, int64_t c, int y) {
-    const auto terms = terms_of(c, y);
-    const T* grad = rows_.upstream(n, c, y);
-    T *horizontal = horizontal_.at(0, 0), *vertical = vertical_.at(c, y);
-    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-      const auto [along, down] = terms(x, [](const auto& p, V z) FR_LAMBDA { return p.slope(z); });
-      store(horizontal + x, along * load(grad + x)), store(vertical + x, down * load(grad + x));
-    }
+    rows_.put(n, c, y, value, owned);
   }
 
   void put_gradient(int64_t n, int64_t c, int y) {

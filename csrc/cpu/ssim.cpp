@@ -7,80 +7,102 @@
 namespace fr {
 namespace {
 
-// Blurs kOut maps that are made, by `expand`, from rows of kIn maps interleaved by vector.
+// Rows that are blurred down at once. The ring outgrows the first-level cache, so they share loads.
+constexpr int kBatch = 4;
+
+// at(k) gives the value k pixels from the centre.
+template <typename T, typename At>
+FR_INLINE auto blur(const T* taps, int radius, At at) {
+  auto sum = Math<Vec<T>>::product(broadcast<Vec<T>>(taps[0]), at(0));
+#pragma GCC unroll 7
+  for (int k = 1; k <= radius; ++k) sum += taps[k] * (at(-k) + at(k));
+  return sum;
+}
+
+// Blurs kOut maps: the kIn of which it holds rows, and then their squares.
 template <typename T, int kRadius, int kIn, int kOut>
 class RingBlur {
   using V = Vec<T>;
 
  public:
-  // `outside` is what zero padding stands for.
-  RingBlur(const Ssim<T>& maths, int height, int width, Maps<T> outside)
+  // Zero padding stands for `outside` in the first map, and for 0 in the others.
+  RingBlur(const Ssim<T>& maths, int height, int width, T outside)
       : maths_(maths),
         height_(height),
         width_(width),
-        depth_(2 * maths.radius + 1),
-        ring_(depth_ + 1, int64_t{kIn} * whole_vectors<T>(width)),
-        columns_(kOut, width, maths.radius + kLanes<T>) {
-    Maps<V> pad;
-    for (int m = 0; m < 4; ++m) pad.at[m] = broadcast<V>(outside.at[m]);
-    for (int x = 0; x < width; x += kLanes<T>) put(ring_[depth_], x, pad);
-    const auto blurred = blur<kOut>(maths.taps, radius(), [&](int) { return expand(pad); });
-    for (int m = 0; m < kOut; ++m) outside_.at[m] = blurred.at[m][0];
+        depth_(2 * (maths.radius + kBatch)),
+        ring_(kIn * (depth_ + 1), width, kLanes<T>),
+        columns_(kOut * kBatch, width, maths.radius + 2 * kLanes<T>) {
+    ring_.fill(kIn * depth_, outside);
+    for (int m = 0; m < kOut; m += kIn) {
+      const V pad = broadcast<V>(m ? outside * outside : outside);
+      outside_[m] = blur(maths.taps, radius(), [&](int) { return pad; })[0];
+    }
   }
 
-  T* slot(int y) const { return ring_[y % depth_]; }
+  // Row y of the first map. That of each other lies one pitch further.
+  T* slot(int y) const { return ring_[y % depth_ * kIn]; }
+  int64_t pitch() const { return ring_.pitch(); }
 
-  static FR_INLINE void put(T* row, int x, const Maps<V>& maps) {
-    for (int m = 0; m < kIn; ++m) store(row + kIn * x + m * kLanes<T>, maps.at[m]);
-  }
+  void start(int y) { first_ = y - kBatch, next_ = at_least(y - radius(), 0); }
 
-  static FR_INLINE Maps<V> get(const T* row, int x) {
-    Maps<V> maps{};
-    for (int m = 0; m < kIn; ++m) maps.at[m] = load(row + kIn * x + m * kLanes<T>);
-    return maps;
-  }
-
-  // Gives at(x), the blurred maps of row y. The ring must hold the rows within the radius.
-  FR_INLINE auto row(int y) {
-    blur_down(y);
-    const T* first = columns_[0];
-    return [first, pitch = columns_.pitch(), m = maths_, r = radius()](int x) FR_LAMBDA {
-      return blur<kOut>(m.taps, kRadius == kAnyRadius ? r : kRadius, [&](int k) FR_LAMBDA {
-        Maps<V> maps{};
-        for (int i = 0; i < kOut; ++i) maps.at[i] = load(first + i * pitch + x + k);
-        return maps;
-      });
+  // Gives at(x), the blurred maps of row y. Calls fill(row) for each row that it lacks.
+  template <typename Fill>
+  FR_INLINE auto row(int y, Fill fill) {
+    if (y >= first_ + kBatch) {
+      for (first_ = y; next_ < at_most(y + kBatch + radius(), height_); ++next_) fill(next_);
+      blur_down();
+    }
+    const T* first = columns_[(y - first_) * kOut];
+    return [first, step = columns_.pitch(), m = maths_, r = radius()](int x) FR_LAMBDA {
+      Maps<V> maps{};
+#pragma GCC unroll 4
+      for (int i = 0; i < kOut; ++i) {
+        maps.at[i] = blur(m.taps, kRadius == kAnyRadius ? r : kRadius,
+                          [&](int k) FR_LAMBDA { return load_near(first + i * step + x, k); });
+      }
+      return maps;
     };
   }
 
  private:
+  static constexpr int kMostRows =
+      (kRadius == kAnyRadius ? FR_MAX_WINDOW - 1 : 2 * kRadius) + kBatch;
+
   FR_INLINE int radius() const { return kRadius == kAnyRadius ? maths_.radius : kRadius; }
 
-  // Two maps stand for themselves and their squares.
-  static FR_INLINE Maps<V> expand(const Maps<V>& in) {
-    return kIn == 2 ? Maps<V>{{in.at[0], in.at[1], in.at[0] * in.at[0], in.at[1] * in.at[1]}} : in;
-  }
-
-  void blur_down(int y) {
+  void blur_down() {
     const Ssim<T> m = maths_;
-    const int r = radius(), width = width_;
-    const T* rows[FR_MAX_WINDOW] = {};
-    for (int k = -r; k <= r; ++k) {
-      const int source = m.source(y + k, height_);
-      rows[r + k] = source < 0 ? ring_[depth_] : slot(source);
+    const int r = radius(), count = 2 * r + kBatch, width = width_;
+    const T* rows[kMostRows] = {};
+    for (int k = 0; k < count; ++k) {
+      const int source = m.source(first_ - r + k, height_);
+      rows[k] = source < 0 ? ring_[kIn * depth_] : slot(source);
     }
-    T* const first = columns_[0];
-    const int64_t pitch = columns_.pitch();
-    for (int x = 0; x < width; x += kLanes<T>) {
-      const auto sums =
-          blur<kOut>(m.taps, r, [&](int k) FR_LAMBDA { return expand(get(rows[r + k], x)); });
-      for (int i = 0; i < kOut; ++i) store(first + i * pitch + x, sums.at[i]);
+    T* const to = columns_[0];
+    const int64_t step = columns_.pitch();
+    V values[kMostRows] = {};
+    for (int in = 0; in < kIn; ++in) {
+      const int64_t offset = in * ring_.pitch();
+      for (int x = 0; x < width; x += kLanes<T>) {
+        for (int k = 0; k < count; ++k) values[k] = load(rows[k] + offset + x);
+#pragma GCC unroll 2
+        for (int power = 0; power < kOut / kIn; ++power) {
+          for (int k = 0; power && k < count; ++k)
+            values[k] = Math<V>::product(values[k], values[k]);
+#pragma GCC unroll 4
+          for (int i = 0; i < kBatch; ++i) {
+            const V sum = blur(m.taps, r, [&](int k) FR_LAMBDA { return values[i + r + k]; });
+            store(to + (i * kOut + power * kIn + in) * step + x, sum);
+          }
+        }
+      }
     }
     for (int k = 1; k <= r; ++k) {
       for (const int x : {-k, width - 1 + k}) {
         const int source = m.source(x, width);
-        for (int i = 0; i < kOut; ++i) {
-          first[i * pitch + x] = source < 0 ? outside_.at[i] : first[i * pitch + source];
+        for (int i = 0; i < kOut * kBatch; ++i) {
+          to[i * step + x] = source < 0 ? outside_[i % kOut] : to[i * step + source];
         }
       }
     }
@@ -90,7 +112,8 @@ class RingBlur {
   int height_, width_, depth_;
   Rows<T> ring_;  // and a last row of padding
   Rows<T> columns_;
-  Maps<T> outside_{};
+  T outside_[kOut] = {};
+  int first_ = 0, next_ = 0;  // the row with which the batch starts; the row that the ring lacks
 };
 
 // The windowed moments of one plane's rows, from the top down.
@@ -98,45 +121,47 @@ template <typename T, int kRadius>
 class Moments {
  public:
   Moments(const FrLoss& loss, const Ssim<T>& maths)
-      : maths_(maths),
-        height_(height_of(loss.x)),
+      : loss_(loss),
+        maths_(maths),
         width_(width_of(loss.x)),
         x_(loss.x, width_),
         y_(loss.y, width_),
-        blur_(maths, height_, width_, {{-maths.centre}}) {}
+        blur_(maths, height_of(loss.x), width_, -maths.centre) {}
 
-  void start(int64_t n, int64_t c, int y) {
-    n_ = n, c_ = c, next_ = at_least(y - maths_.radius, 0);
-  }
+  void start(int64_t n, int64_t c, int y) { n_ = n, c_ = c, blur_.start(y); }
 
   FR_INLINE auto row(int y) {
-    for (; next_ < at_most(y + maths_.radius + 1, height_); ++next_) stage(next_);
-    return blur_.row(y);
+    const auto blurred = blur_.row(y, [&](int lacking) { stage(lacking); });
+    const int later = y + kBatch + maths_.radius;
+    return [blurred, a = Ahead(loss_.x, n_, c_, later), b = Ahead(loss_.y, n_, c_, later)](int x)
+               FR_LAMBDA {
+                 a.fetch(x), b.fetch(x);
+                 return blurred(x);
+               };
   }
 
-  // Gives at(x): s - centre and d, for a row within the radius of the latest.
-  FR_INLINE auto pixels(int y) const {
-    return [row = blur_.slot(y)](int x) FR_LAMBDA { return Blur::get(row, x); };
+  // s - centre, and d, of a row that the ring still holds.
+  std::pair<const T*, const T*> pixels(int y) const {
+    return {blur_.slot(y), blur_.slot(y) + blur_.pitch()};
   }
 
  private:
-  using Blur = RingBlur<T, kRadius, 2, 4>;
-
   void stage(int y) {
     const T *a = x_.row(n_, c_, y), *b = y_.row(n_, c_, y);
-    T* row = blur_.slot(y);
+    T *const s = blur_.slot(y), *const d = s + blur_.pitch();
     const T centre = maths_.centre;
     for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-      Blur::put(row, x, {{load(a + x) + load(b + x) - centre, load(a + x) - load(b + x)}});
+      const Vec<T> first = load(a + x), second = load(b + x);
+      store(s + x, first + second - centre), store(d + x, first - second);
     }
   }
 
+  const FrLoss& loss_;
   const Ssim<T>& maths_;
-  int height_, width_;
+  int width_;
   Reader<T> x_, y_;
-  Blur blur_;
+  RingBlur<T, kRadius, 2, 4> blur_;
   int64_t n_ = 0, c_ = 0;
-  int next_ = 0;
 };
 
 template <typename T, int kRadius>
@@ -165,47 +190,30 @@ class Forward {
   LossRows<T> rows_;
 };
 
-// kMaps is 3 for the gradient of x, and 4 for both.
+// kMaps is 3 for the gradient of x, and 4 for both. The value costs next to nothing besides.
 template <typename T, int kRadius, int kMaps>
 class Backward {
-  using Blur = RingBlur<T, kRadius, kMaps, kMaps>;
-
  public:
   Backward(const FrLoss& loss, const Ssim<T>& maths, RowSums& sums)
-      : channels_(loss.x.size[1]),
+      : loss_(loss),
         height_(height_of(loss.x)),
         width_(width_of(loss.x)),
         maths_(maths),
         moments_(loss, maths),
-        blur_(maths, height_, width_, {}),
+        blur_(maths, height_, width_, 0),
         rows_(loss, sums, width_ - 2 * maths.inset),
-        inset_row_(1, width_),
         grad_x_(loss.grad_x),
         grad_y_(loss.grad_y) {}
 
   void operator()(int64_t plane, int top, int bottom) {
-    const int64_t n = plane / channels_, c = plane % channels_;
-    int next = at_least(top - maths_.radius, 0);
-    moments_.start(n, c, next);
-    for (int y = top; y < bottom; ++y) {
-      for (; next < at_most(y + maths_.radius + 1, height_); ++next) find_coefficients(n, c, next);
-      put_gradients(n, c, y);
-    }
+    const int64_t n = plane / loss_.x.size[1], c = plane % loss_.x.size[1];
+    moments_.start(n, c, at_least(top - maths_.radius, 0));
+    blur_.start(top);
+    const auto fill = [&](int y) { find_coefficients(n, c, y, y >= top && y < bottom); };
+    for (int y = top; y < bottom; ++y) put_gradients(n, c, y, blur_.row(y, fill));
   }
 
  private:
-  // The gradient of the map, laid over row y of the image.
-  const T* upstream(int64_t n, int64_t c, int y) {
-    const int inset = maths_.inset;
-    if (inset == 0) return scale_edges(rows_.upstream(n, c, y), y, 2);
-    if (y < inset || y >= height_ - inset) {
-      inset_row_.fill(0, 0);
-    } else {
-      std::copy_n(rows_.upstream(n, c, y - inset), width_ - 2 * inset, inset_row_[0] + inset);
-    }
-    return inset_row_[0];
-  }
-
   // Applies E, or with a factor of a half its inverse.
   T* scale_edges(T* row, int y, T factor) const {
     if (!maths_.reflect) return row;
@@ -217,36 +225,45 @@ class Backward {
     return row;
   }
 
-  void find_coefficients(int64_t n, int64_t c, int y) {
+  // Outside a valid map they are 0.
+  void find_coefficients(int64_t n, int64_t c, int y, bool owned) {
     const Ssim<T> m = maths_;
-    const T* grad = upstream(n, c, y);
     const auto moments = moments_.row(y);
-    T* row = blur_.slot(y);
-    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-      Blur::put(row, x, m.coefficients(moments(x), load(grad + x)));
+    T* const to = blur_.slot(y) + m.inset;
+    const int64_t pitch = blur_.pitch();
+    if (y < m.inset || y >= height_ - m.inset) {
+      for (int i = 0; i < kMaps; ++i) std::fill_n(blur_.slot(y) + i * pitch, width_, T(0));
+      return;
     }
+    const T* grad = scale_edges(rows_.upstream(n, c, y - m.inset), y, 2);
+    const auto value = [&](int x) FR_LAMBDA {
+      const auto found = moments(x + m.inset), maps = m.coefficients(found, load(grad + x));
+      for (int i = 0; i < kMaps; ++i) store(to + i * pitch + x, maps.at[i]);
+      return m.value(found);
+    };
+    rows_.put(n, c, y - m.inset, value, owned);
   }
 
-  void put_gradients(int64_t n, int64_t c, int y) {
-    const auto blurred = blur_.row(y);
-    const auto pixels = moments_.pixels(y);
+  template <typename Blurred>
+  FR_INLINE void put_gradients(int64_t n, int64_t c, int y, Blurred blurred) {
+    const auto [s, d] = moments_.pixels(y);
     T *to_x = grad_x_.begin(n, c, y), *to_y = kMaps == 4 ? grad_y_.begin(n, c, y) : nullptr;
+    const Ahead next(loss_.grad_x, n, c, y + 2);
     for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-      const auto maps = blurred(x), at = pixels(x);
-      store(to_x + x, Ssim<T>::gradient_x(maps, at.at[0], at.at[1]));
-      if (kMaps == 4) store(to_y + x, Ssim<T>::gradient_y(maps, at.at[0], at.at[1]));
+      const auto maps = blurred(x);
+      next.fetch(x), store(to_x + x, Ssim<T>::gradient_x(maps, load(s + x), load(d + x)));
+      if (kMaps == 4) store(to_y + x, Ssim<T>::gradient_y(maps, load(s + x), load(d + x)));
     }
     scale_edges(to_x, y, T(0.5)), grad_x_.commit();
     if (kMaps == 4) scale_edges(to_y, y, T(0.5)), grad_y_.commit();
   }
 
-  int64_t channels_;
+  const FrLoss& loss_;
   int height_, width_;
   const Ssim<T>& maths_;
   Moments<T, kRadius> moments_;
-  Blur blur_;
+  RingBlur<T, kRadius, kMaps, kMaps> blur_;
   LossRows<T> rows_;
-  Rows<T> inset_row_;
   Writer<T> grad_x_, grad_y_;
 };
 
@@ -257,9 +274,9 @@ void run(const FrSsim& args) {
   const int map_height = height_of(loss.x) - 2 * maths.inset;
   RowSums sums(loss, map_height);
   const Extent extent{loss.x.size[0] * loss.x.size[1],
-                      loss.grad.data ? height_of(loss.x) : map_height,
+                      loss.grad_x.data ? height_of(loss.x) : map_height,
                       (8 * args.window + 16) * loss.x.size[3], maths.radius};
-  if (!loss.grad.data) {
+  if (!loss.grad_x.data) {
     for_each_band<Forward<T, kRadius>>(loss.context, extent, loss, maths, sums);
   } else if (loss.grad_y.data) {
     for_each_band<Backward<T, kRadius, 4>>(loss.context, extent, loss, maths, sums);

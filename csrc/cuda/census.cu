@@ -12,7 +12,7 @@ struct Census {
   int radius;
 
   struct Cell {
-    T x, y, grad;
+    T x, change, grad;
   };
 
   size_t shared_size() const { return (kWarps + 2 * radius) * (kWarp + 2 * radius) * sizeof(Cell); }
@@ -33,14 +33,17 @@ struct Census {
 
   FR_DEVICE Cell cell(int64_t n, int y, int x) const {
     const int64_t channels = pair.x.size[1];
-    if (!tiling.has(y, x)) return {black<T>(channels), black<T>(channels), 0};
+    if (!tiling.has(y, x)) return {black<T>(channels), 0, 0};
     Cell grey{0, 0, kBackward ? A::get(pair.grad, n, 0, y, x) : 0};
     sweep_channels(
         0, channels, 1,
-        [&](int64_t c) { return Cell{A::get(pair.x, n, c, y, x), A::get(pair.y, n, c, y, x), 0}; },
+        [&](int64_t c) {
+          const T first = A::get(pair.x, n, c, y, x);
+          return Cell{first, A::get(pair.y, n, c, y, x) - first, 0};
+        },
         [&](int64_t c, const Cell& in) {
           const T weight = grey_weight<T>(c, channels);
-          grey.x += weight * (in.x - T(kMidGrey)), grey.y += weight * (in.y - T(kMidGrey));
+          grey.x += weight * (in.x - T(kMidGrey)), grey.change += weight * in.change;
         });
     return grey;
   }
@@ -49,7 +52,7 @@ struct Census {
     const Cell here = *centre;
     T sum_x = 0, sum_y = 0;
     const auto meet = [&](const Cell& there) {
-      const CensusPair<T> both(here.x - there.x, here.y - there.y);
+      const CensusPair<T> both(here.x - there.x, here.change - there.change);
       T by_x = 0, by_y = 0;
       kBackward ? both.slopes(here.grad + there.grad, by_x, by_y) : void(by_x = both.distance());
       sum_x += by_x, sum_y += by_y;
@@ -61,7 +64,7 @@ struct Census {
     }
     if (!kBackward) A::put(pair.out, n, 0, y, x, sum_x);
     for (int64_t c = 0; kBackward && c < pair.x.size[1]; ++c) {
-      const T weight = grey_weight<T>(c, pair.x.size[1]);
+      const T weight = grey_weight<T>(c, pair.x.size[1]) * CensusPair<T>::slope_factor();
       A::put(pair.grad_x, n, c, y, x, weight * sum_x);
       if (pair.grad_y.data) A::put(pair.grad_y, n, c, y, x, weight * sum_y);
     }

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -21,7 +21,8 @@ _DTYPES = {
     torch.bool: 4,
     torch.int64: 5,
 }
-_ABSENT = (0,) * 10
+_ABSENT = bytes(80)
+_pack_context, _pack_address = struct.Struct("5Q").pack, struct.Struct("Q").pack
 
 Tensors = Sequence[Tensor | None]
 
@@ -57,13 +58,16 @@ class Library:
         if problem := self._handle.flowrecon_probe():
             raise OSError(problem.decode())
         self.is_cuda = variant == "cuda"
-        self._kernels: dict[str, ctypes._NamedFuncPointer] = {}
+        self._pool = thread_pool()
+        self._kernels: dict[str, tuple[Callable[..., bytes | None], struct.Struct]] = {}
 
-    def _kernel(self, name: str) -> "ctypes._NamedFuncPointer":
+    def _kernel(
+        self, name: str, integers: int, reals: int
+    ) -> tuple[Callable[..., bytes | None], struct.Struct]:
         kernel = self._handle[f"flowrecon_{name}"]
         kernel.restype = ctypes.c_char_p
-        self._kernels[name] = kernel
-        return kernel
+        self._kernels[name] = kernel, struct.Struct(f"{integers}q{reals}d")
+        return self._kernels[name]
 
     def launch(
         self,
@@ -78,28 +82,38 @@ class Library:
         assert first is not None
         if first.is_cuda:
             index = first.get_device()
-            fields = [index, torch_state.current_stream(index), 0, 0, 0]
+            parts = [_pack_context(index, torch_state.current_stream(index), 0, 0, 0)]
         else:
-            fields = [0, 0, torch.get_num_threads(), *thread_pool()]
+            parts = [_pack_context(0, 0, torch.get_num_threads(), *self._pool)]
         for tensor in (*inputs, *outputs):
             if tensor is None:
-                fields += _ABSENT
+                parts.append(_ABSENT)
                 continue
-            shape, stride = tensor.shape, tensor.stride()
-            if 0 in shape:
+            address, layout = (
+                tensor.data_ptr(),
+                _layout(tensor.dtype, tensor.shape, tensor.stride()),
+            )
+            if layout is None:
                 return _zero(outputs)
-            if missing := 4 - len(stride):
-                shape, stride = shape + (1,) * missing, stride + (0,) * missing
-            address = tensor.data_ptr()
             if not address:
-                raise ValueError(f"{name} got a tensor of shape {tuple(shape)} with no memory.")
-            fields += (address, _DTYPES[tensor.dtype], *shape, *stride)
-        fields += integers
-        packed = struct.pack(f"{len(fields)}q{len(reals)}d", *fields, *reals)
-        kernel = self._kernels.get(name) or self._kernel(name)
+                shape = tuple(tensor.shape)
+                raise ValueError(f"{name} got a tensor of shape {shape} with no memory.")
+            parts += _pack_address(address), layout
+        kernel, options = self._kernels.get(name) or self._kernel(name, len(integers), len(reals))
+        parts.append(options.pack(*integers, *reals))
+        packed = b"".join(parts)
         if problem := kernel(packed, len(packed)):
             raise RuntimeError(f"flowrecon's {name} kernel failed: {problem.decode()}")
         return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(dtype: torch.dtype, shape: tuple[int, ...], stride: tuple[int, ...]) -> bytes | None:
+    """An ``FrTensor`` after its address, or ``None`` if it is empty."""
+    if 0 in shape:
+        return None
+    missing = 4 - len(shape)
+    return struct.pack("9q", _DTYPES[dtype], *shape, *(1,) * missing, *stride, *(0,) * missing)
 
 
 def _zero(outputs: Tensors) -> None:

@@ -1,7 +1,7 @@
 """What torch is doing around the current call. These questions have no public answers."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +50,17 @@ def may_skip_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
         if tensor.is_neg() or tensor._is_zerotensor():
             return False
     return True
+
+
+def manages_saved_tensors() -> bool:
+    """Whether hooks are watching what autograd saves, as under checkpointing or offloading."""
+    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return top is not None and top(False) is not None
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply`` without the wrapper that serves ``torch.func``, which costs 5 µs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def overruns_storage(tensor: Tensor) -> bool:

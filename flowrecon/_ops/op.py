@@ -14,6 +14,7 @@ _NAMESPACE = torch.library.Library("flowrecon", "DEF")
 
 Needs = Sequence[bool]
 Gradients = tuple[Tensor | None, Tensor | None]
+Anticipated = tuple[Any, Callable[[Tensor], Gradients]]
 
 
 class Kernels(Protocol):
@@ -62,7 +63,10 @@ class Op:
         twin: Takes the arguments, and computes the same in plain torch.
         fallback: What the kornia backend runs, if not the twin.
         learnable: How many of the first two arguments the kernels differentiate. If the other
-            needs a gradient, the twin runs.
+            is a tensor that needs a gradient, the twin runs.
+        anticipate: Takes what ``backward`` does but the gradient. Returns the results, and a
+            function that turns their gradient into the arguments' once; or ``None`` if that would
+            save nothing.
     """
 
     def __init__(
@@ -77,8 +81,9 @@ class Op:
         twin: Callable[..., Any],
         fallback: Callable[..., Any] | None = None,
         learnable: int = 2,
+        anticipate: Callable[..., Anticipated | None] | None = None,
     ) -> None:
-        self.name, self.learnable = name, learnable
+        self.name, self.learnable, self.anticipate = name, learnable, anticipate
         self.tensor_count = arguments.count("Tensor")
         self.check, self.forward, self.backward = check, forward, backward
         self.twin, self.fallback = twin, fallback or twin
@@ -107,9 +112,10 @@ class Op:
         return self.forward(library, *args)
 
     def _with_gradients(self, library: Kernels | str | None, *args: Any) -> Any:
-        if self.learnable < 2 and _wants_gradient(args[1:2]):
+        count = self.tensor_count
+        if self.learnable < 2 <= count and _wants_gradient(args[1:2]):
             return self.twin(*args)
-        return _Node.apply(self, library, *args)
+        return _apply((self, library, args[count:]), *args[:count])
 
     def twin_backward(self, grad: Tensor, needs: Needs, *args: Any) -> Gradients:
         """The twin's gradients, themselves differentiable if gradients are enabled."""
@@ -208,30 +214,45 @@ def _spread(found: Sequence[Tensor], needs: Needs) -> Gradients:
 
 
 class _Node(torch.autograd.Function):
-    """Saves the inputs and nothing else. Without a library it goes through the dispatcher."""
+    """Saves the inputs and nothing else. Without a library it goes through the dispatcher.
+
+    An op that anticipates its gradients holds them, until the first backward hands them on.
+    """
 
     @staticmethod
-    def forward(ctx: Any, op: Op, library: Kernels | None, *args: Any) -> Any:
+    def forward(ctx: Any, call: tuple[Op, Kernels | None, Any], *tensors: Tensor | None) -> Any:
+        op, library, options = call
+        early = None
         if library is None:
             with torch_state.below_autograd():
-                result = op.registered(*args)
+                result = op.registered(*tensors, *options)
         else:
-            result = op.forward(library, *args)
-        ctx.save_for_backward(*args[: op.tensor_count])
-        ctx.call = op, library, args[op.tensor_count :]
-        if isinstance(result, tuple):
+            if op.anticipate and not torch_state.manages_saved_tensors():
+                early = op.anticipate(library, _needs(ctx), *tensors, *options)
+            result = early[0] if early else op.forward(library, *tensors, *options)
+        ctx.save_for_backward(*tensors)
+        ctx.call, ctx.finish = call, early and early[1]
+        if type(result) is tuple:
             ctx.mark_non_differentiable(*result[1:])
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
         op, library, options = ctx.call
-        args = (*ctx.saved_tensors, *options)
-        needs = ctx.needs_input_grad[2:4]
+        tensors, needs, finish = ctx.saved_tensors, _needs(ctx), vars(ctx).pop("finish", None)
         if torch.is_grad_enabled() or torch_state.is_transformed() or torch_state.is_batched(grad):
-            gradients = op.twin_backward(grad, needs, *args)
-        elif library is not None and torch_state.may_skip_dispatcher((grad,)):
-            gradients = op.backward(library, grad, needs, *args)
+            gradients = op.twin_backward(grad, needs, *tensors, *options)
+        elif library is None or not torch_state.may_skip_dispatcher((grad,)):
+            gradients = _spread(op.registered_backward(grad, needs, *tensors, *options), needs)
+        elif finish:
+            gradients = finish(grad)
         else:
-            gradients = _spread(op.registered_backward(grad, needs, *args), needs)
-        return None, None, *gradients, *(None,) * (len(args) - 2)
+            gradients = op.backward(library, grad, needs, *tensors, *options)
+        return (None, *gradients, None)[: 1 + len(tensors)]
+
+
+def _needs(ctx: Any) -> Needs:
+    return (*ctx.needs_input_grad, False)[1:3]
+
+
+_apply = torch_state.bare_apply(_Node)

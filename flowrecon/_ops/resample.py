@@ -14,7 +14,25 @@ PADDINGS = ("border", "zeros")
 _SPLAT = ("bilinear", "zeros")
 
 
+def _is_usual(image: Tensor, flow: Tensor) -> bool:
+    """Passes the common call at a third of the checks' cost, which a coarse level would feel."""
+    if torch.compiler.is_compiling() or not (type(image) is type(flow) is Tensor):
+        return False
+    if image.is_nested or flow.is_nested or not (image.layout is flow.layout is torch.strided):
+        return False
+    shape = image.shape
+    return (
+        len(shape) == 4
+        and flow.shape == (shape[0], 2, shape[2], shape[3])
+        and 0 < shape[2] * shape[3] <= _checks.MAX_SIDE
+        and image.dtype is flow.dtype is torch.float32
+        and image.device == flow.device
+    )
+
+
 def _check(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str) -> None:
+    if offset is None and mode in MODES and padding in PADDINGS and _is_usual(image, flow):
+        return
     _checks.check_choice("mode", mode, MODES)
     _checks.check_choice("padding", padding, PADDINGS)
     _checks.check_image("image", image)
@@ -32,6 +50,8 @@ def _check(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, paddin
 
 def _addressable(image: Tensor) -> Tensor:
     """The image, copied if the strides of one plane reach past the kernels' 32-bit offsets."""
+    if image.is_contiguous():
+        return image
     shape, stride = image.shape, image.stride()
     span = shape[2] * stride[2] + shape[3] * stride[3]
     return image.contiguous() if isinstance(span, int) and span > _checks.MAX_PIXELS else image
@@ -40,17 +60,16 @@ def _addressable(image: Tensor) -> Tensor:
 def _gather(
     kernels: Kernels, image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str
 ) -> Tensor:
-    batch, channels = image.shape[0], image.shape[1]
-    height, width = flow.shape[2], flow.shape[3]
-    if image.stride(1) == 1 and channels > 1:
+    if offset is None and image.is_contiguous():
+        out = torch.empty_like(image)
+    else:
+        interleaved = image.stride(1) == 1 and image.shape[1] > 1
         out = torch.empty(
-            (batch, channels, height, width),
+            (*image.shape[:2], *flow.shape[2:]),
             dtype=image.dtype,
             device=image.device,
-            memory_format=torch.channels_last,
+            memory_format=torch.channels_last if interleaved else torch.contiguous_format,
         )
-    else:
-        out = image.new_empty((batch, channels, height, width))
     inputs = (_addressable(image), flow, offset, None)
     kernels.launch("gather", inputs, (out,), (mode == "nearest", padding == "zeros"))
     return out
@@ -85,10 +104,11 @@ def _scatter(
     if kernels.is_cuda and torch.are_deterministic_algorithms_enabled():
         # The CUDA kernel adds with atomics, in any order; torch's own scatter sorts.
         return reference.scatter(values, flow, offset, like.shape[2:], mode, padding)
-    out = like.new_empty(like.shape, dtype=working_dtype(like))
+    dtype = working_dtype(like)
+    out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
     inputs = (values, flow, offset, None)
     kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros"))
-    return out.to(like.dtype)
+    return out if like.dtype is dtype else out.to(like.dtype)
 
 
 def _resample_backward(

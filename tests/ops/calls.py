@@ -19,6 +19,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
     return {
         "resample": {"image": x, "flow": flow, **warp},
         "splat": {"image": x, "flow": flow},
+        "resize": {"image": flow, "size": [9, 4], "as_flow": True},
         "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
         "photometric": {**images, **penalty, "rim": 1, "reduce": True},
         "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},
@@ -30,7 +31,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
 def learning(name, *args, **kwargs):
     """The arguments as a list, in which all that can have a gradient require one."""
     values = list(arguments(name, *args, **kwargs).values())
-    for tensor in values[: 1 if name == "smoothness" else 2]:
+    for tensor in values[: 1 if name in ("smoothness", "resize") else 2]:
         tensor.requires_grad_()
     return values
 

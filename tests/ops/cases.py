@@ -9,6 +9,7 @@ from flowrecon._ops.census import CENSUS
 from flowrecon._ops.correlation import CORRELATION
 from flowrecon._ops.photometric import PHOTOMETRIC
 from flowrecon._ops.resample import RESAMPLE, SPLAT
+from flowrecon._ops.resize import RESIZE
 from flowrecon._ops.smoothness import SMOOTHNESS
 from flowrecon._ops.ssim import SSIM
 from flowrecon.losses.ssim import window_taps
@@ -94,7 +95,7 @@ class Draw(random.Random):
 
 
 def _resample(draw):
-    channels, offset = draw.choice([1, 3, 9]), None
+    channels, offset = draw.choice([1, 3, 9, 35]), None
     image = draw.image(channels)
     if draw.random() < 0.3:
         size = draw.choice(HEIGHTS[1:]), draw.choice(WIDTHS[1:])
@@ -107,6 +108,12 @@ def _resample(draw):
 
 def _splat(draw):
     return draw.image(draw.choice([1, 3, 9])), draw.flow()
+
+
+def _resize(draw):
+    draw.height, draw.width, as_flow = max(draw.height, 1), max(draw.width, 1), draw.flag()
+    size = draw.choice(HEIGHTS[1:]), draw.choice(WIDTHS[1:])
+    return draw.image(2 if as_flow else draw.choice([1, 3])), size, as_flow
 
 
 def _photometric(draw):
@@ -150,6 +157,7 @@ def _correlation(draw):
 CASES = {
     "resample": (RESAMPLE, _resample, 2),
     "splat": (SPLAT, _splat, 2),
+    "resize": (RESIZE, _resize, 1),
     "photometric": (PHOTOMETRIC, _photometric, 2),
     "ssim": (SSIM, _ssim, 2),
     "census": (CENSUS, _census, 2),

@@ -29,7 +29,7 @@ def test_opcheck(kernel_device, name):
     torch.library.opcheck(operator(name), args, test_utils=checks)
     with torch.no_grad():
         grad = torch.rand_like(first(operator(name)(*args)))
-    backward = [grad, [True, name != "smoothness"], *arguments(name, kernel_device).values()]
+    backward = [grad, [True, len(leaves(args)) == 2], *arguments(name, kernel_device).values()]
     torch.library.opcheck(operator(f"{name}_backward"), backward, test_utils=checks[:3])
 
 

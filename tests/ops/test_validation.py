@@ -31,7 +31,17 @@ SPOILT_TENSORS = {
     "another device": lambda t: t.to("meta"),
     "no memory": without_memory,
 }
+# With an offset the sizes of image and flow are free, and a lone image has nothing to match.
+HARMLESS = {
+    ("resample", "image", "a smaller last side"),
+    ("resample", "flow", "a smaller last side"),
+    ("resize", "image", "a smaller last side"),
+    ("resize", "image", "a shorter batch"),
+    ("resize", "image", "another device"),
+}
+BOUND_BY_GRAD = ("a shorter batch", "another device")
 BAD_OPTIONS = {
+    "size": [[0, 4], [-1, 4], [9], [9, 4, 4], [2**32 + 9, 4]],
     "mode": ["cubic"],
     "padding": ["wrap"],
     "patch": [[0, 3], [-1, 3], [3], [3, 3, 3], [2**32 + 1, 1]],
@@ -56,8 +66,7 @@ def bad_calls(name, good):
     for key, value in good.items():
         if isinstance(value, torch.Tensor):
             for how, spoil in SPOILT_TENSORS.items():
-                # With an offset, the sizes of image and flow are free.
-                if (name, how) != ("resample", "a smaller last side") or key in ("grad", "offset"):
+                if (name, key, how) not in HARMLESS or ("grad" in good and how in BOUND_BY_GRAD):
                     yield f"{key} with {how}", {**good, key: spoil(value)}
         for option in BAD_OPTIONS.get(key, []):
             yield f"{key}={option}", {**good, key: option}
