@@ -25,8 +25,10 @@ def _scale(flow: Tensor, x: float, y: float) -> Tensor:
     # Comparing symbolic ratios would tie a compiled graph to one aspect ratio.
     if not torch.compiler.is_compiling() and x == y:
         return flow if x == 1 else flow * x
-    u, v = flow.unbind(1)
-    return torch.stack((u * x, v * y), 1)
+    # Filled on the device, since a copy from the host would wait for a GPU.
+    wide = widen(flow)
+    factors = torch.cat((wide.new_full((1, 1, 1), x), wide.new_full((1, 1, 1), y)))
+    return (wide * factors).to(flow.dtype)
 
 
 def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,8 +1,9 @@
 """The least time that a kernel could take: that of its bytes or of its arithmetic.
 
 Bytes are each input read once and each result written once, in the forward pass and again in the
-backward pass. Their time is that of a plain copy which reads half of them and writes the other
-half, into memory that exists already. The copy takes its turns among the contestants.
+backward pass; a summed loss needs only one pass for its value and its gradient. Their time is that
+of a plain copy which reads half of them and writes the other half, into memory that exists already.
+The copy takes its turns among the contestants.
 
 Operations are counted from the formulas in ``csrc/common``, as ``csrc/cpu`` arranges them. A fused
 multiply-add is one; so are an add, a division, a root, an exponential and a power, though the last
@@ -57,34 +58,33 @@ def ssim(x: Tensor, window: int) -> Work:
     # Sum, difference and squares 5; four maps blurred along two axes; the two ratios 15.
     ratios = 5 + 4 * 2 * window + 15
     # The value 4, and its sum.
-    forward = Work(2 * x.nbytes, (ratios + 5) * x.numel())
-    # The ratios again; the coefficients 17; three maps blurred; the gradient 2.
-    backward = Work(3 * x.nbytes, (ratios + 17 + 3 * 2 * window + 2) * x.numel())
-    return _both(forward, backward) if x.requires_grad else forward
+    if not x.requires_grad:
+        return Work(2 * x.nbytes, (ratios + 5) * x.numel())
+    # The coefficients 17; three maps blurred; the gradient 2.
+    return Work(3 * x.nbytes, (ratios + 5 + 17 + 3 * 2 * window + 2) * x.numel())
 
 
 def census(x: Tensor, window: int) -> Work:
     pixels, pairs, channels = x.numel() // x.shape[1], window**2 // 2, x.shape[1]
-    # Two grey levels take 2 a channel each. A pair's gap takes 9, and crediting both pixels 2.
-    shared = 4 * channels + (9 + 2) * pairs
+    # Two grey levels take 2 a channel each. A pair's gap takes 10, and crediting both pixels 2.
+    shared = 4 * channels + (10 + 2) * pairs
     # A pair's distance 3; the penalty and its sum 4.
     forward = Work(2 * x.nbytes, (shared + 3 * pairs + 4) * pixels)
-    # A pair's slope 9; the penalty's 5; 1 for each channel's gradient.
-    return _both(forward, Work(3 * x.nbytes, (shared + 9 * pairs + 5 + channels) * pixels))
+    # The gradient waits for the distances, so it takes a second pass. A pair's slope 8; the
+    # penalty's 5; 1 for each channel's gradient.
+    return _both(forward, Work(3 * x.nbytes, (shared + 8 * pairs + 5 + channels) * pixels))
 
 
 def photometric(x: Tensor, mask: Tensor) -> Work:
-    # The difference, its square and the root 3; then two sums, or three factors.
-    forward = Work(2 * x.nbytes + mask.nbytes, 5 * x.numel())
-    return _both(forward, Work(3 * x.nbytes + mask.nbytes, 6 * x.numel()))
+    # The difference, its square and the root 3; two sums; three factors.
+    return Work(3 * x.nbytes + mask.nbytes, 8 * x.numel())
 
 
 def smoothness(flow: Tensor, image: Tensor) -> Work:
     # For each axis, an edge's strength takes 3 a channel and its weight 3.
     weights = 2 * (3 * image.numel() + 3 * flow.numel() // 2)
-    # For each axis, a weighted penalty takes 4, and its slope and the stencil's adjoint 8.
-    forward = Work(flow.nbytes + image.nbytes, weights + 2 * 4 * flow.numel())
-    return _both(forward, Work(2 * flow.nbytes + image.nbytes, weights + 2 * 8 * flow.numel()))
+    # For each axis, a weighted penalty takes 4, and its slope and the stencil's adjoint 5.
+    return Work(2 * flow.nbytes + image.nbytes, weights + 2 * 9 * flow.numel())
 
 
 def correlation(a: Tensor, radius: int) -> Work:

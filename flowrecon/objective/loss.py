@@ -220,7 +220,7 @@ def _evaluate(
                     f"terms[{name!r}] must return a WeightedSum of shape ({flow.shape[0]},), as "
                     f'reduction="batch" does, but returned {got}.'
                 )
-            total = sums.total * (weight * share)
+            total = sums.total if weight * share == 1 else sums.total * (weight * share)
             if term.ramp is not None:
                 total = total * progress
             results.append((view, WeightedSum(total, sums.weight)))
