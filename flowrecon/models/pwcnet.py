@@ -50,7 +50,7 @@ class PWCNet(nn.Module):
             nn.Sequential(_layer(before, after, kernel, stride=2), _layer(after, after))
             for before, after in pairwise((channels, *widths))
         )
-        self.decoder = _PaperDecoder(widths[:0:-1]) if size == "paper" else _SmallDecoder(32)
+        self.decoder = _PaperDecoder(widths[:0:-1]) if size == "paper" else _SmallDecoder()
 
     def forward(self, clip: Tensor) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
         """Estimate the flows.
@@ -160,20 +160,21 @@ class _DenseEstimator(nn.Module):
 
 
 class _SmallDecoder(nn.Module):
-    """One estimator for all levels. It corrects the flow that the cost volume itself suggests."""
+    """One estimator for all levels. It sees no features, so few scenes cannot overfit it."""
 
     steps: Tensor
 
-    def __init__(self, width: int, radius: int = 3) -> None:
+    def __init__(self, radius: int = 3) -> None:
         super().__init__()
         self.radius = radius
         reach = torch.arange(-radius, radius + 1.0)
         steps = torch.cartesian_prod(reach, reach).flip(1).T
         self.register_buffer("steps", steps[:, :, None, None].contiguous(), persistent=False)
         self.estimator = nn.Sequential(
-            _layer(steps.shape[1] + width + 4, 48, 1), _layer(48, 48), _layer(48, 32)
+            _layer(steps.shape[1] + 4, 48, 1), _layer(48, 48), _layer(48, 32)
         )
         self.head = _head(32)
+        self.gates = nn.Conv2d(32, 2, 1)
         self.context = _context((34, 32, 32, 32), (2, 4, 1))
 
     def forward(self, pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
@@ -181,15 +182,17 @@ class _SmallDecoder(nn.Module):
         for first, second in pairs:
             anchor, other = _normalize(first, second)
             if flows:
-                flow = resize_flow(flows[-1], (first.shape[2], first.shape[3]))
+                # Each level answers for its own flow, so the loss must cover every level.
+                flow = resize_flow(flows[-1].detach(), (first.shape[2], first.shape[3]))
                 other = resample2d(other, flow)
             else:
                 flow = _wide(torch.zeros_like(first[:, :2]))
             costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
-            odds = (20 * _blur(costs, 3)).softmax(1)
-            suggested = functional.conv2d(odds, self.steps)
-            hidden = self.estimator(_join((costs, first, suggested, _relief(flow)), first))
-            flows.append(flow + suggested + self.head(hidden))
+            # The soft argmax is a hint that makes sense before anything has been learnt.
+            hint = functional.conv2d((20 * _blur(costs, 3)).softmax(1), self.steps)
+            hidden = self.estimator(_join((costs, hint, _relief(flow)), first))
+            trust, doubt = _wide(self.gates(hidden)).sigmoid().chunk(2, 1)
+            flows.append(_fill(flow + self.head(hidden), trust, doubt))
         flows[-1] = flows[-1] + self.context(_join((hidden, _relief(flows[-1])), hidden))
         return flows
 
@@ -254,6 +257,13 @@ def _blur(maps: Tensor, window: int) -> Tensor:
 def _relief(flow: Tensor) -> Tensor:
     """The flow less its local mean: what is learnt from it holds for motion of any size."""
     return flow - _blur(flow, 5)
+
+
+def _fill(flow: Tensor, trust: Tensor, doubt: Tensor) -> Tensor:
+    """Move each vector, as far as it is in doubt, to the mean of its trusted neighbours."""
+    weight = trust * trust + 1e-4
+    sums = _blur(torch.cat((flow * weight, weight), 1), 7)
+    return flow + doubt * (sums[:, :2] / sums[:, 2:] - flow)
 
 
 def _join(parts: Sequence[Tensor], like: Tensor) -> Tensor:

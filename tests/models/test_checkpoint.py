@@ -1,0 +1,79 @@
+"""Checkpoints come back exactly, or not at all."""
+
+import argparse
+
+import numpy as np
+import pytest
+import torch
+
+from flowrecon.models import PWCNet, load_checkpoint, save_checkpoint
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_checkpoint(tmp_path / "net.pt", PWCNet("small"), {"step": 3})
+    return tmp_path / "net.pt"
+
+
+def rewrite(path, **changes):
+    torch.save(torch.load(path) | changes, path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_options_weights_and_extras_come_back(tmp_path, dtype):
+    model = PWCNet("small", channels=1, bidirectional=True).to(dtype)
+    save_checkpoint(tmp_path / "net.pt", model, {"rates": (0.5, torch.ones(2))})
+    loaded, extra = load_checkpoint(tmp_path / "net.pt")
+    clip = torch.rand(1, 1, 2, 20, 30, dtype=dtype)
+    torch.testing.assert_close(loaded(clip), model(clip), rtol=0, atol=0)
+    torch.testing.assert_close(extra, {"rates": (0.5, torch.ones(2))})
+
+
+def test_loading_draws_no_random_numbers(path):
+    before = torch.get_rng_state()
+    load_checkpoint(path)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_later_format_asks_for_an_upgrade(path):
+    rewrite(path, version=2)
+    with pytest.raises(ValueError, match=r"net\.pt: .* version 2, .* Upgrade flowrecon"):
+        load_checkpoint(path)
+
+
+def test_objects_are_never_unpickled(path):
+    rewrite(path, extra={"options": argparse.Namespace()})
+    with pytest.raises(ValueError, match="UnpicklingError"):
+        load_checkpoint(path)
+
+
+@pytest.mark.parametrize("changes", [{"weights": {}}, {"options": {"size": "paper"}}])
+def test_weights_that_do_not_fit_are_refused(path, changes):
+    rewrite(path, **changes)
+    with pytest.raises(ValueError, match="do not make a PWCNet"):
+        load_checkpoint(path)
+
+
+def test_a_bare_state_dict_is_refused(path):
+    torch.save(PWCNet("small").state_dict(), path)
+    with pytest.raises(ValueError, match=r"not a file that .*save_checkpoint wrote"):
+        load_checkpoint(path)
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "altered"])
+def test_damage_is_noticed(path, damage):
+    data = path.read_bytes()
+    half = len(data) // 2
+    altered = data[:half] + bytes(1000) + data[half + 1000 :]
+    path.write_bytes({"empty": b"", "cut": data[:half], "altered": altered}[damage])
+    with pytest.raises(ValueError, match=r"net\.pt: not a checkpoint, or a damaged one"):
+        load_checkpoint(path)
+
+
+def test_what_could_not_be_read_back_is_not_written(path):
+    with pytest.raises(TypeError, match=r"extra must hold only .* numpy"):
+        save_checkpoint(path, PWCNet("small"), {"loss": np.float64(1)})
+    with pytest.raises(TypeError, match="without its wrapper"):
+        save_checkpoint(path, torch.nn.DataParallel(PWCNet("small")))
+    assert load_checkpoint(path)[1] == {"step": 3}
+    assert list(path.parent.iterdir()) == [path]
