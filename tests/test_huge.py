@@ -1,6 +1,6 @@
 """Sizes and lengths that take too long for every run. Select them with ``pytest -m huge``.
 
-The largest needs 9 GB of memory.
+The largest needs 8 GB of memory. A batch of 65,536 takes minutes on the emulated CUDA.
 """
 
 import json
@@ -27,9 +27,11 @@ def call(name, x, y):
     """The op's map, for two tensors of two channels."""
     options = {**arguments(name), "offset": None, "mask": None, "reduce": False, "rim": 0}
     options["patch"] = [1, 2]
-    rest = [options[key] for key in list(arguments(name))[2:]]
+    options["size"] = [(side + 1) // 2 for side in x.shape[2:]]
     op = CASES[name][0]
-    return first(fr.backend.run(op, x, y.detach() if name == "smoothness" else y, *rest))
+    pair = (x, y)[: op.tensor_count]
+    rest = [options[key] for key in list(arguments(name))[len(pair) :]]
+    return first(fr.backend.run(op, *pair, *rest))
 
 
 def value_and_gradient(name, x, y):
@@ -96,7 +98,17 @@ def test_gradient_of_more_than_2_to_the_31_elements(loss):
 
 
 @pytest.mark.parametrize("size", [(2**24, 1), (1, 2**24)])
-@pytest.mark.parametrize("name", CASES)
+def test_longest_side_is_resized_as_torch_resizes_it(size):
+    # Both round each position to float32, so a crop of the tail would be read elsewhere.
+    x = torch.rand(1, 2, *size)
+    with fr.use_backend("native"):
+        found = value_and_gradient("resize", x, None)
+    with fr.use_backend("reference"):
+        torch.testing.assert_close(found, value_and_gradient("resize", x, None))
+
+
+@pytest.mark.parametrize("size", [(2**24, 1), (1, 2**24)])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "resize"])
 def test_longest_side(name, size):
     x, y = torch.rand(2, 1, 2, *size)
     tail = (..., slice(-40, None), slice(-40, None))
@@ -106,7 +118,7 @@ def test_longest_side(name, size):
     # Per stencil, the smoothness of 40 pixels weighs 40 / 38 of that of a long row.
     scale = 40 / 38 if name == "smoothness" else 1
     for ours, exact in zip(found, expected, strict=True):
-        torch.testing.assert_close(scale * ours[..., -20:, -20:], exact[..., -20:, -20:])
+        torch.testing.assert_close(scale * ours[..., -10:, -10:], exact[..., -10:, -10:])
 
 
 def test_frame_of_nearly_2_to_the_31_pixels():

@@ -103,7 +103,7 @@ def test_results_do_not_depend_on_the_threads(_restore_threads, variant, name):
     found = []
     with backends.running_on(variant):
         for threads, pool in [(1, (0, 0)), (2, (0, openmp)), (5, (parallel_for, openmp))]:
-            with mock.patch.object(library, "thread_pool", lambda pool=pool: pool):
+            with mock.patch.object(loader.find("cpu"), "_pool", pool):
                 torch.set_num_threads(threads)
                 found.append(results(native, args))
     for other in found[1:]:

@@ -86,6 +86,7 @@ class EveryKernel(nn.Module):
     def forward(self, x, y, flow, back):
         return {
             "splat of the warp": fr.splat(fr.resample2d(x, flow), back),
+            "resize": fr.resize_flow(flow, (flow.shape[2] + 1, 6)),
             "correlation": fr.correlation(x, y, radius=1),
             "photometric": fr.photometric_loss(x, y, reduction="none"),
             "ssim": fr.ssim_loss(x, y, reduction="batch").total,
