@@ -6,6 +6,7 @@ JOBS ?= 2
 NATIVE := $(shell find csrc -type f)
 CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
+KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample splat correlation pyramid)
 # The toolkit's nvcc if there is one, and otherwise that of NVIDIA's wheels.
 WITH_CUDA := $(if $(shell command -v nvcc),required,pip)
 
@@ -35,7 +36,8 @@ benchmark: $(VENV)/built
 	$(BIN)/python examples/benchmark.py $(ARGS)
 
 docs: $(VENV)/built
-	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/docs flowrecon
+	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/docs \
+		flowrecon flowrecon.objective '!flowrecon.correlation' '!flowrecon.splat'
 
 clean:
 	rm -rf build dist $(VENV)/built
@@ -56,7 +58,7 @@ define sanitize
 endef
 
 sanitize: $(VENV)/built
-	$(call sanitize,wide $(CPU_VARIANTS),tests/ops/test_twins.py)
+	$(call sanitize,wide $(CPU_VARIANTS),$(KERNEL_TESTS))
 
 sanitize-short: export FLOWRECON_SEEDS ?= 10
 sanitize-short: $(VENV)/built
@@ -70,7 +72,7 @@ OTHER := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 define build_cpu_kernels
 	FLOWRECON_CUDA=off FLOWRECON_WERROR=1 cmake -S csrc -B $(1) --log-level=ERROR \
 		-DCMAKE_BUILD_TYPE=Release $(2)
-	cmake --build $(1) -j$(JOBS)
+	MAKEFLAGS=-s cmake --build $(1) -j$(JOBS)
 endef
 
 portability: clang cross
@@ -78,7 +80,7 @@ portability: clang cross
 clang: $(VENV)/built
 	$(call build_cpu_kernels,build/clang,-DCMAKE_CXX_COMPILER=clang++)
 	FLOWRECON_TEST_LIBRARIES=$(abspath build/clang) $(PYTEST) \
-		-k "(baseline or avx) and not wide" tests/ops/test_twins.py $(ARGS)
+		-k "baseline or avx" $(KERNEL_TESTS) $(ARGS)
 
 cross: $(VENV)/built
 	$(call build_cpu_kernels,build/cross,-DCMAKE_CXX_COMPILER=$(OTHER)-linux-gnu-g++ \

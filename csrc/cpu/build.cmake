@@ -31,8 +31,8 @@ function(cpu_library variant)
   set(target flowrecon_${variant})
   add_library(${target} MODULE ${sources})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_options(${target} PRIVATE ${ARGN} ${warnings} -ffp-contract=fast -fno-math-errno
-                                           $<$<BOOL:${FLOWRECON_WERROR}>:-Werror>)
+  target_compile_options(${target} PRIVATE ${ARGN} ${warnings} -Wno-psabi -ffp-contract=fast
+                                           -fno-math-errno $<$<BOOL:${FLOWRECON_WERROR}>:-Werror>)
   if(has_static_runtime)
     target_link_options(${target} PRIVATE ${own_runtime})
   endif()

@@ -54,8 +54,13 @@ def may_skip_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
 
 def manages_saved_tensors() -> bool:
     """Whether hooks are watching what autograd saves, as under checkpointing or offloading."""
-    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
-    return top is not None and top(False) is not None
+    if top := getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None):
+        return top(False) is not None
+    try:  # Older torch tells only by refusing to disable hooks that are in use.
+        with torch.autograd.graph.disable_saved_tensors_hooks("in use"):
+            return False
+    except RuntimeError:
+        return True
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -9,18 +9,14 @@ from tests.packaging.environment import run
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
 
-# 1,024 threads leave each 64 registers. It is small on every architecture but the last.
+# 1,024 threads leave each 64 registers.
 SPILLING = """
 __global__ void __launch_bounds__(1024) crowded(volatile float* data) {
-#if __CUDA_ARCH__ >= LAST * 10
   float held[96];
 #pragma unroll
   for (int i = 0; i < 96; ++i) held[i] = data[i];
 #pragma unroll
   for (int i = 0; i < 96; ++i) data[i] = held[95 - i];
-#else
-  data[0] = 0;
-#endif
 }
 """
 
@@ -71,9 +67,8 @@ def test_a_setting_that_cannot_be_obeyed_stops_the_build(source, setting, reason
 
 
 @needs_nvcc
-def test_a_register_spill_on_one_architecture_fails_only_the_strict_build(source):
-    last = 120 if "sm_120" in run("nvcc", "--list-gpu-code").stdout else 90
-    (source / "cuda" / "crowded.cu").write_text(SPILLING.replace("LAST", str(last)))
+def test_a_register_spill_fails_only_the_strict_build(source):
+    (source / "cuda" / "crowded.cu").write_text(SPILLING)
     assert (installed(source) / "libflowrecon_cuda.so").exists()
 
     (source / "cuda" / "crowded.cu").touch()

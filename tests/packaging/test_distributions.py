@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.data import ROOT
+from tests.data import DATA, ROOT
 from tests.packaging.environment import Environment, run
 
 # These builds prove that no file is missing. Their speed is not the point.
 CHEAPLY = {"SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised", "FLOWRECON_CUDA": "off"}
-OLDEST_TESTS = ["tests/ops", "tests/losses", "tests/test_resample.py", "tests/test_backend.py"]
+MODULES = ["backend", "correlation", "pyramid", "reconstructor", "resample", "splat"]
+OLDEST_TESTS = ["tests/ops", "tests/losses", *(f"tests/test_{name}.py" for name in MODULES)]
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
 
@@ -98,6 +99,8 @@ def test_the_same_wheel_runs_on_the_oldest_torch_and_another_python(oldest, with
 
 def test_the_ops_pass_their_tests_on_the_oldest_torch(oldest):
     # Away from the checkout, so that they import the wheel's flowrecon.
-    shutil.copytree(ROOT / "tests", oldest.folder / "tests")
-    libraries = "not baseline and not avx512 and not wide and not emulated"
-    oldest.run("python", "-m", "pytest", "-q", "-k", libraries, *OLDEST_TESTS, OMP_NUM_THREADS="2")
+    for name in ("tests", "csrc"):
+        shutil.copytree(ROOT / name, oldest.folder / name)
+    shutil.copy(ROOT / "pyproject.toml", oldest.folder)
+    command = ["python", "-m", "pytest", "-q", "-k", "not wide and not emulated", *OLDEST_TESTS]
+    oldest.run(*command, OMP_NUM_THREADS="2", FLOWRECON_DATA=str(DATA))
