@@ -33,7 +33,8 @@ typedef struct {
 // gather:        out = source, sampled where the flow points
 // flow_gradient: out = the gradient of sum(grad * gather) with respect to the flow
 // scatter:       out = the adjoint of gather, applied to source; contiguous float32 or float64
-// One plane of the sampled image spans fewer than 2^31 elements.
+// One plane of the sampled image spans fewer than 2^31 elements. The flow is float64 only if the
+// source is.
 typedef struct {
   FrContext context;
   FrTensor source, flow, offset, grad, out;

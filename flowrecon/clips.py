@@ -104,6 +104,8 @@ def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = Fa
 
 def split_pairs(frames: Tensor) -> tuple[Tensor, Tensor]:
     """Frames t and t+1 of ``(N, C, T, H, W)``, each as ``(N*(T-1), C, H, W)``."""
+    if frames.shape[2] == 2:
+        return frames[:, :, 0], frames[:, :, 1]
     return _rows(frames[:, :, :-1]), _rows(frames[:, :, 1:])
 
 

@@ -94,7 +94,9 @@ class Reconstructor(nn.Module):
         """
         clips.check_pyramid("flows", flows)
         frames = self._frames("clip", clip, flows[0])
-        pixel_flows = self._pixel_flows("flows", flows, frames)
+        rows = [clips.flatten_flow(f"flows[{i}]", flow, frames) for i, flow in enumerate(flows)]
+        frame_size = (frames.shape[3], frames.shape[4])
+        pixel_flows = tuple(to_pixels(widen(flow), frame_size, self.units) for flow in rows)
         targets, reconstructions = [], []
         for flow in pixel_flows:
             size = (flow.shape[2], flow.shape[3])
@@ -117,14 +119,6 @@ class Reconstructor(nn.Module):
             mean, std = self.mean.view(-1, 1, 1, 1), self.std.view(-1, 1, 1, 1)
             frames = (frames * std).add_(mean).to(clip.dtype)
         return frames.clamp(0, 1) if self.clamp else frames
-
-    def _pixel_flows(
-        self, name: str, flows: Sequence[Tensor], frames: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Each level as ``(N*(T-1), 2, h, w)``, in its own pixels."""
-        size = (frames.shape[3], frames.shape[4])
-        rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(flows)]
-        return tuple(to_pixels(widen(flow), size, self.units) for flow in rows)
 
     def extra_repr(self) -> str:
         return (

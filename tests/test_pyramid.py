@@ -60,3 +60,21 @@ def test_large_and_uneven_resizes_agree_with_torch(kernel_device, size):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     gradients = (torch.autograd.grad(out, flow, grad) for out in (found, expected))
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_a_flow_may_change_in_place_after_it_is_resized(exact_device):
+    leaf = torch.rand(1, 2, 3, 5, device=exact_device, requires_grad=True)
+    flow = leaf * 1
+    resized = fr.resize_flow(flow, (18, 30))
+    flow += 1
+    resized.sum().backward()
+    torch.testing.assert_close(leaf.grad, torch.full_like(leaf, 6.0 * 36))
+
+
+def test_a_hole_spreads_only_to_the_pixels_that_it_weighs_in(kernel_device):
+    flow = torch.zeros(1, 2, 3, 3, device=kernel_device)
+    flow[..., 1, 1] = torch.nan
+    expected = torch.zeros(1, 2, 3, 6, dtype=torch.bool, device=kernel_device)
+    expected[..., 1, 1:5] = True
+    assert torch.equal(fr.resize_flow(flow, (3, 6)).isnan(), expected)
+    assert torch.equal(fr.resize_flow(flow, (6, 3)).isnan(), expected.mT)

@@ -241,3 +241,10 @@ if __name__ == "__main__":
                 check_nan_flow(where, how, "border")
                 check_nan_flow(where, how, "zeros")
         print(name)
+
+
+def test_a_float64_flow_is_rounded_to_the_images_precision(exact_device):
+    image = torch.arange(4.0, device=exact_device).view(1, 1, 1, 4)
+    flow = torch.zeros(1, 2, 1, 4, dtype=torch.float64, device=exact_device)
+    flow[:, 0] = 0.5 - 1e-12
+    assert fr.resample2d(image, flow, mode="nearest").flatten().tolist() == [1, 2, 3, 3]

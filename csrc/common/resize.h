@@ -19,7 +19,7 @@ class ResizeAxis {
   FR_INLINE int first(int i) const { return adjoint_ ? reaching(i - 1) : tap(i); }
   FR_INLINE int end(int i) const { return adjoint_ ? reaching(i + 1) : at_most(tap(i) + 2, from_); }
 
-  // Of input k in result i, for k in that run.
+  // Of input k in result i, for k in that run. An input of weight 0 must not spread its NaN.
   FR_INLINE T weight(int i, int k) const {
     const int resized = adjoint_ ? k : i, original = adjoint_ ? i : k, low = tap(resized);
     if (low == from_ - 1) return 1;

@@ -62,14 +62,20 @@ class LossRows {
   FR_INLINE void put(int64_t n, int64_t c, int y, At at, bool owned = true) {
     const T* mask = mask_row(n, y);
     T* map = loss_.map.data ? map_.begin(n, c, y) : nullptr;
-    V total{}, weight{};
-    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-      const V m = load(mask + x), value = at(x) * m;
-      if (map) store(map + x, value);
-      total += value, weight += m;
+    // A longer run would lose digits in T.
+    constexpr int kRun = 128 * kLanes<T>;
+    RowSums::Sum sum{};
+    for (int x = 0, width = width_; x < width;) {
+      V total{}, weight{};
+      for (const int end = at_most(x + kRun, width); x < end; x += kLanes<T>) {
+        const V m = load(mask + x), value = at(x) * m;
+        if (map) store(map + x, value);
+        total += value, weight += m;
+      }
+      sum.total += sum_lanes(total), sum.weight += sum_lanes(weight);
     }
     if (map) map_.commit();
-    if (owned && loss_.weight.data) sums_.at(n, c, y) = {sum_lanes(total), sum_lanes(weight)};
+    if (owned && loss_.weight.data) sums_.at(n, c, y) = sum;
   }
 
   // The gradient of each unmasked value of a row, with zeros after its end.

@@ -78,15 +78,18 @@ class Resizer {
   void blend_rows(int64_t n, int64_t c, int y) {
     T* const blend = blend_[0];
     const T gain = resize_gain<T>(args_, c);
-    const int first = rows_.first(y), end = rows_.end(y);
-    if (first == end) blend_.fill(0, 0);
-    for (int k = first; k < end; ++k) {
+    bool started = false;
+    for (int k = rows_.first(y), end = rows_.end(y); k < end; ++k) {
+      const T weight = gain * rows_.weight(y, k);
+      if (weight == 0) continue;
       // Two readers keep both rows of an enlargement, which the next result reads again.
-      const T *row = source_[k % 2].row(n, c, k), weight = gain * rows_.weight(y, k);
+      const T* row = source_[k % 2].row(n, c, k);
       for (int x = 0, width = width_; x < width; x += kLanes<T>) {
-        store(blend + x, weight * load(row + x) + (k > first ? load(blend + x) : V{}));
+        store(blend + x, weight * load(row + x) + (started ? load(blend + x) : V{}));
       }
+      started = true;
     }
+    if (!started) blend_.fill(0, 0);
   }
 
   const FrResize& args_;

@@ -26,7 +26,7 @@ FR_DEVICE int thread_x() { return static_cast<int>(threadIdx.x); }
 FR_DEVICE int thread_y() { return static_cast<int>(threadIdx.y); }
 FR_DEVICE int thread_index() { return thread_y() * kWarp + thread_x(); }
 
-// Planes of one size, cut into tiles. A block takes one tile; loops over more cost registers.
+// Planes of one size, cut into tiles. A block takes one, unless it sums: loops cost registers.
 struct Tiling {
   int64_t planes;
   int height, width;

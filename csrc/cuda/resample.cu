@@ -154,13 +154,7 @@ struct Scatter : Warp {
   }
 
   FR_DEVICE void add(int64_t index, T share) const {
-    if (share == 0) return;
-    // A float64 flow may move float32 values.
-    if (sizeof(T) == 8 && args.out.dtype == FR_FLOAT64) {
-      atomicAdd(data_of<T>(args.out) + index, share);
-    } else {
-      atomicAdd(data_of<float>(args.out) + index, float(share));
-    }
+    if (share != 0) atomicAdd(data_of<T>(args.out) + index, share);
   }
 };
 

@@ -20,10 +20,11 @@ struct Resizer {
     for (int i = rows.first(y), bottom = rows.end(y); i < bottom; ++i) {
       T along = 0;
       for (int j = left; j < right; ++j) {
-        const T weight = columns.weight(x, j), value = A::get(args.source, n, c, i, j);
-        along += weight == 0 ? 0 : weight * value;
+        const T share = columns.weight(x, j), value = A::get(args.source, n, c, i, j);
+        along += share == 0 ? 0 : share * value;
       }
-      sum += rows.weight(y, i) * along;
+      const T weight = rows.weight(y, i);
+      sum += weight == 0 ? 0 : weight * along;
     }
     A::put(args.out, n, c, y, x, resize_gain<T>(args, c) * sum);
   }

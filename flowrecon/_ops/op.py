@@ -64,6 +64,7 @@ class Op:
         fallback: What the kornia backend runs, if not the twin.
         learnable: How many of the first two arguments the kernels differentiate. If the other
             is a tensor that needs a gradient, the twin runs.
+        linear: Whether the gradient needs nothing of the tensors but their shapes.
         anticipate: Takes what ``backward`` does but the gradient. Returns the results, and a
             function that turns their gradient into the arguments' once; or ``None`` if that would
             save nothing.
@@ -81,9 +82,11 @@ class Op:
         twin: Callable[..., Any],
         fallback: Callable[..., Any] | None = None,
         learnable: int = 2,
+        linear: bool = False,
         anticipate: Callable[..., Anticipated | None] | None = None,
     ) -> None:
-        self.name, self.learnable, self.anticipate = name, learnable, anticipate
+        self.name, self.learnable = name, learnable
+        self.linear, self.anticipate = linear, anticipate
         self.tensor_count = arguments.count("Tensor")
         self.check, self.forward, self.backward = check, forward, backward
         self.twin, self.fallback = twin, fallback or twin
@@ -230,6 +233,8 @@ class _Node(torch.autograd.Function):
             if op.anticipate and not torch_state.manages_saved_tensors():
                 early = op.anticipate(library, _needs(ctx), *tensors, *options)
             result = early[0] if early else op.forward(library, *tensors, *options)
+        if op.linear:
+            tensors = tuple(t if t is None else t.new_zeros(()).expand_as(t) for t in tensors)
         ctx.save_for_backward(*tensors)
         ctx.call, ctx.finish = call, early and early[1]
         if type(result) is tuple:
@@ -239,12 +244,16 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
         op, library, options = ctx.call
-        tensors, needs, finish = ctx.saved_tensors, _needs(ctx), vars(ctx).pop("finish", None)
-        if torch.is_grad_enabled() or torch_state.is_transformed() or torch_state.is_batched(grad):
+        tensors, needs = ctx.saved_tensors, _needs(ctx)
+        if torch.compiler.is_compiling():  # compiled autograd, after an eager forward
+            gradients = _spread(op.registered_backward(grad, needs, *tensors, *options), needs)
+        elif (
+            torch.is_grad_enabled() or torch_state.is_transformed() or torch_state.is_batched(grad)
+        ):
             gradients = op.twin_backward(grad, needs, *tensors, *options)
         elif library is None or not torch_state.may_skip_dispatcher((grad,)):
             gradients = _spread(op.registered_backward(grad, needs, *tensors, *options), needs)
-        elif finish:
+        elif finish := vars(ctx).pop("finish", None):
             gradients = finish(grad)
         else:
             gradients = op.backward(library, grad, needs, *tensors, *options)

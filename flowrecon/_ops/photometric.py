@@ -15,7 +15,7 @@ def check_tensors(x: Tensor, y: Tensor | None, mask: Tensor | None) -> None:
     _checks.check_mask("mask", mask, x)
 
 
-def check_penalty(eps: float, exponent: float) -> None:
+def check_settings(eps: float, exponent: float) -> None:
     _checks.check_number("eps", eps, allow_zero=True)
     _checks.check_number("exponent", exponent)
 
@@ -31,7 +31,7 @@ def _check(
     reduce: bool,
 ) -> None:
     check_tensors(x, y, mask)
-    check_penalty(eps, exponent)
+    check_settings(eps, exponent)
     _checks.check_integer("rim", rim, 0)
 
 

@@ -57,6 +57,11 @@ def _addressable(image: Tensor) -> Tensor:
     return image.contiguous() if isinstance(span, int) and span > _checks.MAX_PIXELS else image
 
 
+def _as_computed(flow: Tensor, image: Tensor) -> Tensor:
+    """The image sets the precision. A CUDA kernel would follow the flow into float64."""
+    return flow.float() if flow.dtype is torch.float64 and image.dtype is not flow.dtype else flow
+
+
 def _gather(
     kernels: Kernels, image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str
 ) -> Tensor:
@@ -70,7 +75,7 @@ def _gather(
             device=image.device,
             memory_format=torch.channels_last if interleaved else torch.contiguous_format,
         )
-    inputs = (_addressable(image), flow, offset, None)
+    inputs = (_addressable(image), _as_computed(flow, image), offset, None)
     kernels.launch("gather", inputs, (out,), (mode == "nearest", padding == "zeros"))
     return out
 
@@ -86,10 +91,11 @@ def _flow_gradient(
 ) -> Tensor:
     if mode == "nearest":
         return torch.zeros_like(flow)
-    out = torch.empty_like(flow)
-    inputs = (_addressable(image), flow, offset, grad)
+    computed = _as_computed(flow, image)
+    out = torch.empty_like(computed)
+    inputs = (_addressable(image), computed, offset, grad)
     kernels.launch("flow_gradient", inputs, (out,), (False, padding == "zeros"))
-    return out
+    return out if computed is flow else out.to(flow.dtype)
 
 
 def _scatter(
@@ -106,7 +112,7 @@ def _scatter(
         return reference.scatter(values, flow, offset, like.shape[2:], mode, padding)
     dtype = working_dtype(like)
     out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
-    inputs = (values, flow, offset, None)
+    inputs = (values, _as_computed(flow, like), offset, None)
     kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros"))
     return out if like.dtype is dtype else out.to(like.dtype)
 

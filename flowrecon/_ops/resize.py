@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from flowrecon import _checks
 from flowrecon._ops.op import Gradients, Kernels, Needs, Op
 from flowrecon._reference import resize as reference
+from flowrecon._reference.precision import working_dtype
+
+# A CUDA thread of the adjoint reads the square of the ratio; past this, one axis goes at a time.
+_MOST_AT_ONCE = 4
 
 
 def _check(image: Tensor, size: Sequence[int], as_flow: bool) -> None:
@@ -31,7 +34,14 @@ def _forward(kernels: Kernels, image: Tensor, size: Sequence[int], as_flow: bool
 def _backward(
     kernels: Kernels, grad: Tensor, needs: Needs, image: Tensor, size: Sequence[int], as_flow: bool
 ) -> Gradients:
-    out = torch.empty_like(image)
+    if (
+        kernels.is_cuda
+        and min(size[0] // image.shape[2], size[1] // image.shape[3]) > _MOST_AT_ONCE
+    ):
+        narrow = grad.new_empty((*grad.shape[:3], image.shape[3]), dtype=working_dtype(grad))
+        kernels.launch("resize", (grad,), (narrow,), (True,), (1.0, 1.0))
+        grad = narrow
+    out = image.new_empty(image.shape)
     kernels.launch("resize", (grad,), (out,), (True,), _gains(image, size, as_flow))
     return out, None
 
@@ -44,4 +54,5 @@ RESIZE = Op(
     backward=_backward,
     twin=reference.resize,
     learnable=1,
+    linear=True,
 )

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from flowrecon import _checks
 from flowrecon._ops.loss import LossCall, loss_op
-from flowrecon._ops.photometric import check_penalty
+from flowrecon._ops.photometric import check_settings
 from flowrecon._reference import smoothness as reference
 
 
@@ -37,7 +37,7 @@ def _check(
 ) -> None:
     check_arguments(flow, image, order)
     _checks.check_number("edge", edge, allow_zero=True)
-    check_penalty(eps, exponent)
+    check_settings(eps, exponent)
 
 
 def _call(

@@ -15,6 +15,16 @@ PADDINGS = ("reflect", "zeros", "valid")
 MAX_WINDOW = 15
 
 
+def check_taps(taps: Sequence[float]) -> None:
+    # The kernels read half of the taps, and their moments are means.
+    is_mean = len(taps) % 2 == 1 and min(taps) >= 0 and abs(sum(taps) - 1) < 1e-5
+    if not is_mean or taps != taps[::-1]:
+        raise ValueError(
+            "taps must be odd in number, symmetric and not negative, and add up to 1, "
+            f"but are {taps}."
+        )
+
+
 def check_arguments(
     x: Tensor,
     y: Tensor,
@@ -24,13 +34,7 @@ def check_arguments(
     data_range: float,
 ) -> None:
     window = len(taps)
-    # The kernels read half of the taps, and their moments are means.
-    is_mean = window % 2 == 1 and min(taps) >= 0 and abs(sum(taps) - 1) < 1e-5
-    if not is_mean or taps != taps[::-1]:
-        raise ValueError(
-            "taps must be odd in number, symmetric and not negative, and add up to 1, "
-            f"but are {taps}."
-        )
+    check_taps(taps)
     _checks.check_pair(x, y)
     _checks.check_mask("mask", mask, x)
     _checks.check_choice("padding", padding, PADDINGS)

@@ -30,6 +30,8 @@ def _pad(image: Tensor, radius: int, padding: str) -> Tensor:
 
 def _blur(maps: Tensor, taps: Sequence[float]) -> Tensor:
     groups = maps.shape[1]
+    # Channels-last would go to cuDNN, which may round to TF32.
+    maps = maps.contiguous() if maps.is_cuda else maps
     # Filled in place: a copy from the host would wait for the GPU, and cannot be captured.
     window = torch.stack([maps.new_full((), tap) for tap in taps]).expand(groups, 1, -1)
     # Autocast would round the moments to 8 bits, and their differences to noise.

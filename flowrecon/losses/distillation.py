@@ -1,5 +1,6 @@
 """A student's flow, held to a teacher's."""
 
+import torch
 from torch import Tensor
 
 from flowrecon import _checks
@@ -33,4 +34,8 @@ def distillation_loss(
     _checks.check_flow("student_flow", student_flow)
     _checks.check_flow("teacher_flow", teacher_flow)
     _checks.check_same_shape("teacher_flow", teacher_flow, "student_flow", student_flow)
-    return penalize(student_flow, teacher_flow.detach(), mask, penalty, reduction)
+    teacher = teacher_flow.detach()
+    # Autograd cannot save what was made under inference_mode.
+    if not torch.compiler.is_compiling() and teacher.is_inference():
+        teacher = teacher.clone()
+    return penalize(student_flow, teacher, mask, penalty, reduction)

@@ -9,6 +9,19 @@ from flowrecon.losses.penalties import L1, Charbonnier, Robust, check_penalty, k
 from flowrecon.losses.reduction import check_reduction
 
 
+def plain_options(module: nn.Module) -> str:
+    """The public attributes that are neither modules nor tensors, for a ``repr``."""
+    options = {k: v for k, v in vars(module).items() if k[0] != "_" and k != "training"}
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+def own(penalty: Penalty) -> Penalty:
+    """A copy of a fixed penalty. A default is one object, and an edit to it would reach all."""
+    check_penalty(penalty)
+    fixed = isinstance(penalty, (L1, Charbonnier, Robust)) and kernel_settings(penalty)
+    return copy.deepcopy(penalty) if fixed else penalty
+
+
 class LossModule(nn.Module):
     """Holds the reduction, and shows every plain option in its ``repr``."""
 
@@ -18,8 +31,7 @@ class LossModule(nn.Module):
         self.reduction = reduction
 
     def extra_repr(self) -> str:
-        options = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "training"}
-        return ", ".join(f"{name}={value!r}" for name, value in options.items())
+        return plain_options(self)
 
 
 class PenaltyLossModule(LossModule):
@@ -27,7 +39,4 @@ class PenaltyLossModule(LossModule):
 
     def __init__(self, penalty: Penalty, reduction: str) -> None:
         super().__init__(reduction)
-        check_penalty(penalty)
-        # A default argument is one object, and an edit to it would reach every other module.
-        fixed = isinstance(penalty, (L1, Charbonnier, Robust)) and kernel_settings(penalty)
-        self.penalty = copy.deepcopy(penalty) if fixed else penalty
+        self.penalty = own(penalty)

@@ -35,7 +35,7 @@ class L1(nn.Module):
 
 
 class Charbonnier(nn.Module):
-    """``(z² + eps²)^alpha``. Either setting may be a tensor or a parameter, and is then learnt.
+    """``(z² + eps²)^alpha``. Either setting may be a tensor, or a parameter to learn.
 
     Example:
         >>> fr.Charbonnier(eps=3.0)(torch.tensor(4.0))
@@ -58,7 +58,7 @@ class Charbonnier(nn.Module):
 
 
 class Robust(nn.Module):
-    """``(|z| + eps)^q``. Either setting may be a tensor or a parameter, and is then learnt.
+    """``(|z| + eps)^q``. Either setting may be a tensor, or a parameter to learn.
 
     Example:
         >>> fr.Robust(eps=1.0, q=0.5)(torch.tensor(-8.0))

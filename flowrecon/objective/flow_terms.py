@@ -8,11 +8,12 @@ from flowrecon import _checks
 from flowrecon._ops.smoothness import check_order
 from flowrecon._reference.photometric import Penalty
 from flowrecon.losses.consistency import consistency_loss
-from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting
+from flowrecon.losses.module import own
+from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting, kernel_settings
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.smoothness import smoothness
-from flowrecon.objective.term import MaskedTerm, Term, own
+from flowrecon.objective.term import MaskedTerm, Term
 from flowrecon.objective.view import View
 
 _BOUNDARIES = ("skip", "count", "flat")
@@ -113,13 +114,21 @@ class Smoothness(FieldTerm):
         if self.boundary == "flat":
             # Each of u and v has this many, and each direction counts half.
             missing = min(self.order, width) * height + min(self.order, height) * width
-            total = total + missing * self.penalty(total.new_zeros(1))
+            total = total + missing * _at_zero(self.penalty, total)
         if self.diagonals and height > 2 and width > 2:
             centre = 2 * flow[:, :, 1:-1, 1:-1]
             above, below = flow[:, :, :-2], flow[:, :, 2:]
             for ends in (above[..., :-2] + below[..., 2:], above[..., 2:] + below[..., :-2]):
                 total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
         return WeightedSum(total / min(height, width) if self.relative else total, weight)
+
+
+def _at_zero(penalty: Penalty, like: Tensor) -> Tensor | float:
+    settings = kernel_settings(penalty)
+    if settings is None:
+        return penalty(like.new_zeros(1))
+    squared, eps, exponent = settings
+    return eps ** (2 * exponent if squared else exponent)
 
 
 class Consistency(MaskedTerm):

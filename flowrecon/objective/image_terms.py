@@ -8,14 +8,15 @@ from torch.nn import functional
 
 from flowrecon import _checks
 from flowrecon._ops.census import check_window
-from flowrecon._ops.ssim import PADDINGS
+from flowrecon._ops.ssim import PADDINGS, check_taps
 from flowrecon._reference.photometric import Penalty
 from flowrecon.losses.census import census_loss
+from flowrecon.losses.module import own
 from flowrecon.losses.penalties import Charbonnier, Robust
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.ssim import compare, window_taps
-from flowrecon.objective.term import MaskedTerm, Term, own
+from flowrecon.objective.term import MaskedTerm, Term
 from flowrecon.objective.view import View
 
 
@@ -127,11 +128,10 @@ class SSIM(ImageTerm):
             taps = window_taps(window, sigma)
         elif (window, sigma) != (11, 1.5):
             raise ValueError("taps replaces window and sigma. To set those, pass taps=None.")
-        if len(taps) % 2 == 0 or tuple(taps) != tuple(taps)[::-1]:
-            raise ValueError(f"taps must be symmetric and odd in number, but got {taps}.")
         for index, tap in enumerate(taps):
             _checks.check_number(f"taps[{index}]", tap, allow_zero=True)
         self.taps = tuple(float(tap) for tap in taps)
+        check_taps(self.taps)
         self.padding = padding
 
     def _compare(

@@ -7,6 +7,7 @@ from torch import Tensor
 from flowrecon import _checks, clips
 from flowrecon._reference.precision import widen
 from flowrecon.objective.frames import Frames
+from flowrecon.pyramid import to_pixels
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
@@ -37,7 +38,8 @@ def read(
     for name, side in given.items():
         rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
         raw.append([widen(rows[index]) for index in order])
-    return frames, raw, [list(reader._pixel_flows("flows", side, frames)) for side in raw]
+    size = (frames.shape[3], frames.shape[4])
+    return frames, raw, [[to_pixels(flow, size, reader.units) for flow in side] for side in raw]
 
 
 def _best_first(flows: Sequence[Tensor]) -> list[int]:

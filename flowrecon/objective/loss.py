@@ -38,7 +38,7 @@ class UnsupervisedLoss(nn.Module):
         std: Likewise.
         units: What the network emits; see :func:`to_pixels`.
         padding: What lies outside a frame: its ``"border"``, or ``"zeros"``.
-        clamp: Clamp the frames to [0, 1] after undoing ``mean`` and ``std``.
+        clamp: Clamp the frames to [0, 1] after undoing ``mean`` and ``std``, if they are given.
         shrink: How frames reach a level's size: ``"area"``, ``"bilinear"`` or ``"antialias"``.
         enlarge: How flows reach the frames' size: ``"once"``, or by ``"doubling"`` as in UFlow.
 

@@ -71,7 +71,7 @@ def unoccluded(
 
 def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> Tensor:
     """The full-size frame without its margin, averaged down to the flow's size."""
-    # The slack keeps 0.1 * 30, which is a little over 3, from rounding up to 4.
+    # The slack keeps 0.07 * 100, which is a little over 7, from rounding up to 8.
     rim = math.ceil(margin * min(frame_size) - 1e-9)
     profiles = []
     for side, size in zip(frame_size, flow.shape[2:], strict=True):

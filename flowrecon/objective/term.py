@@ -1,6 +1,5 @@
 """The base of the terms of an objective."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,7 @@ import torch
 from torch import nn
 
 from flowrecon import _checks
-from flowrecon._reference.photometric import Penalty
-from flowrecon.losses.penalties import kernel_settings
+from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective.schedule import check_ramp
 from flowrecon.objective.view import View
@@ -72,8 +70,7 @@ class Term(nn.Module):
         return self.weight * self.levels[listed] * self.decay ** (level - listed)
 
     def extra_repr(self) -> str:
-        options = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "training"}
-        return ", ".join(f"{name}={value!r}" for name, value in options.items())
+        return plain_options(self)
 
 
 class MaskedTerm(Term):
@@ -105,8 +102,3 @@ class MaskedTerm(Term):
         if self.divisor == "sample" or (self.divisor != "mask" and view.uncropped):
             return WeightedSum(total / weight.masked_fill(weight == 0, 1), torch.ones_like(weight))
         return WeightedSum(total, weight)
-
-
-def own(penalty: Penalty) -> Penalty:
-    """A copy of a fixed penalty, since a default or a recipe's is one object for all terms."""
-    return copy.deepcopy(penalty) if kernel_settings(penalty) else penalty

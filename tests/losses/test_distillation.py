@@ -19,3 +19,11 @@ def test_student_learns_from_the_teacher_and_not_the_reverse(backend_device):
 def test_flows_of_two_sizes_are_refused():
     with pytest.raises(ValueError, match="teacher_flow must have the shape of student_flow"):
         fr.distillation_loss(torch.zeros(1, 2, 4, 4), torch.zeros(1, 2, 2, 2))
+
+
+def test_the_teacher_may_run_under_inference_mode(backend_device):
+    with torch.inference_mode():
+        teacher = torch.ones(1, 2, 3, 5, device=backend_device)
+    student = torch.zeros(1, 2, 3, 5, device=backend_device, requires_grad=True)
+    fr.distillation_loss(student, teacher, reduction="sum").backward()
+    assert torch.equal(student.grad, -torch.ones_like(student))

@@ -53,3 +53,9 @@ def test_one_tensor_as_both_images_and_one_computed_from_the_other(backend_devic
         fr.photometric_loss(x, x * x, penalty=fr.L1()), x, create_graph=True
     )
     assert_near(grad, (1 - 2 * x.detach()) / x.numel(), 1e-15)
+
+
+def test_a_very_wide_row_loses_no_digits(kernel_device):
+    x = torch.full((1, 1, 1, 2**20), 0.1, device=kernel_device)
+    loss = fr.photometric_loss(x, torch.zeros_like(x), penalty=fr.L1())
+    assert loss.item() == pytest.approx(0.1, rel=2e-6)

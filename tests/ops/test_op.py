@@ -11,6 +11,8 @@ from tests.ops.calls import arguments, first, learning, leaves, operator
 from tests.ops.cases import CASES
 
 every_op = pytest.mark.parametrize("name", CASES)
+# A linear op needs only shapes; test_pyramid.py edits its input.
+every_op_that_saves = pytest.mark.parametrize("name", [n for n in CASES if not CASES[n][0].linear])
 
 
 def results(function, args):
@@ -61,7 +63,7 @@ def test_registered_op_is_right_under_torch_func(name):
     torch.testing.assert_close(transformed(operator(name)), transformed(twin))
 
 
-@every_op
+@every_op_that_saves
 def test_backward_keeps_nothing_but_the_inputs(kernel_device, name):
     args, saved = learning(name, kernel_device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
@@ -70,7 +72,7 @@ def test_backward_keeps_nothing_but_the_inputs(kernel_device, name):
     assert not any(map(torch.is_tensor, torch.utils._pytree.tree_leaves(vars(node))))
 
 
-@every_op
+@every_op_that_saves
 def test_editing_an_input_before_backward_raises(name):
     args = learning(name)
     out = first(CASES[name][0].native(*args))
