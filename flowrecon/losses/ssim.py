@@ -153,13 +153,19 @@ def ms_ssim(
     for scale, exponent in enumerate(weights):
         _checks.check_number(f"weights[{scale}]", exponent, allow_zero=True)
         if scale:
-            x, y = (functional.avg_pool2d(widen(image), 2, ceil_mode=True) for image in (x, y))
+            x, y = _halve(x), _halve(y)
         last = scale == len(weights) - 1
         sums = compare(
             x, y, None, taps, padding, data_range, "batch", luminance=last, as_loss=False
         )
         factors.append(_positive(sums.total / sums.weight) ** exponent)
     return math.prod(factors[1:], start=factors[0]).view(batch, channels).mean(1)
+
+
+def _halve(image: Tensor) -> Tensor:
+    """Average 2x2 blocks, and what there is of one at an odd side's end."""
+    # Compiled, avg_pool2d's ceil_mode gives such a block half of its gradient.
+    return functional.avg_pool2d(functional.pad(widen(image), (0, 1, 0, 1), "replicate"), 2)
 
 
 def _positive(score: Tensor) -> Tensor:

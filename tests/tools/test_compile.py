@@ -5,7 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import flowrecon as fr
-from tests.tools.everything import EveryKernel, assert_same, inputs, outcome
+from tests.tools.everything import EveryKernel, Everything, assert_same, inputs, outcome
 
 # No two sizes are equal, or torch would take them for one symbol.
 SHAPES = [{"batch": 4, "size": (11, 14)}, {"batch": 5, "size": (16, 9)}]
@@ -37,6 +37,11 @@ def test_default_compiler_calls_every_kernel_at_any_size():
 @pytest.mark.parametrize("shapes", [SHAPES[:1], SHAPES], ids=["static", "dynamic"])
 def test_everything_on_the_default_compiler(distinct_parts, backend_device, shapes):
     assert_one_graph_serves(distinct_parts, backend_device, shapes, "inductor")
+
+
+@pytest.mark.slow
+def test_ms_ssim_of_an_odd_side_on_the_default_compiler():
+    assert_one_graph_serves(Everything(["ms_ssim"]).double(), "cpu", SHAPES, "inductor")
 
 
 def test_options_that_change_between_calls_are_followed():
