@@ -3,11 +3,15 @@
 import click
 
 import flowrecon as fr
-from flowrecon.cli import demo
+from flowrecon.cli import convert, demo, evaluate, fit, show, warp
 from flowrecon.cli._errors import OneLineGroup
 
 
-@click.group(cls=OneLineGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=OneLineGroup,
+    commands=[fit.fit, warp.warp, show.show, evaluate.evaluate, convert.convert, demo.demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="flowrecon", prog_name="flowrecon")
 def main() -> None:
     """Fit, apply, view, score and convert optical flow."""
@@ -18,6 +22,3 @@ def info() -> None:
     """Print versions, and what runs on each kind of device."""
     for name, value in fr.info().items():
         click.echo(f"{name:<10} {value}")
-
-
-main.add_command(demo.demo)

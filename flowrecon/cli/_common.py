@@ -1,7 +1,7 @@
-"""Options and checks that the commands share."""
+"""Options, checks and progress bars that the commands share."""
 
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,51 @@ from torch import Tensor
 from tqdm import tqdm
 
 import flowrecon as fr
+from flowrecon.io.flow import FLOW_SUFFIXES
 
-# The readers report what is wrong with a path, so click need not look.
-PATH = click.Path(path_type=Path, readable=False)
+FPS = 25.0
+
+
+class _Path(click.Path):
+    """The readers report what is wrong with a file, so click need not look."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        # Path("") is the current folder, which an unset shell variable should not select.
+        if value == "":
+            self.fail("the path is empty.", param, ctx)
+        return Path(value)
+
+
+class _Positive(click.ParamType):
+    """Unlike click's FloatRange, this refuses NaN and infinity."""
+
+    name = "number"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not 0 < number < math.inf:
+            self.fail(f"{value} is not a finite number above 0.", param, ctx)
+        return number
+
+
+PATH = _Path()
+POSITIVE = _Positive()
 
 
 def _parse_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
     try:
-        device = torch.device(name)
+        device = torch.device(name.strip().lower())
         torch.ones(1, device=device).item()
     except Exception as error:  # each kind of device fails with an exception of its own
         cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
         raise click.BadParameter(f"torch cannot use {name!r}: {cause}.") from None
     return device
+
+
+def output_option(help: str, **options: Any) -> Callable[[Callable], Callable]:
+    return click.option("-o", "--output", type=PATH, help=help, **options)
 
 
 device_option = click.option(
@@ -36,6 +68,19 @@ device_option = click.option(
     help="Where to compute, such as cuda or cuda:1.",
 )
 force_option = click.option("-f", "--force", is_flag=True, help="Replace files that exist.")
+format_option = click.option(
+    "--format",
+    "extension",
+    type=click.Choice([suffix[1:] for suffix in FLOW_SUFFIXES], case_sensitive=False),
+    help="The format of the flow files in an output folder.  [default: flo]",
+)
+
+
+def refuse(reason: str, **options: object) -> None:
+    """Stop if any of these options was given, where it would have no effect."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise click.UsageError(f"--{name.replace('_', '-')} {reason}.")
 
 
 def backend_on(device: torch.device) -> str:
@@ -46,25 +91,16 @@ def backend_on(device: torch.device) -> str:
         raise ValueError(f"FLOWRECON_BACKEND is native, but {error}") from None
 
 
-def check_output(path: Path, suffixes: Collection[str], force: bool) -> None:
-    """Require that a file can be written at ``path``, and may be."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder, but a file's name is needed.")
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"{path}: the extension must be one of {', '.join(suffixes)}.")
-    if path.exists() and not force:
-        raise ValueError(f"{path} exists. Pass --force to replace it.")
-    folder = Path(os.path.realpath(path)).parent
-    if not folder.is_dir():
-        raise ValueError(f"{path}: the folder {folder} does not exist.")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise ValueError(f"{path}: the folder {folder} is not writable.")
-
-
 def check_same_size(name: object, tensor: Tensor, other_name: object, other: Tensor) -> None:
     if tensor.shape[1:] != other.shape[1:]:
         size, other_size = (f"{t.shape[2]}x{t.shape[1]}" for t in (tensor, other))
         raise ValueError(f"{name} is {size}, but {other_name} is {other_size}.")
+
+
+def report(path: Path, count: int | None = None) -> None:
+    """Say that a file was written, or ``count`` files in a folder."""
+    files = "" if count is None else f"{count} file{'s' * (count != 1)} to "
+    click.echo(f"Wrote {files}{click.format_filename(path)}")
 
 
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon.cli import _common
+from flowrecon.cli import _common, _files
 from flowrecon.io.image import IMAGE_SUFFIXES, from_samples, to_samples
 
 _PANEL_WIDTH = 400
@@ -32,20 +32,13 @@ def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=_common.PATH,
-    default="demo.png",
-    show_default=True,
-    help="The picture to write.",
-)
+@_common.output_option("The picture to write.", default="demo.png", show_default=True)
 @click.option("--quick", is_flag=True, help="Fit the pair at a quarter of its width and height.")
 @_common.device_option
 @_common.force_option
 def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
     """Fit the flow of a built-in stereo pair, score it and draw it."""
-    _common.check_output(output, IMAGE_SUFFIXES, force)
+    _files.check_file(output, IMAGE_SUFFIXES, force)
     click.echo(f"Backend: {_common.backend_on(device)}, on {device}")
     first, second, truth, valid = (tensor[None].to(device) for tensor in motorcycle())
     if quick:
@@ -71,8 +64,8 @@ def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
         "True flow (black: unknown)": fr.flow_to_rgb(truth, max_flow=longest, valid=valid),
         f"End-point error (mean {errors[1]:.2f} px; white: {_WHITE_ERROR} px)": error,
     }
-    fr.write_image(output, _sheet(panels, columns=3))
-    click.echo(f"Wrote {output}")
+    fr.write_image(_files.with_folder(output), _sheet(panels, columns=3))
+    _common.report(output)
 
 
 def _shrink(first: Tensor, second: Tensor, truth: Tensor, valid: Tensor) -> tuple[Tensor, ...]:

@@ -4,49 +4,59 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from flowrecon.fit._filters import halve
 from flowrecon.losses.census import census_loss
-from flowrecon.losses.penalties import Charbonnier, Robust
+from flowrecon.losses.penalties import L1, Charbonnier
 from flowrecon.losses.smoothness import smoothness_loss
 from flowrecon.reconstructor import Reconstructor
+from flowrecon.resample import in_frame
+
+_SMOOTHNESS = 8.0
+_EDGE = 25.0
+_PENALTY = Charbonnier(eps=0.02)
+_RATE = 0.3  # px for each grid, falling to 0
+_GRIDS = 4
+_MOMENTUM, _MEMORY = 0.7, 0.9
 
 
-def descend(clip: Tensor, image: Tensor, flow: Tensor, mask: Tensor, steps: int) -> Tensor:
-    """Lower the loss of ``flow``, at the pixels of ``mask``."""
+@torch.enable_grad()
+def descend(
+    clip: Tensor,
+    guide: Tensor,
+    flow: Tensor,
+    visible: Tensor,
+    steps: int,
+    smoothness: float,
+) -> Tensor:
+    """Lower the loss of ``flow`` on a two-frame clip. It may break at the edges of ``guide``."""
     reconstructor = Reconstructor(mean=None, std=None)
-    clip = clip * 0.3
+    mask = (visible & in_frame(flow)).float()
     flow = flow.clone().requires_grad_()
-    adams = [_Adam() for _ in range(3)]
+    optimiser = _MultigridAdam(flow, _GRIDS)
     for step in range(steps):
         (target,), (reconstruction,), _ = reconstructor(clip, [flow])
-        data = census_loss(
-            target, reconstruction, mask, window=5, penalty=Robust(1.0, 0.5), reduction="sum"
-        )
-        smooth = smoothness_loss(
-            flow, image, edge=15.0, penalty=Charbonnier(0.02, 0.5), reduction="sum"
-        )
-        (gradient,) = torch.autograd.grad(data + 4.0 * smooth, flow)
-        flow.detach().sub_(_direction(gradient, adams), alpha=0.1 * (1 - step / steps))
+        data = census_loss(target, reconstruction, mask, window=3, penalty=L1(), reduction="sum")
+        prior = smoothness_loss(flow, guide, edge=_EDGE, penalty=_PENALTY, reduction="sum")
+        (gradient,) = torch.autograd.grad(data + _SMOOTHNESS * smoothness * prior, flow)
+        rate = _RATE * (1 - step / steps) ** 2
+        flow.detach().sub_(optimiser.direction(gradient, step), alpha=rate)
     return flow.detach()
 
 
-class _Adam:
-    def __init__(self) -> None:
-        self.count = 0
+class _MultigridAdam:
+    """Adam on a field and on coarser copies of it, so that whole regions can move together."""
 
-    def __call__(self, gradient: Tensor) -> Tensor:
-        if not self.count:
-            self.mean, self.square = torch.zeros_like(gradient), torch.zeros_like(gradient)
-        self.count += 1
-        self.mean.lerp_(gradient, 1 - 0.7)
-        self.square.lerp_(gradient.square().add_(1e-6), (1 - 0.9) / (1 - 0.9**self.count))
-        return self.square.rsqrt().mul_(self.mean)
+    def __init__(self, like: Tensor, grids: int) -> None:
+        self.mean, self.square = torch.zeros_like(like), torch.zeros_like(like)
+        self.coarser = _MultigridAdam(halve(self.mean), grids - 1) if grids > 1 else None
 
-
-def _direction(gradient: Tensor, adams: list[_Adam]) -> Tensor:
-    direction = adams[0](gradient)
-    if len(adams) > 1:
-        coarse = _direction(functional.avg_pool2d(gradient, 2, ceil_mode=True), adams[1:])
-        direction.add_(
-            functional.interpolate(coarse, gradient.shape[2:], mode="bilinear"), alpha=1.0
-        )
-    return direction
+    def direction(self, gradient: Tensor, step: int) -> Tensor:
+        """Uphill, about 1 long for each grid."""
+        self.mean.lerp_(gradient, 1 - _MOMENTUM)
+        share = (1 - _MEMORY) / (1 - _MEMORY ** (step + 1))
+        self.square.lerp_(gradient.square().add_(1e-6), share)
+        direction = self.square.rsqrt().mul_(self.mean)
+        if self.coarser is not None:
+            coarse = self.coarser.direction(halve(gradient), step)
+            direction += functional.interpolate(coarse, gradient.shape[2:], mode="bilinear")
+        return direction

@@ -1,18 +1,32 @@
-"""Small image filters. Beyond the frame, each sees the border."""
+"""Small filters on ``(N, C, H, W)``. Beyond the frame, each sees the border.
+
+They are written with shifted views, which on a CPU is several times faster than pooling.
+"""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+_LUMA = (0.299, 0.587, 0.114)
+_BLUR = 0.2
+# How fast the weight of a neighbour falls with its difference in colour.
+_COLOUR_FALLOFF = 30.0
+_HIDDEN_WEIGHT = 0.1
+
+
+def grey(image: Tensor) -> Tensor:
+    if image.shape[1] != len(_LUMA):
+        return image.mean(1, keepdim=True)
+    return (image * image.new_tensor(_LUMA).view(-1, 1, 1)).sum(1, keepdim=True)
+
 
 def neighbours(field: Tensor, distance: int) -> Iterator[Tensor]:
-    """Views of the field that lie ``distance`` pixels left, right, above and below."""
-    height, width = field.shape[2:]
-    padded = functional.pad(field, (distance,) * 4, mode="replicate")
-    for y, x in ((1, 0), (1, 2), (0, 1), (2, 1)):
-        yield padded.narrow(2, y * distance, height).narrow(3, x * distance, width)
+    """The field as it is ``distance`` pixels left, right, above and below."""
+    for dim in (3, 2):
+        yield from _taps(field, dim, distance)[:: 2 * distance]
 
 
 def _taps(field: Tensor, dim: int, radius: int) -> list[Tensor]:
@@ -21,14 +35,37 @@ def _taps(field: Tensor, dim: int, radius: int) -> list[Tensor]:
     return [padded.narrow(dim, start, field.shape[dim]) for start in range(2 * radius + 1)]
 
 
-def box_sum(field: Tensor, radius: int) -> Tensor:
-    """The sum over a square. It is several times faster than ``avg_pool2d`` on a CPU."""
+def keep_lower(field: Tensor, cost: Tensor, other: Tensor, other_cost: Tensor) -> None:
+    """Overwrite ``field`` and ``cost`` where ``other`` costs less."""
+    # A blend by 0 or 1 is exact, and on a CPU much faster than torch.where.
+    field.lerp_(other, torch.lt(other_cost, cost, out=torch.empty_like(cost)))
+    cost.clamp_max_(other_cost)
+
+
+def blur(image: Tensor) -> Tensor:
+    """A slight blur. Without it, interpolation hides noise best half-way between pixels."""
+    for dim in (2, 3):
+        before, centre, after = _taps(image, dim, 1)
+        image = (before + after).mul_(_BLUR).add_(centre, alpha=1 - 2 * _BLUR)
+    return image
+
+
+def box_mean(field: Tensor, radius: int) -> Tensor:
     for dim in (2, 3):
         first, second, *others = _taps(field, dim, radius)
         field = first + second
         for tap in others:
             field += tap
-    return field
+    return field.div_((2 * radius + 1) ** 2)
+
+
+def halve(field: Tensor) -> Tensor:
+    """The sums of 2x2 blocks."""
+    height, width = field.shape[2:]
+    if height % 2 or width % 2:
+        field = functional.pad(field, (0, width % 2, 0, height % 2))
+    rows = field[..., ::2, :] + field[..., 1::2, :]
+    return rows[..., ::2] + rows[..., 1::2]
 
 
 def median(field: Tensor) -> Tensor:
@@ -40,3 +77,44 @@ def median(field: Tensor) -> Tensor:
         high = torch.minimum(torch.maximum(a, b), torch.maximum(c, d))
         field = e.clamp(torch.minimum(low, high), torch.maximum(low, high))
     return field
+
+
+def _likeness(image: Tensor, other: Tensor) -> Tensor:
+    distance = (image - other).abs_().sum(1, keepdim=True)
+    return distance.mul_(-_COLOUR_FALLOFF / image.shape[1]).exp_()
+
+
+def weighted_median(field: Tensor, image: Tensor, visible: Tensor | None = None) -> Tensor:
+    """The median of seven pixels, two apart, along the columns and then along the rows.
+
+    Pixels count more if they are of like colour, and if they are visible.
+    """
+    for dim in (2, 3):
+        values, colours = (_taps(tensor, dim, 6)[::2] for tensor in (field, image))
+        weights = [_likeness(image, colour) for colour in colours]
+        if visible is not None:
+            trust = _taps(visible.float().clamp_min_(_HIDDEN_WEIGHT), dim, 6)[::2]
+            weights = [weight.mul_(factor) for weight, factor in zip(weights, trust, strict=True)]
+        # The median is the value with the least weighted distance to all others.
+        costs = [torch.zeros_like(field) for _ in values]
+        for i, j in combinations(range(len(values)), 2):
+            distance = (values[i] - values[j]).abs_()
+            costs[i].addcmul_(distance, weights[j])
+            costs[j].addcmul_(distance, weights[i])
+        field = values[0].clone()
+        for value, cost in zip(values[1:], costs[1:], strict=True):
+            keep_lower(field, costs[0], value, cost)
+    return field
+
+
+def fill(field: Tensor, known: Tensor, image: Tensor) -> Tensor:
+    """Replace what is not ``known`` by a mean of known pixels that are near and of like colour."""
+    weight = known.float().clamp_min_(1e-12)
+    sums = torch.cat((field * weight, weight), 1)
+    for distance in (1, 2, 4, 8, 16):
+        around = zip(neighbours(image, distance), neighbours(sums, distance), strict=True)
+        total = sums.clone()
+        for colour, other in around:
+            total.addcmul_(other, _likeness(image, colour), value=0.5 / distance)
+        sums = total
+    return torch.where(known, field, sums[:, :-1] / sums[:, -1:])

@@ -1,51 +1,78 @@
 """Discrete moves, which reach the motions that a gradient cannot."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
-from flowrecon.fit._filters import box_sum, neighbours
+from flowrecon.fit._filters import box_mean, keep_lower, neighbours
+from flowrecon.fit._matching import match
+from flowrecon.fit._planes import MAX_SIDE, fit_planes
 from flowrecon.losses.census import census_distance
-from flowrecon.resample import in_frame, resample2d
+from flowrecon.losses.penalties import L1
+from flowrecon.losses.photometric import photometric_loss
+from flowrecon.occlusion import visibility
+from flowrecon.resample import resample2d
+
+# Costs are on the scale of the 3x3 census distance, 0 to 8.
+_COLOUR_WEIGHT = 40.0
+_COLOUR_LIMIT = 4.0
+# A vector that leaves the frame cannot be checked. It is easier to keep one than to take one.
+_OUTSIDE_KEPT, _OUTSIDE_OFFERED = 2.0, 3.0
+# Where all vectors match about as well, the smooth ones should win: those of the level above, and
+# the planes. A match from anywhere in the frame is the likeliest to be chance.
+_HEAD_START = 0.9
+_PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.2, 0.1, 0.4
 
 
-def _cost(clip: Tensor, flow: Tensor) -> Tensor:
-    first, second = clip.unbind(2)
-    w = 5
-    distance = census_distance(first, resample2d(second, flow), window=w)
-    return box_sum(distance.masked_fill_(~in_frame(flow), 0.3 * (w * w - 1)), 2)
+class Search:
+    """Keeps, for each pixel, the best-matching flow of all that it tries.
 
+    Args:
+        pair: The two images, ``(2, C, H, W)``.
+        flow: The forward and the backward flow to start from, ``(2, 2, H, W)``.
+        contrast: A factor on the images before the census transform.
+    """
 
-def _choose(
-    clip: Tensor, flow: Tensor, cost: Tensor, candidates: Iterable[Tensor]
-) -> tuple[Tensor, Tensor]:
-    for candidate in candidates:
-        new = _cost(clip, candidate)
-        flow = torch.where(new < cost, candidate, flow)
-        cost = torch.minimum(new, cost)
-    return flow, cost
+    def __init__(self, pair: Tensor, flow: Tensor, contrast: float) -> None:
+        self.pair = pair
+        self.targets = pair * contrast
+        self.sources = self.targets.flip(0)
+        self.colour_weight = _COLOUR_WEIGHT / contrast / pair.shape[1]
+        self.ones = torch.ones_like(flow[:, :1])
+        self.flow = flow.clone()
+        self.cost = self._cost(flow, _OUTSIDE_KEPT) * _HEAD_START
 
+    def try_matches(self) -> None:
+        self._try(match(self.pair), _MATCH_MARGIN)
 
-def propagate(clip: Tensor, flow: Tensor) -> Tensor:
-    """Let each pixel take the flow of a near or distant neighbour, if that matches better."""
-    clip = clip * 0.3
-    cost = _cost(clip, flow) * (1 - 0.02)
-    for distance in (16, 4, 8, 2):
-        flow, cost = _choose(clip, flow, cost, neighbours(flow, distance))
-    return flow
+    def try_steps(self) -> None:
+        """Two pixels in eight directions, then one."""
+        directions = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
+        for length in (2, 1):
+            start = self.flow.clone()
+            for step in start.new_tensor(directions) * length:
+                self._try(start + step.view(2, 1, 1), _NEAR_MARGIN)
 
+    def try_neighbours(self) -> None:
+        for distance in (16, 4, 8, 2):
+            for flow in list(neighbours(self.flow, distance)):
+                self._try(flow, _NEAR_MARGIN)
 
-def fill(flow: Tensor, visible: Tensor, image: Tensor) -> Tensor:
-    """Give hidden pixels the flow of visible ones that are near and of like colour."""
-    weight = visible.to(flow.dtype) + 1e-12
-    sums = torch.cat((flow * weight, weight), 1)
-    for distance in (1, 2, 4, 8, 16):
-        total = sums.clone()
-        for colour, other in zip(
-            neighbours(image, distance), neighbours(sums, distance), strict=True
-        ):
-            likeness = (colour - image).abs_().mean(1, keepdim=True).mul_(-30.0).exp_()
-            total.addcmul_(other, likeness, value=0.5 / distance)
-        sums = total
-    return torch.where(visible, flow, sums[:, :2] / sums[:, 2:])
+    def try_planes(self) -> None:
+        """Continue the slope of the flow that is matched well."""
+        if max(self.flow.shape[2:]) > MAX_SIDE:
+            return
+        for reach in (8, 3):
+            agreed = visibility(self.flow, self.flow.flip(0), method="consistency")
+            self._try(fit_planes(self.flow, agreed * (-2 * self.cost).exp(), reach), _PLANE_MARGIN)
+
+    def _try(self, flow: Tensor, margin: float) -> None:
+        keep_lower(self.flow, self.cost, flow, self._cost(flow, _OUTSIDE_OFFERED).add_(margin))
+
+    def _cost(self, flow: Tensor, outside: float) -> Tensor:
+        warped = resample2d(self.sources, flow)
+        colour = photometric_loss(self.targets, warped, penalty=L1(), reduction="none")
+        assert isinstance(colour, Tensor)
+        colour = colour.sum(1, keepdim=True).mul_(self.colour_weight).clamp_max_(_COLOUR_LIMIT)
+        cost = census_distance(self.targets, warped, window=3).add_(colour)
+        inside = resample2d(self.ones, flow, padding="zeros")
+        return box_mean(cost.sub_(outside).mul_(inside).add_(outside), radius=2)

@@ -1,0 +1,152 @@
+"""Score fit_flow beside OpenCV's DIS and scikit-image's TV-L1, and print Markdown tables.
+
+    python examples/accuracy.py DATA
+
+docs/fit.md describes the folder. The peers need opencv-python-headless and scikit-image.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import click
+import cv2
+import numpy as np
+import torch
+from skimage import color, registration
+from torch import Tensor
+
+import flowrecon as fr
+from flowrecon.cli.demo import motorcycle
+
+
+class Pair(NamedTuple):
+    name: str
+    first: Tensor
+    second: Tensor
+    truth: Tensor
+    valid: Tensor
+    occluded: Tensor | None = None
+
+
+def _read(name: str, first: Path, second: Path, truth: Path) -> Pair:
+    return Pair(name, fr.read_image(first), fr.read_image(second), *fr.read_flow(truth))
+
+
+def pairs(data: Path) -> Iterator[Pair]:
+    """Every pair with ground truth under ``data``, then the built-in one."""
+    for truth in sorted([*data.glob("middlebury/*/flow10.flo"), *data.glob("kitti/*/flow10.png")]):
+        folder = truth.parent
+        name = f"{folder.parent.name} {folder.name}"
+        yield _read(name, folder / "frame10.png", folder / "frame11.png", truth)
+    for truth in sorted(data.glob("sintel/*/flow/frame_*.flo")):
+        scene, index = truth.parent.parent, int(truth.stem.removeprefix("frame_"))
+        this, following = f"frame_{index:04}.png", f"frame_{index + 1:04}.png"
+        occluded = fr.read_image(scene / "occlusions" / this) > 0.5
+        invalid = fr.read_image(scene / "invalid" / this) > 0.5
+        for folder in (scene / "clean", scene / "final"):
+            name = f"sintel {scene.name} {folder.name}"
+            pair = _read(name, folder / this, folder / following, truth)
+            yield pair._replace(valid=pair.valid & ~invalid, occluded=occluded)
+    for truth in sorted(data.glob("chairs/*/*-gt.flo")):
+        first, second = sorted(truth.parent.glob("*-img?.ppm"))
+        yield _read(f"chairs {truth.parent.name}", first, second, truth)
+    for truth in sorted(data.glob("things/*/disparity.pfm")):
+        folder = truth.parent
+        yield _read(f"things {folder.name}", folder / "left.png", folder / "right.png", truth)
+    yield Pair("motorcycle", *motorcycle())
+
+
+def _grey(image: Tensor) -> np.ndarray:
+    return color.rgb2gray(image.expand(3, -1, -1).numpy(), channel_axis=0)
+
+
+def dis(first: Tensor, second: Tensor) -> Tensor:
+    """OpenCV's most accurate preset, run down to full size where it would stop at half."""
+    method = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    method.setFinestScale(0)
+    colours = (image.expand(3, -1, -1).permute(1, 2, 0) for image in (first, second))
+    a, b = (cv2.cvtColor((c * 255).round().byte().numpy(), cv2.COLOR_RGB2GRAY) for c in colours)
+    return torch.from_numpy(method.calc(a, b, None)).permute(2, 0, 1)  # type: ignore[call-overload]
+
+
+def tvl1(first: Tensor, second: Tensor) -> Tensor:
+    """scikit-image's defaults. Its flow has the vertical component first."""
+    return torch.from_numpy(registration.optical_flow_tvl1(_grey(first), _grey(second))).flip(0)
+
+
+METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "fit_flow": fr.fit_flow,
+    "DIS": dis,
+    "TV-L1": tvl1,
+}
+
+
+def precision_recall(found: Tensor, actual: Tensor) -> tuple[float, float]:
+    hits = (found & actual).sum()
+    return (hits / found.sum()).item(), (hits / actual.sum()).item()
+
+
+def occlusion_scores(pair: Pair, flow: Tensor) -> list[float]:
+    """The occluded share, then precision and recall of each method, in per cent."""
+    assert pair.occluded is not None
+    backward = fr.fit_flow(pair.second, pair.first)
+    actual = pair.occluded[pair.valid]
+    scores = [actual.float().mean().item()]
+    for method in ("range", "consistency"):
+        hidden = fr.visibility(flow[None], backward[None], method=method)[0].float() < 0.5
+        scores += precision_recall(hidden[pair.valid], actual)
+    return [100 * score for score in scores]
+
+
+def _header(*titles: str) -> None:
+    print(f"| Pair | {' | '.join(titles)} |\n|---|{'---:|' * len(titles)}")
+
+
+def _row(name: str, values: Iterable[float], digits: int) -> None:
+    print(f"| {name} | {' | '.join(f'{value:.{digits}f}' for value in values)} |", flush=True)
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--only", default="", metavar="TEXT", help="Keep the pairs with TEXT in their name.")
+@click.option("--cpu-time", is_flag=True, help="Use one thread and count its CPU time.")
+def main(data: Path, only: str, cpu_time: bool) -> None:
+    """Score fit_flow, DIS and TV-L1 on the pairs under DATA and on the built-in one."""
+    clock = time.process_time if cpu_time else time.perf_counter
+    if cpu_time:
+        torch.set_num_threads(1)
+    cv2.setNumThreads(torch.get_num_threads())
+    for method in METHODS.values():  # so that no time includes loading code
+        method(*torch.rand(2, 3, 64, 64))
+    print(f"Backend: {fr.active_backend()}. Threads: {torch.get_num_threads()}.\n")
+    _header(*(f"{name}, {unit}" for unit in ("px", "s") for name in METHODS))
+    middlebury, occlusions = [], []
+    for pair in pairs(data):
+        if only not in pair.name:
+            continue
+        flows, seconds = [], []
+        for method in METHODS.values():
+            start = clock()
+            flows.append(method(pair.first, pair.second))
+            seconds.append(clock() - start)
+        errors = [fr.epe(flow[None], pair.truth[None], pair.valid[None]).item() for flow in flows]
+        _row(pair.name, errors + seconds, 2)
+        if pair.name.startswith("middlebury"):
+            middlebury.append(errors + seconds)
+        if pair.occluded is not None:
+            occlusions.append((pair.name, occlusion_scores(pair, flows[0])))
+    if middlebury:
+        _row("**middlebury, mean**", map(fmean, zip(*middlebury, strict=True)), 3)
+    if occlusions:
+        print()
+        kinds = (f"{m}, {s} %" for m in ("range", "consistency") for s in ("precision", "recall"))
+        _header("Occluded %", *kinds)
+        for name, scores in occlusions:
+            _row(name, scores, 1)
+
+
+if __name__ == "__main__":
+    main()

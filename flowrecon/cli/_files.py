@@ -1,0 +1,92 @@
+"""Finds flow files, and checks where output may go before any work starts."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from flowrecon.io.flow import FLOW_SUFFIXES
+from flowrecon.io.frames import natural_key
+from flowrecon.io.image import IMAGE_SUFFIXES
+from flowrecon.io.video import VIDEO_SUFFIXES
+
+
+def flow_files(folder: Path) -> dict[Path, Path]:
+    """The flow files in and below a folder in natural order, by relative name without extension."""
+    found: dict[Path, Path] = {}
+    for path in _walk(folder):
+        name = path.relative_to(folder).with_suffix("")
+        if found.setdefault(name, path) != path:
+            raise ValueError(f"{found[name]} and {path} differ only in extension. Move one away.")
+    if not found:
+        raise ValueError(f"{folder}: the folder holds no flow files ({', '.join(FLOW_SUFFIXES)}).")
+    return found
+
+
+def _walk(folder: Path) -> Iterable[Path]:
+    for path in sorted(folder.iterdir(), key=natural_key):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _walk(path)
+        elif path.suffix.lower() in FLOW_SUFFIXES:
+            yield path
+
+
+def check_file(path: Path, suffixes: Collection[str], force: bool) -> None:
+    """Require that a file can be written at ``path``, and may be."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, but a file's name is needed.")
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"{path}: the extension must be one of {', '.join(suffixes)}.")
+    check_free([path], force)
+    existing = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise ValueError(f"{path}: {existing} is not a folder that can be written to.")
+
+
+def check_folder(path: Path) -> None:
+    """Require a folder, or a name for a new one that was not meant for a file."""
+    suffixes = (*FLOW_SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
+    if not path.is_dir() and (path.exists() or path.suffix.lower() in suffixes):
+        raise ValueError(f"{path} names a file, but several are written. Give a folder.")
+
+
+def check_free(paths: Iterable[Path], force: bool) -> None:
+    for path in paths:
+        if not force and path.exists():
+            raise ValueError(f"{path} exists. Pass --force to replace it.")
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Not even --force lets an output replace an input, or another output."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for path in outputs:
+        real = os.path.realpath(path)
+        if real in taken:
+            raise ValueError(f"{path} is also an input or another output. Choose another name.")
+        taken.add(real)
+
+
+def targets(
+    source: Path, output: Path, suffixes: Collection[str], suffix: str, force: bool
+) -> dict[Path, Path]:
+    """A checked output path for a flow file, or for each flow file under a folder.
+
+    A single output may have any of ``suffixes``. Those in a folder get ``suffix``.
+    """
+    source.stat()  # so that a missing folder is called missing
+    if not source.is_dir():
+        check_apart([output], [source])
+        check_file(output, suffixes, force)
+        return {source: output}
+    check_folder(output)
+    paths = {path: output / f"{name}{suffix}" for name, path in flow_files(source).items()}
+    check_apart(paths.values(), paths)
+    check_free(paths.values(), force)
+    return paths
+
+
+def with_folder(path: Path) -> Path:
+    """Make the folder that ``path`` lies in."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,0 +1,72 @@
+"""``flowrecon show``."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+import torch
+from torch import Tensor
+
+import flowrecon as fr
+from flowrecon.cli import _common, _files
+from flowrecon.io.image import IMAGE_SUFFIXES
+from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
+
+
+@click.command()
+@click.argument("source", type=_common.PATH)
+@_common.output_option("A picture for one flow; a video or a folder for many.", required=True)
+@click.option(
+    "--max-flow",
+    type=_common.POSITIVE,
+    help="The length in pixels at full colour.  [default: the longest vector of all files]",
+)
+@click.option("--fps", type=_common.POSITIVE, help="A video's frames a second.  [default: 25]")
+@_common.device_option
+@_common.force_option
+def show(
+    source: Path,
+    output: Path,
+    max_flow: float | None,
+    fps: float | None,
+    device: torch.device,
+    force: bool,
+) -> None:
+    """Colour a flow file, or a folder of them.
+
+    Hue is direction and saturation is length. Unknown pixels are black.
+
+    \b
+      flowrecon show flow.flo -o flow.jpg
+      flowrecon show flows -o flow.mp4
+    """
+    if source.is_dir() and output.suffix.lower() in VIDEO_SUFFIXES:
+        _files.check_file(output, VIDEO_SUFFIXES, force)
+        paths = list(_files.flow_files(source).values())
+        max_flow = max_flow or _longest(paths)
+        first = fr.read_flow(paths[0])[0]
+        with video_writer(_files.with_folder(output), fps or _common.FPS) as write:
+            for path in _common.progress_bar(paths):
+                colours = _colours(path, max_flow, device)
+                _common.check_same_size(path, colours, paths[0], first)
+                write(colours)
+        _common.report(output)
+    else:
+        _common.refuse("is for a video, made from a folder", fps=fps)
+        targets = _files.targets(source, output, IMAGE_SUFFIXES, ".png", force)
+        max_flow = max_flow or _longest(targets)
+        for path, target in _common.progress_bar(targets.items()):
+            colours = _colours(path, max_flow, device)
+            fr.write_image(_files.with_folder(target), colours)
+        _common.report(output, len(targets) if source.is_dir() else None)
+    click.echo(f"Full colour: {max_flow:.4g} px")
+
+
+def _longest(paths: Iterable[Path]) -> float:
+    flows = (fr.read_flow(path)[0] for path in _common.progress_bar(paths, desc="Measuring"))
+    return max(torch.hypot(*flow).max().item() for flow in flows)
+
+
+def _colours(path: Path, max_flow: float, device: torch.device) -> Tensor:
+    flow, valid = fr.read_flow(path)
+    return fr.flow_to_rgb(flow.to(device), max_flow=max_flow, valid=valid.to(device))

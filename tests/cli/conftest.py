@@ -1,0 +1,51 @@
+import shlex
+
+import pytest
+import torch
+from click.testing import CliRunner
+from torch.nn import functional
+
+import flowrecon as fr
+from flowrecon.cli import main
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run():
+    def invoke(line, status=0):
+        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def refused(tmp_path):
+    """Runs a command that must fail in one line and change no file. Returns the line."""
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    def invoke(line):
+        before = contents()
+        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code in (1, 2)
+        assert result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
+        assert contents() == before
+        return result.stderr
+
+    return invoke
+
+
+@pytest.fixture
+def frames(tmp_path):
+    """frames/f8.png to f11.png, 36x22, whose content moves right by 1 px, left by 1, right by 2."""
+    scene = functional.interpolate(torch.rand(1, 3, 6, 10), (22, 40), mode="bilinear")[0]
+    (tmp_path / "frames").mkdir()
+    for number, left in zip(range(8, 12), (2, 1, 2, 0), strict=True):
+        fr.write_image(f"frames/f{number}.png", scene[..., left : left + 36])

@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import flowrecon as fr
+
+
+@pytest.fixture(autouse=True)
+def _folders(_in_empty_folder):
+    """Errors of 5 px on 6 pixels, of 1 px on 2 pixels, and a truth that is nowhere known."""
+    for folder in ("flows/scene", "truths/scene"):
+        Path(folder).mkdir(parents=True)
+    for name, vector, known in (("a", (3, 4), 6), ("b", (0, 1), 2), ("scene/a", (9, 9), 0)):
+        fr.write_flow(f"flows/{name}.flo", torch.tensor(vector).view(2, 1, 1) * torch.ones(2, 3))
+        valid = torch.arange(6).view(1, 2, 3) < known
+        fr.write_flow(f"truths/{name}.png", torch.zeros(2, 2, 3), valid)
+
+
+def test_json_scores_each_file_and_averages_over_files_and_over_pixels(run):
+    assert json.loads(run("eval flows truths --json").stdout) == {
+        "files": [
+            {"name": "a", "epe": 5, "outlier_rate": 1, "pixels": 6},
+            {"name": "b", "epe": 1, "outlier_rate": 0, "pixels": 2},
+            {"name": "scene/a", "epe": None, "outlier_rate": None, "pixels": 0},
+        ],
+        "mean": {"epe": 3, "outlier_rate": 0.5, "pixels": 8},
+        "pooled": {"epe": 4, "outlier_rate": 0.75, "pixels": 8},
+    }
+
+
+def test_the_table_gives_the_same_figures(run):
+    assert [line.split() for line in run("eval flows truths").stdout.splitlines()] == [
+        ["File", "EPE", "Fl", "Pixels"],
+        ["a", "5.000", "100.00%", "6"],
+        ["b", "1.000", "0.00%", "2"],
+        ["scene/a", "-", "-", "0"],
+        ["mean", "3.000", "50.00%", "8"],
+        ["pooled", "4.000", "75.00%", "8"],
+    ]
+
+
+def test_an_unknown_truth_has_no_mean(run):
+    scores = json.loads(run("eval flows/scene/a.flo truths/scene/a.png --json").stdout)
+    assert scores["mean"] == {"epe": None, "outlier_rate": None, "pixels": 0}
+
+
+@pytest.mark.filterwarnings("default:Left out")
+def test_a_flow_without_a_truth_is_left_out_with_a_warning(run):
+    Path("truths/b.png").unlink()
+    result = run("eval flows truths --json")
+    assert json.loads(result.stdout)["mean"]["epe"] == 5
+    assert result.stderr == "Warning: Left out for lack of a truth: flows/b.flo.\n"
+
+
+def test_a_truth_without_a_flow_is_an_error(refused):
+    Path("flows/b.flo").unlink()
+    assert "no flow for truths/b.png" in refused("eval flows truths")
+
+
+def test_two_flows_of_one_name_are_an_error(refused):
+    fr.write_flow("flows/a.npy", torch.zeros(2, 2, 3))
+    assert "differ only in extension" in refused("eval flows truths")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("eval truths flows", "unknown at 4 pixels"),
+        ("eval flows truths/a.png", "two files or two folders"),
+        ("eval flows none", "none: No such file"),
+    ],
+)
+def test_a_mistake_gets_one_line(refused, line, cause):
+    assert cause in refused(line)

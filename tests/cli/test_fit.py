@@ -1,0 +1,129 @@
+import weakref
+from pathlib import Path
+
+import pytest
+import torch
+
+import flowrecon as fr
+from flowrecon.io.video import video_writer
+
+pytestmark = pytest.mark.usefixtures("frames")
+
+
+def motions(folder):
+    paths = sorted(Path(folder).iterdir())
+    return {path.name: round(fr.read_flow(path)[0][0].median().item()) for path in paths}
+
+
+def test_two_pictures_give_a_flow_and_its_colours(run):
+    run("fit frames/f10.png frames/f11.png -o 'new földer/A.PNG' --color c.png --max-flow 4")
+    assert motions("new földer") == {"A.PNG": 2}
+    red, green, _ = fr.read_image("c.png").flatten(1).median(1).values.tolist()
+    assert (red, green) == pytest.approx((1, 0.5), abs=0.03)  # right, at half of the scale
+
+
+def test_a_grey_picture_pairs_with_a_colour_one(run):
+    red, green, blue = fr.read_image("frames/f10.png")
+    fr.write_image("grey.png", (0.299 * red + 0.587 * green + 0.114 * blue)[None])
+    run("fit grey.png frames/f11.png -o out/a.flo")
+    assert motions("out") == {"a.flo": 2}
+
+
+def test_a_folder_is_fitted_in_natural_order(run):
+    assert "3 files" in run("fit frames -o out --color c.mp4").stdout
+    assert motions("out") == {"000000.flo": 1, "000001.flo": -1, "000002.flo": 2}
+    right, left, _ = (frame.mean((1, 2)) for frame in fr.read_frames("c.mp4"))
+    assert right[0] > right[2] + 0.3 and left[2] > left[0] + 0.3
+
+
+def test_parts_of_a_video_keep_their_frame_numbers_and_share_a_folder(run):
+    with video_writer("in.mp4", 30) as write:
+        for frame in fr.read_frames("frames"):
+            write(frame)
+    run("fit in.mp4 -o out --start 1 --stop 3 --format NPY")
+    assert motions("out") == {"000001.npy": -1}
+    run("fit in.mp4 -o out --stop 2 --format npy")
+    run("fit in.mp4 -o out --start 2 --stop 99 --format npy")
+    assert motions("out") == {"000000.npy": 1, "000001.npy": -1, "000002.npy": 2}
+
+
+def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatch):
+    calls, fit_flow = [], fr.fit_flow
+
+    def interrupt_the_third(*args, **options):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return fit_flow(*args, **options)
+
+    monkeypatch.setattr(fr, "fit_flow", interrupt_the_third)
+    assert "Interrupted" in run("fit frames -o out --color c.mp4", status=130).stderr
+    assert motions("out") == {"000000.flo": 1, "000001.flo": -1}
+    assert len(list(fr.read_frames("c.mp4"))) == 2
+
+    assert "--resume" in refused("fit frames -o out")
+    assert "1 file " in run("fit frames -o out --resume --color c.mp4 --force").stdout
+    assert len(calls) == 4
+    assert motions("out")["000002.flo"] == 2
+    assert len(list(fr.read_frames("c.mp4"))) == 3
+
+
+def test_a_long_video_keeps_few_frames_and_flows_alive(run, monkeypatch):
+    with video_writer("in.mp4", 30) as write:
+        for _ in range(30):
+            write(torch.rand(3, 8, 10))
+    tensors, alive, read_frames = [], [], fr.read_frames
+
+    def watched(tensor):
+        alive.append(sum(reference() is not None for reference in tensors))
+        tensors.append(weakref.ref(tensor))
+        return tensor
+
+    monkeypatch.setattr(fr, "read_frames", lambda *a, **k: map(watched, read_frames(*a, **k)))
+    monkeypatch.setattr(fr, "fit_flow", lambda first, second, **_: watched(torch.ones(2, 8, 10)))
+    run("fit in.mp4 -o out --color c.mp4")
+    assert len(tensors) == 30 + 29
+    assert max(alive) <= 6
+
+
+def test_a_frame_of_another_size_stops_the_run_and_keeps_the_flows(run):
+    fr.write_image("frames/f10.png", torch.rand(3, 5, 7))
+    assert "frame 2 is 7x5, but frame 1 is 36x22" in run("fit frames -o out", status=1).stderr
+    assert motions("out") == {"000000.flo": 1}
+
+
+PAIR = "fit frames/f8.png frames/f9.png"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (PAIR, "Missing option"),
+        (f"{PAIR} -o ''", "empty"),
+        (f"{PAIR} -o a.txt", "extension"),
+        (f"{PAIR} -o frames", "is a folder"),
+        (f"{PAIR} -o frames/f10.png", "--force"),
+        (f"{PAIR} -o frames/f10.png/a.flo", "not a folder"),
+        (f"{PAIR} -o frames/../frames/f9.png --force", "also an input"),
+        (f"{PAIR} -o a.png --color a.png", "another output"),
+        (f"{PAIR} -o a.flo --color a.mp4", "extension"),
+        (f"{PAIR} -o a.flo --color frames/f10.png", "--force"),
+        (f"{PAIR} -o a.flo --max-flow 3", "needs --color"),
+        (f"{PAIR} -o a.flo --start 0", "--start is for a video"),
+        (f"{PAIR} -o a.flo --smoothness nan", "finite"),
+        (f"{PAIR} -o a.flo --smoothness 1,5", "1,5"),
+        (f"{PAIR} -o a.flo --device gpu", "cannot use 'gpu'"),
+        (f"{PAIR} -o a.flo --device cuda:99", "cannot use 'cuda:99'"),
+        ("fit frames/f8.png none.png -o out/a.flo", "none.png: No such file"),
+        ("fit frames/f8.png -o a.flo", "one picture"),
+        ("fit none.mp4 -o out", "none.mp4: No such file"),
+        ("fit . -o out", "no pictures"),
+        ("fit frames -o a.flo", "Give a folder"),
+        ("fit frames -o frames --force", "also an input"),
+        ("fit frames -o out --start 3", "fewer than two frames"),
+        ("fit frames -o out --start 2 --stop 3", "at least 4"),
+        ("fit frames -o out --color c.png", "extension"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(refused, line, cause):
+    assert cause in refused(line)
