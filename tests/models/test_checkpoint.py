@@ -77,3 +77,24 @@ def test_what_could_not_be_read_back_is_not_written(path):
         save_checkpoint(path, torch.nn.DataParallel(PWCNet("small")))
     assert load_checkpoint(path)[1] == {"step": 3}
     assert list(path.parent.iterdir()) == [path]
+
+
+def flow_of_a_version_1_file(path, size):
+    """The weights follow from their names and shapes, so the file need not be kept."""
+    weights = {}
+    for name, tensor in PWCNet(size).state_dict().items():
+        wave = torch.arange(tensor.numel(), dtype=torch.float64).square().add(sum(name.encode()))
+        weights[name] = wave.sin().view_as(tensor) * (3 / tensor[0].numel()) ** 0.5
+    options = {"size": size, "channels": 3, "bidirectional": False}
+    header = {"format": "flowrecon.models.PWCNet", "version": 1}
+    torch.save({**header, "options": options, "weights": weights, "extra": {}}, path)
+    clip = torch.arange(6 * 64 * 64, dtype=torch.float64).square().cos().view(1, 6, 64, 64).abs()
+    return load_checkpoint(path)[0](clip)[0][0, :, 5, 9].tolist()
+
+
+@pytest.mark.parametrize(
+    ("size", "recorded"), [("small", [14.519392, 4.367275]), ("paper", [-2.9936644, 17.501367])]
+)
+def test_version_1_files_keep_their_meaning(tmp_path, size, recorded):
+    """If this fails, stored files have changed meaning: raise the version and convert them."""
+    assert flow_of_a_version_1_file(tmp_path / "net.pt", size) == pytest.approx(recorded, rel=1e-6)

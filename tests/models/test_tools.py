@@ -6,27 +6,42 @@ import torch
 
 from tests.models.test_pwcnet import assert_close, lively
 
+slow = pytest.mark.slow
 
-def test_compiles_to_one_graph_with_the_same_gradient():
-    model, clip = lively("small", bidirectional=True), torch.rand(1, 3, 2, 20, 40)
 
-    def outcome(network):
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize(
+    ("size", "backend", "dynamic"),
+    [
+        ("small", "eager", False),
+        ("paper", "eager", False),
+        pytest.param("small", "aot_eager", True, marks=slow),
+        pytest.param("small", "inductor", False, marks=slow),
+    ],
+)
+def test_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
+    model = lively(size, bidirectional=True)
+    compiled = torch.compile(model, fullgraph=True, backend=backend, dynamic=dynamic)
+
+    def outcome(network, clip):
         flows = network(clip)
         return flows, torch.autograd.grad(flows[0][0].square().mean(), next(model.parameters()))
 
-    assert_close(outcome(torch.compile(model, fullgraph=True, backend="aot_eager")), outcome(model))
-
-
-@torch.no_grad()
-def test_the_full_size_has_no_graph_break():
-    model, clip = lively("paper"), torch.rand(1, 3, 2, 20, 70)
-    assert_close(torch.compile(model, fullgraph=True, backend="eager")(clip), model(clip))
+    for frame in [(20, 40), (70, 50)][: 1 + dynamic]:
+        clip = torch.rand(1, 3, 2, *frame)
+        assert_close(outcome(compiled, clip), outcome(model, clip))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
+@slow
+@pytest.mark.parametrize("size", ["small", "paper"])
 @torch.no_grad()
-def test_onnx_export_uses_standard_operators_and_gives_the_same_flows():
-    model = lively("small").eval()
+def test_onnx_export_uses_standard_operators_and_gives_the_same_flows(size):
+    model = lively(size).eval()
     example, clip = torch.rand(2, 1, 3, 2, 40, 72)
     graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto
     assert {node.domain for node in graph.graph.node} == {""}
