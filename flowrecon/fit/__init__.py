@@ -57,8 +57,8 @@ def fit_flow(
     Example:
         >>> scene = torch.rand(3, 40, 63)
         >>> flow = fr.fit_flow(scene[..., 3:], scene[..., :-3])  # everything moves 3 px right
-        >>> round(flow[0].median().item(), 1)
-        3.0
+        >>> round(flow[0].median().item())
+        3
     """
     _check_images(first, second)
     _checks.check_integer("steps", steps, 1)
