@@ -114,7 +114,7 @@ gpu-check: $(VENV)/ready
 	@$(BIN)/python -c 'import torch; torch.cuda.is_available() or exit("torch sees no GPU")'
 	FLOWRECON_CUDA=$(WITH_CUDA) $(MAKE) -W pyproject.toml $(VENV)/built
 	FLOWRECON_BACKEND=native $(BIN)/flowrecon demo --device cuda --force
-	$(PYTEST) -k cuda $(ARGS)
+	$(PYTEST) -k "cuda or gpu" $(ARGS)
 ifeq ($(shell command -v compute-sanitizer),)
 	@echo "compute-sanitizer is not on the PATH, so memory and races are not checked."
 else
