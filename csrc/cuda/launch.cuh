@@ -90,7 +90,9 @@ class Stream {
       const auto planes = unsigned(at_most<int64_t>(t.planes - t.first_plane, kMost));
       for (t.first_row = 0; t.first_row < rows; t.first_row += kMost) {
         const dim3 grid(columns, at_most(rows - t.first_row, kMost), planes);
-        check(cudaLaunchKernel(run_kernel<Kernel>, grid, block, arguments, shared_size, stream_));
+        // CUDA 12.4 cannot deduce the kernel's type.
+        check(cudaLaunchKernel<void(Kernel)>(run_kernel<Kernel>, grid, block, arguments,
+                                             shared_size, stream_));
       }
     }
   }

@@ -4,7 +4,6 @@ import functools
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from flowrecon._reference.loss import weigh
 from flowrecon._reference.photometric import Penalty, apply_penalty, as_scalar, power
@@ -45,8 +44,7 @@ def penalize_differences(
             term = term * torch.exp(-(step * step if gaussian else step.abs()).mean(1, True))
         if per_stencil and count:
             term = term * size / count
-        rest = size - count
-        halves.append(functional.pad(term, (0, rest, 0, 0) if dim == 3 else (0, 0, 0, rest)))
+        halves.append(torch.cat((term, torch.zeros_like(flow.narrow(dim, 0, size - count))), dim))
     return weigh(halves[0] + halves[1], None, reduce)
 
 

@@ -54,7 +54,7 @@ cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, s
 double shuffle_down(double value, int distance);
 }  // namespace emulator
 
-template <typename Params>
+template <typename Function, typename Params>
 cudaError_t cudaLaunchKernel(void (*kernel)(Params), dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t stream) {
   const Params& params = *static_cast<Params*>(arguments[0]);
