@@ -39,7 +39,7 @@ def evaluate(flow: Path, truth: Path, as_json: bool, device: torch.device) -> No
       flowrecon eval flows truths --json
     """
     pairs = _pair_up(flow, truth)
-    scores = [_score(name, *paths, device) for name, paths in _common.progress_bar(pairs.items())]
+    scores = [_score(name, *pairs[name], device) for name in _common.progress_bar(pairs)]
     known = [score for score in scores if score.pixels]
     mean = _combine("mean", known, None)
     pooled = _combine("pooled", known, [score.pixels for score in known])
