@@ -27,6 +27,8 @@ _COARSE = 2
 # The census transform takes faint differences for noise. Shrinking averages noise away, so the
 # levels above the first can see further into the shadows.
 _CONTRASTS = (0.6, 0.8, 1.2)
+# The last level starts near the answer, and nothing mends what its steps overshoot.
+_RATE, _LAST_RATE = 0.3, 0.15
 
 
 def fit_flow(
@@ -142,5 +144,6 @@ def _fit_level(pair: Tensor, flow: Tensor, level: int, steps: int, smoothness: f
     if not level:
         clip, guide, flow, visible = clip[:1], guide[:1], flow[:1], visible[:1]
     flow = fill(flow, visible, guide)
-    flow = descend(clip, guide, flow, visible, steps, smoothness * _SMOOTHNESS_RATIO**level)
+    rate, weight = _RATE if level else _LAST_RATE, smoothness * _SMOOTHNESS_RATIO**level
+    flow = descend(clip, guide, flow, visible, steps, rate, weight)
     return median(weighted_median(flow, guide, visible))

@@ -14,7 +14,6 @@ from flowrecon.resample import in_frame
 _SMOOTHNESS = 8.0
 _EDGE = 25.0
 _PENALTY = Charbonnier(eps=0.02)
-_RATE = 0.3  # px for each grid, falling to 0
 _GRIDS = 4
 _MOMENTUM, _MEMORY = 0.7, 0.9
 
@@ -26,9 +25,13 @@ def descend(
     flow: Tensor,
     visible: Tensor,
     steps: int,
+    rate: float,
     smoothness: float,
 ) -> Tensor:
-    """Lower the loss of ``flow`` on a two-frame clip. It may break at the edges of ``guide``."""
+    """Lower the loss of ``flow`` on a two-frame clip. It may break at the edges of ``guide``.
+
+    A step moves each grid by about ``rate`` pixels at first, and by nothing in the end.
+    """
     reconstructor = Reconstructor(mean=None, std=None)
     mask = (visible & in_frame(flow)).float()
     flow = flow.clone().requires_grad_()
@@ -38,8 +41,8 @@ def descend(
         data = census_loss(target, reconstruction, mask, window=3, penalty=L1(), reduction="sum")
         prior = smoothness_loss(flow, guide, edge=_EDGE, penalty=_PENALTY, reduction="sum")
         (gradient,) = torch.autograd.grad(data + _SMOOTHNESS * smoothness * prior, flow)
-        rate = _RATE * (1 - step / steps) ** 2
-        flow.detach().sub_(optimiser.direction(gradient, step), alpha=rate)
+        length = rate * (1 - step / steps) ** 2
+        flow.detach().sub_(optimiser.direction(gradient, step), alpha=length)
     return flow.detach()
 
 
