@@ -52,6 +52,12 @@ def visibility(
     """
     _checks.check_choice("method", method, METHODS)
     _checks.check_choice("padding", padding, PADDINGS)
+    mask = float_visibility(flow, backward_flow, method, padding)
+    return mask if method == "range" else mask.bool()
+
+
+def float_visibility(flow: Tensor, backward_flow: Tensor, method: str, padding: str) -> Tensor:
+    """The same, always in floating point, which spares a loss a slow pass through bool."""
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
     if method == "range":
@@ -62,7 +68,7 @@ def visibility(
     # |b + k f|² + (1 - k²) |f|² <= 0.5 k.
     k = 1 / (1 - _RELATIVE_MISS)
     excess = back.add_(flow, alpha=k).pow_(2).addcmul_(flow, flow, value=1 - k * k)
-    return excess[:, :1].add_(excess[:, 1:]) <= _ABSOLUTE_MISS * k
+    return (excess[:, :1] + excess[:, 1:]).le_(_ABSOLUTE_MISS * k)
 
 
 def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:

@@ -57,7 +57,7 @@ class LossCall(NamedTuple):
         def finish(grad: Tensor) -> Gradients:
             for gradient in gradients:
                 if gradient is not None:
-                    gradient.mul_(grad[:, None, None, None])
+                    gradient.mul_(grad.view(-1, 1, 1, 1))
             return gradients
 
         return self.forward(kernels, gradients), finish

@@ -10,7 +10,7 @@ from torch.nn import functional
 from flowrecon import _checks
 from flowrecon._ops.resample import PADDINGS
 from flowrecon.objective.schedule import Step
-from flowrecon.occlusion import METHODS, visibility
+from flowrecon.occlusion import METHODS, float_visibility
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +61,9 @@ def unoccluded(
         return None
     if step is not None and not isinstance(step, Tensor) and step < masking.start:
         return None
-    mask = visibility(flow, backward_flow, method=masking.occlusion, padding=masking.padding)
-    if masking.threshold is not None and mask.is_floating_point():
-        mask = mask >= masking.threshold
+    mask = float_visibility(flow, backward_flow, masking.occlusion, masking.padding)
+    if masking.threshold is not None:
+        mask.ge_(masking.threshold)
     if masking.start and isinstance(step, Tensor):
         mask = mask.masked_fill((step < masking.start).view(-1, 1, 1, 1), 1)
     return mask
