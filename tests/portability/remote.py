@@ -5,8 +5,8 @@ import struct
 
 from flowrecon._native.library import Library
 
-# The sizes of FrContext and FrTensor, and where the former keeps its thread pools.
-CONTEXT, TENSOR, POOLS = 40, 80, slice(24, 40)
+# The sizes of FrContext and FrTensor.
+CONTEXT, TENSOR = 40, 80
 
 
 def _span(tensor):
@@ -23,18 +23,17 @@ class RemoteLibrary(Library):
 
     def __init__(self, process):
         self.variant, self.is_cuda, self._kernels = "remote", False, {}
-        self.process, self.launches = process, 0
+        self.process, self.launches, self._pool = process, 0, (0, 0)
 
     def launch(self, name, inputs, outputs, *options):
         self._tensors = {i: t for i, t in enumerate((*inputs, *outputs)) if t is not None}
         self._first_output = len(inputs)
         super().launch(name, inputs, outputs, *options)
 
-    def _kernel(self, name):
-        return lambda packed, size: self._call(name, bytearray(packed))
+    def _kernel(self, name, integers, reals):
+        return lambda packed, size: self._call(name, packed), struct.Struct(f"{integers}q{reals}d")
 
     def _call(self, name, packed):
-        packed[POOLS] = bytes(16)
         request = [_sized(f"flowrecon_{name}\0".encode()), _sized(packed)]
         request.append(struct.pack("q", len(self._tensors)))
         for index, tensor in self._tensors.items():
