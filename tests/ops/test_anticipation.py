@@ -62,13 +62,3 @@ def test_an_input_changed_before_backward_is_still_noticed(total, x):
     changing.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         value.backward(UPSTREAM)
-
-
-def test_compiled_autograd_follows_an_eager_forward(x):
-    y = torch.rand_like(x)
-    expected = torch.autograd.grad(fr.ssim_loss(fr.resample2d(y, x), y), x)
-    loss = fr.ssim_loss(fr.resample2d(y, x), y)
-    compiler = torch.compile(backend="eager", fullgraph=True)
-    with torch._dynamo.compiled_autograd._enable(compiler):
-        loss.backward()
-    torch.testing.assert_close(x.grad, expected[0])

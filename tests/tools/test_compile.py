@@ -74,3 +74,14 @@ def test_transform_inside_compiled_code():
         return torch.func.jvp(lambda flow: fr.resample2d(x, flow), (flow,), (back,))[1]
 
     assert_same(torch.compile(tangent, fullgraph=True, backend="aot_eager")(flow), tangent(flow))
+
+
+def test_compiled_autograd_follows_an_eager_forward(backend_device):
+    x = torch.rand(2, 2, 11, 14, device=backend_device, requires_grad=True)
+    y = torch.rand_like(x)
+    expected = torch.autograd.grad(fr.ssim_loss(fr.resample2d(y, x), y), x)
+    loss = fr.ssim_loss(fr.resample2d(y, x), y)
+    compiler = torch.compile(backend="eager", fullgraph=True)
+    with torch._dynamo.compiled_autograd._enable(compiler):
+        loss.backward()
+    torch.testing.assert_close(x.grad, expected[0])
