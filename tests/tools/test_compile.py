@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._dynamo.exc import RecompileError
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import flowrecon as fr
@@ -35,7 +36,10 @@ def test_default_compiler_calls_every_kernel_at_any_size():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shapes", [SHAPES[:1], SHAPES], ids=["static", "dynamic"])
-def test_everything_on_the_default_compiler(distinct_parts, backend_device, shapes):
+def test_everything_on_the_default_compiler(distinct_parts, backend_device, shapes, request):
+    if len(shapes) > 1 and fr.active_backend() == "reference":
+        reason = "inductor ties one of the twins to the height"
+        request.applymarker(pytest.mark.xfail(raises=RecompileError, reason=reason, strict=True))
     assert_one_graph_serves(distinct_parts, backend_device, shapes, "inductor")
 
 
