@@ -8,7 +8,7 @@
 
 #include <stdint.h>
 
-#define FR_ABI_VERSION 1
+#define FR_ABI_VERSION 2
 #define FR_MAX_WINDOW 15
 
 enum { FR_FLOAT32, FR_FLOAT64, FR_FLOAT16, FR_BFLOAT16, FR_BOOL, FR_INT64 };
@@ -39,6 +39,7 @@ typedef struct {
   FrContext context;
   FrTensor source, flow, offset, grad, out;
   int64_t nearest, zeros;
+  int64_t unscatter;  // gather: weigh the taps as scatter does, and give 0 for a NaN in the flow
 } FrWarp;
 
 // out = source, resized bilinearly; or the adjoint of resizing out to the size of source. The

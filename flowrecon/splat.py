@@ -19,7 +19,8 @@ def splat(
     """Warp an image forward: share each pixel bilinearly among the four around ``p + flow(p)``.
 
     This is the adjoint of :func:`resample2d` with zero padding. What lands outside the frame,
-    or has a NaN for its flow, is lost. A pixel that nothing reaches is 0.
+    or has a NaN for its flow, is lost. A pixel that nothing reaches is 0. In an average, one
+    that a weight below 1e-31 reaches (1e-292 in float64) has its value but passes no gradient.
 
     Args:
         image: ``(N, C, H, W)``, floating point.
@@ -57,12 +58,21 @@ def splat(
             weight = (weight - largest + reach).clamp(min=-reach).exp()
         values = values * weight
     sums = backend.run(SPLAT, torch.cat((values, weight), 1), flow)
-    hole = sums[:, -1:] == 0
-    if mode == "softmax":
+    return _divide(sums, rescale=mode == "softmax").to(image.dtype)
+
+
+def _divide(sums: Tensor, *, rescale: bool) -> Tensor:
+    """The other channels over the last, which is the mass that reached each pixel."""
+    limits, reached = torch.finfo(sums.dtype), sums[:, -1:].detach()
+    hole = reached == 0
+    if sums.requires_grad:
+        # The gradient divides by the mass, which here would overflow.
+        sums = torch.where(reached.abs() < limits.tiny / limits.eps, sums.detach(), sums)
+    if rescale:
         # A second derivative squares the mass, which would overflow. This constant cancels.
-        sums = sums / sums[:, -1:].detach().masked_fill(hole, 1)
-    total, mass = sums.split((image.shape[1], 1), 1)
-    return (total / mass.masked_fill(hole, 1)).masked_fill(hole, 0).to(image.dtype)
+        sums = sums / reached.masked_fill(hole, 1)
+    total, mass = sums.split((sums.shape[1] - 1, 1), 1)
+    return (total / mass.masked_fill(hole, 1)).masked_fill(hole, 0)
 
 
 def _check_weight(weight: Tensor, image: Tensor) -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import flowrecon as fr
-from tests import oracles
+from tests import backends, oracles
 from tests.helpers import assert_near, gradcheck, gradients, rand, smooth_at
 
 
@@ -86,3 +86,49 @@ def test_bad_call_is_named():
         fr.splat(image, flow, mode="linear", weight=image)
     with pytest.raises(ValueError, match="height and width"):
         fr.splat(image, flow[..., :2], mode="average")
+
+
+def _gradients_of_a_moving_square(backend, dtype, mode, jitter, seed):
+    """The ground barely moves, so it leaves next to no weight in the square's wake."""
+    generator = torch.Generator().manual_seed(seed)
+    image, upstream = torch.rand(2, 1, 3, 32, 45, generator=generator)
+    flow = jitter * torch.randn(1, 2, 32, 45, generator=generator)
+    flow[:, 0, 8:20, 10:25] += 4.3
+    weight = None if mode == "average" else 0.1 + image[:, :1].to(dtype)
+    with backends.running_on(backend) as device:
+        weight = None if weight is None else weight.to(device)
+        found = gradients(
+            lambda *args: fr.splat(*args, mode=mode, weight=weight) * upstream.to(device),
+            image.to(device, dtype),
+            flow.to(device, dtype),
+        )
+    return [gradient.cpu() for gradient in found]
+
+
+@pytest.mark.parametrize("mode", ["average", "linear", "softmax"])
+@pytest.mark.parametrize("backend", backends.KERNELS)
+def test_gradients_beside_a_wake_are_as_exact_as_the_twins(backend, mode):
+    ratios = []
+    for seed in range(9):
+        exact = _gradients_of_a_moving_square("reference", torch.float64, mode, 1e-5, seed)
+        twins = _gradients_of_a_moving_square("reference", torch.float32, mode, 1e-5, seed)
+        found = _gradients_of_a_moving_square(backend, torch.float32, mode, 1e-5, seed)
+        triples = zip(found, twins, exact, strict=True)
+        ratios.append([(ours - true).norm() / (twin - true).norm() for ours, twin, true in triples])
+    # One pixel's rounding makes most of an error, so a single ratio is a matter of luck.
+    assert torch.tensor(ratios).median(0).values.max() < 2
+
+
+@pytest.mark.parametrize("mode", ["average", "linear", "softmax"])
+@pytest.mark.parametrize("backend", backends.ALL)
+def test_gradients_stay_finite_however_little_reaches_a_pixel(backend, mode):
+    for jitter in (1e-15, 1e-20, 1e-25, 1e-30):
+        found = _gradients_of_a_moving_square(backend, torch.float32, mode, jitter, 0)
+        assert all(gradient.isfinite().all() for gradient in found), jitter
+
+
+def test_pixel_that_next_to_nothing_reaches_keeps_its_value(device):
+    image = torch.tensor([[[[0.5, 1.0, 2.0]]]], device=device, requires_grad=True)
+    flow = torch.zeros(1, 2, 1, 3, device=device)
+    flow[0, 0, 0] = torch.tensor([2.0**-110, 1, 0])
+    assert_near(fr.splat(image, flow, mode="average"), [[[[0.5, 0.5, 1.5]]]], 0)

@@ -69,12 +69,25 @@ FR_INLINE V interpolate(const Quad<V>& q, V right, V down) {
               down);
 }
 
-// Adds grad times the interpolation's right-hand derivatives along x and y.
+template <typename V>
+FR_INLINE V mix(V a, V b, V t) {
+  return t == 0 ? a : (1 - t) * a + t * b;
+}
+
+// interpolate to within rounding, but each tap's rounding shrinks with its weight. The gradient of
+// a normalised splat needs that, because it is huge at the pixels that got the least weight.
+template <typename V>
+FR_INLINE V weigh(const Quad<V>& q, V right, V down) {
+  return mix(mix(q.top_left, q.top_right, right), mix(q.bottom_left, q.bottom_right, right), down);
+}
+
+// Adds grad times the interpolation's right-hand derivatives along x and y, rounded as in weigh.
 template <typename V>
 FR_INLINE void add_slopes(const Quad<V>& q, V right, V down, V grad, V& along_x, V& along_y) {
-  const V top = q.top_right - q.top_left, twist = q.bottom_right - q.bottom_left - top;
-  along_x += grad * (top + down * twist);
-  along_y += grad * (q.bottom_left - q.top_left + right * twist);
+  const V top = q.top_right - q.top_left, bottom = q.bottom_right - q.bottom_left;
+  const V before = q.bottom_left - q.top_left, after = q.bottom_right - q.top_right;
+  along_x += grad * ((1 - down) * top + down * bottom);
+  along_y += grad * ((1 - right) * before + right * after);
 }
 
 // The adjoint of interpolate: each pixel's share of a value.

@@ -15,10 +15,13 @@ constexpr int64_t kDtype = sizeof(T) == 8 ? FR_FLOAT64 : FR_FLOAT32;
 template <typename S>
 using Working = std::conditional_t<std::is_same_v<S, double>, double, float>;
 
+// A bool is stored as a byte, and any byte but 0 is true: Pillow's are 255.
 template <typename T, typename S>
 FR_INLINE T widen(S stored) {
   if constexpr (kIsHalf<S>) {
     return S::template decode<float>(stored.bits);
+  } else if constexpr (std::is_same_v<S, uint8_t>) {
+    return stored ? T(1) : T(0);
   } else {
     return static_cast<T>(stored);
   }

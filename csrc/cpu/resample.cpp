@@ -159,9 +159,19 @@ class Gather {
 
  public:
   explicit Gather(const FrWarp& args)
-      : image_(args.source), out_tensor_(args.out), run_(args, image_), out_(args.out) {}
+      : image_(args.source),
+        out_tensor_(args.out),
+        unscatter_(args.unscatter != 0),
+        run_(args, image_),
+        out_(args.out) {}
 
   void operator()(int64_t n, int top, int bottom) {
+    unscatter_ ? fill<true>(n, top, bottom) : fill<false>(n, top, bottom);
+  }
+
+ private:
+  template <bool kUnscatter>
+  void fill(int64_t n, int top, int bottom) {
     const Frame frame = run_.frame;
     run_.for_each(n, top, bottom, [&](int first, int last) {
       for (int64_t c = 0; c < image_.size[1]; ++c) {
@@ -173,15 +183,17 @@ class Gather {
           out_.put(n, c, y, [&](int x) FR_LAMBDA {
             const Footprint<T>& at = *next++;
             flow.fetch(x), out.fetch(x), fetch_block(plane, ahead, at);
-            return interpolate(load_quad(plane, at, frame), at.x.fraction, at.y.fraction);
+            const auto q = load_quad(plane, at, frame);
+            if constexpr (!kUnscatter) return interpolate(q, at.x.fraction, at.y.fraction);
+            return is_lost(at.x, at.y) ? Vec<T>{} : weigh(q, at.x.fraction, at.y.fraction);
           });
         }
       }
     });
   }
 
- private:
   const FrTensor &image_, &out_tensor_;
+  bool unscatter_;
   Run<T> run_;
   Writer<T> out_;
 };

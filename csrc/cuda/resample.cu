@@ -80,7 +80,11 @@ struct Gather : Warp {
         slice(), args.source.size[1], slices,
         [&](int64_t c) { return at.template load<A>(args.source, n, c); },
         [&](int64_t c, const Quad<T>& q) {
-          A::put(args.out, n, c, y, x, interpolate(at.padded(q), at.x.fraction, at.y.fraction));
+          const T right = at.x.fraction, down = at.y.fraction;
+          const T value = !args.unscatter       ? interpolate(at.padded(q), right, down)
+                          : is_lost(at.x, at.y) ? T(0)
+                                                : weigh(at.padded(q), right, down);
+          A::put(args.out, n, c, y, x, value);
         });
   }
 };

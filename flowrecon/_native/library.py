@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flowrecon._native import torch_state
 
-ABI_VERSION = 1
+ABI_VERSION = 2
 
 _DTYPES = {
     torch.float32: 0,

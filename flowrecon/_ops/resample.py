@@ -63,7 +63,13 @@ def _as_computed(flow: Tensor, image: Tensor) -> Tensor:
 
 
 def _gather(
-    kernels: Kernels, image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str
+    kernels: Kernels,
+    image: Tensor,
+    flow: Tensor,
+    offset: Tensor | None,
+    mode: str,
+    padding: str,
+    unscatter: bool = False,
 ) -> Tensor:
     if offset is None and image.is_contiguous():
         out = torch.empty_like(image)
@@ -76,7 +82,7 @@ def _gather(
             memory_format=torch.channels_last if interleaved else torch.contiguous_format,
         )
     inputs = (_addressable(image), _as_computed(flow, image), offset, None)
-    kernels.launch("gather", inputs, (out,), (mode == "nearest", padding == "zeros"))
+    kernels.launch("gather", inputs, (out,), (mode == "nearest", padding == "zeros", unscatter))
     return out
 
 
@@ -94,7 +100,7 @@ def _flow_gradient(
     computed = _as_computed(flow, image)
     out = torch.empty_like(computed)
     inputs = (_addressable(image), computed, offset, grad)
-    kernels.launch("flow_gradient", inputs, (out,), (False, padding == "zeros"))
+    kernels.launch("flow_gradient", inputs, (out,), (False, padding == "zeros", False))
     return out if computed is flow else out.to(flow.dtype)
 
 
@@ -113,7 +119,7 @@ def _scatter(
     dtype = working_dtype(like)
     out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
     inputs = (values, _as_computed(flow, like), offset, None)
-    kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros"))
+    kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros", False))
     return out if like.dtype is dtype else out.to(like.dtype)
 
 
@@ -136,9 +142,7 @@ def _splat_backward(
 ) -> Gradients:
     grad_image = grad_flow = None
     if needs[0]:
-        # The warp writes NaN where the flow is NaN, but such a pixel was splatted nowhere.
-        lost = flow.isnan().any(1, keepdim=True)
-        grad_image = _gather(kernels, grad, flow, None, *_SPLAT).masked_fill_(lost, 0)
+        grad_image = _gather(kernels, grad, flow, None, *_SPLAT, unscatter=True)
     if needs[1]:
         grad_flow = _flow_gradient(kernels, image, grad, flow, None, *_SPLAT)
     return grad_image, grad_flow

@@ -91,7 +91,10 @@ class Draw(random.Random):
         kind, values = self.choice(["none", "bool", "soft"]), torch.rand(self.shape(1))
         if kind == "none":
             return None
-        return self.laid_out(values > 0.4) if kind == "bool" else self.stored(values)
+        if kind == "soft":
+            return self.stored(values)
+        # Any byte but 0 is true.
+        return self.laid_out(((values > 0.4) * values * 255).byte()).view(torch.bool)
 
 
 def _resample(draw):
