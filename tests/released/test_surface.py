@@ -1,0 +1,88 @@
+"""A program that was written against a release keeps working. Anything may be added."""
+
+import functools
+import importlib
+import sys
+
+import pytest
+
+import flowrecon as fr
+from tests.helpers import run_python
+from tests.released import surface
+
+REQUIRED = None
+
+
+def breaks(old, new):
+    """The parameters through which a call that fitted the old signature could now fail."""
+    by_name = {parameter[0]: parameter for parameter in new}
+    for position, (name, kind, default) in enumerate(old):
+        if kind.startswith("VAR_"):
+            kept = any(parameter[1] == kind for parameter in new)
+        elif name not in by_name or default not in (REQUIRED, by_name[name][2]):
+            kept = False
+        else:
+            in_place = [parameter[:2] for parameter in new[position:][:1]] == [[name, kind]]
+            kept = kind == "KEYWORD_ONLY" or in_place
+        if not kept:
+            yield name
+    for name, kind, default in new:
+        if default is REQUIRED and not kind.startswith("VAR_") and name not in [p[0] for p in old]:
+            yield name
+
+
+@pytest.mark.parametrize(
+    ("new", "broken"),
+    [
+        (lambda a, b=1, e=0, *, c=2, d=3: 0, []),
+        (lambda a, b=2, *, c=2: 0, ["b"]),
+        (lambda a, e=0, b=1, *, c=2: 0, ["b"]),
+        (lambda a, *, b=1, c=2: 0, ["b"]),
+        (lambda a, b=1, *, d: 0, ["c", "d"]),
+    ],
+)
+def test_what_counts_as_a_break(new, broken):
+    old = surface.signature(lambda a, b=1, *, c=2: 0)
+    assert list(breaks(old, surface.signature(new))) == broken
+
+
+def test_exports_stay(release):
+    assert set(release["exports"]) - set(surface.public_names()) == set()
+
+
+def test_definitions_take_the_same_calls(release):
+    for path, old in release["definitions"].items():
+        thing = surface.find(path)
+        new = surface.describe(thing)
+        assert surface.find(f"{old['module']}.{thing.__name__}") is thing, path
+        assert list(breaks(old["signature"], new["signature"])) == [], path
+        assert new.get("fields") == old.get("fields"), path
+        for name, signature in old.get("members", {}).items():
+            assert list(breaks(signature or [], new["members"][name] or [])) == [], (path, name)
+
+
+def test_modules_import_and_are_attributes_of_their_packages(release):
+    for name in release["modules"]:
+        importlib.import_module(name)
+        attribute = functools.reduce(getattr, name.split(".")[1:], fr)
+        assert attribute is sys.modules[name] or name in release["definitions"], name
+
+
+def test_importing_a_module_first_leaves_the_function_of_its_name(release):
+    clashes = [name for name in release["modules"] if name in release["definitions"]]
+    script = "".join(f"import {name}\nassert callable({name})\n" for name in clashes)
+    assert clashes
+    run_python("-c", script)
+
+
+def test_commands_take_the_same_words(release):
+    for name, old in release["commands"].items():
+        new = surface.parameters(surface.command(name))
+        for word, entry in old.items():
+            assert set(entry["choices"]) <= set(new[word]["choices"]), (name, word)
+            assert {**new[word], "choices": 0} == {**entry, "choices": 0}, (name, word)
+        assert [word for word in new if word not in old and new[word]["required"]] == [], name
+
+
+def test_schemas_stay(release):
+    assert {name: surface.schema(name) for name in release["schemas"]} == release["schemas"]
