@@ -37,7 +37,7 @@ benchmark: $(VENV)/built
 
 docs: $(VENV)/built
 	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/docs \
-		flowrecon flowrecon.objective '!flowrecon.correlation' '!flowrecon.splat'
+		flowrecon '!flowrecon.ops'
 
 clean:
 	rm -rf build dist $(VENV)/built

@@ -1,11 +1,10 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
-from flowrecon import models
+from flowrecon import models, objective, ops
+from flowrecon._core.penalties import Penalty
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
 from flowrecon.color import flow_to_rgb
-from flowrecon.correlation import correlation
-from flowrecon.correlation_sampler import SpatialCorrelationSampler, spatial_correlation_sample
 from flowrecon.fit import fit_flow
 from flowrecon.io import read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
@@ -19,12 +18,23 @@ from flowrecon.losses.smoothness import SmoothnessLoss, smoothness_loss
 from flowrecon.losses.ssim import SSIMLoss, ms_ssim, ssim, ssim_loss
 from flowrecon.metrics import epe, outlier_rate
 from flowrecon.objective import LossReport, UnsupervisedLoss
-from flowrecon.occlusion import visibility
-from flowrecon.pyramid import resize_flow, to_pixels
+from flowrecon.ops import (
+    Resample2d,
+    SpatialCorrelationSampler,
+    correlation,
+    in_frame,
+    resample2d,
+    resize_flow,
+    spatial_correlation_sample,
+    splat,
+    to_pixels,
+    visibility,
+)
 from flowrecon.reconstructor import Reconstruction, Reconstructor
-from flowrecon.resample import Resample2d, in_frame, resample2d
-from flowrecon.splat import splat
 
+from flowrecon import _moved  # noqa: F401  # isort: skip
+
+# io is public too, but a star import of it would hide Python's own.
 __all__ = [
     "L1",
     "CensusLoss",
@@ -32,6 +42,7 @@ __all__ = [
     "ConsistencyLoss",
     "CoordinateMap",
     "LossReport",
+    "Penalty",
     "PhotometricLoss",
     "Reconstruction",
     "Reconstructor",
@@ -58,6 +69,8 @@ __all__ = [
     "minimum_loss",
     "models",
     "ms_ssim",
+    "objective",
+    "ops",
     "outlier_rate",
     "photometric_loss",
     "read_flow",

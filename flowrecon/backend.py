@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from flowrecon._checks import check_choice
-from flowrecon._native import library, loader, torch_state
-from flowrecon._ops.op import Op
+from flowrecon._core.checks import check_choice
+from flowrecon._native import Op, library, loader, torch_state
 
 _NAMES = ("auto", "native", "kornia", "reference")
 
@@ -76,11 +75,12 @@ def _resolve(requested: str, device_type: str) -> str:
 
 def run(op: Op, *args: Any) -> Any:
     """Check the arguments, and run ``op`` on the backend of their device."""
-    op.check(*args)
-    name = _resolve(_requested, "cpu" if args[0].is_cpu else args[0].device.type)
-    if name == "reference" or torch_state.needs_standard_operators():
-        return op.twin(*args)
-    return op.native(*args) if name == "native" else op.fallback(*args)
+    call, tensors = op.call(*args), op.tensors(args)
+    call.check()
+    name = _resolve(_requested, "cpu" if tensors[0].is_cpu else tensors[0].device.type)
+    if name == "reference" or torch_state.needs_standard_operators(tensors):
+        return call.twin()
+    return op.native(call, args, tensors) if name == "native" else call.fallback()
 
 
 def info() -> dict[str, str]:

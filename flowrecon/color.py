@@ -5,7 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from flowrecon._checks import check_floating, check_flow, check_mask, check_number, check_tensor
+from flowrecon._core.checks import (
+    check_floating,
+    check_flow,
+    check_mask,
+    check_number,
+    check_tensor,
+)
 
 # The wheel of Baker et al., "A Database and Evaluation Methodology for Optical Flow" (2011):
 # each corner, and the number of steps from it to the next.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowrecon._checks import check_flow, check_mask, check_same_shape
+from flowrecon._core.checks import check_flow, check_mask, check_same_shape
 
 
 def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:

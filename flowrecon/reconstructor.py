@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from flowrecon import _checks, clips
-from flowrecon._ops.resample import PADDINGS
-from flowrecon._reference.precision import widen
-from flowrecon.pyramid import UNITS, to_pixels
-from flowrecon.resample import resample2d
+from flowrecon._core import checks, clips
+from flowrecon._core.precision import widen
+from flowrecon._kernels.resample import PADDINGS
+from flowrecon.ops.pyramid import UNITS, resize_frames, to_pixels
+from flowrecon.ops.warp import resample2d
 
 Statistic = Sequence[float] | float | Tensor | None
 
@@ -71,8 +71,8 @@ class Reconstructor(nn.Module):
         antialias: bool = False,
     ) -> None:
         super().__init__()
-        _checks.check_choice("units", units, UNITS)
-        _checks.check_choice("padding", padding, PADDINGS)
+        checks.check_choice("units", units, UNITS)
+        checks.check_choice("padding", padding, PADDINGS)
         if (mean is None) != (std is None):
             raise ValueError(f"Give both mean and std or neither, but got {mean=} and {std=}.")
         self.register_buffer("mean", None if mean is None else _as_buffer("mean", mean))
@@ -93,14 +93,14 @@ class Reconstructor(nn.Module):
                 ``(N, 2*(T-1), h, w)`` or, outside ``nn.DataParallel``, ``(N*(T-1), 2, h, w)``.
         """
         clips.check_pyramid("flows", flows)
-        frames = self._frames("clip", clip, flows[0])
+        frames = clips.read_frames("clip", clip, flows[0], self.mean, self.std, self.clamp)
         rows = [clips.flatten_flow(f"flows[{i}]", flow, frames) for i, flow in enumerate(flows)]
         frame_size = (frames.shape[3], frames.shape[4])
         pixel_flows = tuple(to_pixels(widen(flow), frame_size, self.units) for flow in rows)
         targets, reconstructions = [], []
         for flow in pixel_flows:
             size = (flow.shape[2], flow.shape[3])
-            level = clips.resize_frames(frames, size, antialias=self.antialias)
+            level = resize_frames(frames, size, antialias=self.antialias)
             target, source = clips.split_pairs(level)
             targets.append(target)
             reconstructions.append(resample2d(source, flow, padding=self.padding))
@@ -109,16 +109,6 @@ class Reconstructor(nn.Module):
     def reconstruct_images(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """The same as calling the module, under the name that older code uses."""
         return self(clip, flows)
-
-    def _frames(self, name: str, clip: Tensor, flow: Tensor) -> Tensor:
-        """The clip as ``(N, C, T, H, W)``, with its normalisation undone."""
-        channels = len(self.mean) if self.mean is not None and len(self.mean) > 1 else None
-        frames = clips.as_frames(name, clip, flow, channels)
-        if self.mean is not None and self.std is not None:
-            _checks.check_same_device(name, clip, "the module", self.mean)
-            mean, std = self.mean.view(-1, 1, 1, 1), self.std.view(-1, 1, 1, 1)
-            frames = (frames * std).add_(mean).to(clip.dtype)
-        return frames.clamp(0, 1) if self.clamp else frames
 
     def extra_repr(self) -> str:
         return (

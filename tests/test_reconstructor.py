@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon._ops.resize import RESIZE
+from flowrecon._kernels.resize import RESIZE
 from tests import oracles
 from tests.helpers import assert_near, gradcheck, rand, smooth_at
 
@@ -90,7 +90,7 @@ def test_frames_and_flows_get_their_gradients(backend_device):
 
 
 def test_each_frame_is_resized_once_for_each_level():
-    with mock.patch.object(RESIZE, "check", wraps=RESIZE.check) as resize:
+    with mock.patch.object(RESIZE, "call", wraps=RESIZE.call) as resize:
         fr.Reconstructor()(torch.rand(2, 3, 5, 10, 14), [torch.zeros(2, 8, *s) for s in SIZES])
     planes = [call.args[0].shape[:2].numel() for call in resize.call_args_list]
     assert planes == [2 * 3 * 5] * 2

@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,15 +22,14 @@ _DTYPES = {
     torch.bool: 4,
     torch.int64: 5,
 }
-_ABSENT = bytes(80)
-_pack_context, _pack_address = struct.Struct("5Q").pack, struct.Struct("Q").pack
+_ABSENT = 0, bytes(72)
 
 Tensors = Sequence[Tensor | None]
 
 
 def _address(symbol: str) -> int:
     try:
-        function = getattr(ctypes.CDLL(torch_state.extension_path()), symbol)
+        function = getattr(ctypes.CDLL(str(torch_state.extension_path)), symbol)
     except (OSError, AttributeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0
@@ -44,7 +44,16 @@ def thread_pool() -> tuple[int, int]:
     return _address("torch_parallel_for"), _address("GOMP_parallel")
 
 
-class Library:
+class Kernels:
+    """What an op needs of a library. This one launches nothing."""
+
+    is_cuda = False
+
+    def launch(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Library(Kernels):
     """Raises ``OSError`` with the reason if the file cannot be loaded or cannot run here."""
 
     def __init__(self, path: Path, variant: str) -> None:
@@ -59,15 +68,7 @@ class Library:
             raise OSError(problem.decode())
         self.is_cuda = variant == "cuda"
         self._pool = thread_pool()
-        self._kernels: dict[str, tuple[Callable[..., bytes | None], struct.Struct]] = {}
-
-    def _kernel(
-        self, name: str, integers: int, reals: int
-    ) -> tuple[Callable[..., bytes | None], struct.Struct]:
-        kernel = self._handle[f"flowrecon_{name}"]
-        kernel.restype = ctypes.c_char_p
-        self._kernels[name] = kernel, struct.Struct(f"{integers}q{reals}d")
-        return self._kernels[name]
+        self._kernels: dict[str, tuple[Any, Any, int]] = {}
 
     def launch(
         self,
@@ -78,31 +79,30 @@ class Library:
         reals: Sequence[float] = (),
     ) -> None:
         """Fill ``outputs``. The arguments are the fields of the kernel's struct, in order."""
-        first = inputs[0]
-        assert first is not None
+        first: Any = inputs[0]
         if first.is_cuda:
             index = first.get_device()
-            parts = [_pack_context(index, torch_state.current_stream(index), 0, 0, 0)]
+            fields: list[Any] = [index, torch_state.current_stream(index), 0, 0, 0]
         else:
-            parts = [_pack_context(0, 0, torch.get_num_threads(), *self._pool)]
+            fields = [0, 0, torch.get_num_threads(), *self._pool]
         for tensor in (*inputs, *outputs):
             if tensor is None:
-                parts.append(_ABSENT)
+                fields += _ABSENT
                 continue
-            address, layout = (
-                tensor.data_ptr(),
-                _layout(tensor.dtype, tensor.shape, tensor.stride()),
-            )
+            layout = _layout(tensor.dtype, tensor.shape, tensor.stride())
             if layout is None:
                 return _zero(outputs)
-            if not address:
+            if not (address := tensor.data_ptr()):
                 shape = tuple(tensor.shape)
                 raise ValueError(f"{name} got a tensor of shape {shape} with no memory.")
-            parts += _pack_address(address), layout
-        kernel, options = self._kernels.get(name) or self._kernel(name, len(integers), len(reals))
-        parts.append(options.pack(*integers, *reals))
-        packed = b"".join(parts)
-        if problem := kernel(packed, len(packed)):
+            fields += address, layout
+        if name not in self._kernels:
+            kernel, tensors = self._handle[f"flowrecon_{name}"], len(inputs) + len(outputs)
+            kernel.restype = ctypes.c_char_p
+            packer = struct.Struct(f"5Q{'Q72s' * tensors}{len(integers)}q{len(reals)}d")
+            self._kernels[name] = kernel, packer.pack, packer.size
+        kernel, pack, size = self._kernels[name]
+        if problem := kernel(pack(*fields, *integers, *reals), size):
             raise RuntimeError(f"flowrecon's {name} kernel failed: {problem.decode()}")
         return None
 

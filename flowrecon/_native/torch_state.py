@@ -1,6 +1,14 @@
-"""What torch is doing around the current call. These questions have no public answers."""
+"""What torch is doing around the current call.
 
-from collections.abc import Callable, Iterable
+Each private name of torch is looked up once, here. If a release drops one, a public route takes
+its place, which may be slower but gives the same results.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -8,81 +16,127 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-
 _ORDINARY = (Tensor, nn.Parameter)
+_COMPILER = Path(torch.__file__).parent / "_dynamo" / "decorators.py"
 
-below_autograd = torch._C._AutoDispatchBelowAutograd
+
+def _private(path: str) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        return None
+
+
+class _Probe(torch.autograd.Function):
+    forward = staticmethod(lambda ctx: None)
+
+
+def _probe_for_transforms() -> bool:
+    try:  # A transform refuses a Function that has no setup_context.
+        return not torch.compiler.is_compiling() and bool(_Probe.apply())
+    except RuntimeError:
+        return True
+
+
+below_autograd = _private("_C._AutoDispatchBelowAutograd")
+is_profiling = _private("_C._autograd._profiler_enabled") or (lambda: True)
+extension_path = _private("_C.__file__") or next(
+    Path(torch.__file__).parent.glob("lib/libtorch_cpu.*"), ""
+)
+current_stream = _private("_C._cuda_getCurrentRawStream") or (
+    lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+_dispatch_modes = _private("_C._len_torch_dispatch_stack") or (lambda: True)
+_in_transform = _private("_C._are_functorch_transforms_active") or _probe_for_transforms
+_is_tracing = _private("_C._is_tracing") or torch.jit.is_tracing
+_has_dual_level = _private("autograd.forward_ad._current_level") is not None
+_saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
+_has_bare_apply = _private("_C._FunctionBase") is not None
 
 
 def constant_when_compiled(function: _Function) -> _Function:
-    """``torch.compiler.assume_constant_result``, without its second of imports."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    """``torch.compiler.assume_constant_result``, without its second of imports if possible."""
+    mark = "_dynamo_marked_constant"
+    if not (_COMPILER.is_file() and mark.encode() in _COMPILER.read_bytes()):
+        return torch.compiler.assume_constant_result(function)
+    setattr(function, mark, True)
     return function
 
 
-def is_transformed() -> bool:
+def may_have_compiled() -> bool:
+    """Nothing is compiled before the compiler is imported."""
+    return "torch._dynamo" in sys.modules or not _COMPILER.is_file()
+
+
+def decompose_under_vmap(library: torch.library.Library, name: str, twin: Callable) -> None:
+    with contextlib.suppress(RuntimeError):  # Without this dispatch key, vmap loops.
+        library.impl(name, twin, "FuncTorchBatchedDecomposition")
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply`` without the wrapper that serves ``torch.func``, which costs 5 µs."""
+    return (super(torch.autograd.Function, function) if _has_bare_apply else function).apply  # type: ignore
+
+
+def is_transformed(tensors: Sequence[Any]) -> bool:
     """Whether a ``torch.func`` transform or forward-mode differentiation is under way."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def needs_standard_operators() -> bool:
-    """Whether what is watching this call understands torch's own operators only."""
-    if torch.compiler.is_compiling():
-        return is_transformed() or torch.onnx.is_in_onnx_export()
-    return is_transformed() or torch._C._is_tracing()
+    if _has_dual_level:
+        return forward_ad._current_level >= 0 or _in_transform()
+    duals = (forward_ad.unpack_dual(tensor) for tensor in tensors if tensor is not None)
+    return _in_transform() or any(dual.tangent is not None for dual in duals)
 
 
 def is_batched(tensor: Tensor) -> bool:
     """Whether this is one of the gradients of ``autograd.grad(is_grads_batched=True)``."""
-    return torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return type(tensor) is Tensor and _memory(tensor) is None
 
 
-def may_skip_dispatcher(tensors: Iterable[Tensor | None]) -> bool:
+def needs_standard_operators(tensors: Sequence[Any]) -> bool:
+    """Whether what is watching this call understands torch's own operators only."""
+    if torch.compiler.is_compiling():
+        return is_transformed(tensors) or torch.onnx.is_in_onnx_export()
+    return is_transformed(tensors) or _is_tracing()
+
+
+def may_pass_autograd(tensors: Sequence[Any]) -> bool:
+    """Whether a registered op can hand this call on to its kernels."""
+    return below_autograd is not None and not is_transformed(tensors)
+
+
+def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
     """Whether these are plain memory, and nothing is waiting to see the operator."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
+    if _dispatch_modes() or torch.overrides.has_torch_function(tensors):
         return False
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor):
-            return False
-        # The dispatcher writes these out. The gradient of sgn, for one, is a lazy zero.
-        if tensor.is_neg() or tensor._is_zerotensor():
+    for t in tensors:
+        # The dispatcher writes out lazy negations, and lazy zeros such as the gradient of sgn.
+        if t is not None and (type(t) not in _ORDINARY or t.is_neg() or not _memory(t)):
             return False
     return True
 
 
+def _memory(tensor: Tensor) -> int | None:
+    try:
+        return tensor.untyped_storage().data_ptr()
+    except RuntimeError:
+        return None
+
+
 def manages_saved_tensors() -> bool:
     """Whether hooks are watching what autograd saves, as under checkpointing or offloading."""
-    if top := getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None):
-        return top(False) is not None
-    try:  # Older torch tells only by refusing to disable hooks that are in use.
+    if _saved_tensor_hooks:
+        return _saved_tensor_hooks(False) is not None
+    try:  # Otherwise torch tells only by refusing to disable hooks that are in use.
         with torch.autograd.graph.disable_saved_tensors_hooks("in use"):
             return False
     except RuntimeError:
         return True
 
 
-def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """``function.apply`` without the wrapper that serves ``torch.func``, which costs 5 µs."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
-
-
 def overruns_storage(tensor: Tensor) -> bool:
     """Whether the memory behind this view has been freed or shrunk."""
-    if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor) or 0 in tensor.shape:
+    if type(tensor) not in _ORDINARY or _memory(tensor) is None or 0 in tensor.shape:
         return False
     last = int(tensor.storage_offset())
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         last += (size - 1) * stride
     return (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes()
-
-
-def current_stream(device_index: int) -> int:
-    """The handle of torch's current CUDA stream, without building a ``Stream`` for it."""
-    return torch._C._cuda_getCurrentRawStream(device_index)
-
-
-def extension_path() -> str:
-    """The shared object through which torch's own symbols resolve."""
-    return torch._C.__file__

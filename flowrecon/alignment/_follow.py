@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from flowrecon._checks import check_number, check_tensor
+from flowrecon._core.checks import check_number, check_tensor
 from flowrecon.alignment._isolation import isolated
 from flowrecon.alignment._layout import Axis, Layout, Lost, State
 from flowrecon.alignment._map import CoordinateMap

@@ -1,13 +1,14 @@
 """Runs a module without leaving a trace on it."""
 
 import random
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import nn
+
+from flowrecon._native import torch_state
 
 
 def _refill(container: Any, contents: Any) -> None:
@@ -41,8 +42,7 @@ def isolated(module: nn.Module, device: torch.device) -> Iterator[None]:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         if device.type not in ("cpu", "meta"):
             stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
-        # Compiled code hides its calls. Nothing is compiled unless the compiler is loaded.
-        if "torch._dynamo" in sys.modules:
+        if torch_state.may_have_compiled():  # which hides its calls
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.no_grad())
         yield

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowrecon._checks import check_size, check_tensor
+from flowrecon._core.checks import check_size, check_tensor
 
 
 class CoordinateMap(NamedTuple):

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks
+from flowrecon._core import checks
 from flowrecon.fit._descent import descend
 from flowrecon.fit._filters import blur, fill, grey, median, weighted_median
 from flowrecon.fit._search import Search
-from flowrecon.occlusion import visibility
-from flowrecon.pyramid import resize_flow
+from flowrecon.ops.occlusion import visibility
+from flowrecon.ops.pyramid import resize_flow
 
 Size = tuple[int, int]
 
@@ -63,8 +63,8 @@ def fit_flow(
         3
     """
     _check_images(first, second)
-    _checks.check_integer("steps", steps, 1)
-    _checks.check_number("smoothness", smoothness)
+    checks.check_integer("steps", steps, 1)
+    checks.check_number("smoothness", smoothness)
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function or None, but got {progress!r}.")
     if first.dim() == 3:
@@ -89,7 +89,7 @@ def fit_flow(
 
 def _check_images(first: Tensor, second: Tensor) -> None:
     for name, image in (("first", first), ("second", second)):
-        _checks.check_floating(name, image)
+        checks.check_floating(name, image)
         if image.dim() not in (3, 4) or image.shape[-3] == 0:
             raise ValueError(
                 f"{name} must have shape (C, H, W) or (N, C, H, W) with C at least 1, "
@@ -101,7 +101,7 @@ def _check_images(first: Tensor, second: Tensor) -> None:
             )
         if not image.isfinite().all():
             raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
-    _checks.check_same_shape("second", second, "first", first)
+    checks.check_same_shape("second", second, "first", first)
 
 
 def _sizes(height: int, width: int) -> list[Size]:

@@ -8,8 +8,8 @@ from flowrecon.fit._filters import halve
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.penalties import L1, Charbonnier
 from flowrecon.losses.smoothness import smoothness_loss
+from flowrecon.ops.warp import in_frame
 from flowrecon.reconstructor import Reconstructor
-from flowrecon.resample import in_frame
 
 _SMOOTHNESS = 8.0
 _EDGE = 25.0

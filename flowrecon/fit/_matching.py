@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon.fit._filters import fill, grey, neighbours
-from flowrecon.resample import resample2d
+from flowrecon.ops.warp import resample2d
 
 _PATCH = 7
 _QUERIES_AT_ONCE = 128

@@ -9,8 +9,8 @@ from flowrecon.fit._planes import MAX_SIDE, fit_planes
 from flowrecon.losses.census import census_distance
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.photometric import photometric_loss
-from flowrecon.occlusion import visibility
-from flowrecon.resample import resample2d
+from flowrecon.ops.occlusion import visibility
+from flowrecon.ops.warp import resample2d
 
 # Costs are on the scale of the 3x3 census distance, 0 to 8.
 _COLOUR_WEIGHT = 40.0

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrecon._checks import check_floating, check_tensor
+from flowrecon._core.checks import check_floating, check_tensor
 from flowrecon.io import _flo, _flo5, _kitti, _npy, _pfm
 from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path

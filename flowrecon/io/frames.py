@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from flowrecon._checks import check_integer
+from flowrecon._core.checks import check_integer
 from flowrecon.io import video
 from flowrecon.io._guards import StrPath, as_path
 from flowrecon.io.image import IMAGE_SUFFIXES, read_image

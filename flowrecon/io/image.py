@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrecon._checks import check_floating
+from flowrecon._core.checks import check_floating
 from flowrecon.io import _netpbm, _pillow, _png
 from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path

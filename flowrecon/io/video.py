@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from flowrecon._checks import check_number
+from flowrecon._core.checks import check_number
 from flowrecon.io._guards import (
     MAX_FILE_PIXELS,
     StrPath,

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from flowrecon import backend
-from flowrecon._ops.census import CENSUS, check_window
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core.penalties import Penalty
+from flowrecon._kernels.census import CENSUS, check_window
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Robust
 from flowrecon.losses.photometric import penalize

@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core.penalties import Penalty
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import Loss
-from flowrecon.occlusion import matching_flows
-from flowrecon.resample import resample2d
+from flowrecon.ops.occlusion import matching_flows
+from flowrecon.ops.warp import resample2d
 
 
 def consistency_loss(

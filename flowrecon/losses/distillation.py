@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core import checks
+from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import Loss
@@ -31,9 +31,9 @@ def distillation_loss(
         >>> fr.distillation_loss(torch.zeros(1, 2, 4, 4), torch.ones(1, 2, 4, 4))
         tensor(1.)
     """
-    _checks.check_flow("student_flow", student_flow)
-    _checks.check_flow("teacher_flow", teacher_flow)
-    _checks.check_same_shape("teacher_flow", teacher_flow, "student_flow", student_flow)
+    checks.check_flow("student_flow", student_flow)
+    checks.check_flow("teacher_flow", teacher_flow)
+    checks.check_same_shape("teacher_flow", teacher_flow, "student_flow", student_flow)
     teacher = teacher_flow.detach()
     # Autograd cannot save what was made under inference_mode.
     if not torch.compiler.is_compiling() and teacher.is_inference():

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon._reference.loss import weigh
-from flowrecon._reference.precision import widen
+from flowrecon._core import checks
+from flowrecon._core.penalties import weigh
+from flowrecon._core.precision import widen
 from flowrecon.losses.reduction import Loss, finish, needs_sums
 
 
@@ -38,9 +38,9 @@ def minimum_loss(
         tensor([[[[1., 3.]]]])
     """
     reduce = needs_sums(reduction)
-    _checks.check_number("noise", noise, allow_zero=True)
+    checks.check_number("noise", noise, allow_zero=True)
     _check_maps(errors, unwarped)
-    _checks.check_mask("mask", mask, errors[0])
+    checks.check_mask("mask", mask, errors[0])
     maps = [widen(error).mean(1, keepdim=True) for error in (*errors, *unwarped)]
     least = maps[0]
     for index, error in enumerate(maps[1:], 1):
@@ -49,7 +49,7 @@ def minimum_loss(
             error = error + noise * draw
         # torch.minimum would share the gradient of a tie.
         least = torch.where((error < least) | error.isnan(), error, least)
-    return finish(*weigh(least, mask, reduce), reduction)
+    return finish(weigh(least, mask, reduce), reduction)
 
 
 def _check_maps(errors: Sequence[Tensor], unwarped: Sequence[Tensor]) -> None:
@@ -61,5 +61,5 @@ def _check_maps(errors: Sequence[Tensor], unwarped: Sequence[Tensor]) -> None:
         if not errors:
             raise ValueError("errors must hold at least one map, but is empty.")
         for index, error in enumerate(maps):
-            _checks.check_image(f"{name}[{index}]", error)
-            _checks.check_same_frame(f"{name}[{index}]", error, "errors[0]", errors[0])
+            checks.check_image(f"{name}[{index}]", error)
+            checks.check_same_frame(f"{name}[{index}]", error, "errors[0]", errors[0])

@@ -4,7 +4,7 @@ import copy
 
 from torch import nn
 
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1, Charbonnier, Robust, check_penalty, kernel_settings
 from flowrecon.losses.reduction import check_reduction
 

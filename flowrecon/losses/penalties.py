@@ -2,18 +2,19 @@
 
 from torch import Tensor, nn
 
-from flowrecon import _checks
-from flowrecon._reference.photometric import Penalty, power
+from flowrecon._core import checks
+from flowrecon._core.penalties import Penalty, power
 
 Setting = float | Tensor
+L1_SETTINGS = False, 0.0, 1.0
 
 
 def check_setting(name: str, value: Setting, *, allow_zero: bool = False) -> None:
     """Require a number, or a tensor of one element, which may be learnt."""
     if not isinstance(value, Tensor):
-        _checks.check_number(name, value, allow_zero=allow_zero)
+        checks.check_number(name, value, allow_zero=allow_zero)
         return
-    _checks.check_floating(name, value)
+    checks.check_floating(name, value)
     if value.numel() != 1:
         raise ValueError(f"{name} must be a single number, but has shape {tuple(value.shape)}.")
 
@@ -31,7 +32,7 @@ class L1(nn.Module):
     """``|z|``."""
 
     def forward(self, z: Tensor) -> Tensor:
-        return power(z, squared=False, eps=0.0, exponent=1.0)
+        return power(z, *L1_SETTINGS)
 
 
 class Charbonnier(nn.Module):
@@ -91,7 +92,7 @@ def kernel_settings(penalty: Penalty) -> tuple[bool, float, float] | None:
     """``(squared, eps, exponent)`` if the kernels can compute this penalty and its gradients."""
     # Exact types, since a subclass may compute anything.
     if type(penalty) is L1:
-        return False, 0.0, 1.0
+        return L1_SETTINGS
     if type(penalty) is Charbonnier:
         squared, eps, exponent = True, penalty.eps, penalty.alpha
     elif type(penalty) is Robust:

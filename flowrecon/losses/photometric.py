@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from flowrecon import _checks, backend
-from flowrecon._ops.photometric import PHOTOMETRIC, check_tensors
-from flowrecon._reference import photometric as reference
-from flowrecon._reference.photometric import Penalty
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.penalties import Penalty
+from flowrecon._kernels.photometric import PHOTOMETRIC, Photometric
 from flowrecon.losses.module import PenaltyLossModule
-from flowrecon.losses.penalties import Charbonnier, kernel_settings
+from flowrecon.losses.penalties import L1_SETTINGS, Charbonnier, kernel_settings
 from flowrecon.losses.reduction import Loss, finish, needs_sums
 
 
@@ -22,12 +22,11 @@ def penalize(
 ) -> Loss:
     """Reduce ``penalty(x - y)``, or ``penalty(x)``. The outer ``rim`` pixels weigh 0."""
     reduce, settings = needs_sums(reduction), kernel_settings(penalty)
-    if settings is None:
-        check_tensors(x, y, mask)
-        values, weight = reference.penalize(x, y, mask, penalty, rim, reduce)
-    else:
-        values, weight = backend.run(PHOTOMETRIC, x, y, mask, *settings, rim, reduce)
-    return finish(values, weight, reduction)
+    if settings is not None:
+        return finish(backend.run(PHOTOMETRIC, x, y, mask, *settings, rim, reduce), reduction)
+    call = Photometric(x, y, mask, *L1_SETTINGS, rim, reduce)
+    call.check()
+    return finish(call.with_penalty(penalty), reduction)
 
 
 def photometric_loss(
@@ -53,7 +52,7 @@ def photometric_loss(
         >>> fr.photometric_loss(torch.zeros(1, 3, 4, 4), torch.ones(1, 3, 4, 4), penalty=fr.L1())
         tensor(1.)
     """
-    _checks.check_tensor("y", y)
+    checks.check_tensor("y", y)
     return penalize(x, y, mask, penalty, reduction)
 
 

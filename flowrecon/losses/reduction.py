@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from flowrecon._checks import check_choice
+from flowrecon._core.checks import check_choice
 
 REDUCTIONS = ("mean", "sum", "none", "batch")
 
@@ -61,8 +61,9 @@ def needs_sums(reduction: str) -> bool:
     return reduction != "none"
 
 
-def finish(values: Tensor, weight: Tensor, reduction: str) -> Loss:
+def finish(results: tuple[Tensor, Tensor], reduction: str) -> Loss:
     """Turn what an op returned into what ``reduction`` asks for."""
+    values, weight = results
     if reduction == "none":
         return values
     if reduction == "sum":

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from flowrecon import backend
-from flowrecon._ops.smoothness import SMOOTHNESS, check_arguments, check_order
-from flowrecon._reference.photometric import Penalty
-from flowrecon._reference.smoothness import penalize_differences
+from flowrecon._core.penalties import Penalty
+from flowrecon._kernels.smoothness import SMOOTHNESS, Smoothness, check_order
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import (
+    L1_SETTINGS,
     Charbonnier,
     Setting,
     check_setting,
@@ -32,13 +32,14 @@ def smoothness(
     """:func:`smoothness_loss` with the published variants that the twin describes."""
     flags = (gaussian, last_edge, per_stencil, needs_sums(reduction))
     settings = kernel_settings(penalty)
-    if settings is None or isinstance(edge, Tensor):
-        check_arguments(flow, image, order)
-        check_setting("edge", edge, allow_zero=True)
-        values, weight = penalize_differences(flow, image, order, edge, penalty, *flags)
-    else:
-        values, weight = backend.run(SMOOTHNESS, flow, image, order, edge, *settings, *flags)
-    return finish(values, weight, reduction)
+    if settings is not None and not isinstance(edge, Tensor):
+        return finish(
+            backend.run(SMOOTHNESS, flow, image, order, edge, *settings, *flags), reduction
+        )
+    call = Smoothness(flow, image, order, 0.0, *L1_SETTINGS, *flags)
+    call.check()
+    check_setting("edge", edge, allow_zero=True)
+    return finish(call.with_penalty(penalty, edge), reduction)
 
 
 def smoothness_loss(

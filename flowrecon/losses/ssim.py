@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks, backend
-from flowrecon._ops.ssim import MAX_WINDOW, PADDINGS, SSIM, check_arguments
-from flowrecon._reference.precision import widen
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import widen
+from flowrecon._kernels.ssim import MAX_WINDOW, PADDINGS, SSIM, Ssim
 from flowrecon.losses.module import LossModule
 from flowrecon.losses.reduction import Loss, finish, needs_sums
 
@@ -20,12 +21,12 @@ _SCORE_FLOOR = 1e-3
 
 def window_taps(window: int, sigma: float | None) -> tuple[float, ...]:
     """The 1-D weights of a Gaussian window, or of a box."""
-    _checks.check_integer("window", window, 1)
+    checks.check_integer("window", window, 1)
     if window % 2 == 0:
         raise ValueError(f"window must be odd, but got {window}.")
     if sigma is None:
         return (1 / window,) * window
-    _checks.check_number("sigma", sigma)
+    checks.check_number("sigma", sigma)
     # torch.compile may make sigma symbolic, and then refuses a power of a negative number.
     bell = [math.exp(-0.5 * (abs(i - window // 2) / sigma) ** 2) for i in range(window)]
     total = sum(bell)
@@ -47,11 +48,10 @@ def compare(
     """Reduce ``(1 - SSIM) / 2``, or SSIM itself, under the outer product of ``taps``."""
     args = (x, y, mask, taps, padding, data_range, luminance, as_loss, needs_sums(reduction))
     if len(taps) <= MAX_WINDOW:
-        values, weight = backend.run(SSIM, *args)
-    else:
-        check_arguments(x, y, mask, taps, padding, data_range)
-        values, weight = SSIM.twin(*args)
-    return finish(values, weight, reduction)
+        return finish(backend.run(SSIM, *args), reduction)
+    call = Ssim(*args)
+    call.check(most=len(taps))
+    return finish(call.twin(), reduction)
 
 
 def ssim(
@@ -138,7 +138,7 @@ def ms_ssim(
         tensor([1., 1.])
     """
     taps = window_taps(window, sigma)
-    _checks.check_pair(x, y)
+    checks.check_pair(x, y)
     if len(weights) == 0:
         raise ValueError("weights must hold an exponent for each scale, but is empty.")
     least = (window - 1) * 2 ** (len(weights) - 1) + 1 if padding == "valid" else 1
@@ -151,7 +151,7 @@ def ms_ssim(
     x, y = (image.flatten(0, 1).unsqueeze(1) for image in (x, y))
     factors = []
     for scale, exponent in enumerate(weights):
-        _checks.check_number(f"weights[{scale}]", exponent, allow_zero=True)
+        checks.check_number(f"weights[{scale}]", exponent, allow_zero=True)
         if scale:
             x, y = _halve(x), _halve(y)
         last = scale == len(weights) - 1
@@ -188,8 +188,8 @@ class SSIMLoss(LossModule):
     ) -> None:
         super().__init__(reduction)
         window_taps(window, sigma)
-        _checks.check_choice("padding", padding, PADDINGS)
-        _checks.check_number("data_range", data_range)
+        checks.check_choice("padding", padding, PADDINGS)
+        checks.check_number("data_range", data_range)
         self.window = window
         self.sigma = sigma
         self.padding = padding

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon import _checks
-from flowrecon.correlation import correlation
-from flowrecon.pyramid import resize_flow
-from flowrecon.resample import resample2d
+from flowrecon._core import checks
+from flowrecon.ops.cost_volume import correlation
+from flowrecon.ops.pyramid import resize_flow
+from flowrecon.ops.warp import resample2d
 
 _SLOPE = 0.1
 
@@ -38,8 +38,8 @@ class PWCNet(nn.Module):
         self, size: str = "paper", *, channels: int = 3, bidirectional: bool = False
     ) -> None:
         super().__init__()
-        _checks.check_choice("size", size, ("paper", "small"))
-        _checks.check_integer("channels", channels, 1)
+        checks.check_choice("size", size, ("paper", "small"))
+        checks.check_integer("channels", channels, 1)
         self.size = size
         self.channels = channels
         self.bidirectional = bidirectional
@@ -81,7 +81,7 @@ class PWCNet(nn.Module):
 
     def _frames(self, clip: Tensor) -> Tensor:
         """The clip as ``(N, T, C, H, W)``."""
-        _checks.check_floating("clip", clip)
+        checks.check_floating("clip", clip)
         shape, channels = clip.shape, self.channels
         if clip.dim() == 5 and shape[1] == channels and shape[2] > 1 and 0 not in shape[3:]:
             return clip.transpose(1, 2)

@@ -10,7 +10,7 @@ from flowrecon.objective.schedule import ramp
 from flowrecon.objective.term import Term
 from flowrecon.objective.transform import PairTransform
 from flowrecon.objective.view import View
-from flowrecon.occlusion import confidence
+from flowrecon.ops.occlusion import confidence
 
 __all__ = [
     "SSIM",

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from flowrecon import _checks
+from flowrecon._core import checks
 from flowrecon.objective.transform import PairTransform
 
 Range = tuple[float, float]
@@ -119,7 +119,7 @@ def crop_and_zoom(frame: Tensor, *, margin: int = 64) -> PairTransform:
         tensor([1.5000, 2.0000])
     """
     _check_frame(frame)
-    _checks.check_integer("margin", margin, 0)
+    checks.check_integer("margin", margin, 0)
     batch, _, height, width = frame.shape
     if 2 * margin >= min(height, width):
         raise ValueError(f"margin={margin} leaves nothing of a frame of {height}x{width}.")
@@ -161,9 +161,8 @@ def _draw(
 
 
 def _check_frame(frame: Tensor) -> None:
-    _checks.check_image("frame", frame)
-    if 0 in frame.shape[2:]:
-        raise ValueError(f"frame must have pixels, but has shape {tuple(frame.shape)}.")
+    checks.check_image("frame", frame)
+    checks.check_pixels("frame", frame, "transform")
 
 
 def _is_pair(values: object) -> bool:

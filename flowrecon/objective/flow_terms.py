@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon._ops.smoothness import check_order
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core import checks
+from flowrecon._core.penalties import Penalty
+from flowrecon._kernels.smoothness import check_order
 from flowrecon.losses.consistency import consistency_loss
 from flowrecon.losses.module import own
 from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting, kernel_settings
@@ -81,7 +81,7 @@ class Smoothness(FieldTerm):
     ) -> None:
         super().__init__(weight, penalty, **options)
         check_order(order)
-        _checks.check_choice("boundary", boundary, _BOUNDARIES)
+        checks.check_choice("boundary", boundary, _BOUNDARIES)
         if diagonals and (order != 2 or edge is not None or boundary != "count"):
             raise ValueError(
                 'diagonals=True takes order=2, edge=None and boundary="count", but got '

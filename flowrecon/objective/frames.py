@@ -3,7 +3,9 @@
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import clips
+from flowrecon._core import clips
+from flowrecon._core.grey import grey
+from flowrecon.ops.pyramid import resize_frames
 
 SHRINKS = ("area", "bilinear", "antialias")
 
@@ -32,31 +34,22 @@ class Frames:
     def grey(self) -> "Frames":
         """The same frames in the one channel that the census transform would make of them."""
         if self._grey is None:
-            self._grey = Frames(_grey(self._colour), self._shrink)
+            self._grey = Frames(grey(self._colour), self._shrink)
         return self._grey
 
     def _resized(self, size: tuple[int, int]) -> Tensor:
         frames, (height, width) = self._colour, size
         if self._shrink != "area" or height > self.size[0] or width > self.size[1]:
-            return clips.resize_frames(frames, size, antialias=self._shrink == "antialias")
+            return resize_frames(frames, size, antialias=self._shrink == "antialias")
         # A bilinear halving is the mean of 2x2 blocks, and each level can start from the last.
         halvings = 0
         while frames.shape[3] % (2 * height) == 0 and frames.shape[4] % (2 * width) == 0:
             halvings += 1
             if halvings == len(self._halves):
                 half = (frames.shape[3] // 2, frames.shape[4] // 2)
-                self._halves.append(clips.resize_frames(frames, half))
+                self._halves.append(resize_frames(frames, half))
             frames = self._halves[halvings]
         if (frames.shape[3], frames.shape[4]) == size:
             return frames
         planes = functional.adaptive_avg_pool2d(frames.flatten(1, 2), size)
         return planes.unflatten(1, frames.shape[1:3])
-
-
-def _grey(frames: Tensor) -> Tensor:
-    if frames.shape[1] == 1:
-        return frames
-    if frames.shape[1] != 3:
-        return frames.mean(1, keepdim=True)
-    red, green, blue = frames.split(1, 1)
-    return (red * 0.2989).add_(green, alpha=0.5870).add_(blue, alpha=0.1140)

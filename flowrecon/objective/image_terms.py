@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks
-from flowrecon._ops.census import check_window
-from flowrecon._ops.ssim import PADDINGS, check_taps
-from flowrecon._reference.photometric import Penalty
+from flowrecon._core import checks
+from flowrecon._core.penalties import Penalty
+from flowrecon._kernels.census import check_window
+from flowrecon._kernels.ssim import PADDINGS, check_taps
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.module import own
 from flowrecon.losses.penalties import Charbonnier, Robust
@@ -123,13 +123,13 @@ class SSIM(ImageTerm):
         **options: Any,
     ) -> None:
         super().__init__(weight, **options)
-        _checks.check_choice("padding", padding, PADDINGS)
+        checks.check_choice("padding", padding, PADDINGS)
         if taps is None:
             taps = window_taps(window, sigma)
         elif (window, sigma) != (11, 1.5):
             raise ValueError("taps replaces window and sigma. To set those, pass taps=None.")
         for index, tap in enumerate(taps):
-            _checks.check_number(f"taps[{index}]", tap, allow_zero=True)
+            checks.check_number(f"taps[{index}]", tap, allow_zero=True)
         self.taps = tuple(float(tap) for tap in taps)
         check_taps(self.taps)
         self.padding = padding

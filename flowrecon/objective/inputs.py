@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from flowrecon import _checks, clips
-from flowrecon._reference.precision import widen
+from flowrecon._core import checks, clips
+from flowrecon._core.precision import widen
 from flowrecon.objective.frames import Frames
-from flowrecon.pyramid import to_pixels
+from flowrecon.ops.pyramid import to_pixels
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
@@ -21,8 +21,8 @@ def read(
 ) -> tuple[Tensor, Pyramids, Pyramids]:
     """The frames; and the raw flows and those in pixels, for each direction, best first."""
     clips.check_pyramid("flows", flows)
-    _checks.check_floating("clip", clip)
-    frames = reader._frames("clip", widen(clip), flows[0])
+    checks.check_floating("clip", clip)
+    frames = clips.read_frames("clip", widen(clip), flows[0], reader.mean, reader.std, reader.clamp)
     given = {"flows": flows}
     if backward_flows is not None:
         clips.check_pyramid("backward_flows", backward_flows)
@@ -63,9 +63,9 @@ def read_uncropped(
     if full_clip is None or offset is None:
         missing = "full_clip" if full_clip is None else "offset"
         raise ValueError(f"Give both full_clip and offset or neither, but {missing} is None.")
-    _checks.check_floating("full_clip", full_clip)
-    _checks.check_same_device("full_clip", full_clip, "clip", frames)
-    _checks.check_offset(offset, frames)
+    checks.check_floating("full_clip", full_clip)
+    checks.check_same_device("full_clip", full_clip, "clip", frames)
+    checks.check_offset(offset, frames)
     batch, channels, length, height, width = frames.shape
     if full_clip.dim() == 4 and full_clip.shape[1] == length * channels:
         full_clip = full_clip.unflatten(1, (length, channels)).transpose(1, 2)
@@ -75,7 +75,8 @@ def read_uncropped(
             f"full_clip must hold {batch} clips of {length} frames of {channels} channels, at "
             f"least {height}x{width} as in clip, but has shape {tuple(shape)}."
         )
-    full_frames = reader._frames("full_clip", widen(full_clip), frames)
+    undo = reader.mean, reader.std, reader.clamp
+    full_frames = clips.read_frames("full_clip", widen(full_clip), frames, *undo)
     return Frames(full_frames, "area"), offset[:, None].expand(-1, length - 1, -1).flatten(0, 1)
 
 
@@ -83,13 +84,13 @@ def read_mask(mask: Tensor | None, frames: Tensor) -> Frames | None:
     """The caller's mask, as frames of one channel."""
     if mask is None:
         return None
-    _checks.check_tensor("mask", mask)
+    checks.check_tensor("mask", mask)
     batch, _, length, height, width = frames.shape
     shapes = (batch, 1, height, width), (batch, 1, length, height, width)
     if mask.shape != shapes[0] and mask.shape != shapes[1]:
         raise ValueError(
             f"mask must have shape {shapes[0]} or {shapes[1]}, but got {tuple(mask.shape)}."
         )
-    _checks.check_mask("mask", mask if mask.dim() == 4 else mask[:, :, 0], frames[:, :, 0])
+    checks.check_mask("mask", mask if mask.dim() == 4 else mask[:, :, 0], frames[:, :, 0])
     each = mask[:, :, None] if mask.dim() == 4 else mask
     return Frames(each.to(frames.dtype).expand(shapes[1]), "area")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from flowrecon import _checks
+from flowrecon._core import checks
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective import inputs, recipes
 from flowrecon.objective.frames import SHRINKS, Frames
@@ -65,8 +65,8 @@ class UnsupervisedLoss(nn.Module):
         enlarge: str = "once",
     ) -> None:
         super().__init__()
-        _checks.check_choice("shrink", shrink, SHRINKS)
-        _checks.check_choice("enlarge", enlarge, ("once", "doubling"))
+        checks.check_choice("shrink", shrink, SHRINKS)
+        checks.check_choice("enlarge", enlarge, ("once", "doubling"))
         if masking is not None and not isinstance(masking, Masking):
             raise TypeError(f"masking must be a Masking, but got {masking!r}.")
         _check_directions(directions)
@@ -243,7 +243,7 @@ def _check_directions(directions: tuple[float, float] | None) -> None:
             f"directions must be two weights, (forward, backward), but got {directions!r}."
         )
     for index, weight in enumerate(directions):
-        _checks.check_number(f"directions[{index}]", weight, allow_zero=True)
+        checks.check_number(f"directions[{index}]", weight, allow_zero=True)
     if not any(directions):
         raise ValueError(f"directions must give one direction a weight, but got {directions}.")
 

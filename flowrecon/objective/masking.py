@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks
-from flowrecon._ops.resample import PADDINGS
+from flowrecon._core import checks
+from flowrecon._kernels.resample import PADDINGS
 from flowrecon.objective.schedule import Step
-from flowrecon.occlusion import METHODS, float_visibility
+from flowrecon.ops.occlusion import METHODS, float_visibility
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +41,14 @@ class Masking:
     shared: bool = False
 
     def __post_init__(self) -> None:
-        _checks.check_choice("occlusion", self.occlusion, (*METHODS, None))
-        _checks.check_integer("start", self.start, 0)
-        _checks.check_choice("padding", self.padding, PADDINGS)
-        _checks.check_number("margin", self.margin, allow_zero=True)
+        checks.check_choice("occlusion", self.occlusion, (*METHODS, None))
+        checks.check_integer("start", self.start, 0)
+        checks.check_choice("padding", self.padding, PADDINGS)
+        checks.check_number("margin", self.margin, allow_zero=True)
         if self.margin >= 0.5:
             raise ValueError(f"margin must be below 0.5 to leave a pixel, but got {self.margin}.")
         if self.threshold is not None:
-            _checks.check_number("threshold", self.threshold)
+            checks.check_number("threshold", self.threshold)
             if self.threshold > 1:
                 raise ValueError(f"threshold must be at most 1, but got {self.threshold}.")
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy
 
-from flowrecon import _checks
+from flowrecon._core import checks
 from flowrecon.losses.penalties import L1, Charbonnier
 from flowrecon.objective.flow_terms import Consistency, Occluded, Smoothness
 from flowrecon.objective.image_terms import SSIM, Census, Photometric
@@ -141,7 +141,7 @@ RECIPES: dict[str, Recipe] = {
 
 def arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of UnsupervisedLoss for a recipe, with the overrides worked in."""
-    _checks.check_choice("name", name, tuple(RECIPES))
+    checks.check_choice("name", name, tuple(RECIPES))
     recipe = RECIPES[name]
     merged = {**recipe, **overrides}
     merged["terms"] = _terms(name, overrides.get("terms", {}))
@@ -149,7 +149,7 @@ def arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(masking, Mapping):
         known = [field.name for field in dataclasses.fields(Masking)]
         for option in masking:
-            _checks.check_choice("each option of masking", option, known)
+            checks.check_choice("each option of masking", option, known)
         merged["masking"] = dataclasses.replace(recipe.get("masking", Masking()), **masking)
     return merged
 

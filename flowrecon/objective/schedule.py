@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from flowrecon import _checks
+from flowrecon._core import checks
 
 Step = int | Tensor | None
 
 
 def check_ramp(first: int, last: int) -> None:
-    _checks.check_integer("a ramp's first step", first, 0)
-    _checks.check_integer("a ramp's last step", last, first)
+    checks.check_integer("a ramp's first step", first, 0)
+    checks.check_integer("a ramp's last step", last, first)
 
 
 def ramp(step: Step, first: int, last: int) -> float | Tensor:
@@ -37,7 +37,7 @@ def as_step(step: Step, clip: Tensor) -> Step:
         return None
     if not isinstance(step, Tensor):
         if isinstance(step, bool) or not torch.compiler.is_compiling():
-            _checks.check_integer("step", step, 0)
+            checks.check_integer("step", step, 0)
             return step
         # Branching on the number would compile a graph for each phase of each schedule.
         return clip.new_full((1,), step, dtype=torch.int64)

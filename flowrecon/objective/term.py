@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from flowrecon import _checks
+from flowrecon._core import checks
 from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective.schedule import check_ramp
@@ -44,12 +44,12 @@ class Term(nn.Module):
         ramp: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
-        _checks.check_number("weight", weight, allow_zero=True)
-        _checks.check_number("decay", decay, allow_zero=True)
+        checks.check_number("weight", weight, allow_zero=True)
+        checks.check_number("decay", decay, allow_zero=True)
         if not isinstance(levels, (list, tuple)) or not levels:
             raise TypeError(f"levels must be a list or tuple of weights, but got {levels!r}.")
         for level, value in enumerate(levels):
-            _checks.check_number(f"levels[{level}]", value, allow_zero=True)
+            checks.check_number(f"levels[{level}]", value, allow_zero=True)
         if ramp is not None:
             if not isinstance(ramp, (list, tuple)) or len(ramp) != 2:
                 raise TypeError(f"ramp must be two steps, (first, last), but got {ramp!r}.")
@@ -87,8 +87,8 @@ class MaskedTerm(Term):
         self, weight: float = 1.0, *, divisor: str = "mask", mask_eps: float = 0.0, **options: Any
     ) -> None:
         super().__init__(weight, **options)
-        _checks.check_choice("divisor", divisor, DIVISORS)
-        _checks.check_number("mask_eps", mask_eps, allow_zero=True)
+        checks.check_choice("divisor", divisor, DIVISORS)
+        checks.check_number("mask_eps", mask_eps, allow_zero=True)
         self.divisor = divisor
         self.mask_eps = float(mask_eps)
 

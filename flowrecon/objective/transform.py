@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon._reference.precision import widen, working_dtype
-from flowrecon.resample import resample2d
+from flowrecon._core import checks
+from flowrecon._core.precision import widen, working_dtype
+from flowrecon.ops.warp import resample2d
 
 
 class PairTransform(NamedTuple):
@@ -39,7 +39,7 @@ class PairTransform(NamedTuple):
 
     def frames(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         """Resample two frames ``(N, C, H, W)`` bilinearly. Outside them their border repeats."""
-        _checks.check_pair(first, second, ("first", "second"))
+        checks.check_pair(first, second, ("first", "second"))
         self._check_batch("first", first)
         return (
             resample2d(first, _displacement(self.first, first)),
@@ -48,7 +48,7 @@ class PairTransform(NamedTuple):
 
     def flow(self, flow: Tensor) -> Tensor:
         """The flow ``(N, 2, h, w)`` between the transformed frames, given that between the old."""
-        _checks.check_flow("flow", flow)
+        checks.check_flow("flow", flow)
         self._check_batch("flow", flow)
         first, second = _in_pixels(self.first, flow), _in_pixels(self.second, flow)
         back = torch.linalg.inv_ex(second).inverse
@@ -62,10 +62,10 @@ class PairTransform(NamedTuple):
         A float mask is interpolated. A bool mask stays true only where every pixel that the
         interpolation reads was true, which is what sparse ground truth needs.
         """
-        _checks.check_tensor("mask", mask)
+        checks.check_tensor("mask", mask)
         if mask.dim() != 4:
             raise ValueError(f"mask must have shape (N, 1, H, W), but got {tuple(mask.shape)}.")
-        _checks.check_mask("mask", mask, mask)
+        checks.check_mask("mask", mask, mask)
         self._check_batch("mask", mask)
         values = widen(~mask if mask.dtype == torch.bool else mask)
         displacement = _displacement(self.first, values)

@@ -9,8 +9,8 @@ from torch import Tensor
 from flowrecon.objective.frames import Frames
 from flowrecon.objective.masking import Masking, inside_margin, subsample, unoccluded
 from flowrecon.objective.schedule import Step
-from flowrecon.pyramid import resize_flow
-from flowrecon.resample import in_frame, resample2d
+from flowrecon.ops.pyramid import resize_flow
+from flowrecon.ops.warp import in_frame, resample2d
 
 
 @dataclass

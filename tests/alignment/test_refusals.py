@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from flowrecon.alignment import coordinate_map
-from flowrecon.correlation import correlation
-from flowrecon.resample import resample2d
+from flowrecon.ops.cost_volume import correlation
+from flowrecon.ops.warp import resample2d
 from tests.alignment.helpers import Net, follow
 
 

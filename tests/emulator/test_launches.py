@@ -42,7 +42,7 @@ def gather_on(library, device, stream):
     image, out = torch.rand(1, 1, 3, 5), torch.zeros(1, 1, 3, 5)
     inputs = (image.as_subclass(OnGpu), torch.zeros(1, 2, 3, 5), None, None)
     with mock.patch.object(torch_state, "current_stream", {device: stream}.get):
-        library.launch("gather", inputs, (out,), (False, False))
+        library.launch("gather", inputs, (out,), (False, False, False))
     assert torch.equal(out, image)
 
 

@@ -1,17 +1,19 @@
 """Random calls of every op, and the comparison of a library with the twin."""
 
+import functools
 import math
 import random
 
 import torch
 
-from flowrecon._ops.census import CENSUS
-from flowrecon._ops.correlation import CORRELATION
-from flowrecon._ops.photometric import PHOTOMETRIC
-from flowrecon._ops.resample import RESAMPLE, SPLAT
-from flowrecon._ops.resize import RESIZE
-from flowrecon._ops.smoothness import SMOOTHNESS
-from flowrecon._ops.ssim import SSIM
+from flowrecon import backend
+from flowrecon._kernels.census import CENSUS
+from flowrecon._kernels.correlation import CORRELATION
+from flowrecon._kernels.photometric import PHOTOMETRIC
+from flowrecon._kernels.resample import RESAMPLE, SPLAT
+from flowrecon._kernels.resize import RESIZE
+from flowrecon._kernels.smoothness import SMOOTHNESS
+from flowrecon._kernels.ssim import SSIM
 from flowrecon.losses.ssim import window_taps
 
 # Empty, one pixel, and around each vector and tile width.
@@ -169,6 +171,15 @@ CASES = {
 }
 
 
+def direct(name):
+    """The op as the public functions call it."""
+    return functools.partial(backend.run, CASES[name][0])
+
+
+def twin(name):
+    return lambda *args: CASES[name][0].call(*args).twin()
+
+
 def draw_call(name, seed, device="cpu"):
     """The op, arguments of which some require a gradient, and the source of further choices."""
     op, arguments, differentiable = CASES[name]
@@ -190,16 +201,16 @@ def _results(function, args, grad_like):
 
 def assert_matches_twin(name, seed, device):
     """Against the twin in float64, to within the roundings of the result's dtype."""
-    op, args, draw = draw_call(name, seed, device)
-    actual, grad = _results(op.native, args, lambda out: draw.laid_out(torch.randn_like(out)))
+    _, args, draw = draw_call(name, seed, device)
+    actual, grad = _results(direct(name), args, lambda out: draw.laid_out(torch.randn_like(out)))
     wide = [
         arg.detach().double().requires_grad_(arg.requires_grad)
         if isinstance(arg, torch.Tensor) and arg.is_floating_point()
         else arg
         for arg in args
     ]
-    expected, _ = _results(op.twin, wide, lambda out: grad.double())
-    promised = op.twin(*args)
+    expected, _ = _results(twin(name), wide, lambda out: grad.double())
+    promised = twin(name)(*args)
     assert actual[0].dtype == (promised[0] if isinstance(promised, tuple) else promised).dtype
     working = 1e-11 if actual[0].dtype == torch.float64 else 1e-4
     for ours, exact in zip(actual, expected, strict=True):

@@ -1,5 +1,6 @@
 """How the kernels are joined to autograd, to torch.ops and to torch's threads."""
 
+import functools
 from unittest import mock
 
 import pytest
@@ -8,11 +9,13 @@ import torch
 from flowrecon._native import library, loader
 from tests import backends
 from tests.ops.calls import arguments, first, learning, leaves, operator
-from tests.ops.cases import CASES
+from tests.ops.cases import CASES, direct, twin
 
 every_op = pytest.mark.parametrize("name", CASES)
 # A linear op needs only shapes; test_pyramid.py edits its input.
-every_op_that_saves = pytest.mark.parametrize("name", [n for n in CASES if not CASES[n][0].linear])
+every_op_that_saves = pytest.mark.parametrize(
+    "name", [n for n in CASES if not CASES[n][0].call.linear]
+)
 
 
 def results(function, args):
@@ -38,7 +41,7 @@ def test_opcheck(kernel_device, name):
 @every_op
 def test_registered_op_gives_what_the_direct_call_does(name):
     args = learning(name)
-    expected = results(CASES[name][0].native, args)
+    expected = results(direct(name), args)
     torch.testing.assert_close(results(operator(name), args), expected, rtol=0, atol=0)
     # As when an exported program is loaded on a machine without the kernels.
     with mock.patch.dict(loader.loaded, cpu="not built"):
@@ -48,7 +51,7 @@ def test_registered_op_gives_what_the_direct_call_does(name):
 @every_op
 def test_registered_op_is_right_under_torch_func(name):
     x, *rest = arguments(name, dtype=torch.float64).values()
-    twin, stack = CASES[name][0].twin, torch.stack((x, x.flip(0)))
+    stack = torch.stack((x, x.flip(0)))
 
     def transformed(function):
         def call(x):
@@ -60,14 +63,14 @@ def test_registered_op_is_right_under_torch_func(name):
             torch.vmap(call)(stack),
         )
 
-    torch.testing.assert_close(transformed(operator(name)), transformed(twin))
+    torch.testing.assert_close(transformed(operator(name)), transformed(twin(name)))
 
 
 @every_op_that_saves
 def test_backward_keeps_nothing_but_the_inputs(kernel_device, name):
     args, saved = learning(name, kernel_device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        node = first(CASES[name][0].native(*args)).grad_fn
+        node = first(direct(name)(*args)).grad_fn
     assert [t.data_ptr() for t in saved] == [a.data_ptr() for a in args if torch.is_tensor(a)]
     assert not any(map(torch.is_tensor, torch.utils._pytree.tree_leaves(vars(node))))
 
@@ -75,7 +78,7 @@ def test_backward_keeps_nothing_but_the_inputs(kernel_device, name):
 @every_op_that_saves
 def test_editing_an_input_before_backward_raises(name):
     args = learning(name)
-    out = first(CASES[name][0].native(*args))
+    out = first(direct(name)(*args))
     with torch.no_grad():
         args[0].add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -84,7 +87,7 @@ def test_editing_an_input_before_backward_raises(name):
 
 @every_op
 def test_result_may_be_edited_in_place(name):
-    args, native = learning(name), CASES[name][0].native
+    args, native = learning(name), direct(name)
     expected = results(lambda *args: first(native(*args)) * 2, args)
     torch.testing.assert_close(results(lambda *args: first(native(*args)).mul_(2), args), expected)
 
@@ -100,7 +103,7 @@ def _restore_threads():
 @pytest.mark.parametrize("variant", [*loader.cpu_variants(), "wide"])
 def test_results_do_not_depend_on_the_threads(_restore_threads, variant, name):
     # Large enough for the kernels to use every thread that they are given.
-    args, native = learning(name, size=(131, 150)), CASES[name][0].native
+    args, native = learning(name, size=(131, 150)), direct(name)
     parallel_for, openmp = library.thread_pool()
     found = []
     with backends.running_on(variant):
@@ -110,3 +113,17 @@ def test_results_do_not_depend_on_the_threads(_restore_threads, variant, name):
                 found.append(results(native, args))
     for other in found[1:]:
         assert all(map(torch.equal, other, found[0]))
+
+
+@every_op
+def test_op_shows_under_its_name(name):
+    def events(function):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            function()
+        return {event.name for event in profile.events()}
+
+    label, out = f"flowrecon::{name}", first(direct(name)(*learning(name)))
+    assert out.grad_fn.name() == f"{label}Backward"
+    assert f"{label}Backward" in events(out.sum().backward)
+    for args in (learning(name), arguments(name).values()):
+        assert label in events(functools.partial(direct(name), *args))

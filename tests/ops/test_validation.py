@@ -7,7 +7,7 @@ import torch
 
 from tests.helpers import gradcheck
 from tests.ops.calls import arguments, first, operator
-from tests.ops.cases import CASES
+from tests.ops.cases import CASES, direct
 
 every_op = pytest.mark.parametrize("name", CASES)
 REFUSED = (ValueError, TypeError)
@@ -139,7 +139,7 @@ def test_lazy_negation_and_lazy_zeros_are_read_by_their_values(name):
     negated = torch.complex(x, -x).conj().imag
     assert negated.is_neg()
     zeros = torch._efficientzerotensor(x.shape)
-    for function in (operator(name), CASES[name][0].native):
+    for function in (operator(name), direct(name)):
         torch.testing.assert_close(function(negated, *rest), function(x, *rest))
         torch.testing.assert_close(function(zeros, *rest), function(x * 0, *rest))
 

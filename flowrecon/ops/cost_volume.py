@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from flowrecon import _checks, backend
-from flowrecon._ops.correlation import CORRELATION
-from flowrecon._reference.precision import widen
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import widen
+from flowrecon._kernels.correlation import CORRELATION
 
 # Shorter feature vectors count as this long, which bounds the cosine's gradient.
 _SHORTEST = 1e-8
@@ -34,13 +35,13 @@ def correlation(
         >>> divmod(volume[0, :, 4, 4].argmax().item(), 3)  # the middle row, one step right
         (1, 2)
     """
-    _checks.check_integer("radius", radius, 0)
-    _checks.check_integer("dilation", dilation, 1)
-    _checks.check_choice("normalize", normalize, ("mean", "sum", "cosine"))
+    checks.check_integer("radius", radius, 0)
+    checks.check_integer("dilation", dilation, 1)
+    checks.check_choice("normalize", normalize, ("mean", "sum", "cosine"))
     patch, step = (2 * radius + 1,) * 2, (dilation,) * 2
     if normalize != "cosine":
         return backend.run(CORRELATION, a, b, patch, step, normalize == "mean")
-    _checks.check_pair(a, b, ("a", "b"))
+    checks.check_pair(a, b, ("a", "b"))
     volume = backend.run(CORRELATION, _unit(a), _unit(b), patch, step, False)
     return volume.to(torch.promote_types(a.dtype, b.dtype))
 

@@ -17,7 +17,7 @@ MAX_PIXELS = 2**31 - 1
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, but got {type(value).__name__}.")
-    if value.layout != torch.strided or value.is_nested:
+    if value.layout is not torch.strided or value.is_nested:
         kind = "nested" if value.is_nested else value.layout
         raise TypeError(f"{name} must be a dense tensor, but is {kind}.")
 
@@ -32,23 +32,25 @@ def check_floating(name: str, tensor: Tensor) -> None:
         )
 
 
-def check_image(name: str, image: Tensor) -> None:
+def check_image(name: str, image: Tensor, channels: int | None = None) -> None:
     """Require a floating-point ``(N, C, H, W)`` tensor within the size limits."""
     check_floating(name, image)
     shape = image.shape
-    if len(shape) != 4:
-        raise ValueError(f"{name} must have shape (N, C, H, W), but got {tuple(shape)}.")
+    if len(shape) != 4 or (channels and shape[1] != channels):
+        hint = " Use .permute(0, 3, 1, 2)." if len(shape) == 4 and shape[3] == channels else ""
+        raise ValueError(
+            f"{name} must have shape (N, {channels or 'C'}, H, W), but got {tuple(shape)}.{hint}"
+        )
     _check_limits(name, shape[2], shape[3])
 
 
 def check_flow(name: str, flow: Tensor) -> None:
-    """Require a floating-point ``(N, 2, H, W)`` tensor within the size limits."""
-    check_floating(name, flow)
-    shape = flow.shape
-    if len(shape) != 4 or shape[1] != 2:
-        hint = " Use .permute(0, 3, 1, 2)." if len(shape) == 4 and shape[3] == 2 else ""
-        raise ValueError(f"{name} must have shape (N, 2, H, W), but got {tuple(shape)}.{hint}")
-    _check_limits(name, shape[2], shape[3])
+    check_image(name, flow, 2)
+
+
+def check_pixels(name: str, image: Tensor, purpose: str) -> None:
+    if image.shape[2] == 0 or image.shape[3] == 0:
+        raise ValueError(f"{name} must have pixels to {purpose}, but is {tuple(image.shape)}.")
 
 
 def _check_limits(name: str, height: int, width: int) -> None:
@@ -83,12 +85,14 @@ def check_same_batch(name: str, tensor: Tensor, other_name: str, other: Tensor) 
 
 def check_same_frame(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
     """Require the batch size, height, width and device of ``other``; channels may differ."""
-    check_same_batch(name, tensor, other_name, other)
-    if tensor.shape[2:] != other.shape[2:]:
+    ours, theirs = tensor.shape, other.shape
+    if ours[0] != theirs[0] or ours[2] != theirs[2] or ours[3] != theirs[3]:
+        check_same_batch(name, tensor, other_name, other)
         raise ValueError(
-            f"{name} must have the height and width of {other_name}, {tuple(other.shape[2:])}, "
-            f"but has {tuple(tensor.shape[2:])}."
+            f"{name} must have the height and width of {other_name}, {tuple(theirs[2:])}, "
+            f"but has {tuple(ours[2:])}."
         )
+    check_same_device(name, tensor, other_name, other)
 
 
 def check_same_shape(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:

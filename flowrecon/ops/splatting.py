@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from flowrecon import _checks, backend
-from flowrecon._ops.resample import SPLAT
-from flowrecon._reference.precision import working_dtype
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.resample import SPLAT
 
 _MODES = ("sum", "average", "linear", "softmax")
 
@@ -38,19 +39,20 @@ def splat(
         >>> fr.splat(image, flow), fr.splat(image, flow, mode="average")
         (tensor([[[[0., 6., 8.]]]]), tensor([[[[0., 3., 8.]]]]))
     """
-    _checks.check_choice("mode", mode, _MODES)
+    checks.check_choice("mode", mode, _MODES)
     if (weight is None) != (mode in ("sum", "average")):
         problem = "needs a" if weight is None else "takes no"
         raise ValueError(f'mode="{mode}" {problem} weight; "linear" and "softmax" are weighted.')
     if mode == "sum":
         return backend.run(SPLAT, image, flow)
 
-    _checks.check_image("image", image)
+    checks.check_image("image", image)
     values = image.to(working_dtype(image))
     if weight is None:
         weight = values.new_ones(image.shape[0], 1, *image.shape[2:])
     else:
-        _check_weight(weight, image)
+        checks.check_image("weight", weight, 1)
+        checks.check_same_frame("weight", weight, "image", image)
         weight = weight.to(values.dtype)
         if mode == "softmax" and weight.numel():
             reach = _SOFTMAX_REACH[values.dtype]
@@ -73,10 +75,3 @@ def _divide(sums: Tensor, *, rescale: bool) -> Tensor:
         sums = sums / reached.masked_fill(hole, 1)
     total, mass = sums.split((sums.shape[1] - 1, 1), 1)
     return (total / mass.masked_fill(hole, 1)).masked_fill(hole, 0)
-
-
-def _check_weight(weight: Tensor, image: Tensor) -> None:
-    _checks.check_image("weight", weight)
-    _checks.check_same_frame("weight", weight, "image", image)
-    if weight.shape[1] != 1:
-        raise ValueError(f"weight must have shape (N, 1, H, W), but got {tuple(weight.shape)}.")

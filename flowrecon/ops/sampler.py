@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon import _checks, backend
-from flowrecon._ops.correlation import CORRELATION
-from flowrecon._reference.precision import widen
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import widen
+from flowrecon._kernels.correlation import CORRELATION
 
 Size = int | Sequence[int]
 
@@ -50,7 +51,7 @@ def spatial_correlation_sample(
         >>> tuple(volume.shape), volume[0, 2, 2, 0, 0].item()
         ((1, 5, 5, 2, 4), 72.0)
     """
-    _checks.check_pair(input1, input2, ("input1", "input2"))
+    checks.check_pair(input1, input2, ("input1", "input2"))
     kernel, patch, strides, margins, spacing, steps = _pairs(
         kernel_size, patch_size, stride, padding, dilation, dilation_patch
     )
@@ -110,7 +111,7 @@ def _pairs(*options: Size) -> list[tuple[int, int]]:
         if len(sides) != 2:
             raise TypeError(f"{name} must be an integer or (height, width), but got {value!r}.")
         for side in sides:
-            _checks.check_integer(name, side, 0 if name == "padding" else 1)
+            checks.check_integer(name, side, 0 if name == "padding" else 1)
         pairs.append((int(sides[0]), int(sides[1])))
     return pairs
 

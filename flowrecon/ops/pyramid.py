@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon import _checks, backend
-from flowrecon._ops.resize import RESIZE
-from flowrecon._reference.precision import widen
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import widen
+from flowrecon._kernels.resize import RESIZE
 
 UNITS = ("level", "image", "pwcnet", "deepethogram")
 
@@ -19,6 +20,19 @@ def resize(image: Tensor, size: tuple[int, int], *, antialias: bool = False) -> 
         return backend.run(RESIZE, image, size, False)
     resized = functional.interpolate(widen(image), size, mode="bilinear", antialias=True)
     return resized.to(image.dtype)
+
+
+def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
+    """Resize each frame of ``(N, C, T, H, W)`` once."""
+    if tuple(frames.shape[3:]) == tuple(size):
+        return frames
+    # Channels and frames merge without a copy only in the order in which they lie in memory.
+    stacked = frames.stride(1) < frames.stride(2)
+    planes = frames.transpose(1, 2) if stacked else frames
+    resized = resize(planes.flatten(1, 2), size, antialias=antialias).unflatten(
+        1, planes.shape[1:3]
+    )
+    return resized.transpose(1, 2) if stacked else resized
 
 
 def _scale(flow: Tensor, x: float, y: float) -> Tensor:
@@ -42,8 +56,8 @@ def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
         >>> fr.resize_flow(torch.ones(1, 2, 2, 2), (4, 8))[0, :, 0, 0]
         tensor([4., 2.])
     """
-    _checks.check_flow("flow", flow)
-    _checks.check_size("size", size)
+    checks.check_flow("flow", flow)
+    checks.check_size("size", size)
     if tuple(flow.shape[2:]) == tuple(size):
         return flow
     return backend.run(RESIZE, flow, size, True)
@@ -63,9 +77,9 @@ def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
         >>> fr.to_pixels(torch.ones(1, 2, 16, 16), (64, 64), "pwcnet")[0, :, 0, 0]
         tensor([5., 5.])
     """
-    _checks.check_flow("flow", flow)
-    _checks.check_size("image_size", image_size)
-    _checks.check_choice("units", units, UNITS)
+    checks.check_flow("flow", flow)
+    checks.check_size("image_size", image_size)
+    checks.check_choice("units", units, UNITS)
     height, width = flow.shape[2:]
     if units == "level":
         return flow

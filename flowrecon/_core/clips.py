@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon.pyramid import resize
+from flowrecon._core import checks
 
 _USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
 
@@ -19,7 +18,7 @@ def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
     if not flows:
         raise ValueError(f"{name} must hold at least one flow, but is empty.")
     for level, flow in enumerate(flows):
-        _checks.check_floating(f"{name}[{level}]", flow)
+        checks.check_floating(f"{name}[{level}]", flow)
         if flow.dim() not in (4, 5) or 0 in flow.shape[-2:]:
             raise ValueError(
                 f"{name}[{level}] must be (N, 2, T-1, h, w), (N, 2*(T-1), h, w) or "
@@ -33,7 +32,7 @@ def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Te
     A stacked clip does not say where its frames end. ``channels`` does, if it is known; or
     else the number of pairs in ``flow``, for grey or colour frames.
     """
-    _checks.check_floating(name, clip)
+    checks.check_floating(name, clip)
     if clip.dim() not in (4, 5) or 0 in clip.shape[1:]:
         raise ValueError(
             f"{name} must be (N, C, T, H, W) or (N, T*C, H, W) with frames that are not empty, "
@@ -50,6 +49,17 @@ def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Te
         f"{name} has shape {tuple(clip.shape)}, but as (N, C, T, H, W) or (N, T*C, H, W) it must "
         f"hold at least 2 frames{f' of {channels} channels,' if channels else ''}{hint}."
     )
+
+
+def read_frames(
+    name: str, clip: Tensor, flow: Tensor, mean: Tensor | None, std: Tensor | None, clamp: bool
+) -> Tensor:
+    """The clip as ``(N, C, T, H, W)``, with its normalisation undone."""
+    frames = as_frames(name, clip, flow, len(mean) if mean is not None and len(mean) > 1 else None)
+    if mean is not None and std is not None:
+        checks.check_same_device(name, clip, "the module", mean)
+        frames = (frames * std.view(-1, 1, 1, 1)).add_(mean.view(-1, 1, 1, 1)).to(clip.dtype)
+    return frames.clamp(0, 1) if clamp else frames
 
 
 def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
@@ -71,7 +81,7 @@ def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
 
 def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     """A flow in any of the three layouts as ``(N*(T-1), 2, h, w)``."""
-    _checks.check_same_device(name, flow, "clip", frames)
+    checks.check_same_device(name, flow, "clip", frames)
     batch, pairs = frames.shape[0], frames.shape[2] - 1
     leading = tuple(flow.shape[:-2])
     if leading == (batch * pairs, 2):
@@ -87,19 +97,6 @@ def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
         f"{name} has shape {tuple(flow.shape)}, but {clips} ({batch}, 2, {pairs}, h, w), "
         f"({batch}, {2 * pairs}, h, w) or ({batch * pairs}, 2, h, w)."
     )
-
-
-def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
-    """Resize each frame of ``(N, C, T, H, W)`` once."""
-    if tuple(frames.shape[3:]) == tuple(size):
-        return frames
-    # Channels and frames merge without a copy only in the order in which they lie in memory.
-    stacked = frames.stride(1) < frames.stride(2)
-    planes = frames.transpose(1, 2) if stacked else frames
-    resized = resize(planes.flatten(1, 2), size, antialias=antialias).unflatten(
-        1, planes.shape[1:3]
-    )
-    return resized.transpose(1, 2) if stacked else resized
 
 
 def split_pairs(frames: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from flowrecon import _checks
-from flowrecon._ops.resample import PADDINGS
-from flowrecon._reference.precision import working_dtype
-from flowrecon.resample import in_frame, resample2d
-from flowrecon.splat import splat
+from flowrecon._core import checks
+from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.resample import PADDINGS
+from flowrecon.ops.splatting import splat
+from flowrecon.ops.warp import in_frame, resample2d
 
 METHODS = ("range", "consistency")
 
@@ -18,9 +18,9 @@ _ABSOLUTE_MISS = 0.5
 
 def matching_flows(flow: Tensor, backward_flow: Tensor) -> tuple[Tensor, Tensor]:
     """Require two flows of one shape, and return them in one dtype, float32 at least."""
-    _checks.check_flow("flow", flow)
-    _checks.check_flow("backward_flow", backward_flow)
-    _checks.check_same_shape("backward_flow", backward_flow, "flow", flow)
+    checks.check_flow("flow", flow)
+    checks.check_flow("backward_flow", backward_flow)
+    checks.check_same_shape("backward_flow", backward_flow, "flow", flow)
     dtype = working_dtype(flow, backward_flow)
     return flow.to(dtype), backward_flow.to(dtype)
 
@@ -50,8 +50,8 @@ def visibility(
         >>> fr.visibility(flow, -flow, method="consistency")
         tensor([[[[ True,  True,  True, False]]]])
     """
-    _checks.check_choice("method", method, METHODS)
-    _checks.check_choice("padding", padding, PADDINGS)
+    checks.check_choice("method", method, METHODS)
+    checks.check_choice("padding", padding, PADDINGS)
     mask = float_visibility(flow, backward_flow, method, padding)
     return mask if method == "range" else mask.bool()
 
@@ -83,7 +83,7 @@ def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> 
         >>> fr.objective.confidence(flow, -flow)
         tensor([[[[1., 1., 0.]]]])
     """
-    _checks.check_number("sigma", sigma)
+    checks.check_number("sigma", sigma)
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
     miss = (flow + resample2d(backward_flow, flow, padding="zeros")).square().sum(1, keepdim=True)

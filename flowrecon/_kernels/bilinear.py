@@ -1,4 +1,4 @@
-"""The backward warp and its adjoint."""
+"""Reading and adding at the ends of a flow's vectors, in plain torch, for the warps' twins."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowrecon._reference.precision import widen
+from flowrecon._core.precision import widen
 
 # Whole in every float type, and far outside any frame.
 FAR = 2**29
@@ -64,7 +64,7 @@ def _lerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
     return a + t * step.masked_fill((t == 0) & ~step.isfinite(), 0)
 
 
-def resample(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str) -> Tensor:
+def gather(image: Tensor, flow: Tensor, offset: Tensor | None, mode: str, padding: str) -> Tensor:
     pixels = widen(image).flatten(2)
     flow, lost = usable_flow(flow, pixels.dtype)
     at = _footprint(flow, offset, mode)

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from flowrecon import _checks, backend
-from flowrecon._ops.resample import RESAMPLE
-from flowrecon._reference.precision import widen, working_dtype
-from flowrecon._reference.resample import FAR, pixel_origins
+from flowrecon import backend
+from flowrecon._core import checks
+from flowrecon._core.precision import widen, working_dtype
+from flowrecon._kernels.bilinear import FAR, pixel_origins
+from flowrecon._kernels.resample import RESAMPLE
 
 
 def resample2d(
@@ -41,14 +42,14 @@ def resample2d(
         tensor([[[[ 5., 15., 20.]]]])
     """
     if offset is not None:
-        _checks.check_flow("flow", flow)
+        checks.check_flow("flow", flow)
         flow, offset = _split_offset(flow, offset)
     return backend.run(RESAMPLE, image, flow, offset, mode, padding)
 
 
 def _split_offset(flow: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
     """Move the fraction of an offset, and with it its gradient, into the flow."""
-    _checks.check_offset(offset, flow)
+    checks.check_offset(offset, flow)
     if not offset.is_floating_point():
         return flow, offset.long()
     offset = offset.to(working_dtype(flow, offset))
@@ -66,7 +67,7 @@ class Resample2d(nn.Module):
 
     def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
         super().__init__()
-        _checks.check_choice("kernel_size", kernel_size, (1,))
+        checks.check_choice("kernel_size", kernel_size, (1,))
         self.kernel_size = kernel_size
         self.bilinear = bilinear
 
@@ -94,9 +95,9 @@ def in_frame(
         >>> fr.in_frame(flow)
         tensor([[[[ True,  True, False]]]])
     """
-    _checks.check_flow("flow", flow)
+    checks.check_flow("flow", flow)
     if size is not None:
-        _checks.check_size("size", size)
+        checks.check_size("size", size)
     if offset is not None:
         flow, offset = _split_offset(flow, offset)
     height, width = flow.shape[2:] if size is None else size

@@ -1,0 +1,1 @@
+"""Checks, precision, and the plain maths that every layer shares. It imports nothing of ours."""

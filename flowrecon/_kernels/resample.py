@@ -1,0 +1,152 @@
+"""The backward warp, and its adjoint, the forward splat. They share three kernels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon._core import checks
+from flowrecon._core.precision import widen, working_dtype
+from flowrecon._kernels import bilinear
+from flowrecon._native import Call, Gradients, Kernels, Needs, Op
+
+MODES = ("bilinear", "nearest")
+PADDINGS = ("border", "zeros")
+
+
+class Resample(Call):
+    image: Tensor
+    flow: Tensor
+    offset: Tensor | None
+    mode: str
+    padding: str
+
+    def check(self) -> None:
+        image, flow, offset = self.image, self.flow, self.offset
+        checks.check_choice("mode", self.mode, MODES)
+        checks.check_choice("padding", self.padding, PADDINGS)
+        checks.check_image("image", image)
+        checks.check_image("flow", flow, 2)
+        if offset is None:
+            return checks.check_same_frame("flow", flow, "image", image)
+        checks.check_same_batch("flow", flow, "image", image)
+        checks.check_offset(offset, flow)
+        if offset.dtype != torch.int64:
+            raise TypeError(f"offset must be torch.int64, but got {offset.dtype}.")
+        return checks.check_pixels("image", image, "sample")
+
+    def twin(self) -> Tensor:
+        return bilinear.gather(self.image, self.flow, self.offset, self.mode, self.padding)
+
+    def fallback(self) -> Tensor:
+        """Through kornia's ``remap``, guarded against what goes wrong in ``grid_sample``."""
+        from kornia.geometry.transform import remap
+
+        # Off the CPU, grid_sample's backward has no deterministic form.
+        must_repeat = not self.image.is_cpu and torch.are_deterministic_algorithms_enabled()
+        if must_repeat or self.image.numel() == 0 or self.flow.numel() == 0:
+            return self.twin()
+
+        source, border = widen(self.image), self.padding == "border"
+        # A side of one pixel cannot be normalised to [-1, 1].
+        extra = (0, int(source.shape[3] == 1), 0, int(source.shape[2] == 1))
+        if any(extra):
+            source = functional.pad(source, extra, "replicate" if border else "constant")
+
+        # A NaN coordinate crashes grid_sample's backward, and a huge one overflows its indices.
+        flow, lost = bilinear.usable_flow(self.flow, source.dtype)
+        shift = flow
+        if self.mode == "nearest":  # grid_sample rounds halves to even
+            whole = flow.detach().floor()
+            shift = whole + (flow - whole >= 0.5)
+        x, y = bilinear.pixel_origins(flow, self.offset)
+        x = _normalize(x[:, 0] + shift[:, 0], source.shape[3])
+        y = _normalize(y[:, 0] + shift[:, 1], source.shape[2])
+        out = remap(
+            source, x, y, self.mode, self.padding, align_corners=True, normalized_coordinates=True
+        )
+        return bilinear.restore_nan(out, flow, lost).to(self.image.dtype)
+
+    def forward(self, kernels: Kernels, unscatter: bool = False) -> Tensor:
+        image = self.image
+        if self.offset is None and image.is_contiguous():
+            out = torch.empty_like(image)
+        else:
+            interleaved = image.stride(1) == 1 and image.shape[1] > 1
+            layout = torch.channels_last if interleaved else torch.contiguous_format
+            shape = (*image.shape[:2], *self.flow.shape[2:])
+            out = torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=layout)
+            image = _addressable(image)
+        options = (self.mode == "nearest", self.padding == "zeros", unscatter)
+        kernels.launch("gather", (image, self._computed_flow(), self.offset, None), (out,), options)
+        return out
+
+    def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
+        grad_image = self.scatter(kernels, grad) if needs[0] else None
+        return grad_image, self.flow_gradient(kernels, grad) if needs[1] else None
+
+    def scatter(self, kernels: Kernels, values: Tensor) -> Tensor:
+        like, mode, padding = self.image, self.mode, self.padding
+        if kernels.is_cuda and torch.are_deterministic_algorithms_enabled():
+            # The CUDA kernel adds with atomics, in any order; torch's own scatter sorts.
+            return bilinear.scatter(values, self.flow, self.offset, like.shape[2:], mode, padding)
+        dtype = working_dtype(like)
+        out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
+        inputs = (values, self._computed_flow(), self.offset, None)
+        kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros", False))
+        return out if like.dtype is dtype else out.to(like.dtype)
+
+    def flow_gradient(self, kernels: Kernels, grad: Tensor) -> Tensor:
+        if self.mode == "nearest":
+            return torch.zeros_like(self.flow)
+        flow = self._computed_flow()
+        out = torch.empty_like(flow)
+        inputs = (_addressable(self.image), flow, self.offset, grad)
+        kernels.launch("flow_gradient", inputs, (out,), (False, self.padding == "zeros", False))
+        return out if flow is self.flow else out.double()
+
+    def _computed_flow(self) -> Tensor:
+        """The image sets the precision. A CUDA kernel would follow the flow into float64."""
+        flow = self.flow
+        return flow.float() if flow.dtype is torch.float64 is not self.image.dtype else flow
+
+
+class Splat(Call):
+    image: Tensor
+    flow: Tensor
+
+    def check(self) -> None:
+        self._warp(self.image).check()
+
+    def twin(self) -> Tensor:
+        size = self.image.shape[2:]
+        return bilinear.scatter(self.image, self.flow, None, size, "bilinear", "zeros")
+
+    def forward(self, kernels: Kernels) -> Tensor:
+        return self._warp(self.image).scatter(kernels, self.image)
+
+    def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
+        warp = self._warp(grad)
+        grad_image = warp.forward(kernels, unscatter=True) if needs[0] else None
+        return grad_image, warp.flow_gradient(kernels, self.image) if needs[1] else None
+
+    def _warp(self, image: Tensor) -> Resample:
+        return Resample(image, self.flow, None, "bilinear", "zeros")
+
+
+def _addressable(image: Tensor) -> Tensor:
+    """The image, copied if the strides of one plane reach past the kernels' 32-bit offsets."""
+    if image.is_contiguous():
+        return image
+    shape, stride = image.shape, image.stride()
+    span = shape[2] * stride[2] + shape[3] * stride[3]
+    return image.contiguous() if isinstance(span, int) and span > checks.MAX_PIXELS else image
+
+
+def _normalize(position: Tensor, size: int) -> Tensor:
+    coordinate = (2 * position.clamp(-2, size + 1) - (size - 1)) / (size - 1)
+    # Under border padding, grid_sample gives no gradient at exactly the first pixel.
+    return coordinate.add(position == 0, alpha=torch.finfo(position.dtype).eps / 2)
+
+
+RESAMPLE = Op("resample", Resample)
+SPLAT = Op("splat", Splat)

@@ -1,0 +1,115 @@
+"""SSIM under a separable window, masked and summed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon._core import checks
+from flowrecon._core.penalties import weigh
+from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.loss import Launch, LossCall
+from flowrecon._native import Op
+
+PADDINGS = ("reflect", "zeros", "valid")
+
+# FR_MAX_WINDOW: a CUDA tile with a wider halo would not fit in shared memory.
+MAX_WINDOW = 15
+
+
+def check_taps(taps: Sequence[float]) -> None:
+    # The kernels read half of the taps, and their moments are means.
+    is_mean = len(taps) % 2 == 1 and min(taps) >= 0 and abs(sum(taps) - 1) < 1e-5
+    if not is_mean or taps != taps[::-1]:
+        raise ValueError(
+            "taps must be odd in number, symmetric and not negative, and add up to 1, "
+            f"but are {taps}."
+        )
+
+
+class Ssim(LossCall):
+    x: Tensor
+    y: Tensor
+    mask: Tensor | None
+    taps: Sequence[float]
+    padding: str
+    data_range: float
+    luminance: bool
+    as_loss: bool
+    reduce: bool
+
+    def check(self, most: int = MAX_WINDOW) -> None:
+        x, window = self.x, len(self.taps)
+        if window > most:
+            raise ValueError(f"The kernels take up to {most} taps, but got {window}.")
+        check_taps(self.taps)
+        checks.check_pair(x, self.y)
+        checks.check_mask("mask", self.mask, x)
+        checks.check_choice("padding", self.padding, PADDINGS)
+        checks.check_number("data_range", self.data_range)
+        if self.padding == "valid" and (x.shape[2] < window or x.shape[3] < window):
+            raise ValueError(
+                f'padding="valid" needs images of at least the window\'s {window}x{window}, but '
+                f'they are {x.shape[2]}x{x.shape[3]}. Use padding="reflect" or a smaller window.'
+            )
+
+    def twin(self) -> tuple[Tensor, Tensor]:
+        dtype, (lost, mask) = working_dtype(self.x, self.y), self._cropped()
+        x, y, span = self.x.to(dtype), self.y.to(dtype), self.data_range
+        if 0 in x.shape[1:]:
+            return weigh((x - y)[:, :, lost:, lost:], mask, self.reduce)
+        # With s = x + y and d = x - y, 1 - SSIM is a product of ratios that cannot be negative.
+        # Centring s keeps the digits of its variance, which float64 has to spare.
+        centre = 0.0 if dtype == torch.float64 else span
+        s, d = self._pad(x + y) - centre, self._pad(x - y)
+        moments = _blur(torch.cat((s, d, s * s, d * d), 1), self.taps)
+        mean_s, mean_d, square_s, square_d = moments.chunk(4, 1)
+        var_s = (square_s - mean_s * mean_s).clamp(min=0)
+        var_d = (square_d - mean_d * mean_d).clamp(min=0)
+        score = 1 - var_d / ((var_s + var_d) / 2 + (0.03 * span) ** 2)
+        if self.luminance:
+            energy = ((mean_s + centre) ** 2 + mean_d**2) / 2
+            score = score * (1 - mean_d**2 / (energy + (0.01 * span) ** 2))
+        return weigh((1 - score) / 2 if self.as_loss else score, mask, self.reduce)
+
+    def launch(self) -> Launch:
+        x, taps, (lost, mask) = self.x, self.taps, self._cropped()
+        shape = (x.shape[0], x.shape[1], x.shape[2] - lost, x.shape[3] - lost)
+        integers = (len(taps), PADDINGS.index(self.padding), self.luminance, self.as_loss)
+        reals = (self.data_range, *taps, *(0.0,) * (MAX_WINDOW - len(taps)))
+        return Launch("ssim", x, self.y, mask, shape, self.reduce, integers, reals)
+
+    def _cropped(self) -> tuple[int, Tensor | None]:
+        """How much shorter the map's sides are than the images', and the mask at that size."""
+        rim, mask = len(self.taps) // 2 if self.padding == "valid" else 0, self.mask
+        return 2 * rim, mask if mask is None or rim == 0 else mask[:, :, rim:-rim, rim:-rim]
+
+    def _pad(self, image: Tensor) -> Tensor:
+        radius = len(self.taps) // 2
+        if self.padding == "reflect":
+            return _mirror(_mirror(image, 2, radius), 3, radius)
+        return functional.pad(image, (radius,) * 4) if self.padding == "zeros" else image
+
+
+def _mirror(image: Tensor, dim: int, radius: int) -> Tensor:
+    """Reflect about the edge pixels, as often as it takes."""
+    size = image.shape[dim]
+    period = 2 * size - 2 if size > 1 else 1
+    phase = torch.arange(-radius, size + radius, device=image.device).remainder(period)
+    return image.index_select(dim, torch.minimum(phase, period - phase))
+
+
+def _blur(maps: Tensor, taps: Sequence[float]) -> Tensor:
+    groups = maps.shape[1]
+    # Channels-last would go to cuDNN, which may round to TF32.
+    maps = maps.contiguous() if maps.is_cuda else maps
+    # Filled in place: a copy from the host would wait for the GPU, and cannot be captured.
+    window = torch.stack([maps.new_full((), tap) for tap in taps]).expand(groups, 1, -1)
+    # Autocast would round the moments to 8 bits, and their differences to noise.
+    with torch.autocast("cpu" if maps.is_meta else maps.device.type, enabled=False):
+        maps = functional.conv2d(maps, window[:, :, :, None], groups=groups)
+        return functional.conv2d(maps, window[:, :, None, :], groups=groups)
+
+
+SSIM = Op("ssim", Ssim)

@@ -1,0 +1,235 @@
+"""Joins an op's kernels to autograd, to ``torch.ops`` and to its plain-torch twin."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from flowrecon._core.checks import check_same_shape, check_tensor
+from flowrecon._native import loader, torch_state
+from flowrecon._native.call import Call, Gradients, Needs
+from flowrecon._native.library import Kernels, Tensors
+
+_NAMESPACE = torch.library.Library("flowrecon", "DEF")
+_TYPES: dict[Any, str] = {bool: "bool", int: "int", float: "float", str: "str"}
+_TYPES |= {Tensor: "Tensor", Tensor | None: "Tensor?", Sequence[Tensor]: "Tensor[]"}
+_TYPES |= {Sequence[int]: "int[]", Sequence[float]: "float[]"}
+# With these an op only allocates, which is all that tracing needs.
+_NO_KERNELS = Kernels()
+
+
+class Op:
+    """Registers a kind of call as ``torch.ops.flowrecon.<name>`` and ``<name>_backward``."""
+
+    def __init__(self, name: str, call: type[Call]) -> None:
+        self.call, self.label = call, f"flowrecon::{name}"
+        types = {f.name: _TYPES.get(f.type) or f.type.__metadata__[0] for f in fields(call)}  # type: ignore
+        self.count = sum(kind.startswith("Tensor") for kind in types.values())
+        self.has_lists = "Tensor[]" in types.values()
+        self.arguments = len(types)
+        arguments = ", ".join(f"{kind} {field}" for field, kind in types.items())
+        grad = "Tensor grad" if call.differentiable == 1 else "Tensor[] grad"
+        needs = "bool[] needs" if self.has_lists or call.learnable > 2 else "bool[2] needs"
+        saved = ", Tensor[] saved" if call.saved else ""
+        schema = f"({grad}, {needs}, {arguments}{saved}) -> Tensor[]"
+        self.registered = _register(
+            name, f"({arguments}) -> {call.returns}", self._forward, self._differentiable
+        )
+        self.registered_backward = _register(
+            f"{name}_backward", schema, self._backward, self._differentiable_backward
+        )
+        torch_state.decompose_under_vmap(_NAMESPACE, name, lambda *args: call(*args).twin())
+        # The profiler and grad_fn show the name of the class.
+        self._apply = torch_state.bare_apply(type(self.label, (_Node,), {}))
+
+    def tensors(self, args: Sequence[Any], first: int = 0) -> Sequence[Any]:
+        return _flatten(args[first : self.count]) if self.has_lists else args[first : self.count]
+
+    def native(self, call: Call, args: Sequence[Any], tensors: Tensors) -> Any:
+        """Run the kernels on checked arguments, by the shortest way that is right."""
+        if torch.compiler.is_compiling() or not torch_state.may_skip_dispatcher(tensors):
+            return self.registered(*args)
+        # The dispatcher would cost more than the kernel does on a coarse level.
+        library: Any = _library(tensors)
+        if _wants_gradient(tensors):
+            return self._with_gradients(library, call, args, tensors)
+        if not torch_state.is_profiling():
+            return call.forward(library)
+        with record_function(self.label):
+            return call.forward(library)
+
+    def _with_gradients(self, library: Any, call: Call, args: Any, tensors: Tensors) -> Any:
+        if _wants_gradient(self.tensors(args, call.learnable)):
+            return call.twin()
+        results = self._apply((self, library, call, args), *tensors)
+        return list(results) if call.returns == "Tensor[]" else results
+
+    def twin_backward(self, grad: Any, needs: Needs, args: Sequence[Any]) -> list[Tensor]:
+        """The needed gradients of the twin, themselves differentiable if gradients are enabled."""
+        create_graph, tensors = torch.is_grad_enabled(), list(self.tensors(args))
+        wanted = [index for index, need in enumerate(needs) if need]
+        with torch.enable_grad():
+            # Aliases keep the gradients apart where one argument was computed from another.
+            for i, t in zip(wanted, [tensors[index] for index in wanted], strict=True):
+                tensors[i] = t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
+            results = self.call(*_nest(tensors, args[: self.count]), *args[self.count :]).twin()
+        pairs = zip(_flatten([results]), _flatten([grad]), strict=False)
+        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        leaves = [tensors[index] for index in wanted]
+        options: Any = {"create_graph": create_graph, "materialize_grads": True}
+        return list(torch.autograd.grad(outputs, leaves, grads, **options))
+
+    def _checked(self, args: Sequence[Any]) -> Call:
+        call = self.call(*args)
+        call.check()
+        self._check_memory(self.tensors(args))
+        return call
+
+    def _checked_backward(self, grad: Any, needs: Needs, args: Sequence[Any]) -> Call:
+        call = self._checked(args[: self.arguments])
+        results = _flatten([call.forward(_NO_KERNELS)])
+        likes = results[: call.differentiable] + (results[call.saved] if call.saved else [])
+        given = _flatten([grad, *args[self.arguments :]])
+        for tensor, like in zip(given, likes, strict=True):
+            check_tensor("grad", tensor)
+            check_same_shape("grad", tensor, "the result", like)
+            if tensor.dtype != like.dtype:
+                raise TypeError(f"grad must be {like.dtype}, like the result, not {tensor.dtype}.")
+        self._check_memory(given)
+        able = [tensor is not None for tensor in _flatten(args[: call.learnable])]
+        able += [False] * (2 - len(able))
+        if len(needs) != len(able) or any(map(bool.__gt__, needs, able)):
+            raise ValueError(f"needs must be flags that are set within {able}, but is {needs}.")
+        return call
+
+    def _check_memory(self, tensors: Tensors) -> None:
+        if any(tensor is not None and torch_state.overruns_storage(tensor) for tensor in tensors):
+            raise ValueError(f"{self.label} got a tensor whose storage is too small for it.")
+
+    def _forward(self, library: Kernels | str, *args: Any) -> Any:
+        # An exported program may run where the kernels are missing.
+        call = self._checked(args)
+        return call.twin() if isinstance(library, str) else call.forward(library)
+
+    def _backward(self, library: Kernels | str, grad: Any, needs: Needs, *args: Any) -> Gradients:
+        call, saved = self._checked_backward(grad, needs, args), _flatten(args[self.arguments :])
+        if isinstance(library, str):
+            raise RuntimeError(f"{self.label}_backward needs the native kernels, but {library}.")
+        found = call.backward(library, grad, needs, *saved) if any(needs) else ()
+        return [gradient for gradient in found if gradient is not None]
+
+    def _differentiable(self, *args: Any) -> Any:
+        tensors = self.tensors(args)
+        if not torch_state.may_pass_autograd(tensors) or isinstance(_library(args), str):
+            return self._checked(args).twin()
+        if _wants_gradient(tensors):
+            # Inside the node, gradients are off, and a constant that asks for one would pass.
+            return self._with_gradients(None, self._checked(args), args, tensors)
+        with torch_state.below_autograd():
+            return self.registered(*args)
+
+    def _differentiable_backward(self, grad: Any, needs: Needs, *args: Any) -> list[Tensor]:
+        tensors = _flatten([grad, *args[: self.count]])
+        if torch_state.may_pass_autograd(tensors) and not _wants_gradient(tensors):
+            with torch_state.below_autograd():
+                return self.registered_backward(grad, needs, *args)
+        self._checked_backward(grad, needs, args)
+        return self.twin_backward(grad, needs, args[: self.arguments]) if any(needs) else []
+
+
+def _register(name: str, schema: str, run: Callable, differentiate: Callable) -> Callable:
+    _NAMESPACE.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _NAMESPACE.impl(name, lambda *args: run(_library(args), *args), "CompositeExplicitAutograd")
+    _NAMESPACE.impl(name, differentiate, "Autograd")
+    torch.library.register_fake(
+        f"flowrecon::{name}", lambda *args: run(_NO_KERNELS, *args), lib=_NAMESPACE
+    )
+    return getattr(torch.ops.flowrecon, name).default
+
+
+def _library(args: Sequence[Any]) -> Kernels | str:
+    first = args[0][0] if type(args[0]) is list else args[0]
+    return loader.find("cpu" if first.is_cpu else first.device.type)
+
+
+def _flatten(values: Sequence[Any]) -> list[Any]:
+    return [t for value in values for t in (value if isinstance(value, (list, tuple)) else [value])]
+
+
+def _nest(tensors: Tensors, like: Sequence[Any]) -> list[Any]:
+    """The inverse of ``_flatten``."""
+    rest = iter(tensors)
+    return [[*islice(rest, len(v))] if isinstance(v, (list, tuple)) else next(rest) for v in like]
+
+
+def _wants_gradient(tensors: Tensors) -> bool:
+    for tensor in tensors:
+        if tensor is not None and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+class _Node(torch.autograd.Function):
+    """Saves the inputs and the op's saved results. Without a library it uses the dispatcher.
+
+    An op that anticipates its gradients holds them, until the first backward hands them on.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, job: tuple[Op, Kernels | None, Call, Any], *tensors: Any) -> Any:
+        op, library, call, args = job
+        lists = _nest([None] * len(tensors), args[: op.count]) if op.has_lists else None
+        count = call.learnable if lists is None else len(_flatten(lists[: call.learnable]))
+        needs, early = (
+            (*ctx.needs_input_grad[1 : 1 + count], False)[: 2 if count < 2 else count],
+            None,
+        )
+        if library is None:
+            with torch_state.below_autograd():
+                results = op.registered(*args)
+        else:
+            early = call.anticipate(library, needs)
+            results = early[0] if early else call.forward(library)
+        if call.linear:
+            tensors = tuple(t if t is None else t.new_empty(()).expand_as(t) for t in tensors)
+        ctx.save_for_backward(*tensors, *(_flatten([results])[call.saved] if call.saved else ()))
+        outputs = None
+        if not isinstance(results, Tensor):
+            results = tuple(results)
+            outputs = [(t.shape, t.dtype) for t in results[: call.differentiable]]
+            ctx.mark_non_differentiable(*results[len(outputs) :])
+            # Autograd would make zeros for the constant results too, each with a launch.
+            ctx.set_materialize_grads(False)
+        ctx.job = op, library, needs, lists, len(tensors), args[op.count :], outputs
+        ctx.finish = early and early[1]
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        op, library, needs, lists, count, options, outputs = ctx.job
+        tensors = ctx.saved_tensors
+        args = (*(tensors[:count] if lists is None else _nest(tensors, lists)), *options)
+        if outputs:
+            grads = tuple(
+                tensors[0].new_zeros(shape, dtype=dtype) if grad is None else grad
+                for grad, (shape, dtype) in zip(grads, outputs, strict=False)
+            )
+        grad, saved = grads[0] if op.call.differentiable == 1 else list(grads), tensors[count:]
+        eager = not torch.compiler.is_compiling()  # compiled autograd may follow an eager forward
+        plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(grads)
+        if plain and library is not None and torch_state.may_skip_dispatcher(grads):
+            finish, ctx.finish = ctx.finish, None
+            found = (
+                finish(grad) if finish else op.call(*args).backward(library, grad, needs, *saved)
+            )
+            return None, *found, *(None,) * (count - len(found))
+        if not eager or (plain and not any(map(torch_state.is_batched, grads))):
+            found = op.registered_backward(grad, needs, *args, *([list(saved)] if saved else []))
+        else:
+            found = op.twin_backward(grad, needs, args)
+        rest = iter(found)
+        return None, *[next(rest) if need else None for need in ctx.needs_input_grad[1:]]
