@@ -5,13 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from flowrecon._core.checks import (
-    check_floating,
-    check_flow,
-    check_mask,
-    check_number,
-    check_tensor,
-)
+from flowrecon._core.checks import check_flow, check_mask, check_number, unbatched
 
 # The wheel of Baker et al., "A Database and Evaluation Methodology for Optical Flow" (2011):
 # each corner, and the number of steps from it to the next.
@@ -47,16 +41,8 @@ def flow_to_rgb(
         >>> flow_to_rgb(torch.tensor([1.0, 0.0]).view(2, 1, 1), max_flow=2).flatten()
         tensor([1.0000, 0.5000, 0.5000])
     """
-    check_floating("flow", flow)
-    if flow.ndim == 3:
-        if flow.shape[0] != 2:
-            raise ValueError(
-                f"flow must have shape (2, H, W) or (N, 2, H, W), but got {tuple(flow.shape)}."
-            )
-        if valid is not None:
-            check_tensor("valid", valid)
-            valid = valid[None]
-        return flow_to_rgb(flow[None], max_flow=max_flow, valid=valid)[0]
+    if one := unbatched(flow, valid=valid):
+        return flow_to_rgb(one[0], max_flow=max_flow, valid=one[1])[0]
     check_flow("flow", flow)
     check_mask("valid", valid, flow)
     if max_flow is not None:

@@ -3,15 +3,17 @@
 import torch
 from torch import Tensor
 
-from flowrecon._core.checks import check_flow, check_mask, check_same_shape
+from flowrecon._core.checks import check_flow, check_mask, check_same_shape, unbatched
+from flowrecon._core.precision import working_dtype
 
 
 def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
     """The mean end-point error of each sample: the length of ``flow - truth``, in pixels.
 
     Args:
-        flow: ``(N, 2, H, W)``.
-        truth: ``(N, 2, H, W)``.
+        flow: ``(N, 2, H, W)``, or ``(2, H, W)`` as `read_flow` returns it. Then the other
+            arguments and the result have no batch either.
+        truth: The same shape.
         valid: A constant ``(N, 1, H, W)``, bool or float weights. Where it is 0, both flows may
             hold anything, NaN included.
 
@@ -24,6 +26,8 @@ def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
         >>> epe(flow, torch.zeros_like(flow))
         tensor([5.])
     """
+    if one := unbatched(flow, truth=truth, valid=valid):
+        return epe(*one)[0]
     return _mean(_error(flow, truth, valid), valid)
 
 
@@ -31,8 +35,8 @@ def outlier_rate(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Te
     """KITTI's Fl: the fraction of pixels whose error exceeds both 3 px and 5% of the truth.
 
     Args:
-        flow: ``(N, 2, H, W)``. A NaN counts as an outlier.
-        truth: ``(N, 2, H, W)``.
+        flow: As for `epe`. A NaN counts as an outlier.
+        truth: The same shape.
         valid: As for `epe`.
 
     Returns:
@@ -43,6 +47,8 @@ def outlier_rate(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Te
         >>> outlier_rate(flow, torch.zeros_like(flow))
         tensor([0.5000])
     """
+    if one := unbatched(flow, truth=truth, valid=valid):
+        return outlier_rate(*one)[0]
     error = _error(flow, truth, valid)
     allowed = (_length(truth.to(error.dtype)) / 20).clamp(min=3)
     inlier = (error <= allowed) & error.isfinite()
@@ -59,7 +65,7 @@ def _error(flow: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
     check_flow("truth", truth)
     check_same_shape("truth", truth, "flow", flow)
     check_mask("valid", valid, flow)
-    dtype = torch.float64 if torch.float64 in (flow.dtype, truth.dtype) else torch.float32
+    dtype = working_dtype(flow, truth)
     difference = flow.to(dtype) - truth.to(dtype)
     if valid is not None:
         # A product would let a NaN through, in the value and in the gradient.

@@ -99,3 +99,12 @@ def test_nothing_broadcasts(metric):
         metric(flow, truth[:1])
     with pytest.raises(ValueError, match="valid must have shape"):
         metric(flow, truth, valid[:, 0])
+
+
+@pytest.mark.parametrize(("metric", "expected"), [(epe, 5.0), (outlier_rate, 1.0)])
+def test_a_flow_without_a_batch_gives_one_number(metric, expected):
+    flow, truth = torch.tensor([[[3.0, 0.0]], [[4.0, 0.0]]]), torch.zeros(2, 1, 2)
+    assert metric(flow, truth, torch.tensor([[[True, False]]])).tolist() == expected
+    assert metric(flow, truth).tolist() == expected / 2
+    with pytest.raises(ValueError, match=r"truth must have shape \(C, H, W\), like flow"):
+        metric(flow, truth[None])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,6 +47,21 @@ def check_image(name: str, image: Tensor, channels: int | None = None) -> None:
 
 def check_flow(name: str, flow: Tensor) -> None:
     check_image(name, flow, 2)
+
+
+def unbatched(flow: Tensor, **others: Tensor | None) -> list[Any] | None:
+    """If the flow is ``(2, H, W)``, it and the others with a batch of one."""
+    check_floating("flow", flow)
+    if flow.dim() != 3:
+        return None
+    if flow.shape[0] != 2:
+        shape = tuple(flow.shape)
+        raise ValueError(f"flow must have shape (2, H, W) or (N, 2, H, W), but got {shape}.")
+    for name, tensor in others.items():
+        if isinstance(tensor, Tensor) and tensor.dim() != 3:
+            shape = tuple(tensor.shape)
+            raise ValueError(f"{name} must have shape (C, H, W), like flow, but got {shape}.")
+    return [t[None] if isinstance(t, Tensor) else t for t in (flow, *others.values())]
 
 
 def check_pixels(name: str, image: Tensor, purpose: str) -> None:

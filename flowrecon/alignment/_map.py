@@ -23,6 +23,11 @@ class CoordinateMap(NamedTuple):
     scale: tuple[float, float]
     offset: tuple[float, float]
 
+    @property
+    def offset_xy(self) -> tuple[float, float]:
+        """The offset with x first, as every other offset in the package has it."""
+        return self.offset[1], self.offset[0]
+
 
 def crop_aligned(tensor: Tensor, map: CoordinateMap, size: tuple[int, int]) -> Tensor:
     """Crop a full-resolution output onto the input's pixels.

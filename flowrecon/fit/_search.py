@@ -71,7 +71,6 @@ class Search:
     def _cost(self, flow: Tensor, outside: float) -> Tensor:
         warped = resample2d(self.sources, flow)
         colour = photometric_loss(self.targets, warped, penalty=L1(), reduction="none")
-        assert isinstance(colour, Tensor)
         colour = colour.sum(1, keepdim=True).mul_(self.colour_weight).clamp_max_(_COLOUR_LIMIT)
         cost = census_distance(self.targets, warped, window=3).add_(colour)
         inside = resample2d(self.ones, flow, padding="zeros")

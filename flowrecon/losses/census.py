@@ -8,7 +8,7 @@ from flowrecon._kernels.census import CENSUS, check_window
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Robust
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss
+from flowrecon.losses.reduction import Loss, reducing
 
 
 def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:
@@ -31,6 +31,7 @@ def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:
     return backend.run(CENSUS, x, y, window)
 
 
+@reducing
 def census_loss(
     x: Tensor,
     y: Tensor,

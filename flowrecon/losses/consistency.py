@@ -6,11 +6,12 @@ from flowrecon._core.penalties import Penalty
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss
+from flowrecon.losses.reduction import Loss, reducing
 from flowrecon.ops.occlusion import matching_flows
 from flowrecon.ops.warp import resample2d
 
 
+@reducing
 def consistency_loss(
     flow: Tensor,
     backward_flow: Tensor,

@@ -7,9 +7,10 @@ from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss
+from flowrecon.losses.reduction import Loss, reducing
 
 
+@reducing
 def distillation_loss(
     student_flow: Tensor,
     teacher_flow: Tensor,

@@ -8,9 +8,10 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import weigh
 from flowrecon._core.precision import widen
-from flowrecon.losses.reduction import Loss, finish, needs_sums
+from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
 
 
+@reducing
 def minimum_loss(
     errors: Sequence[Tensor],
     mask: Tensor | None = None,

@@ -8,7 +8,7 @@ from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.photometric import PHOTOMETRIC, Photometric
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import L1_SETTINGS, Charbonnier, kernel_settings
-from flowrecon.losses.reduction import Loss, finish, needs_sums
+from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
 
 
 def penalize(
@@ -29,6 +29,7 @@ def penalize(
     return finish(call.with_penalty(penalty), reduction)
 
 
+@reducing
 def photometric_loss(
     x: Tensor,
     y: Tensor,

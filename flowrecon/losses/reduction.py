@@ -1,6 +1,7 @@
 """Reductions that give the same number and gradient however the batch is sharded."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import torch
 from torch import Tensor
@@ -49,6 +50,25 @@ class WeightedSum(NamedTuple):
 
 # A tensor, or a WeightedSum for "batch". As a union it would make every caller narrow the type.
 Loss: TypeAlias = Any
+_P = ParamSpec("_P")
+_Input: TypeAlias = Tensor | Sequence[Tensor] | None
+_Plain: TypeAlias = Literal["mean", "sum", "none"]
+
+
+class _Reducing(Protocol[_P]):
+    @overload
+    def __call__(self, *args: _Input, reduction: Literal["batch"], **rest: Any) -> WeightedSum: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, *args: _Input, reduction: _Plain, **rest: Any) -> Tensor: ...
+    @overload
+    def __call__(self, *args: _Input, reduction: str, **rest: Any) -> Loss: ...
+    @overload
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Tensor: ...
+
+
+def reducing(function: Callable[_P, Loss]) -> _Reducing[_P]:
+    """Tell a type checker which result each ``reduction`` gives. The function stays as it is."""
+    return cast(_Reducing[_P], function)
 
 
 def check_reduction(reduction: str) -> None:

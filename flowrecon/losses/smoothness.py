@@ -14,7 +14,7 @@ from flowrecon.losses.penalties import (
     keep_setting,
     kernel_settings,
 )
-from flowrecon.losses.reduction import Loss, finish, needs_sums
+from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
 
 
 def smoothness(
@@ -42,6 +42,7 @@ def smoothness(
     return finish(call.with_penalty(penalty, edge), reduction)
 
 
+@reducing
 def smoothness_loss(
     flow: Tensor,
     image: Tensor | None = None,

@@ -12,7 +12,7 @@ from flowrecon._core import checks
 from flowrecon._core.precision import widen
 from flowrecon._kernels.ssim import MAX_WINDOW, PADDINGS, SSIM, Ssim
 from flowrecon.losses.module import LossModule
-from flowrecon.losses.reduction import Loss, finish, needs_sums
+from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
 
 # Wang, Simoncelli and Bovik (2003), finest scale first.
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
@@ -87,6 +87,7 @@ def ssim(
     return compare(x, y, None, taps, padding, data_range, "none", as_loss=False)
 
 
+@reducing
 def ssim_loss(
     x: Tensor,
     y: Tensor,

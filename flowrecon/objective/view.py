@@ -34,7 +34,8 @@ class Scene:
 class View:
     """One level of the flows in one direction, with the frames and the mask at its size.
 
-    Every tensor has ``N*(T-1)`` rows, and all the terms of a call share them.
+    Every tensor has ``N*(T-1)`` rows, and all the terms of a call share them. Only
+    :class:`UnsupervisedLoss` makes views.
 
     Attributes:
         level: 0 for the finest flow, or for the last of several iterations of one size.
@@ -42,13 +43,13 @@ class View:
         size: ``(h, w)``: the level's own, or the frames' for a term with ``full_size=True``.
     """
 
-    def __init__(self, scene: Scene, level: int, backward: bool, full_size: bool) -> None:
+    def __init__(self, scene: Any, level: int, backward: bool, full_size: bool) -> None:
         flow = scene.flows[backward][level]
         own_size = (flow.shape[2], flow.shape[3])
         self.level = level
         self.backward = backward
         self.size = scene.frames.size if full_size else own_size
-        self._scene = scene
+        self._scene: Scene = scene
         # It goes into keys, and only a branch turns a comparison of symbolic sizes into a bool.
         self._enlarged = False
         if self.size != own_size:

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from flowrecon import resample2d
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 
 
@@ -33,3 +34,9 @@ def test_cropping_compiles_without_a_graph_break():
 def test_a_crop_that_cannot_align_is_refused(found, error, message):
     with pytest.raises(error, match=message):
         crop_aligned(torch.zeros(1, 1, 8, 8), found, (4, 4))
+
+
+def test_offset_xy_is_the_offset_of_a_warp():
+    output, map = torch.rand(1, 1, 9, 12), CoordinateMap((1, 1), (2, 5))
+    warped = resample2d(output, torch.zeros(1, 2, 4, 6), offset=torch.tensor([map.offset_xy]))
+    assert torch.equal(warped, crop_aligned(output, map, (4, 6)))
