@@ -39,7 +39,8 @@ typedef struct {
   FrContext context;
   FrTensor source, flow, offset, grad, out;
   int64_t nearest, zeros;
-  int64_t unscatter;  // gather: weigh the taps as scatter does, and give 0 for a NaN in the flow
+  int64_t
+      unscatter;  // gather with zeros: weigh the taps as scatter does, and give 0 for a NaN flow
 } FrWarp;
 
 // out = source, resized bilinearly; or the adjoint of resizing out to the size of source. The

@@ -31,31 +31,42 @@ class CensusPair {
  public:
   FR_INLINE CensusPair(V step_x, V change) {
     const V step_y = step_x + change;
-    scale_x_ = Math<V>::twice_rsqrt(step_x * step_x + kSoftness);
-    scale_y_ = Math<V>::twice_rsqrt(step_y * step_y + kSoftness);
+    scale_x_ = scale(step_x);
+    scale_y_ = scale(step_y);
     // In this form it is exactly 0 for equal images, however the products are fused.
     gap_ = step_x * (scale_x_ - scale_y_) - change * scale_y_;
   }
 
   FR_INLINE V distance() const {
     const V square = gap_ * gap_;
-    return square / (square + kKnee);
+    return quotient(square, square + kKnee);
   }
 
   // What the slopes leave out, for the caller to apply to their sum.
-  static FR_INLINE T slope_factor() { return kKnee * kSoftness / 2; }
+  static FR_INLINE T slope_factor() { return 2 * kKnee * kSoftness / (kGain * kGain); }
 
   // grad times the distance's derivatives with respect to the steps in x and in y.
   FR_INLINE void slopes(V grad, V& by_x, V& by_y) const {
     const V bend = gap_ * gap_ + kKnee;
-    const V by_gap = grad * gap_ / (bend * bend);
+    const V by_gap = quotient(grad * gap_, bend * bend);
     by_x = by_gap * (scale_x_ * scale_x_ * scale_x_);
     by_y = -by_gap * (scale_y_ * scale_y_ * scale_y_);
   }
 
  private:
-  // The scales, and so the gap, are twice the formula's. The knee is scaled to match.
-  static constexpr T kSoftness = T(0.81), kKnee = 4 * T(0.1);
+  // For a vector the scales, and so the gap, come cheaper at twice the formula's.
+  static constexpr bool kIsScalar = std::is_same_v<V, T>;
+  static constexpr T kGain = kIsScalar ? 1 : 2;
+  static constexpr T kSoftness = T(0.81), kKnee = kGain * kGain * T(0.1);
+
+  static FR_INLINE V scale(V step) {
+    if constexpr (kIsScalar) {
+      return Math<V>::rsqrt(step * step + kSoftness);
+    } else {
+      return Math<V>::twice_rsqrt(step * step + kSoftness);
+    }
+  }
+
   V scale_x_, scale_y_, gap_;
 };
 

@@ -15,6 +15,15 @@
 
 namespace fr {
 
+// Unrolls in device code alone. The arrays that such loops index must stay in registers there.
+#ifdef __CUDA_ARCH__
+#define FR_UNROLL _Pragma("unroll")
+#define FR_NO_UNROLL _Pragma("unroll 1")
+#else
+#define FR_UNROLL
+#define FR_NO_UNROLL
+#endif
+
 // The primitives for scalars. cpu/simd.h specialises this for vectors.
 template <typename T>
 struct Math {
@@ -26,22 +35,79 @@ struct Math {
   static FR_INLINE T abs(T x) { return ::fabs(x); }
   static FR_INLINE T sqrt(T x) { return ::sqrt(x); }
   static FR_INLINE T exp(T x) { return ::exp(x); }
+  static FR_INLINE T twice_rsqrt(T x) { return 2 * rsqrt(x); }
 #ifdef __CUDA_ARCH__
   // For a positive x, and without the library's many special cases.
   static FR_INLINE T pow(T x, T exponent) { return ::exp2(exponent * ::log2(x)); }
-  static FR_INLINE T twice_rsqrt(T x) { return 2 * ::rsqrt(x); }
+  static FR_INLINE T rsqrt(T x) { return ::rsqrt(x); }
   // A product that is rounded before it is used, and never fused into a sum.
   static FR_INLINE float product(float a, float b) { return __fmul_rn(a, b); }
   static FR_INLINE double product(double a, double b) { return __dmul_rn(a, b); }
 #else
   static FR_INLINE T pow(T x, T exponent) { return ::pow(x, exponent); }
-  static FR_INLINE T twice_rsqrt(T x) { return 2 / ::sqrt(x); }
+  static FR_INLINE T rsqrt(T x) { return 1 / ::sqrt(x); }
   static FR_INLINE T product(T a, T b) {
     const volatile T rounded = a * b;
     return rounded;
   }
 #endif
 };
+
+template <typename V>
+FR_INLINE V quotient(V a, V b) {
+  return a / b;
+}
+
+// x, or 0 for a NaN that to_int could not take.
+template <typename V>
+FR_INLINE V convertible(V x) {
+  return x == x ? x : V{};
+}
+
+#ifdef __CUDA_ARCH__
+// One instruction each, good to 2 ulp. They take subnormals for 0; scaling those costs 3 or 4 more.
+#define FR_APPROXIMATE(name)                                 \
+  FR_INLINE float approximate_##name(float x) {              \
+    asm(#name ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x)); \
+    return x;                                                \
+  }
+FR_APPROXIMATE(rcp)
+FR_APPROXIMATE(sqrt)
+FR_APPROXIMATE(rsqrt)
+FR_APPROXIMATE(ex2)
+FR_APPROXIMATE(lg2)
+#undef FR_APPROXIMATE
+
+FR_INLINE float quotient(float a, float b) { return a * approximate_rcp(b); }
+
+FR_INLINE float convertible(float x) { return x; }
+
+// Unlike a cast, this is defined for a NaN: it gives 0.
+template <>
+FR_INLINE int32_t Math<float>::to_int(float x) {
+  return __float2int_rz(x);
+}
+
+template <>
+FR_INLINE float Math<float>::sqrt(float x) {
+  return approximate_sqrt(x);
+}
+
+template <>
+FR_INLINE float Math<float>::rsqrt(float x) {
+  return approximate_rsqrt(x);
+}
+
+template <>
+FR_INLINE float Math<float>::exp(float x) {
+  return approximate_ex2(x * float(M_LOG2E));
+}
+
+template <>
+FR_INLINE float Math<float>::pow(float x, float exponent) {
+  return approximate_ex2(exponent * approximate_lg2(x));
+}
+#endif
 
 template <typename V>
 using Scalar = typename Math<V>::Scalar;

@@ -23,18 +23,25 @@ class Penalty {
         floor_(static_cast<T>(p.squared ? p.eps * p.eps : p.eps)),
         exponent_(static_cast<T>(p.exponent)) {}
 
-  // With no eps, a root's slope at 0 is infinite. It is taken as 0, like that of |z|.
   template <typename V>
   FR_INLINE Sloped<V> evaluate(V z) const {
-    const V one = broadcast<V>(1.0f);
-    const V base = squared_ ? z * z + floor_ : Math<V>::abs(z) + floor_;
-    const V inner = squared_ ? z + z : (z > 0 ? one : (z < 0 ? -one : z));
-    if (linear_) return {base, inner};
-    if (root_)
-      return {Math<V>::sqrt(base),
-              base < kTiny ? V{} : T(0.25) * Math<V>::twice_rsqrt(base) * inner};
-    const V power = Math<V>::pow(base, exponent_);
-    return {base < kTiny ? V{} : power, base < kTiny ? V{} : exponent_ * (power / base) * inner};
+    const Sloped<V> base = squared_ ? square(z) : magnitude(z);
+    return linear_ ? base : root_ ? root(base) : power(base);
+  }
+
+  // The same for several values, which share the tests of the options.
+  template <typename V, int N>
+  FR_INLINE void evaluate(const V (&z)[N], Sloped<V> (&found)[N]) const {
+    if (squared_) {
+      FR_UNROLL for (int k = 0; k < N; ++k) found[k] = square(z[k]);
+    } else {
+      FR_UNROLL for (int k = 0; k < N; ++k) found[k] = magnitude(z[k]);
+    }
+    if (root_) {
+      FR_UNROLL for (int k = 0; k < N; ++k) found[k] = root(found[k]);
+    } else if (!linear_) {
+      FR_UNROLL for (int k = 0; k < N; ++k) found[k] = power(found[k]);
+    }
   }
 
   template <typename V>
@@ -49,6 +56,31 @@ class Penalty {
 
  private:
   static constexpr T kTiny = sizeof(T) == 4 ? T(FLT_MIN) : T(DBL_MIN);
+
+  template <typename V>
+  FR_INLINE Sloped<V> square(V z) const {
+    return {z * z + floor_, z + z};
+  }
+
+  template <typename V>
+  FR_INLINE Sloped<V> magnitude(V z) const {
+    const V one = broadcast<V>(1.0f);
+    return {Math<V>::abs(z) + floor_, z > 0 ? one : (z < 0 ? -one : z)};
+  }
+
+  // With no eps, a root's slope at 0 is infinite. It is taken as 0, like that of |z|.
+  template <typename V>
+  static FR_INLINE Sloped<V> root(const Sloped<V>& base) {
+    const V slope = T(0.25) * Math<V>::twice_rsqrt(base.value) * base.slope;
+    return {Math<V>::sqrt(base.value), base.value < kTiny ? V{} : slope};
+  }
+
+  template <typename V>
+  FR_INLINE Sloped<V> power(const Sloped<V>& base) const {
+    const V value = Math<V>::pow(base.value, exponent_);
+    const V slope = exponent_ * quotient(value, base.value) * base.slope;
+    return {base.value < kTiny ? V{} : value, base.value < kTiny ? V{} : slope};
+  }
 
   bool squared_, linear_, root_;
   T floor_, exponent_;

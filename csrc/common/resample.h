@@ -28,7 +28,7 @@ FR_INLINE Position<V> locate(Int<V> pixel, V shift, bool nearest) {
   // Bound before the cast: converting NaN or 1e30 to an integer is undefined.
   const V far = broadcast<V>(float{kFar});
   shift = clamp(shift, -far, far);
-  V whole = Math<V>::floor(shift == shift ? shift : V{});
+  V whole = Math<V>::floor(convertible(shift));
   V fraction = shift - whole;
   if (nearest) {
     whole = fraction >= Scalar<V>(0.5) ? whole + 1 : whole;

@@ -20,11 +20,23 @@ class ResizeAxis {
   FR_INLINE int end(int i) const { return adjoint_ ? reaching(i + 1) : at_most(tap(i) + 2, from_); }
 
   // Of input k in result i, for k in that run. An input of weight 0 must not spread its NaN.
-  FR_INLINE T weight(int i, int k) const {
-    const int resized = adjoint_ ? k : i, original = adjoint_ ? i : k, low = tap(resized);
-    if (low == from_ - 1) return 1;
-    const T fraction = position(resized) - T(low);
-    return original == low ? 1 - fraction : fraction;
+  FR_INLINE T weight(int i, int k) const { return adjoint_ ? share(i, k) : share(k, i); }
+
+  // A resized pixel lies this fraction of the way from one original pixel to the next.
+  struct Blend {
+    int low, high;
+    T fraction;
+  };
+
+  FR_INLINE Blend blend(int resized) const {
+    const int low = tap(resized), high = at_most(low + 1, from_ - 1);
+    return {low, high, low == high ? 0 : position(resized) - T(low)};
+  }
+
+  // Of one of the two original pixels that a resized one blends.
+  FR_INLINE T share(int original, int resized) const {
+    const Blend between = blend(resized);
+    return original == between.low ? 1 - between.fraction : between.fraction;
   }
 
  private:

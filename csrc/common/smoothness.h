@@ -34,6 +34,16 @@ struct Smoothness {
     return gaussian ? step * step : Math<V>::abs(step);
   }
 
+  // Adds the strengths of several steps, which share the test of the option.
+  template <typename V, int N>
+  FR_INLINE void add_strengths(const V (&steps)[N], V (&totals)[N]) const {
+    if (gaussian) {
+      FR_UNROLL for (int k = 0; k < N; ++k) totals[k] += strength(steps[k]);
+    } else {
+      FR_UNROLL for (int k = 0; k < N; ++k) totals[k] += strength(steps[k]);
+    }
+  }
+
   template <typename V>
   FR_INLINE V weight(V total_strength, int axis) const {
     return scale[axis] * Math<V>::exp(falloff * total_strength);
@@ -42,9 +52,14 @@ struct Smoothness {
   // at(i) is the value i pixels after the stencil's first. This is also its own adjoint, with
   // at(i) the gradient of the difference that starts i pixels earlier.
   template <typename At>
-  FR_INLINE auto difference(At at) const {
+  static FR_INLINE auto difference(At at, int of_order) {
     const auto middle = at(1), first = middle - at(0);
-    return order == 1 ? first : (at(2) - middle) - first;
+    return of_order == 1 ? first : (at(2) - middle) - first;
+  }
+
+  template <typename At>
+  FR_INLINE auto difference(At at) const {
+    return difference(at, order);
   }
 };
 

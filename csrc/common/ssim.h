@@ -98,8 +98,9 @@ struct Ssim {
     const V mean_s = moments.at[0], mean_d = moments.at[1], level = mean_s + centre;
     const V var_s = at_least(moments.at[2] - mean_s * mean_s, V{});
     const V var_d = at_least(moments.at[3] - mean_d * mean_d, V{});
-    const V per_energy = luminance ? 1 / (T(0.5) * (level * level + mean_d * mean_d) + c1) : V{};
-    const V per_variance = 1 / (T(0.5) * (var_s + var_d) + c2);
+    const V one = broadcast<V>(1.0f), energy = T(0.5) * (level * level + mean_d * mean_d) + c1;
+    const V per_energy = luminance ? quotient(one, energy) : V{};
+    const V per_variance = quotient(one, T(0.5) * (var_s + var_d) + c2);
     // Never fused, so that the value is the same with and without the gradient.
     return {Math<V>::product(mean_d * mean_d, per_energy), Math<V>::product(var_d, per_variance),
             per_energy, per_variance};

@@ -1,87 +1,98 @@
-// A block turns its tile grey in shared memory. Each thread then visits one pixel's neighbours.
-#include "common/census.h"
-#include "cuda/access.cuh"
+// Each warp walks down a strip of its own, and turns a few rows grey at a time.
+#include "cuda/census.cuh"
+#include "cuda/line.cuh"
 
 namespace fr {
 namespace {
 
-template <typename A, bool kBackward, typename T = typename A::Type>
-struct Census {
-  FrPair pair;
+template <typename T, int kRadius, bool kBackward>
+struct Census : Bounds<> {
+  using Window = CensusWindow<T, kRadius, kBackward>;
+  static constexpr int kRun = sizeof(T) == 4 ? 4 : 1;
+  using Values = Run<T, kRun>;
+  using Cells = Run<CensusCell<T>, kRun>;
+
+  Strided<T> first, second, grad, out;
+  int64_t channels;
+  T weights[3], outside;  // the last weight is that of any further channel too
   Tiling tiling;
-  int radius;
 
-  struct Cell {
-    T x, change, grad;
-  };
-
-  size_t shared_size() const { return (kWarps + 2 * radius) * (kWarp + 2 * radius) * sizeof(Cell); }
+  Census(const FrPair& pair, const FrTensor& a, const FrTensor& b, const FrTensor& result)
+      : first(a),
+        second(b),
+        grad(pair.grad),
+        out(result),
+        channels(a.size[1]),
+        outside(black<T>(channels)),
+        tiling{a.size[0], height_of(a), width_of(a), 1, Window::kWidth} {
+    for (int c = 0; c < 3; ++c) weights[c] = grey_weight<T>(c, channels);
+    tiling.tile_height = tiling.strip_height(kWarp, kRun, 2 * kRadius);
+    tiling.tile_width *= kWarps;
+  }
 
   FR_DEVICE void operator()() const {
-    Cell* const cells = shared<Cell>();
-    const int pitch = kWarp + 2 * radius;
     const int64_t n = tiling.plane();
-    const int top = tiling.top(), left = tiling.left();
-    for_each_cell(kWarps + 2 * radius, pitch, [&](int row, int column) {
-      cells[row * pitch + column] = cell(n, top - radius + row, left - radius + column);
-    });
-    __syncthreads();
-    const int y = top + thread_y(), x = left + thread_x();
-    const Cell* centre = cells + (thread_y() + radius) * pitch + thread_x() + radius;
-    if (tiling.has(y, x)) visit(n, y, x, centre, pitch);
-  }
-
-  FR_DEVICE Cell cell(int64_t n, int y, int x) const {
-    const int64_t channels = pair.x.size[1];
-    if (!tiling.has(y, x)) return {black<T>(channels), 0, 0};
-    Cell grey{0, 0, kBackward ? A::get(pair.grad, n, 0, y, x) : 0};
-    sweep_channels(
-        0, channels, 1,
-        [&](int64_t c) {
-          const T first = A::get(pair.x, n, c, y, x);
-          return Cell{first, A::get(pair.y, n, c, y, x) - first, 0};
-        },
-        [&](int64_t c, const Cell& in) {
-          const T weight = grey_weight<T>(c, channels);
-          grey.x += weight * (in.x - T(kMidGrey)), grey.change += weight * in.change;
+    const int top = tiling.top(), left = tiling.left() + thread_y() * Window::kWidth;
+    if (left >= tiling.width) return;
+    const int x = left - kRadius + thread_x(), column = clamp(x, 0, tiling.width - 1);
+    const int height = at_most(tiling.tile_height, tiling.height - top);
+    const int owned = is_within(x - left, Window::kWidth) && x == column ? height : 0;
+    Window window;
+    FR_NO_UNROLL for (int done = -2 * kRadius; done < height; done += kRun) {
+      const Cells cells = read(n, top + done + kRadius, column, x == column);
+      const Values sums = run_of<kRun>([&](int k) { return window.push(cells[k]); });
+      const auto wanted = [&](int k) { return is_within(done + k, owned); };
+      if (!kBackward) out.column(n, 0, column, top + done).store_where(sums, wanted);
+      if (kBackward)
+        for_each_channel([&](int64_t c, T weight) {
+          const T factor = weight * CensusPair<T>::slope_factor();
+          const Values grads = run_of<kRun>([&](int k) { return factor * sums[k]; });
+          out.column(n, c, column, top + done).store_where(grads, wanted);
         });
-    return grey;
+    }
   }
 
-  FR_DEVICE void visit(int64_t n, int y, int x, const Cell* centre, int pitch) const {
-    const Cell here = *centre;
-    T sum_x = 0, sum_y = 0;
-    const auto meet = [&](const Cell& there) {
-      const CensusPair<T> both(here.x - there.x, here.change - there.change);
-      T by_x = 0, by_y = 0;
-      kBackward ? both.slopes(here.grad + there.grad, by_x, by_y) : void(by_x = both.distance());
-      sum_x += by_x, sum_y += by_y;
-    };
-    for (int dy = 0; dy <= radius; ++dy) {
-      for (int dx = dy ? -radius : 1; dx <= radius; ++dx) {
-        meet(centre[dy * pitch + dx]), meet(centre[-dy * pitch - dx]);
+  template <typename Visit>
+  FR_DEVICE void for_each_channel(Visit visit) const {
+    T weight = weights[0], next = weights[1];
+    FR_NO_UNROLL for (int64_t c = 0; c < channels; ++c, weight = next, next = weights[2])
+        visit(c, weight);
+  }
+
+  FR_DEVICE Cells read(int64_t n, int y, int column, bool in_frame) const {
+    const auto rows = clamped_run<kRun>(y, tiling.height);
+    Cells cells{};
+    const Values grads = kBackward ? grad.column(n, 0, column).fetch(rows).values() : Values{};
+    for_each_channel([&](int64_t c, T weight) {
+      const auto fetched = first.column(n, c, column).fetch(rows);
+      const Values b = second.column(n, c, column).fetch(rows).values(), a = fetched.values();
+      FR_UNROLL for (int k = 0; k < kRun; ++k) {
+        cells[k].grey += weight * (a[k] - T(kMidGrey));
+        cells[k].change += weight * (b[k] - a[k]);
       }
+    });
+    FR_UNROLL for (int k = 0; k < kRun; ++k) {
+      cells[k].grad = grads[k];
+      if (!in_frame || !is_within(y + k, tiling.height)) cells[k] = {outside, 0, 0};
     }
-    if (!kBackward) A::put(pair.out, n, 0, y, x, sum_x);
-    for (int64_t c = 0; kBackward && c < pair.x.size[1]; ++c) {
-      const T weight = grey_weight<T>(c, pair.x.size[1]) * CensusPair<T>::slope_factor();
-      A::put(pair.grad_x, n, c, y, x, weight * sum_x);
-      if (pair.grad_y.data) A::put(pair.grad_y, n, c, y, x, weight * sum_y);
-    }
+    return cells;
   }
 };
 
-void census(FrCensus args) {
-  FrPair& pair = args.pair;
-  put_wanted_gradient_first(pair);
-  const Tiling tiling{pair.x.size[0], height_of(pair.x), width_of(pair.x)};
-  const auto launch = [&](auto kernel) {
-    Stream(pair.context).launch(kernel, kernel.shared_size());
-  };
-  with_access({pair.x, pair.y}, [&](auto access) {
-    using A = decltype(access);
-    pair.grad.data ? launch(Census<A, true>{pair, tiling, int(args.radius)})
-                   : launch(Census<A, false>{pair, tiling, int(args.radius)});
+// The distance is symmetric, so the gradient of y is that of x with the two exchanged.
+template <typename T, int kRadius>
+void run(const FrPair& pair) {
+  const Stream stream(pair.context);
+  using Backward = Census<T, kRadius, true>;
+  if (!pair.grad.data) stream.launch(Census<T, kRadius, false>(pair, pair.x, pair.y, pair.out));
+  if (pair.grad_x.data) stream.launch(Backward(pair, pair.x, pair.y, pair.grad_x));
+  if (pair.grad_y.data) stream.launch(Backward(pair, pair.y, pair.x, pair.grad_y));
+}
+
+void census(const FrCensus& args) {
+  with_working_type(args.pair.x, args.pair.y, [&](auto zero) {
+    using T = decltype(zero);
+    (args.radius == 1 ? run<T, 1> : args.radius == 2 ? run<T, 2> : run<T, 3>)(args.pair);
   });
 }
 

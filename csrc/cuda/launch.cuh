@@ -8,9 +8,18 @@
 
 #define FR_DEVICE __device__ __forceinline__
 
+// Pascal has no such qualifier. It only spares a copy of parameters whose address is taken.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define FR_GRID_CONSTANT
+#else
+#define FR_GRID_CONSTANT __grid_constant__
+#endif
+
 namespace fr {
 
-constexpr int kWarp = 32, kThreads = 256, kWarps = kThreads / kWarp;
+constexpr int kWarp = 32, kWarps = 4;
+// About a thousand for each multiprocessor of a large GPU.
+constexpr int64_t kEnoughThreads = 1 << 17;
 // What every GPU gives a block without being asked.
 constexpr int kSharedBytes = 48 * 1024;
 
@@ -21,13 +30,39 @@ FR_DEVICE T* shared() {
   return reinterpret_cast<T*>(shared_bytes);
 }
 
+// Whether 0 <= i < size, for a size that is not negative.
+FR_DEVICE bool is_within(int i, int size) { return unsigned(i) < unsigned(size); }
+
+// Addresses are kept as integers, which may point outside a tensor for as long as they go unused.
+template <typename S>
+FR_DEVICE S& element_at(uint64_t address) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<S*>(__cvta_global_to_generic(address));
+#else
+  return *reinterpret_cast<S*>(address);
+#endif
+}
+
 // A block is kWarp by kWarps threads, unless its kernel says otherwise.
 FR_DEVICE int thread_x() { return static_cast<int>(threadIdx.x); }
 FR_DEVICE int thread_y() { return static_cast<int>(threadIdx.y); }
 FR_DEVICE int thread_index() { return thread_y() * kWarp + thread_x(); }
 
+// The value of the lane so far to the right, or to the left. Past the warp's end, a lane's own.
+template <typename T>
+FR_DEVICE T from_right(T value, int distance) {
+  return __shfl_down_sync(0xffffffff, value, distance);
+}
+
+template <typename T>
+FR_DEVICE T from_left(T value, int distance) {
+  return __shfl_up_sync(0xffffffff, value, distance);
+}
+
 // Planes of one size, cut into tiles. A block takes one, unless it sums: loops cost registers.
 struct Tiling {
+  static constexpr int kMostWalked = 128;  // rows, by a strip with its halo
+
   int64_t planes;
   int height, width;
   int tile_height = kWarps, tile_width = kWarp;
@@ -38,21 +73,36 @@ struct Tiling {
   int rows() const { return ceil_div(height, tile_height); }
   int columns() const { return ceil_div(width, tile_width); }
 
+  // For threads that walk down a strip in steps of a power of 2, and through `halo` rows that are
+  // not its own. Tall strips waste the least, as long as there are enough to fill a large GPU.
+  int strip_height(int threads, int step, int halo) const {
+    int walked = kMostWalked;
+    while (walked / 2 >= at_least(2 * halo, step) &&
+           planes * columns() * ceil_div(height, walked - halo) * threads < kEnoughThreads) {
+      walked /= 2;
+    }
+    const int strips = ceil_div(height, walked - halo);
+    return ceil_div(ceil_div(height, strips) + halo, step) * step - halo;
+  }
+
   FR_DEVICE int64_t plane() const { return first_plane + blockIdx.z; }
   FR_DEVICE int top() const { return (first_row + int(blockIdx.y)) * tile_height; }
   FR_DEVICE int left() const { return int(blockIdx.x) * tile_width; }
   FR_DEVICE bool has(int y, int x) const { return y >= 0 && y < height && x >= 0 && x < width; }
 };
 
-// The block shares out the cells of a rectangle, and calls visit(row, column) for each.
-template <typename Visit>
-FR_DEVICE void for_each_cell(int rows, int columns, Visit visit) {
-  for (int i = thread_index(); i < rows * columns; i += kThreads) visit(i / columns, i % columns);
-}
+// A block's most threads, and the blocks that a multiprocessor must hold, which caps the registers.
+// Turing holds 1,024 threads at most. Without a number of blocks, ptxas weighs the two itself.
+template <int kThreads = kWarp * kWarps, int kBlocks = 0>
+struct Bounds {
+  static constexpr int kMostThreads = kThreads, kFewestBlocks = kBlocks;
+};
 
-// A kernel is a struct of its parameters, which stay in constant memory, with a call operator.
+// A kernel is a struct of its parameters, which stay in constant memory. It derives from Bounds,
+// and has a tiling and a call operator.
 template <typename Kernel>
-__global__ void __launch_bounds__(kThreads, 2) run_kernel(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(Kernel::kMostThreads, Kernel::kFewestBlocks)
+    run_kernel(const FR_GRID_CONSTANT Kernel kernel) {
   kernel();
 }
 

@@ -1,26 +1,57 @@
 // The mask and the sums, which every loss kernel treats alike. Sums use no atomics, so they repeat.
 #pragma once
 
-#include "cuda/access.cuh"
+#include "cuda/line.cuh"
 
 namespace fr {
 
+// The tensors of an FrLoss, for a kernel that computes in T.
 template <typename T>
-FR_DEVICE T mask_at(const FrLoss& loss, int64_t n, int y, int x) {
-  return loss.mask.data ? read<T>(loss.mask, index_of(loss.mask, n, 0, y, x)) : T(1);
-}
+struct Loss {
+  Strided<T> x, y, grad, map, partials, grad_x, grad_y;
+  Strided<T, true> mask;
+  int64_t channels;
+
+  Loss(const FrLoss& loss)
+      : x(loss.x),
+        y(loss.y),
+        grad(loss.grad),
+        map(loss.map),
+        partials(loss.partials),
+        grad_x(loss.grad_x),
+        grad_y(loss.grad_y),
+        mask(loss.mask),
+        channels(loss.x.size[1]) {}
+
+  template <int N>
+  FR_DEVICE Run<T, N> masks(int64_t n, int column, const Run<int, N>& rows) const {
+    if (!mask) return run_of<N>([](int) { return T(1); });
+    return mask.column(n, 0, column).fetch(rows).values();
+  }
+};
 
 // One thread's part of a sample's two sums.
 template <typename T>
 struct Sums {
   T total = 0, weight = 0;
 
+  // Masks a run of the map that starts at (y, x), then sums and writes the first `count`.
+  template <int N>
+  FR_DEVICE void put(const Loss<T>& loss, int64_t n, int64_t c, int y, int x, int count,
+                     Run<T, N> values, const Run<T, N>& masks) {
+    Sums run;
+    FR_UNROLL for (int k = 0; k < N; ++k) {
+      values[k] *= masks[k];
+      if (k < count) run.total += values[k], run.weight += masks[k];
+    }
+    total += run.total, weight += run.weight;
+    if (loss.map) loss.map.column(n, c, x, y).store(values, count);
+  }
+
   // Lane 0 gets the warp's sums.
   FR_DEVICE void join_warp() {
-#pragma unroll
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      total += __shfl_down_sync(0xffffffff, total, distance);
-      weight += __shfl_down_sync(0xffffffff, weight, distance);
+    FR_UNROLL for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      total += from_right(total, distance), weight += from_right(weight, distance);
     }
   }
 
@@ -37,58 +68,63 @@ struct Sums {
   }
 };
 
-// Calls visit(n, top, left, put) for the block's share of a sample's tiles, and leaves one pair of
-// partial sums. put(c, y, x, value, mask) takes a value of the map.
-template <typename A, typename Visit>
-FR_DEVICE void map_and_sum(const FrLoss& loss, const Tiling& tiling, Visit visit) {
-  using T = typename A::Type;
+// Calls visit(n, top, left, sums) for the block's share of a sample's tiles, and leaves one pair of
+// partial sums.
+template <typename T, typename Visit>
+FR_DEVICE void map_and_sum(const Loss<T>& loss, const Tiling& tiling, Visit visit) {
   const int64_t n = tiling.plane();
   const int down = int(gridDim.y) * tiling.tile_height, right = int(gridDim.x) * tiling.tile_width;
   Sums<T> sums;
-  const auto put = [&](int64_t c, int y, int x, T value, T mask) {
-    if (loss.map.data) A::put(loss.map, n, c, y, x, value * mask);
-    sums.total += value * mask, sums.weight += mask;
-  };
-  for (int top = tiling.top(); top < tiling.height; top += down) {
-    for (int left = tiling.left(); left < tiling.width; left += right) visit(n, top, left, put);
+  FR_NO_UNROLL for (int top = tiling.top(); top < tiling.height; top += down) {
+    FR_NO_UNROLL for (int left = tiling.left(); left < tiling.width; left += right) {
+      visit(n, top, left, sums);
+    }
   }
   sums.join_block();
   if (thread_index() != 0) return;
-  const int64_t block = blockIdx.y * gridDim.x + blockIdx.x;
-  A::put(loss.partials, n, block, 0, 0, sums.total);
-  A::put(loss.partials, n, block, 1, 0, sums.weight);
+  const int block = int(blockIdx.y * gridDim.x + blockIdx.x);
+  loss.partials.column(n, block, 0).store(Run<T, 2>{{sums.total, sums.weight}});
 }
 
 // One warp adds up the partial sums of each sample.
-struct Finish {
+struct Finish : Bounds<kWarp> {
   FrTensor partials, total, weight;
   Tiling tiling;
   int blocks;
 
   FR_DEVICE void operator()() const {
     const int64_t n = tiling.plane();
-    Sums<double> sums;
-    for (int i = thread_x(); i < blocks; i += kWarp) {
-      sums.total += read<double>(partials, index_of(partials, n, i, 0));
-      sums.weight += read<double>(partials, index_of(partials, n, i, 1));
-    }
-    sums.join_warp();
+    const Sums<double> sums = partials.dtype == FR_FLOAT64 ? add<double>(n) : add<float>(n);
     if (thread_x() != 0) return;
     if (total.data) write(total, index_of(total, n, 0), sums.total);
     write(weight, index_of(weight, n, 0), sums.weight);
   }
+
+  template <typename T>
+  FR_DEVICE Sums<double> add(int64_t n) const {
+    Sums<double> sums;
+    for (int i = thread_x(); i < blocks; i += kWarp) {
+      sums.total += data_of<T>(partials)[index_of(partials, n, i, 0)];
+      sums.weight += data_of<T>(partials)[index_of(partials, n, i, 1)];
+    }
+    sums.join_warp();
+    return sums;
+  }
 };
 
-// Launches a kernel that calls map_and_sum, and then finishes its sums.
+// Launches a kernel that calls map_and_sum, and then finishes its sums. The grid depends on the
+// size of a sample alone, so its sums do not depend on the batch.
 template <typename Kernel>
 void launch_forward(const FrLoss& loss, const Kernel& kernel, size_t shared_size = 0) {
   const Stream stream(loss.context);
   const int blocks = int(loss.partials.size[1]), columns = at_most(kernel.tiling.columns(), blocks);
-  const int rows = at_most(kernel.tiling.rows(), blocks / columns);
+  const int rounds = ceil_div(kernel.tiling.rows(), blocks / columns);
+  const int rows = ceil_div(kernel.tiling.rows(), rounds);
   shared_size = at_least(shared_size, kWarps * sizeof(Sums<double>));
   stream.launch_grid(kernel, rows, columns, shared_size, {kWarp, kWarps});
   const Tiling samples{loss.x.size[0], 1, 1};
-  stream.launch(Finish{loss.partials, loss.total, loss.weight, samples, rows * columns}, 0, kWarp);
+  stream.launch(Finish{{}, loss.partials, loss.total, loss.weight, samples, rows * columns}, 0,
+                kWarp);
 }
 
 }  // namespace fr

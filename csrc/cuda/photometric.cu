@@ -1,66 +1,80 @@
-// A thread takes every channel of one pixel, so it reads the mask once.
+// A thread takes every channel of a run of one column, so it reads the mask once.
 #include "common/penalty.h"
 #include "cuda/loss.cuh"
 
 namespace fr {
 namespace {
 
-template <typename A, bool kBackward, typename T = typename A::Type>
-struct Photometric {
-  FrLoss loss;
+template <typename T, bool kBackward>
+struct Photometric : Bounds<> {
+  static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
+  using Values = Run<T, kRun>;
+
+  Loss<T> loss;
   Penalty<T> penalty;
   Tiling tiling;
   int rim;
 
-  struct Channel {
-    T x, y, grad;
-  };
+  explicit Photometric(const FrPhotometric& args)
+      : loss(args.loss),
+        penalty(args.penalty),
+        tiling{args.loss.x.size[0], height_of(args.loss.x), width_of(args.loss.x), kWarps * kRun},
+        rim(int(at_most<int64_t>(args.rim, tiling.width))) {}
 
   FR_DEVICE void operator()() const {
     if constexpr (kBackward) {
-      const int64_t n = tiling.plane();
-      const int top = tiling.top(), left = tiling.left();
-      sweep(n, top, left, [&](int64_t c, int y, int x, const Channel& in, T mask) {
-        const T grad = in.grad * mask * penalty.slope(in.x - in.y);
-        A::put(loss.grad_x, n, c, y, x, grad);
-        if (loss.grad_y.data) A::put(loss.grad_y, n, c, y, x, -grad);
-      });
+      Sums<T> unused;
+      visit(tiling.plane(), tiling.top(), tiling.left(), unused);
     } else {
-      map_and_sum<A>(loss, tiling, [&](int64_t n, int top, int left, auto put) {
-        sweep(n, top, left, [&](int64_t c, int y, int x, const Channel& in, T mask) {
-          put(c, y, x, penalty.value(in.x - in.y), mask);
-        });
-      });
+      map_and_sum(loss, tiling,
+                  [&](int64_t n, int top, int left, Sums<T>& sums) { visit(n, top, left, sums); });
     }
   }
 
-  template <typename Use>
-  FR_DEVICE void sweep(int64_t n, int top, int left, Use use) const {
-    const int y = top + thread_y(), x = left + thread_x();
-    if (!tiling.has(y, x)) return;
-    const bool counts = tiling.has(y - rim, x - rim) && tiling.has(y + rim, x + rim);
-    const T mask = counts ? mask_at<T>(loss, n, y, x) : 0;
-    sweep_channels(
-        0, loss.x.size[1], 1,
-        [&](int64_t c) {
-          return Channel{A::get(loss.x, n, c, y, x), loss.y.data ? A::get(loss.y, n, c, y, x) : 0,
-                         kBackward ? A::get(loss.grad, n, c, y, x) : 0};
-        },
-        [&](int64_t c, const Channel& in) { use(c, y, x, in, mask); });
+  FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
+    const int y = top + thread_y() * kRun, x = left + thread_x(), count = tiling.height - y;
+    if (count <= 0 || x >= tiling.width) return;
+    const auto rows = clamped_run<kRun>(y, tiling.height);
+    Values masks = loss.masks(n, x, rows);
+    if (rim) {
+      const int inner =
+          x >= rim && x < tiling.width - rim ? at_least(tiling.height - 2 * rim, 0) : 0;
+      FR_UNROLL for (int k = 0; k < kRun; ++k) masks[k] =
+          is_within(y + k - rim, inner) ? masks[k] : 0;
+    }
+    FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+      Sloped<T> found[kRun];
+      if constexpr (kBackward) {
+        const auto fetched = loss.grad.column(n, c, x).fetch(rows);
+        penalty.evaluate(differences(n, c, x, rows).at, found);
+        Values grads = fetched.values();
+        FR_UNROLL for (int k = 0; k < kRun; ++k) grads[k] = grads[k] * masks[k] * found[k].slope;
+        loss.grad_x.column(n, c, x, y).store(grads, count);
+        if (!loss.grad_y) continue;
+        loss.grad_y.column(n, c, x, y).store(run_of<kRun>([&](int k) { return -grads[k]; }), count);
+      } else {
+        penalty.evaluate(differences(n, c, x, rows).at, found);
+        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }),
+                 masks);
+      }
+    }
+  }
+
+  FR_DEVICE Values differences(int64_t n, int64_t c, int x, const Run<int, kRun>& rows) const {
+    const auto first = loss.x.column(n, c, x).fetch(rows);
+    if (!loss.y) return first.values();
+    const Values b = loss.y.column(n, c, x).fetch(rows).values(), a = first.values();
+    return run_of<kRun>([&](int k) { return a[k] - b[k]; });
   }
 };
 
 void photometric(FrPhotometric args) {
   FrLoss& loss = args.loss;
   put_wanted_gradient_first(loss);
-  const Tiling tiling{loss.x.size[0], height_of(loss.x), width_of(loss.x)};
-  const int rim = int(at_most<int64_t>(args.rim, tiling.width));
-  with_access({loss.x, loss.y}, [&](auto access) {
-    using A = decltype(access);
-    const Penalty<typename A::Type> penalty(args.penalty);
-    if (!loss.grad.data)
-      return launch_forward(loss, Photometric<A, false>{loss, penalty, tiling, rim});
-    Stream(loss.context).launch(Photometric<A, true>{loss, penalty, tiling, rim});
+  with_working_type(loss.x, loss.y, [&](auto zero) {
+    using T = decltype(zero);
+    loss.grad.data ? Stream(loss.context).launch(Photometric<T, true>(args))
+                   : launch_forward(loss, Photometric<T, false>(args));
   });
 }
 

@@ -1,188 +1,251 @@
-// The warp and its two adjoints. A thread locates one pixel, then sweeps a slice of the channels.
-#include "common/resample.h"
-#include "cuda/access.cuh"
+// The warp and its two adjoints. A thread locates one pixel, sweeps a slice of the channels, and
+// goes on to the pixel below.
+#include "cuda/line.cuh"
+#include "cuda/resample.cuh"
 
 namespace fr {
 namespace {
 
-// The four pixels around one position, moved into the frame.
-template <typename T>
-struct Footprint {
-  Position<T> x, y;
-  Quad<int> offsets;  // in the plane
-  int width, height;
-  bool zeros;
+constexpr int kThreads = 256, kMostSlices = kThreads / kWarp, kMostRows = 8;
 
-  FR_DEVICE Quad<T> padded(const Quad<T>& q) const {
-    return zeros ? zero_outside(q, x.tap, y.tap, width, height) : q;
-  }
+// A tensor of which a thread takes one channel in every `slices`.
+template <typename A>
+struct Sliced : View<A> {
+  typename A::Index next;  // the offset to the slice's next channel
 
-  template <typename A>
-  FR_DEVICE Quad<T> load(const FrTensor& image, int64_t n, int64_t c) const {
-    const int64_t plane = index_of(image, n, c);
-    return {A::at(image, plane + offsets.top_left), A::at(image, plane + offsets.top_right),
-            A::at(image, plane + offsets.bottom_left), A::at(image, plane + offsets.bottom_right)};
-  }
+  Sliced(const FrTensor& t, int slices) : View<A>(t), next(decltype(next)(t.stride[1] * slices)) {}
 };
 
-// How a block's threads divide into pixels, and into slices of each pixel's channels.
-struct Warp {
-  FrWarp args;
-  bool
-      interleaved;  // the channels are neighbours in memory, so the slices are neighbouring threads
-  int slices = 1;
+// How a block's threads divide into pixels, and into slices of each pixel's channels. A gather
+// mostly waits for memory, so many threads count for more than many registers.
+template <typename A, typename T = typename A::Type>
+struct Warp : Bounds<kThreads> {
+  using Index = typename A::Index;
+
+  Strided<T> flow;  // its dtype is its own
+  FrTensor offset;
+  bool nearest;
+  bool interleaved;  // the channels are neighbours in memory, so the slices are neighbours too
+  int slices = 1, slice_bits = 0;
+  int rows = 1;  // of a thread
+  Index channels;
   Tiling tiling;
 
-  Warp(const FrWarp& warp, const FrTensor& sampled)
-      : args(warp),
+  Warp(const FrWarp& args, const FrTensor& sampled)
+      : flow(args.flow),
+        offset(args.offset),
+        nearest(args.nearest != 0),
         interleaved(sampled.stride[1] == 1 && sampled.size[1] >= 8),
-        tiling{warp.flow.size[0], height_of(warp.flow), width_of(warp.flow)} {
+        channels(Index(sampled.size[1])),
+        tiling{args.flow.size[0], height_of(args.flow), width_of(args.flow)} {
     // A slice keeps enough channels to pay for locating its pixel.
-    while (slices < kWarps && slices * (interleaved ? 2 : 16) <= sampled.size[1]) slices *= 2;
-    tiling.tile_height = kWarps / slices;
+    while (slices < kMostSlices && slices * (interleaved ? 2 : 16) <= channels) {
+      slices *= 2, ++slice_bits;
+    }
+    const int64_t pixels = tiling.planes * tiling.height * tiling.width;
+    while (slices == 1 && rows < kMostRows && pixels >= 8 * rows * kEnoughThreads) rows *= 2;
+    tiling.tile_height = kMostSlices / slices * rows;
   }
 
-  template <typename Kernel>
-  void launch(const Stream& stream, size_t shared_size = 0) const {
-    const dim3 block = interleaved ? dim3(slices, kWarp, tiling.tile_height)
-                                   : dim3(kWarp, tiling.tile_height, slices);
-    stream.launch(Kernel{*this}, shared_size, block);
+  dim3 block() const {
+    const int height = kMostSlices / slices;
+    return interleaved ? dim3(slices, kWarp, height) : dim3(kWarp, height, slices);
   }
 
   FR_DEVICE int slice() const { return int(interleaved ? threadIdx.x : threadIdx.z); }
   FR_DEVICE int column() const { return int(interleaved ? threadIdx.y : threadIdx.x); }
   FR_DEVICE int row() const { return int(interleaved ? threadIdx.z : threadIdx.y); }
+  FR_DEVICE int first_x() const { return tiling.left() + column(); }
+  FR_DEVICE int first_y() const { return tiling.top() + row() * rows; }
+  FR_DEVICE bool is_inside() const { return first_y() < tiling.height && first_x() < tiling.width; }
 
-  template <typename A, typename T = typename A::Type>
-  FR_DEVICE Footprint<T> footprint(const FrTensor& frame, int64_t n, int y, int x) const {
-    const T u = A::get(args.flow, n, 0, y, x), v = A::get(args.flow, n, 1, y, x);
-    const auto px = locate(x + origin_of(args.offset, n, 0), u, args.nearest != 0);
-    const auto py = locate(y + origin_of(args.offset, n, 1), v, args.nearest != 0);
-    const int width = width_of(frame), height = height_of(frame);
-    const int across = int(frame.stride[3]), down = int(frame.stride[2]);
-    const int left = clamp(int(px.tap), 0, width - 1) * across;
-    const int right = clamp(int(px.tap) + 1, 0, width - 1) * across;
-    const int top = clamp(int(py.tap), 0, height - 1) * down;
-    const int bottom = clamp(int(py.tap) + 1, 0, height - 1) * down;
-    const Quad<int> offsets{top + left, top + right, bottom + left, bottom + right};
-    return {px, py, offsets, width, height, args.zeros != 0};
+  FR_DEVICE Index slice_size() const { return ((channels - 1 - slice()) >> slice_bits) + 1; }
+
+  // The slice's first element of the frame, and that of the thread's first pixel.
+  template <typename B>
+  FR_DEVICE Element<B> first_plane(const View<B>& view) const {
+    return view.sample(tiling.plane()) + view.offset(slice(), 0, 0);
+  }
+
+  FR_DEVICE Element<A> first_pixel(const View<A>& view) const {
+    return view.sample(tiling.plane()) + view.offset(slice(), first_y(), first_x());
+  }
+
+  // Calls visit(x, y) with the position of each of the thread's pixels, from the top down.
+  template <typename Visit>
+  FR_DEVICE void for_each_position(Visit visit) const {
+    const int64_t n = tiling.plane();
+    int x = first_x(), y = first_y(), count = at_most(rows, tiling.height - y);
+    Line<T> vector = flow.channels(n, y, x);
+    auto next = vector.template fetch<2>();
+    if (offset.data) x += origin_of(offset, n, 0), y += origin_of(offset, n, 1);
+    FR_NO_UNROLL do {
+      const Run<T, 2> shift = next.values();
+      // Now, so that the thread waits once for each pixel, and not for its flow and then its taps.
+      vector.start += flow.step[2];
+      if (count > 1) next = vector.template fetch<2>();
+      visit(locate<T>(x, shift[0], nearest), locate<T>(y++, shift[1], nearest));
+    }
+    while (--count > 0);
   }
 };
 
-template <typename A, typename T = typename A::Type>
-struct Gather : Warp {
+template <typename A, bool kZeros, bool kUnscatter, typename T = typename A::Type>
+struct Gather : Warp<A> {
+  Sliced<A> image, out;
+
+  explicit Gather(const FrWarp& args)
+      : Warp<A>(args, args.source), image(args.source, this->slices), out(args.out, this->slices) {}
+
   FR_DEVICE void operator()() const {
-    const int64_t n = tiling.plane();
-    const int y = tiling.top() + row(), x = tiling.left() + column();
-    if (!tiling.has(y, x)) return;
-    const Footprint<T> at = footprint<A>(args.source, n, y, x);
-    sweep_channels(
-        slice(), args.source.size[1], slices,
-        [&](int64_t c) { return at.template load<A>(args.source, n, c); },
-        [&](int64_t c, const Quad<T>& q) {
-          const T right = at.x.fraction, down = at.y.fraction;
-          const T value = !args.unscatter       ? interpolate(at.padded(q), right, down)
-                          : is_lost(at.x, at.y) ? T(0)
-                                                : weigh(at.padded(q), right, down);
-          A::put(args.out, n, c, y, x, value);
-        });
+    if (!this->is_inside()) return;
+    const Element<A> plane = this->first_plane(image);
+    Element<A> pixel = this->first_pixel(out);
+    this->for_each_position([&](Position<T> x, Position<T> y) {
+      Footprint<A, kZeros> at(image, plane, x, y);
+      Element<A> to = pixel;
+      const auto load = [&] {
+        const Quad<T> q = at.load();
+        return at.move(image.next), q;
+      };
+      sweep(this->slice_size(), load, [&](const Quad<T>& q) {
+        to.put(!kUnscatter     ? interpolate(q, x.fraction, y.fraction)
+               : is_lost(x, y) ? 0
+                               : weigh(q, x.fraction, y.fraction));
+        to = to + out.next;
+      });
+      pixel = pixel + out.row;
+    });
   }
 };
 
-template <typename A, typename T = typename A::Type>
-struct FlowGradient : Warp {
-  struct Slopes {
-    T x, y;
-  };
+template <typename A, bool kZeros, typename T = typename A::Type>
+struct FlowGradient : Warp<A> {
+  using Warp<A>::slices;
+  using Slopes = Run<T, 2>;
+  static constexpr size_t kSharedSize = kThreads * sizeof(Slopes);
+
+  Sliced<A> image, grad;
+  Strided<T> out;
+
+  explicit FlowGradient(const FrWarp& args)
+      : Warp<A>(args, args.source),
+        image(args.source, this->slices),
+        grad(args.grad, this->slices),
+        out(args.out) {}
 
   FR_DEVICE void operator()() const {
-    const int64_t n = tiling.plane();
-    const int y = tiling.top() + row(), x = tiling.left() + column();
-    Slopes sum = tiling.has(y, x) ? slice_sum(n, y, x) : Slopes{};
+    Slopes sum{};
+    if (this->is_inside()) {
+      const Element<A> plane = this->first_plane(image);
+      Element<A> pixel = this->first_pixel(grad);
+      Line<T> to = result();
+      this->for_each_position([&](Position<T> x, Position<T> y) {
+        sum = slice_sum(plane, pixel, x, y);
+        if (slices == 1) to.store(sum);
+        pixel = pixel + grad.row, to.start += out.step[2];
+      });
+    }
     if (slices > 1) join_slices(sum);
-    if (slice() != 0 || !tiling.has(y, x)) return;
-    A::put(args.out, n, 0, y, x, sum.x), A::put(args.out, n, 1, y, x, sum.y);
   }
 
-  FR_DEVICE Slopes slice_sum(int64_t n, int y, int x) const {
+  FR_DEVICE Line<T> result() const {
+    return out.channels(this->tiling.plane(), this->first_y(), this->first_x());
+  }
+
+  FR_DEVICE Slopes slice_sum(Element<A> plane, Element<A> from, Position<T> x,
+                             Position<T> y) const {
     struct Channel {
       Quad<T> taps;
       T grad;
     };
-    const Footprint<T> at = footprint<A>(args.source, n, y, x);
+    Footprint<A, kZeros> at(image, plane, x, y);
+    const auto load = [&] {
+      const Channel in{at.load(), from.get()};
+      return at.move(image.next), from = from + grad.next, in;
+    };
     Slopes sum{};
-    sweep_channels(
-        slice(), args.source.size[1], slices,
-        [&](int64_t c) {
-          return Channel{at.template load<A>(args.source, n, c), A::get(args.grad, n, c, y, x)};
-        },
-        [&](int64_t, const Channel& in) {
-          add_slopes(at.padded(in.taps), at.x.fraction, at.y.fraction, in.grad, sum.x, sum.y);
-        });
-    return is_lost(at.x, at.y) ? Slopes{} : sum;
+    sweep(this->slice_size(), load, [&](const Channel& in) {
+      add_slopes(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
+    });
+    return is_lost(x, y) ? Slopes{} : sum;
   }
 
-  // Slice 0 gets the pixel's sum.
-  FR_DEVICE void join_slices(Slopes& sum) const {
-    const int pixels = kWarp * tiling.tile_height;
-    Slopes* sums = shared<Slopes>() + row() * kWarp + column();
-    sums[slice() * pixels] = sum;
+  // With slices, a thread has one pixel.
+  FR_DEVICE void join_slices(Slopes sum) const {
+    const int pixels = kWarp * this->tiling.tile_height;
+    Slopes* sums = shared<Slopes>() + this->row() * kWarp + this->column();
+    sums[this->slice() * pixels] = sum;
     __syncthreads();
-    for (int i = 1; slice() == 0 && i < slices; ++i) {
-      sum.x += sums[i * pixels].x, sum.y += sums[i * pixels].y;
+    if (this->slice() != 0 || !this->is_inside()) return;
+    FR_NO_UNROLL for (int i = 1; i < slices; ++i) {
+      sum[0] += sums[i * pixels][0], sum[1] += sums[i * pixels][1];
     }
+    result().store(sum);
   }
 };
 
-template <typename A, typename T = typename A::Type>
-struct Scatter : Warp {
+template <typename A, bool kZeros, typename T = typename A::Type>
+struct Scatter : Warp<A> {
+  using Wide = typename A::Wide;
+
+  Sliced<A> values;
+  Sliced<Wide> out;
+
+  explicit Scatter(const FrWarp& args)
+      : Warp<A>(args, args.out), values(args.source, this->slices), out(args.out, this->slices) {}
+
   FR_DEVICE void operator()() const {
-    const int64_t n = tiling.plane();
-    const int y = tiling.top() + row(), x = tiling.left() + column();
-    if (!tiling.has(y, x)) return;
-    const Footprint<T> at = footprint<A>(args.out, n, y, x);
-    if (is_lost(at.x, at.y)) return;
-    sweep_channels(
-        slice(), args.source.size[1], slices,
-        [&](int64_t c) { return A::get(args.source, n, c, y, x); },
-        [&](int64_t c, T value) {
-          const Quad<T> q =
-              at.padded(args.nearest ? Quad<T>{value, 0, 0, 0}
-                                     : share_out(value, at.x.fraction, at.y.fraction));
-          const int64_t plane = index_of(args.out, n, c);
-          add(plane + at.offsets.top_left, q.top_left);
-          add(plane + at.offsets.top_right, q.top_right);
-          add(plane + at.offsets.bottom_left, q.bottom_left);
-          add(plane + at.offsets.bottom_right, q.bottom_right);
-        });
-  }
-
-  FR_DEVICE void add(int64_t index, T share) const {
-    if (share != 0) atomicAdd(data_of<T>(args.out) + index, share);
+    if (!this->is_inside()) return;
+    const Element<Wide> plane = this->first_plane(out);
+    Element<A> pixel = this->first_pixel(values);
+    this->for_each_position([&](Position<T> x, Position<T> y) {
+      Footprint<Wide, kZeros> at(out, plane, x, y);
+      Element<A> from = pixel;
+      const auto load = [&] {
+        const T value = from.get();
+        return from = from + values.next, value;
+      };
+      sweep(is_lost(x, y) ? 0 : this->slice_size(), load, [&](T value) {
+        at.add(this->nearest ? Quad<T>{value, 0, 0, 0} : share_out(value, x.fraction, y.fraction));
+        at.move(out.next);
+      });
+      pixel = pixel + values.row;
+    });
   }
 };
+
+template <typename Kernel>
+void launch(const FrWarp& args, size_t shared_size = 0) {
+  const Kernel kernel(args);
+  Stream(args.context).launch(kernel, shared_size, kernel.block());
+}
 
 void gather(const FrWarp& args) {
-  with_access({args.source, args.flow, args.out}, [&](auto access) {
-    Warp(args, args.source).launch<Gather<decltype(access)>>(Stream(args.context));
+  with_access({args.source, args.out}, {}, [&](auto access) {
+    using A = decltype(access);
+    if (args.unscatter) return launch<Gather<A, true, true>>(args);
+    args.zeros ? launch<Gather<A, true, false>>(args) : launch<Gather<A, false, false>>(args);
   });
 }
 
 void flow_gradient(const FrWarp& args) {
-  with_access({args.source, args.flow, args.grad, args.out}, [&](auto access) {
-    using Kernel = FlowGradient<decltype(access)>;
-    const size_t shared_size = kThreads * sizeof(typename Kernel::Slopes);
-    Warp(args, args.source).launch<Kernel>(Stream(args.context), shared_size);
+  with_access({args.source, args.grad}, {}, [&](auto access) {
+    using A = decltype(access);
+    const size_t shared_size = FlowGradient<A, true>::kSharedSize;
+    args.zeros ? launch<FlowGradient<A, true>>(args, shared_size)
+               : launch<FlowGradient<A, false>>(args, shared_size);
   });
 }
 
 void scatter(const FrWarp& args) {
-  const Stream stream(args.context);
   const FrTensor& out = args.out;
   const int64_t count = out.size[0] * out.size[1] * out.size[2] * out.size[3];
-  stream.zero(out.data, size_t(count) * (out.dtype == FR_FLOAT64 ? 8 : 4));
-  with_access({args.source, args.flow, out},
-              [&](auto access) { Warp(args, out).launch<Scatter<decltype(access)>>(stream); });
+  Stream(args.context).zero(out.data, size_t(count) * (out.dtype == FR_FLOAT64 ? 8 : 4));
+  with_access({args.source}, {out}, [&](auto access) {
+    using A = decltype(access);
+    args.zeros ? launch<Scatter<A, true>>(args) : launch<Scatter<A, false>>(args);
+  });
 }
 
 }  // namespace

@@ -1,98 +1,131 @@
-// A thread takes the two stencils that start at one pixel, and weighs them once for all channels.
+// A thread takes the stencils that start in a run of one column, and weighs them once for all
+// channels. The pixels to its right come by shuffle, so a warp's outer lanes only serve the others.
 #include "common/smoothness.h"
 #include "cuda/loss.cuh"
 
 namespace fr {
 namespace {
 
-template <typename A, bool kBackward, typename T = typename A::Type>
-struct Smoother {
-  FrLoss loss;
+template <typename T, int kOrder, bool kBackward>
+struct Smoother : Bounds<> {
+  static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
+  // A gradient also comes from the stencils that reach its pixel from above and from the left.
+  static constexpr int kHalo = kBackward ? kOrder : 0;
+  static constexpr int kDown = kHalo + kRun, kRows = kDown + kOrder;
+  // The run's horizontal stencils, and then its vertical ones.
+  static constexpr int kStencils = kRun + kDown;
+  using Stencils = Run<T, kStencils>;
+  using Column = Run<T, kRows>;
+
+  Loss<T> loss;
   Smoothness<T> maths;
   Tiling tiling;
+  int64_t image_channels;
+
+  explicit Smoother(const FrSmoothness& args)
+      : loss(args.loss),
+        maths(args),
+        tiling{args.loss.x.size[0], height_of(args.loss.x), width_of(args.loss.x), kWarps * kRun,
+               kWarp - kHalo - kOrder},
+        image_channels(args.loss.y.data ? args.loss.y.size[1] : 0) {}
 
   FR_DEVICE void operator()() const {
     if constexpr (kBackward) {
-      put_gradients(tiling.plane(), tiling.top(), tiling.left());
+      Sums<T> unused;
+      visit(tiling.plane(), tiling.top(), tiling.left(), unused);
     } else {
-      map_and_sum<A>(loss, tiling, [&](int64_t n, int top, int left, auto put) {
-        const int y = top + thread_y(), x = left + thread_x();
-        if (!tiling.has(y, x)) return;
-        const T weights[2] = {weight(n, y, x, 0), weight(n, y, x, 1)};
-        for (int64_t c = 0; c < loss.x.size[1]; ++c) {
-          T value = 0;
-#pragma unroll
-          for (int axis = 0; axis < 2; ++axis) {
-            if (!fits(y, x, axis)) continue;
-            value += weights[axis] * maths.penalty.value(difference(n, c, y, x, axis));
-          }
-          put(c, y, x, value, 1);
-        }
-      });
+      map_and_sum(loss, tiling,
+                  [&](int64_t n, int top, int left, Sums<T>& sums) { visit(n, top, left, sums); });
     }
   }
 
-  // The block also covers the stencils that reach into its tile from above and from the left.
-  FR_DEVICE void put_gradients(int64_t n, int top, int left) const {
-    const int y = top - maths.order + thread_y(), x = left - maths.order + thread_x();
-    const T weights[2] = {weight(n, y, x, 0), weight(n, y, x, 1)};
-    T* const slopes = shared<T>() + thread_index();
-    for (int64_t c = 0; c < loss.x.size[1]; ++c) {
-#pragma unroll
-      for (int axis = 0; axis < 2; ++axis) {
-        T slope = 0;
-        if (fits(y, x, axis)) {
-          slope = weights[axis] * maths.penalty.slope(difference(n, c, y, x, axis)) *
-                  A::get(loss.grad, n, c, y, x);
-        }
-        slopes[axis * kThreads] = slope;
+  FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
+    const int y = top + thread_y() * kRun, x = left - kHalo + thread_x();
+    if (y >= tiling.height) return;
+    const int column = clamp(x, 0, tiling.width - 1);
+    const bool owned = is_within(x - left, tiling.tile_width) && x < tiling.width;
+    const int count = owned ? tiling.height - y : 0;
+    const auto rows = clamped_run<kRows>(y - kHalo, tiling.height);
+    const Stencils weights = find_weights(n, column, rows);
+    FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+      const auto flow = loss.x.column(n, c, column).fetch(rows);
+      Sloped<T> found[kStencils];
+      if constexpr (kBackward) {
+        const auto starts = run_of<kDown>([&](int k) { return rows[k]; });
+        const auto fetched = loss.grad.column(n, c, column).fetch(starts);
+        maths.penalty.evaluate(differences(flow.values()).at, found);
+        const Run<T, kDown> grads = fetched.values();
+        const Stencils slopes = fitting(y, x, [&](int i) {
+          return weights[i] * found[i].slope * grads[i < kRun ? kHalo + i : i - kRun];
+        });
+        loss.grad_x.column(n, c, column, y).store(gradients(slopes), count);
+      } else {
+        maths.penalty.evaluate(differences(flow.values()).at, found);
+        const Stencils terms = fitting(y, x, [&](int i) { return weights[i] * found[i].value; });
+        const auto values = run_of<kRun>([&](int k) { return terms[k] + terms[kRun + k]; });
+        sums.put(loss, n, c, y, column, count, values, run_of<kRun>([](int) { return T(1); }));
       }
-      __syncthreads();
-      if (y >= top && x >= left && tiling.has(y, x)) {
-        const T along = maths.difference([&](int i) { return slopes[-i]; });
-        const T down = maths.difference([&](int i) { return slopes[kThreads - i * kWarp]; });
-        A::put(loss.grad_x, n, c, y, x, along + down);
-      }
-      __syncthreads();
     }
   }
 
-  FR_DEVICE bool fits(int y, int x, int axis) const {
-    return tiling.has(y, x) && tiling.has(y + axis * maths.order, x + (1 - axis) * maths.order);
+  // The pixel so far along stencil i.
+  static FR_DEVICE T along(const Column& pixels, int i, int distance) {
+    if (i >= kRun) return pixels[i - kRun + distance];
+    return distance ? from_right(pixels[kHalo + i], distance) : pixels[kHalo + i];
   }
 
-  static FR_DEVICE T along(const FrTensor& t, int64_t n, int64_t c, int y, int x, int axis, int i) {
-    return A::get(t, n, c, y + axis * i, x + (1 - axis) * i);
+  FR_DEVICE Stencils differences(const Column& flow) const {
+    return run_of<kStencils>([&](int i) {
+      return maths.difference([&](int distance) { return along(flow, i, distance); }, kOrder);
+    });
   }
 
-  FR_DEVICE T difference(int64_t n, int64_t c, int y, int x, int axis) const {
-    return maths.difference([&](int i) { return along(loss.x, n, c, y, x, axis, i); });
+  FR_DEVICE Run<T, kRun> gradients(const Stencils& slopes) const {
+    return run_of<kRun>([&](int k) {
+      const auto before = [&](int i) { return i ? from_left(slopes[k], i) : slopes[k]; };
+      const auto above = [&](int i) { return slopes[kRun + kHalo + k - i]; };
+      return maths.difference(before, kOrder) + maths.difference(above, kOrder);
+    });
   }
 
-  FR_DEVICE T weight(int64_t n, int y, int x, int axis) const {
-    if (!loss.y.data || !fits(y, x, axis)) return maths.scale[axis];
-    T strength = 0;
-    sweep_channels(
-        0, loss.y.size[1], 1,
-        [&](int64_t c) {
-          return along(loss.y, n, c, y, x, axis, maths.order) -
-                 along(loss.y, n, c, y, x, axis, maths.edge_start);
-        },
-        [&](int64_t, T step) { strength += maths.strength(step); });
-    return maths.weight(strength, axis);
+  FR_DEVICE Stencils find_weights(int64_t n, int column, const Run<int, kRows>& rows) const {
+    Stencils strengths{};
+    FR_NO_UNROLL for (int64_t c = 0; c < image_channels; ++c) {
+      const Column image = loss.y.column(n, c, column).fetch(rows).values();
+      const auto steps_from = [&](int start) {
+        return run_of<kStencils>(
+            [&](int i) { return along(image, i, kOrder) - along(image, i, start); });
+      };
+      const Stencils steps = kOrder == 2 && maths.edge_start ? steps_from(1) : steps_from(0);
+      maths.add_strengths(steps.at, strengths.at);
+    }
+    return run_of<kStencils>([&](int i) { return maths.weight(strengths[i], i >= kRun); });
+  }
+
+  // term(i) for each stencil that lies in the frame, and 0 for the others.
+  template <typename Term>
+  FR_DEVICE Stencils fitting(int y, int x, Term term) const {
+    Stencils terms = run_of<kStencils>(term);
+    const bool fits_across = x >= 0 && x + kOrder < tiling.width;
+    if (fits_across && y >= kHalo && y + kRun + kOrder <= tiling.height) return terms;
+    const int starts = at_least(tiling.height - kOrder, 0);
+    FR_UNROLL for (int i = 0; i < kStencils; ++i) {
+      if (i < kRun ? !fits_across : !is_within(y - kHalo + i - kRun, starts)) terms[i] = 0;
+    }
+    return terms;
   }
 };
 
+template <typename T, int kOrder>
+void run(const FrSmoothness& args) {
+  args.loss.grad.data ? Stream(args.loss.context).launch(Smoother<T, kOrder, true>(args))
+                      : launch_forward(args.loss, Smoother<T, kOrder, false>(args));
+}
+
 void smoothness(const FrSmoothness& args) {
-  const FrLoss& loss = args.loss;
-  Tiling tiling{loss.x.size[0], height_of(loss.x), width_of(loss.x)};
-  with_access({loss.x, loss.y}, [&](auto access) {
-    using A = decltype(access);
-    using T = typename A::Type;
-    const Smoothness<T> maths(args);
-    if (!loss.grad.data) return launch_forward(loss, Smoother<A, false>{loss, maths, tiling});
-    tiling.tile_height -= maths.order, tiling.tile_width -= maths.order;
-    Stream(loss.context).launch(Smoother<A, true>{loss, maths, tiling}, 2 * kThreads * sizeof(T));
+  with_working_type(args.loss.x, args.loss.y, [&](auto zero) {
+    using T = decltype(zero);
+    args.order == 1 ? run<T, 1>(args) : run<T, 2>(args);
   });
 }
 

@@ -1,201 +1,242 @@
-// SSIM a tile at a time, blurred along and then down in shared memory. The backward pass finds
-// the moments again over a wider halo, which costs less than writing and reading them would.
-#include "common/ssim.h"
+// A block walks down a strip, a batch of rows at a time. The backward pass finds the moments again
+// over a wider halo, which costs less than writing and reading them would.
 #include "cuda/loss.cuh"
+#include "cuda/ssim.cuh"
 
 namespace fr {
 namespace {
 
-// Outputs that a thread blurs from one sliding read. Shared memory's bandwidth binds without it.
-constexpr int kRun = 4;
+template <typename T, int kReach>
+struct Strip : Bounds<> {
+  using Batch = SsimBatch<T, kReach>;
+  using Values = typename Batch::Values;
+  using Tall = typename Batch::Tall;
+  static constexpr int kRun = Batch::kRun, kTall = Batch::kTall, kColumns = Batch::kColumns;
+  static constexpr int kMostRows = Tiling::kMostWalked + 2 * kReach;
 
-// Maps that one instruction loads.
-template <typename T, int kCount>
-struct alignas(kCount * sizeof(T) < 16 ? 8 : 16) Cell {
-  T at[kCount];
-};
-
-// A tile, and the two buffers between which its blurs alternate. Odd pitches avoid bank conflicts.
-template <typename T, int kRadius, bool kBackward>
-struct Layout {
-  static constexpr int kReach = kRadius == kAnyRadius ? FR_MAX_WINDOW / 2 : kRadius;
-  // The moments cover the tile and this much around it.
-  static constexpr int kHalo = kBackward ? kReach : 0;
-  static constexpr int kWidth = sizeof(T) == 8 && kBackward ? 8 : 32;
-  static constexpr int kHeight = sizeof(T) == 8 ? (kBackward ? 4 : 8)
-                                 : kHalo > 5    ? 8
-                                 : kHalo > 1    ? 16
-                                                : 32;
-  static constexpr int kPitch = (kWidth + 2 * kHalo) | 1, kPixelPitch = kPitch + 2 * kReach;
-  static constexpr int kRows = kHeight + 2 * kHalo, kPixelRows = kRows + 2 * kReach;
-
-  Cell<T, 4> along[kPixelRows][kPitch];
-  union {
-    Cell<T, 2> pixels[kPixelRows][kPixelPitch];
-    Cell<T, 4> coefficients[kBackward ? kRows : 1][kPitch];
-  };
-};
-
-template <typename A, int kRadius, bool kBackward, typename T = typename A::Type>
-struct Tiles {
-  using Tile = Layout<T, kRadius, kBackward>;
-  static_assert(sizeof(Tile) <= kSharedBytes);
-
-  FrLoss loss;
+  Loss<T> loss;
   Ssim<T> maths;
+  int height, width;  // of the images
+
+  explicit Strip(const FrSsim& args)
+      : loss(args.loss),
+        maths(args),
+        height(height_of(args.loss.x)),
+        width(width_of(args.loss.x)) {}
+
+  // The pixel to read for i of the padded image. For a zero, any that exists.
+  FR_DEVICE int nearest(int i, int size) const {
+    return maths.reflect ? mirror(i, size) : clamp(i, 0, size - 1);
+  }
+
+  // Reflection takes a division, so the block looks its rows up.
+  FR_DEVICE void list_rows(int* rows, int first, int count) const {
+    FR_NO_UNROLL for (int i = thread_index(); i < count; i += kColumns) {
+      rows[i] = nearest(first + i, height);
+    }
+  }
+
+  template <int N, typename Entry>
+  static FR_DEVICE Run<Entry, N> look_up(const Entry* list) {
+    const auto* aligned = static_cast<const Entry*>(__builtin_assume_aligned(list, 16));
+    return run_of<N>([&](int k) { return aligned[k]; });
+  }
+
+  // s - centre and d from (y, x) of the padded image down. `rows` and `column` say what to read.
+  FR_DEVICE void read(int64_t n, int64_t c, int y, int x, const int* rows, int column, Tall& s,
+                      Tall& d) const {
+    const auto indices = look_up<kTall>(rows);
+    const auto fetched = loss.x.column(n, c, column).fetch(indices);
+    const Tall b = loss.y.column(n, c, column).fetch(indices).values(), a = fetched.values();
+    FR_UNROLL for (int k = 0; k < kTall; ++k) s[k] = a[k] + b[k] - maths.centre, d[k] = a[k] - b[k];
+    if (maths.reflect || (x == column && y >= 0 && y + kTall <= height)) return;
+    const int inside = x == column ? height : 0;
+    FR_UNROLL for (int k = 0; k < kTall; ++k) {
+      if (!is_within(y + k, inside)) s[k] = -maths.centre, d[k] = 0;
+    }
+  }
+};
+
+template <typename T, int kReach, typename Base = Strip<T, kReach>>
+struct Forward : Base {
+  using Base::kRun, Base::loss, Base::maths;
+  using Batch = typename Base::Batch;
+  // Taller tiles would save next to nothing, since no batch needs another's results.
+  static constexpr int kHeight = 16;
+
+  struct Shared {
+    typename Batch::Plane planes[4];
+    int rows[kHeight + 2 * kReach];
+  };
+
   Tiling tiling;
 
-  explicit Tiles(const FrSsim& args) : loss(args.loss), maths(args) {
-    const int lost = kBackward ? 0 : 2 * maths.inset;
-    tiling = {loss.x.size[0] * (kBackward ? loss.x.size[1] : 1), height_of(loss.x) - lost,
-              width_of(loss.x) - lost, Tile::kHeight, Tile::kWidth};
+  explicit Forward(const FrSsim& args)
+      : Base(args),
+        tiling{args.loss.x.size[0], this->height - 2 * maths.inset, this->width - 2 * maths.inset,
+               kHeight, Base::kColumns - 2 * kReach} {}
+
+  FR_DEVICE void operator()() const {
+    map_and_sum(loss, tiling,
+                [&](int64_t n, int top, int left, Sums<T>& sums) { visit(n, top, left, sums); });
+  }
+
+  FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
+    Shared& memory = *shared<Shared>();
+    const Batch batch(maths, memory.planes);
+    const int x = left - kReach + thread_index(), first = top + maths.inset - kReach;
+    const int column = this->nearest(x + maths.inset, this->width);
+    const bool owned = is_within(x - left, tiling.tile_width) && x < tiling.width;
+    this->list_rows(memory.rows, first, kHeight + 2 * kReach);
+    __syncthreads();
+    FR_NO_UNROLL for (int done = 0; done < kHeight && top + done < tiling.height; done += kRun) {
+      const int y = top + done;
+      const auto masks = loss.masks(n, owned ? x : 0, clamped_run<kRun>(y, tiling.height));
+      FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+        typename Base::Tall s, d;
+        this->read(n, c, first + done, x + maths.inset, memory.rows + done, column, s, d);
+        const auto moments = batch.moments(s, d);
+        __syncwarp();
+        batch.put_row(0, run_of<kRun>([&](int k) { return maths.value(moments[k]); }));
+        __syncthreads();
+        if (owned) sums.put(loss, n, c, y, x, tiling.height - y, batch.column(0), masks);
+      }
+    }
+  }
+};
+
+// The gradient of x. A mirrored pixel has the moments of its original, so the halo needs no care.
+template <typename T, int kReach, typename Base = Strip<T, kReach>>
+struct Backward : Base {
+  using Base::height, Base::width, Base::kRun, Base::loss, Base::maths;
+  using Batch = typename Base::Batch;
+  using Values = typename Base::Values;
+  using Tall = typename Base::Tall;
+  static constexpr int kMaps = 3, kUpstream = 4;
+
+  // For the rows of moments: the row of the map to read, and the weight that it gets.
+  struct Shared {
+    typename Batch::Plane planes[kUpstream + 1];
+    T factors[Tiling::kMostWalked];
+    int map_rows[Tiling::kMostWalked], rows[Base::kMostRows];
+  };
+  static_assert(sizeof(Shared) <= kSharedBytes);
+
+  Tiling tiling;
+
+  explicit Backward(const FrSsim& args)
+      : Base(args),
+        tiling{args.loss.x.size[0] * loss.channels, height, width, 1, Base::kColumns - 4 * kReach} {
+    tiling.tile_height = tiling.strip_height(Base::kColumns, kRun, 2 * kReach);
+  }
+
+  // What E, of common/ssim.h, makes of pixel i of the padded image; or 0 outside the map.
+  FR_DEVICE T factor(int i, int size) const {
+    if (maths.reflect) return maths.is_edge(mirror(i, size), size) ? 2 : 1;
+    return is_within(i - maths.inset, size - 2 * maths.inset) ? 1 : 0;
+  }
+
+  FR_DEVICE int in_map(int i, int size) const {
+    return clamp(this->nearest(i, size) - maths.inset, 0, size - 2 * maths.inset - 1);
   }
 
   FR_DEVICE void operator()() const {
-    if constexpr (kBackward) {
-      const int64_t plane = tiling.plane();
-      const int top = tiling.top(), left = tiling.left();
-      const int64_t n = plane / loss.x.size[1], c = plane - n * loss.x.size[1];
-      find_coefficients(n, c, top, left);
-      put_gradients(n, c, top, left);
-    } else {
-      map_and_sum<A>(loss, tiling, [&](int64_t n, int top, int left, auto put) {
-        for (int64_t c = 0; c < loss.x.size[1]; ++c) {
-          find_moments(n, c, top + maths.inset, left + maths.inset, Tile::kHeight, Tile::kWidth,
-                       [&](int row, int column, const Maps<T>& moments) {
-                         const int y = top + row, x = left + column;
-                         if (!tiling.has(y, x)) return;
-                         put(c, y, x, maths.value(moments), mask_at<T>(loss, n, y, x));
-                       });
+    Shared& memory = *shared<Shared>();
+    const Batch batch(maths, memory.planes);
+    const int64_t n = tiling.plane() / loss.channels, c = tiling.plane() - n * loss.channels;
+    const int top = tiling.top(), left = tiling.left(), x = left - 2 * kReach + thread_index();
+    const int column = this->nearest(x, width), map_column = in_map(x, width);
+    const int rows = at_most(tiling.tile_height, height - top);
+    const int owned = is_within(x - left, tiling.tile_width) && x < width ? rows : 0;
+    const T across = factor(x, width);
+    static_assert(Tiling::kMostWalked == Base::kColumns);
+    memory.factors[thread_index()] = factor(top - kReach + thread_index(), height);
+    memory.map_rows[thread_index()] = in_map(top - kReach + thread_index(), height);
+    this->list_rows(memory.rows, top - 2 * kReach, Base::kMostRows);
+    __syncthreads();
+
+    Tall recent[kMaps] = {};  // the coefficients, blurred along their rows
+    FR_NO_UNROLL for (int walked = 0; walked < rows + 2 * kReach; walked += kRun) {
+      const int y = top - 2 * kReach + walked;  // of the first gradient, and the first pixel read
+      const bool plain = across == 1 && y > maths.inset && y + Base::kTall < height - maths.inset;
+      const auto map_rows = this->template look_up<kRun>(memory.map_rows + walked);
+      const auto grads = loss.grad.column(n, c, map_column).fetch(map_rows);
+      Tall s, d;
+      this->read(n, c, y, x, memory.rows + walked, column, s, d);
+      Values upstream = grads.values();
+      if (loss.mask) {
+        const Values masks = loss.masks(n, map_column, map_rows);
+        FR_UNROLL for (int k = 0; k < kRun; ++k) upstream[k] *= masks[k];
+      }
+      if (!plain) {
+        FR_UNROLL for (int k = 0; k < kRun; ++k) {
+          const T both = across * memory.factors[walked + k];
+          upstream[k] = both == 0 ? 0 : both * upstream[k];
         }
+      }
+      batch.put_column(kUpstream, upstream);
+      blur_coefficients(batch, batch.moments(s, d));
+
+      const auto blurred = run_of<kMaps>([&](int m) {
+        const Values latest = batch.column(m);
+        recent[m] = run_of<Base::kTall>(
+            [&](int k) { return k < 2 * kReach ? recent[m][k + kRun] : latest[k - 2 * kReach]; });
+        return batch.blur(recent[m]);
+      });
+      Values found = run_of<kRun>([&](int k) {
+        return maths.gradient_x(Maps<T>{{blurred[0][k], blurred[1][k], blurred[2][k]}}, s[k], d[k]);
+      });
+      if (!plain) {
+        FR_UNROLL for (int k = 0; k < kRun; ++k) {
+          found[k] *= T(across == 2 ? 0.5 : 1) * T(maths.is_edge(y + k, height) ? 0.5 : 1);
+        }
+      }
+      loss.grad_x.column(n, c, column, y).store_where(found, [&](int k) {
+        return is_within(y + k - top, owned);
       });
     }
   }
 
-  FR_DEVICE int radius() const { return kRadius == kAnyRadius ? maths.radius : kRadius; }
-
-  // Calls store(line, i, blur of load(line, i) ... load(line, i + 2 radius)), then a barrier.
-  template <typename Load, typename Store>
-  FR_DEVICE void blur_lines(int lines, int length, Load load, Store store) const {
-    const int r = radius();
-    for_each_cell(ceil_div(length, kRun), lines, [&](int run, int line) {
-      const int first = at_most(run * kRun, length - kRun);
-      Maps<T> sums[kRun] = {};
-#pragma unroll(kRadius == kAnyRadius ? 1 : 2 * kRadius + kRun)
-      for (int j = 0; j < 2 * r + kRun; ++j) {
-        const Cell<T, 4> in = load(line, first + j);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          const int k = at_least(j - i - r, i + r - j);
-          for (int m = 0; m < 4 && k <= r; ++m) sums[i].at[m] += maths.taps[k] * in.at[m];
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        if (first + i >= run * kRun) store(line, first + i, sums[i]);
-      }
-    });
+  // Along the rows. Leaves them in the first planes, and ends with a barrier.
+  FR_DEVICE void blur_coefficients(const Batch& batch, const Run<Maps<T>, kRun>& moments) const {
+    const Values upstream = batch.row(kUpstream);
+    const auto maps =
+        run_of<kRun>([&](int k) { return maths.coefficients(moments[k], upstream[k]); });
+    __syncwarp();
+    FR_UNROLL for (int m = 0; m < kMaps; ++m) {
+      batch.put_row(m, run_of<kRun>([&](int k) { return maps[k].at[m]; }));
+    }
+    __syncwarp();
+    const auto blurred = run_of<kMaps>([&](int m) { return batch.blurred_row(m); });
+    __syncwarp();
+    FR_UNROLL for (int m = 0; m < kMaps; ++m) batch.put_row(m, blurred[m]);
     __syncthreads();
-  }
-
-  // Blurs load(row, column), which spans the radius more on every side, into store(row, column).
-  template <typename Load, typename Store>
-  FR_DEVICE void blur_tile(int rows, int columns, Load load, Store store) const {
-    Tile& tile = *shared<Tile>();
-    blur_lines(rows + 2 * radius(), columns, load, [&](int row, int column, const Maps<T>& sum) {
-      tile.along[row][column] = pack(sum);
-    });
-    blur_lines(
-        columns, rows, [&](int column, int row) { return tile.along[row][column]; },
-        [&](int column, int row, const Maps<T>& sum) { store(row, column, sum); });
-  }
-
-  static FR_DEVICE Cell<T, 4> pack(const Maps<T>& maps) {
-    return {{maps.at[0], maps.at[1], maps.at[2], maps.at[3]}};
-  }
-
-  // s - centre and d at a pixel of the padded image.
-  FR_DEVICE Cell<T, 2> pixel(int64_t n, int64_t c, int y, int x) const {
-    y = maths.source(y, height_of(loss.x)), x = maths.source(x, width_of(loss.x));
-    if (y < 0 || x < 0) return {{-maths.centre, 0}};
-    const T a = A::get(loss.x, n, c, y, x), b = A::get(loss.y, n, c, y, x);
-    return {{a + b - maths.centre, a - b}};
-  }
-
-  template <typename Store>
-  FR_DEVICE void find_moments(int64_t n, int64_t c, int top, int left, int rows, int columns,
-                              Store store) const {
-    Tile& tile = *shared<Tile>();
-    const int r = radius();
-    for_each_cell(rows + 2 * r, columns + 2 * r, [&](int row, int column) {
-      tile.pixels[row][column] = pixel(n, c, top - r + row, left - r + column);
-    });
-    __syncthreads();
-    const auto load = [&](int row, int column) {
-      const Cell<T, 2> p = tile.pixels[row][column];
-      return Cell<T, 4>{{p.at[0], p.at[1], p.at[0] * p.at[0], p.at[1] * p.at[1]}};
-    };
-    blur_tile(rows, columns, load, store);
-  }
-
-  // The factor by which E, of common/ssim.h, scales a pixel.
-  FR_DEVICE T edge_factor(int y, int x, T factor) const {
-    return (maths.is_edge(y, tiling.height) ? factor : 1) *
-           (maths.is_edge(x, tiling.width) ? factor : 1);
-  }
-
-  // A mirrored pixel has the moments of its original, so the halo needs no other care.
-  FR_DEVICE void find_coefficients(int64_t n, int64_t c, int top, int left) const {
-    const int r = radius(), inset = maths.inset;
-    const auto store = [&](int row, int column, const Maps<T>& moments) {
-      const int y = maths.source(top - r + row, tiling.height);
-      const int x = maths.source(left - r + column, tiling.width);
-      Maps<T> found{};
-      if (tiling.has(y - inset, x - inset) && tiling.has(y + inset, x + inset)) {
-        const T grad = A::get(loss.grad, n, c, y - inset, x - inset) *
-                       mask_at<T>(loss, n, y - inset, x - inset);
-        found = maths.coefficients(moments, grad * edge_factor(y, x, 2));
-      }
-      shared<Tile>()->coefficients[row][column] = pack(found);
-    };
-    find_moments(n, c, top - r, left - r, Tile::kHeight + 2 * r, Tile::kWidth + 2 * r, store);
-  }
-
-  FR_DEVICE void put_gradients(int64_t n, int64_t c, int top, int left) const {
-    blur_tile(
-        Tile::kHeight, Tile::kWidth,
-        [&](int row, int column) { return shared<Tile>()->coefficients[row][column]; },
-        [&](int row, int column, const Maps<T>& blurred) {
-          const int y = top + row, x = left + column;
-          if (!tiling.has(y, x)) return;
-          const Cell<T, 2> p = pixel(n, c, y, x);
-          const T factor = edge_factor(y, x, T(0.5));
-          A::put(loss.grad_x, n, c, y, x, factor * maths.gradient_x(blurred, p.at[0], p.at[1]));
-          if (!loss.grad_y.data) return;
-          A::put(loss.grad_y, n, c, y, x, factor * maths.gradient_y(blurred, p.at[0], p.at[1]));
-        });
   }
 };
 
-template <typename A, int kRadius>
-void run(const FrSsim& args) {
-  using Forward = Tiles<A, kRadius, false>;
-  using Backward = Tiles<A, kRadius, true>;
-  args.loss.grad.data
-      ? Stream(args.loss.context).launch(Backward(args), sizeof(typename Backward::Tile))
-      : launch_forward(args.loss, Forward(args), sizeof(typename Forward::Tile));
+// SSIM is symmetric, so the gradient of y is that of x with the two exchanged.
+template <typename T, int kReach>
+void run(FrSsim args) {
+  FrLoss& loss = args.loss;
+  if (!loss.grad.data) {
+    using Kernel = Forward<T, kReach>;
+    return launch_forward(loss, Kernel(args), sizeof(typename Kernel::Shared));
+  }
+  using Kernel = Backward<T, kReach>;
+  const Stream stream(loss.context);
+  for (put_wanted_gradient_first(loss); loss.grad_x.data; put_wanted_gradient_first(loss)) {
+    stream.launch(Kernel(args), sizeof(typename Kernel::Shared));
+    loss.grad_x = {};
+  }
 }
 
-void ssim(FrSsim args) {
-  put_wanted_gradient_first(args.loss);
-  with_access({args.loss.x, args.loss.y}, [&](auto access) {
-    using A = decltype(access);
-    if constexpr (sizeof(typename A::Type) == 4) {
-      if (args.window == 3) return run<A, 1>(args);
-      if (args.window == 11) return run<A, 5>(args);
-    }
-    run<A, kAnyRadius>(args);
-  });
+void ssim(const FrSsim& args) {
+  static_assert(FR_MAX_WINDOW == 15);
+  if (args.loss.x.dtype == FR_FLOAT64 || args.loss.y.dtype == FR_FLOAT64)
+    return run<double, 7>(args);
+  if (args.window <= 3) return run<float, 1>(args);
+  if (args.window <= 7) return run<float, 3>(args);
+  args.window <= 11 ? run<float, 5>(args) : run<float, 7>(args);
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ namespace emulator {
 cudaError_t run_grid(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared);
 cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared,
                    cudaStream_t stream);
-double shuffle_down(double value, int distance);
+double shuffle(double value, int offset);
 }  // namespace emulator
 
 template <typename Function, typename Params>
@@ -63,7 +63,12 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Params), dim3 grid, dim3 block, void
 
 template <typename T>
 T __shfl_down_sync(unsigned, T value, int distance) {
-  return static_cast<T>(emulator::shuffle_down(value, distance));
+  return static_cast<T>(emulator::shuffle(value, distance));
+}
+
+template <typename T>
+T __shfl_up_sync(unsigned, T value, int distance) {
+  return static_cast<T>(emulator::shuffle(value, -distance));
 }
 
 template <typename T>

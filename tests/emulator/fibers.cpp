@@ -98,12 +98,13 @@ bool run_block(int threads) {
 void __syncthreads() { stop(kAtBarrier); }
 void __syncwarp() { stop(kAtWarp); }
 
-double emulator::shuffle_down(double value, int distance) {
+double emulator::shuffle(double value, int offset) {
   Fiber* const self = running;
   const int slot = self->shuffles++ % 2;
   self->offered[slot] = value;
   __syncwarp();
-  return (self - fibers) % kWarp + distance < kWarp ? self[distance].offered[slot] : value;
+  const auto lane = (self - fibers) % kWarp + offset;
+  return lane >= 0 && lane < kWarp ? self[offset].offered[slot] : value;
 }
 
 cudaError_t emulator::run_grid(const std::function<void()>& thread, dim3 grid, dim3 block,
