@@ -26,7 +26,7 @@ struct Census : Bounds<> {
         outside(black<T>(channels)),
         tiling{a.size[0], height_of(a), width_of(a), 1, Window::kWidth} {
     for (int c = 0; c < 3; ++c) weights[c] = grey_weight<T>(c, channels);
-    tiling.tile_height = tiling.strip_height(kWarp, kRun, 2 * kRadius);
+    tiling.tile_height = tiling.strip_height(pair.context, kWarp, kRun, 2 * kRadius);
     tiling.tile_width *= kWarps;
   }
 

@@ -18,8 +18,6 @@
 namespace fr {
 
 constexpr int kWarp = 32, kWarps = 4;
-// About a thousand for each multiprocessor of a large GPU.
-constexpr int64_t kEnoughThreads = 1 << 17;
 // What every GPU gives a block without being asked.
 constexpr int kSharedBytes = 48 * 1024;
 
@@ -59,6 +57,19 @@ FR_DEVICE T from_left(T value, int distance) {
   return __shfl_up_sync(0xffffffff, value, distance);
 }
 
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the next launch is not blamed
+  throw Failure{cudaGetErrorString(status)};
+}
+
+// The threads that keep the device busy. They may choose a tiling, but never a result's rounding.
+inline int64_t enough_threads(const FrContext& context) {
+  int processors = 0;
+  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, int(context.device)));
+  return int64_t{1024} * processors;
+}
+
 // Planes of one size, cut into tiles. A block takes one, unless it sums: loops cost registers.
 struct Tiling {
   static constexpr int kMostWalked = 128;  // rows, by a strip with its halo
@@ -74,11 +85,12 @@ struct Tiling {
   int columns() const { return ceil_div(width, tile_width); }
 
   // For threads that walk down a strip in steps of a power of 2, and through `halo` rows that are
-  // not its own. Tall strips waste the least, as long as there are enough to fill a large GPU.
-  int strip_height(int threads, int step, int halo) const {
+  // not its own. Tall strips waste the least, as long as there are enough to fill the device.
+  int strip_height(const FrContext& context, int threads, int step, int halo) const {
+    const int64_t enough = enough_threads(context);
     int walked = kMostWalked;
     while (walked / 2 >= at_least(2 * halo, step) &&
-           planes * columns() * ceil_div(height, walked - halo) * threads < kEnoughThreads) {
+           planes * columns() * ceil_div(height, walked - halo) * threads < enough) {
       walked /= 2;
     }
     const int strips = ceil_div(height, walked - halo);
@@ -104,12 +116,6 @@ template <typename Kernel>
 __global__ void __launch_bounds__(Kernel::kMostThreads, Kernel::kFewestBlocks)
     run_kernel(const FR_GRID_CONSTANT Kernel kernel) {
   kernel();
-}
-
-inline void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next launch is not blamed
-  throw Failure{cudaGetErrorString(status)};
 }
 
 // Selects the tensors' device for as long as it lives.

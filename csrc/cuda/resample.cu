@@ -43,7 +43,9 @@ struct Warp : Bounds<kThreads> {
       slices *= 2, ++slice_bits;
     }
     const int64_t pixels = tiling.planes * tiling.height * tiling.width;
-    while (slices == 1 && rows < kMostRows && pixels >= 8 * rows * kEnoughThreads) rows *= 2;
+    // Rows share the set-up, but only where that leaves the device several rounds of blocks.
+    const int64_t enough = 4 * enough_threads(args.context);
+    while (slices == 1 && rows < kMostRows && pixels >= 2 * rows * enough) rows *= 2;
     tiling.tile_height = kMostSlices / slices * rows;
   }
 

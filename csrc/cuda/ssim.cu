@@ -127,7 +127,7 @@ struct Backward : Base {
   explicit Backward(const FrSsim& args)
       : Base(args),
         tiling{args.loss.x.size[0] * loss.channels, height, width, 1, Base::kColumns - 4 * kReach} {
-    tiling.tile_height = tiling.strip_height(Base::kColumns, kRun, 2 * kReach);
+    tiling.tile_height = tiling.strip_height(args.loss.context, Base::kColumns, kRun, 2 * kReach);
   }
 
   // What E, of common/ssim.h, makes of pixel i of the padded image; or 0 outside the map.

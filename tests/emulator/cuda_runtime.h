@@ -32,7 +32,11 @@ enum cudaError_t {
   cudaErrorIllegalAddress,
   cudaErrorLaunchFailure
 };
-enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
+enum cudaDeviceAttr {
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor,
+  cudaDevAttrMultiProcessorCount
+};
 using cudaStream_t = struct CUstream*;
 
 const char* cudaGetErrorString(cudaError_t status);

@@ -8,8 +8,9 @@ extern "C" {
 struct Machine {
   int64_t driver, capability;
   int64_t current, launched_on, launched_in;
+  int64_t processors;
 };
-__attribute__((visibility("default"))) Machine emulator_machine{CUDART_VERSION, 75, 0, -1, -1};
+__attribute__((visibility("default"))) Machine emulator_machine{CUDART_VERSION, 75, 0, -1, -1, 1};
 }
 
 namespace {
@@ -39,6 +40,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const int both = int(emulator_machine.capability);
   *value = attribute == cudaDevAttrComputeCapabilityMajor ? both / 10 : both % 10;
+  if (attribute == cudaDevAttrMultiProcessorCount) *value = int(emulator_machine.processors);
   return cudaSuccess;
 }
 

@@ -10,12 +10,13 @@ import flowrecon as fr
 from flowrecon._native import torch_state
 from flowrecon._native.library import Library
 from tests import backends
+from tests.helpers import gradients
 
 
 class Machine(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("driver", "capability", "current", "launched_on", "launched_in")
+        for name in ("driver", "capability", "current", "launched_on", "launched_in", "processors")
     )
 
 
@@ -27,9 +28,9 @@ def library():
 @pytest.fixture
 def machine(library):
     state = Machine.in_dll(ctypes.CDLL(str(library.path)), "emulator_machine")
-    before = state.driver, state.capability
+    before = state.driver, state.capability, state.processors
     yield state
-    state.driver, state.capability = before
+    state.driver, state.capability, state.processors = before
 
 
 def gather_on(library, device, stream):
@@ -70,7 +71,8 @@ def test_a_machine_that_cannot_run_the_kernels_is_told_why(library, machine, fie
         Library(library.path, "cuda")
 
 
-def test_more_rows_of_tiles_than_a_grid_has():
+def test_more_rows_of_tiles_than_a_grid_has(machine):
+    machine.processors = 1000  # so that a tile is 8 rows high
     image = torch.rand(1, 1, 8 * 65535 + 11, 1)
     flow = torch.zeros(1, 2, *image.shape[2:])
     flow[:, 1] = -1
@@ -83,3 +85,16 @@ def test_a_block_sums_many_tiles_of_a_wide_image():
     with backends.running_on("emulated"):
         found = fr.photometric_loss(x, torch.zeros_like(x), penalty=fr.L1(), reduction="batch")
     torch.testing.assert_close(found.total, x.sum((1, 2, 3)))
+
+
+@pytest.mark.parametrize("name", ["resample2d", "ssim", "census_distance"])
+def test_the_size_of_the_device_changes_no_bit(machine, name):
+    x, y = torch.rand(2, 2, 2, 150, 131)
+
+    def results(processors):
+        machine.processors = processors
+        with backends.running_on("emulated"):
+            function = getattr(fr, name)
+            return function(x, y), *gradients(lambda y: function(x, y), y)
+
+    torch.testing.assert_close(results(1), results(1000), rtol=0, atol=0)
