@@ -6,7 +6,7 @@ namespace fr {
 namespace {
 
 template <typename T, int kRadius, bool kBackward>
-struct Census : Bounds<> {
+struct Census : Bounds<T> {
   using Window = CensusWindow<T, kRadius, kBackward>;
   static constexpr int kRun = sizeof(T) == 4 ? 4 : 1;
   using Values = Run<T, kRun>;

@@ -67,7 +67,7 @@ struct Correlation {
 
 // A plane of the tiling is one sample's group of displacements. Each warp takes a column of those.
 template <typename T, typename Base = Correlation<T>>
-struct Forward : Base, Bounds<kWarp * kShifts, sizeof(T) == 4 ? 2 : 1> {
+struct Forward : Base, Bounds<T, kWarp * kShifts, 2> {
   using Base::kChannels, Base::vertical, Base::horizontal, Base::tiling;
   static constexpr int kRun = sizeof(T) == 4 ? 6 : 2, kTall = kRun + kShifts - 1;
 
@@ -126,7 +126,7 @@ struct Forward : Base, Bounds<kWarp * kShifts, sizeof(T) == 4 ? 2 : 1> {
 // gradient. For the second input every displacement is reversed, and the weights move with it.
 // A plane of the tiling is a few channels of one sample.
 template <typename T, typename Base = Correlation<T>>
-struct Backward : Base, Bounds<> {
+struct Backward : Base, Bounds<T> {
   using Base::kChannels, Base::vertical, Base::horizontal, Base::tiling;
   static constexpr int kRun = sizeof(T) == 4 ? 4 : 1, kHeight = kWarps * kRun;
   using Sums = Run<T, kRun>[kChannels];

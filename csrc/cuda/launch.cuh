@@ -104,10 +104,10 @@ struct Tiling {
 };
 
 // A block's most threads, and the blocks that a multiprocessor must hold, which caps the registers.
-// Turing holds 1,024 threads at most. Without a number of blocks, ptxas weighs the two itself.
-template <int kThreads = kWarp * kWarps, int kBlocks = 0>
+// Turing holds 1,024 threads at most. With 0 blocks ptxas chooses, and in float64 it would spill.
+template <typename T, int kThreads = kWarp * kWarps, int kBlocks = 0>
 struct Bounds {
-  static constexpr int kMostThreads = kThreads, kFewestBlocks = kBlocks;
+  static constexpr int kMostThreads = kThreads, kFewestBlocks = sizeof(T) == 8 ? 1 : kBlocks;
 };
 
 // A kernel is a struct of its parameters, which stay in constant memory. It derives from Bounds,

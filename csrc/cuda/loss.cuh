@@ -87,7 +87,7 @@ FR_DEVICE void map_and_sum(const Loss<T>& loss, const Tiling& tiling, Visit visi
 }
 
 // One warp adds up the partial sums of each sample.
-struct Finish : Bounds<kWarp> {
+struct Finish : Bounds<double, kWarp> {
   FrTensor partials, total, weight;
   Tiling tiling;
   int blocks;

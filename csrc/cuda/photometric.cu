@@ -6,7 +6,7 @@ namespace fr {
 namespace {
 
 template <typename T, bool kBackward>
-struct Photometric : Bounds<> {
+struct Photometric : Bounds<T> {
   static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
   using Values = Run<T, kRun>;
 

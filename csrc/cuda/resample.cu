@@ -19,7 +19,7 @@ struct Sliced : View<A> {
 // How a block's threads divide into pixels, and into slices of each pixel's channels. A gather
 // mostly waits for memory, so many threads count for more than many registers.
 template <typename A, typename T = typename A::Type>
-struct Warp : Bounds<kThreads> {
+struct Warp : Bounds<T, kThreads> {
   using Index = typename A::Index;
 
   Strided<T> flow;  // its dtype is its own
@@ -125,7 +125,6 @@ template <typename A, bool kZeros, typename T = typename A::Type>
 struct FlowGradient : Warp<A> {
   using Warp<A>::slices;
   using Slopes = Run<T, 2>;
-  static constexpr size_t kSharedSize = kThreads * sizeof(Slopes);
 
   Sliced<A> image, grad;
   Strided<T> out;
@@ -234,7 +233,7 @@ void gather(const FrWarp& args) {
 void flow_gradient(const FrWarp& args) {
   with_access({args.source, args.grad}, {}, [&](auto access) {
     using A = decltype(access);
-    const size_t shared_size = FlowGradient<A, true>::kSharedSize;
+    const size_t shared_size = kThreads * sizeof(typename FlowGradient<A, true>::Slopes);
     args.zeros ? launch<FlowGradient<A, true>>(args, shared_size)
                : launch<FlowGradient<A, false>>(args, shared_size);
   });

@@ -7,7 +7,7 @@ namespace fr {
 namespace {
 
 template <typename T>
-struct Resizer : Bounds<> {
+struct Resizer : Bounds<T> {
   static constexpr int kRun = sizeof(T) == 4 ? 4 : 1;
 
   Strided<T> source, out;

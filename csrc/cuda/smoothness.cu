@@ -7,7 +7,7 @@ namespace fr {
 namespace {
 
 template <typename T, int kOrder, bool kBackward>
-struct Smoother : Bounds<> {
+struct Smoother : Bounds<T> {
   static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
   // A gradient also comes from the stencils that reach its pixel from above and from the left.
   static constexpr int kHalo = kBackward ? kOrder : 0;

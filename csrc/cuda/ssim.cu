@@ -7,7 +7,7 @@ namespace fr {
 namespace {
 
 template <typename T, int kReach>
-struct Strip : Bounds<> {
+struct Strip : Bounds<T> {
   using Batch = SsimBatch<T, kReach>;
   using Values = typename Batch::Values;
   using Tall = typename Batch::Tall;
