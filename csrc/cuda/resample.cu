@@ -19,7 +19,7 @@ struct Sliced : View<A> {
 // How a block's threads divide into pixels, and into slices of each pixel's channels. A gather
 // mostly waits for memory, so many threads count for more than many registers.
 template <typename A, typename T = typename A::Type>
-struct Warp : Bounds<T, kThreads> {
+struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : 0> {
   using Index = typename A::Index;
 
   Strided<T> flow;  // its dtype is its own
