@@ -52,6 +52,13 @@ typedef struct {
   double gain[2];
 } FrResize;
 
+// The same without gains, under a filter as wide as the step: a triangle, or else a box.
+typedef struct {
+  FrContext context;
+  FrTensor source, out;
+  int64_t triangle, adjoint;
+} FrShrink;
+
 // Without grad, writes weight (the mask's sum for each sample) and either map or total. With
 // grad, the gradient of that map or total, writes those of grad_x and grad_y that are present.
 // A CPU kernel can also do both in one pass: given total and a gradient to write, grad is 1.
@@ -121,6 +128,7 @@ FR_API const char* flowrecon_gather(const FrWarp* args, int size);
 FR_API const char* flowrecon_flow_gradient(const FrWarp* args, int size);
 FR_API const char* flowrecon_scatter(const FrWarp* args, int size);
 FR_API const char* flowrecon_resize(const FrResize* args, int size);
+FR_API const char* flowrecon_shrink(const FrShrink* args, int size);
 FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
 FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);

@@ -3,23 +3,31 @@
 import os
 import platform
 import warnings
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from flowrecon._core.checks import check_choice
+from flowrecon._core.precision import savable
 from flowrecon._native import Op, library, loader, torch_state
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _NAMES = ("auto", "native", "kornia", "reference")
 
 # Process-wide, because the threads of nn.DataParallel inherit no context.
-_requested = os.environ.get("FLOWRECON_BACKEND", "").strip().lower() or "auto"
+_requested = _default = os.environ.get("FLOWRECON_BACKEND", "").strip().lower() or "auto"
+# The last one holds. Each is an object, and whether it was entered or only made.
+_choices: list[tuple["use_backend", bool]] = []
 _warned: set[str] = set()
 
 
-class use_backend:
+class use_backend(ContextDecorator):
     """Choose the backend for the whole process, until the end of the ``with`` block if any.
+
+    The object may be entered any number of times. As a decorator, it holds during each call.
 
     Args:
         name: ``"native"``, ``"kornia"``, ``"reference"``, or ``"auto"`` for the native kernels
@@ -35,18 +43,32 @@ class use_backend:
     """
 
     def __init__(self, name: str) -> None:
-        global _requested
         check_choice("name", name, _NAMES)
         if name == "native" and isinstance(loader.find("cpu"), str):
-            _resolve(name, "cuda" if torch.cuda.is_available() else "cpu")
-        self._previous, _requested = _requested, name
+            _resolve(name, "cpu" if isinstance(loader.find("cuda"), str) else "cuda")
+        self._name = name
+        _choose([*_choices, (self, False)])
 
     def __enter__(self) -> None:
-        pass
+        _choose([*self._others(), (self, True)])
 
     def __exit__(self, *exception: object) -> None:
-        global _requested
-        _requested = self._previous
+        # This undoes the choices made inside the block too, but not another thread's open block.
+        last = max(i for i, (choice, entered) in enumerate(_choices) if choice is self and entered)
+        _choose([*_choices[:last], *(pair for pair in _choices[last + 1 :] if pair[1])])
+
+    def __call__(self, function: _Function) -> _Function:
+        _choose(self._others())
+        return super().__call__(function)
+
+    def _others(self) -> list[tuple["use_backend", bool]]:
+        """The choices without the one that making this object was."""
+        return [(choice, entered) for choice, entered in _choices if entered or choice is not self]
+
+
+def _choose(choices: list[tuple[use_backend, bool]]) -> None:
+    global _choices, _requested
+    _choices, _requested = choices, choices[-1][0]._name if choices else _default
 
 
 def active_backend(device: torch.device | str = "cpu") -> str:
@@ -78,13 +100,17 @@ def run(op: Op, *args: Any) -> Any:
     call, tensors = op.call(*args), op.tensors(args)
     call.check()
     name = _resolve(_requested, "cpu" if tensors[0].is_cpu else tensors[0].device.type)
-    if name == "reference" or torch_state.needs_standard_operators(tensors):
-        return call.twin()
-    return op.native(call, args, tensors) if name == "native" else call.fallback()
+    standard = torch_state.needs_standard_operators(tensors)
+    if name == "native" and not standard:
+        return op.native(call, args, tensors)
+    call = op.call(*map(savable, args))
+    return call.fallback() if name == "kornia" and not standard else call.twin()
 
 
 def info() -> dict[str, str]:
     """Versions, what runs on each kind of device, and why not the kernels if they do not.
+
+    It does not start CUDA in this process, so workers that are forked later can still use it.
 
     Example:
         >>> sorted(fr.info())

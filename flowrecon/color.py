@@ -46,7 +46,7 @@ def flow_to_rgb(
     check_flow("flow", flow)
     check_mask("valid", valid, flow)
     if max_flow is not None:
-        check_number("max_flow", max_flow, allow_zero=True)
+        max_flow = check_number("max_flow", max_flow, allow_zero=True)
 
     flow = flow.detach().float()
     known = (flow.abs() < _UNKNOWN).all(1, keepdim=True)

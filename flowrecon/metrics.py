@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core.checks import check_flow, check_mask, check_same_shape, unbatched
-from flowrecon._core.precision import working_dtype
+from flowrecon._core.precision import savable, working_dtype
 
 
 def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
@@ -77,5 +77,5 @@ def _mean(values: Tensor, valid: Tensor | None) -> Tensor:
     pixels = (1, 2, 3)
     if valid is None:
         return values.mean(pixels)
-    weight = valid.to(values.dtype)
+    weight = savable(valid.to(values.dtype))
     return torch.where(weight != 0, values * weight, 0).sum(pixels) / weight.sum(pixels)

@@ -35,6 +35,9 @@ def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
         raise TypeError(f"{name} must be one number a channel, but got {value!r}.") from error
     if not len(buffer):
         raise ValueError(f"{name} must be one number a channel, but is empty.")
+    if not buffer.is_meta and not (buffer.isfinite().all() and (name == "mean" or buffer.all())):
+        bound = "finite" if name == "mean" else "finite and not 0"
+        raise ValueError(f"{name} must be {bound}, but got {buffer.tolist()}.")
     return buffer
 
 
@@ -81,8 +84,8 @@ class Reconstructor(nn.Module):
             raise ValueError(f"mean has {len(self.mean)} values, but std has {len(self.std)}.")
         self.units = units
         self.padding = padding
-        self.clamp = clamp
-        self.antialias = antialias
+        self.clamp = bool(clamp)
+        self.antialias = bool(antialias)
 
     def forward(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """Reconstruct every frame but the last.

@@ -1,3 +1,4 @@
+import subprocess
 import threading
 import warnings
 from unittest import mock
@@ -7,7 +8,7 @@ import torch
 
 import flowrecon as fr
 from flowrecon import backend
-from flowrecon._native import loader
+from flowrecon._native import library, loader
 from flowrecon._native.library import Library
 from tests import oracles
 from tests.helpers import assert_near, rand, run_python, smooth_at
@@ -104,3 +105,80 @@ print(fr.active_backend(), torch.cuda.is_initialized(), *loader.loaded)
 print(*{"kornia", "skimage", "scipy", "torch._dynamo", "sympy"} & set(sys.modules))
 """
     assert run_python("-c", script, FLOWRECON_BACKEND="Reference").split() == ["reference", "False"]
+
+
+def test_one_object_may_be_entered_again_and_inside_itself():
+    before, choice, seen = fr.info()["backend"], fr.use_backend("reference"), []
+    for _ in range(2):
+        with choice:
+            with fr.use_backend("kornia"):
+                with choice:
+                    seen.append(fr.active_backend())
+                seen.append(fr.active_backend())
+            seen.append(fr.active_backend())
+        seen.append(fr.info()["backend"])
+    assert seen == ["reference", "kornia", "reference", before] * 2
+
+
+def test_decorator_holds_during_each_call_and_no_longer():
+    before = fr.info()["backend"]
+
+    @fr.use_backend("reference")
+    def divide(by):
+        return fr.active_backend(), 1 / by
+
+    assert fr.info()["backend"] == before
+    assert divide(1) == divide(1) == ("reference", 1)
+    with pytest.raises(ZeroDivisionError):
+        divide(0)
+    assert fr.info()["backend"] == before
+
+
+def test_a_choice_without_a_block_lasts_until_the_block_around_it_ends():
+    before = fr.info()["backend"]
+    with fr.use_backend("kornia"):
+        fr.use_backend("reference")
+        assert fr.active_backend() == "reference"
+    assert fr.info()["backend"] == before
+
+
+def test_blocks_of_two_threads_may_end_in_any_order():
+    before, first, second = fr.info()["backend"], *map(fr.use_backend, ("kornia", "reference"))
+    first.__enter__(), second.__enter__(), first.__exit__()
+    assert fr.active_backend() == "reference"
+    second.__exit__()
+    assert fr.info()["backend"] == before
+
+
+def test_a_choice_compiles():
+    def warp(image):
+        with fr.use_backend("reference"):
+            return fr.resample2d(image, image * 0)
+
+    image, before = rand(1, 2, 3, 4), fr.info()["backend"]
+    compiled = torch.compile(warp, fullgraph=True, backend="eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert torch.equal(compiled(compiled(image)), image)
+    assert fr.info()["backend"] == before
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_the_driver_is_asked_in_a_child_unless_this_process_has_started_it(tmp_path, started):
+    source, path = tmp_path / "probe.c", tmp_path / "libflowrecon_cuda.so"
+    source.write_text(f"""
+        #include <stdio.h>
+        #include <unistd.h>
+        char text[40];
+        int flowrecon_abi_version(void) {{ return {library.ABI_VERSION}; }}
+        const char* flowrecon_probe(void) {{ sprintf(text, "asked by %d", getpid()); return text; }}
+    """)
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", path], check=True)
+    script = f"""
+import os, pathlib, torch, flowrecon as fr
+from flowrecon._native import loader
+loader.find("cpu")
+loader.built_file = lambda name: pathlib.Path({str(path)!r})
+torch.cuda.is_initialized = lambda: {started}
+print(int(fr.info()["cuda"].split("asked by")[1]) == os.getpid())
+"""
+    assert run_python("-I", "-c", script).split() == [str(started)]

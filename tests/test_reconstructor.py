@@ -157,3 +157,24 @@ def test_bad_call_is_named(clip, flows, error, message):
 def test_bad_option_is_named(options, error, message):
     with pytest.raises(error, match=message):
         fr.Reconstructor(**options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "advice"),
+    [
+        ((4, 2, 3, 16, 20), r"clip\.transpose\(1, 2\)"),
+        ((4, 5, 3, 16, 20), r"clip\.transpose\(1, 2\)"),
+        ((4, 2, 16, 20, 3), r"clip\.permute\(0, 4, 1, 2, 3\)"),
+    ],
+)
+def test_a_clip_in_another_layout_is_told_how_to_turn(shape, advice):
+    clip, flows = torch.rand(shape), [torch.zeros(4, 2 * (shape[1] - 1), 8, 10)]
+    network = fr.models.PWCNet("small")
+    for call in (fr.Reconstructor(), fr.UnsupervisedLoss(), lambda clip, _: network(clip)):
+        with pytest.raises(ValueError, match=advice):
+            call(clip, flows)
+
+
+def test_grey_frames_before_their_channel_are_told_how_to_turn():
+    with pytest.raises(ValueError, match=r"clip\.transpose\(1, 2\)"):
+        fr.UnsupervisedLoss()(torch.rand(4, 2, 1, 16, 20), [torch.zeros(4, 2, 8, 10)])

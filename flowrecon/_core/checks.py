@@ -1,10 +1,15 @@
-"""Argument checks. They read shapes, dtypes and devices, never values, so none waits for a GPU."""
+"""Argument checks. They read shapes, dtypes and devices, never values, so none waits for a GPU.
+
+The checks of numbers and sequences return them as Python's own types, and callers go on with
+those: a NumPy number would wrap or round in its narrow type, as in ``np.uint8(19) ** 2``.
+"""
 
 import math
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -13,6 +18,8 @@ FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # The kernels index within one plane in 32 bits, and between planes in 64.
 MAX_SIDE = 2**24
 MAX_PIXELS = 2**31 - 1
+# The largest numbers that float32 holds, and that it can square.
+MAX_FACTOR, MAX_SQUARED = 3e38, 1e19
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -166,28 +173,72 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {listed}, but got {value!r}.")
 
 
-def check_integer(name: str, value: int, minimum: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)):
+def plain(value: Any) -> Any:
+    """A NumPy number as a Python number, and anything else as it is."""
+    if not isinstance(value, numpy.generic):
+        return value
+    return float(value) if isinstance(value, numpy.floating) else value.item()
+
+
+def items(values: Any) -> tuple[Any, ...] | None:
+    """The items of any sequence, such as a configuration's list or an array; otherwise ``None``."""
+    if isinstance(values, (tuple, list)):
+        return tuple(values)
+    if isinstance(values, numpy.ndarray):
+        return tuple(values) if values.ndim else None
+    return tuple(values) if isinstance(values, Sequence) and not isinstance(values, str) else None
+
+
+def check_integer(name: str, value: int, minimum: int, maximum: int | None = None) -> int:
+    if type(value) is not int:
         if isinstance(value, Tensor) and torch.jit.is_tracing():  # which makes sizes tensors
-            return
-        raise TypeError(f"{name} must be an integer, but got {value!r}.")
+            return value
+        if isinstance(value, bool) or not isinstance(value, (torch.SymInt, Integral)):
+            raise TypeError(f"{name} must be an integer, but got {value!r}.")
+        value = plain(value)
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but got {value}.")
+    if maximum is not None and value > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, but got {value}.")
+    return value
 
 
-def check_number(name: str, value: float, *, allow_zero: bool = False) -> None:
-    """Require a finite Python number above zero, or from zero on."""
-    if isinstance(value, bool) or not isinstance(value, (int, float, torch.SymFloat, Real)):
-        raise TypeError(f"{name} must be a Python number, but got {type(value).__name__}.")
+def check_number(name: str, value: float, *, allow_zero: bool = False) -> float:
+    """Require a finite number above zero, or from zero on."""
+    if type(value) is not float:
+        if isinstance(value, bool) or not isinstance(value, (int, torch.SymFloat, Real)):
+            raise TypeError(f"{name} must be a Python number, but got {type(value).__name__}.")
+        value = plain(value)
     if not (0 < value < math.inf or (allow_zero and value == 0)):
         bound = "at least 0" if allow_zero else "above 0"
         raise ValueError(f"{name} must be finite and {bound}, but got {value}.")
+    return value
 
 
-def check_size(name: str, size: Sequence[int]) -> None:
+def check_in_float32(name: str, value: float, limit: float, *tensors: Tensor | None) -> None:
+    """Refuse a setting that would overflow, unless the tensors are computed in float64."""
+    if value > limit and not any(t is not None and t.dtype == torch.float64 for t in tensors):
+        raise ValueError(f"{name} must be at most {limit:g} in float32, but got {value:g}.")
+
+
+def check_weights(name: str, values: Sequence[float]) -> tuple[float, ...]:
+    """Require a sequence of numbers from zero on, and at least one."""
+    weights = items(values)
+    if not weights:
+        raise TypeError(f"{name} must be a sequence of weights, but got {values!r}.")
+    return tuple(
+        [float(check_number(f"{name}[{i}]", w, allow_zero=True)) for i, w in enumerate(weights)]
+    )
+
+
+def check_size(name: str, size: Sequence[int]) -> tuple[int, int]:
     """Require a ``(height, width)`` of positive integers."""
-    if not isinstance(size, (tuple, list)) or len(size) != 2:
+    sides = items(size)
+    if sides is None or len(sides) != 2:
         raise TypeError(f"{name} must be (height, width), but got {size!r}.")
-    check_integer(f"{name}[0]", size[0], 1)
-    check_integer(f"{name}[1]", size[1], 1)
-    _check_limits(name, size[0], size[1])
+    height, width = (
+        check_integer(f"{name}[0]", sides[0], 1),
+        check_integer(f"{name}[1]", sides[1], 1),
+    )
+    _check_limits(name, height, width)
+    return height, width

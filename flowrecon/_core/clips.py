@@ -2,15 +2,25 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from flowrecon._core import checks
 
 _USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
 
 
+def layout_hint(clip: Tensor, channels: int | None = None) -> str:
+    """What to do if the clip looks like one of the other usual layouts."""
+    usual = (channels,) if channels else (1, 3)
+    if clip.dim() == 5 and clip.shape[2] in usual and clip.shape[1] > 1:
+        return " If the clip is (N, T, C, H, W), pass clip.transpose(1, 2)."
+    if clip.dim() == 5 and clip.shape[4] in usual and clip.shape[1] > 1:
+        return " If the clip is (N, T, H, W, C), pass clip.permute(0, 4, 1, 2, 3)."
+    return ""
+
+
 def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
-    if not isinstance(flows, (list, tuple)):
+    if not isinstance(flows, (list, tuple, nn.ParameterList, Sequence)):
         raise TypeError(
             f"{name} must be a list or tuple of flows, but got {type(flows).__name__}. "
             "Pass one level as [flow]."
@@ -44,10 +54,11 @@ def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Te
             return clip.unflatten(1, (clip.shape[1] // size, size)).transpose(1, 2)
     elif channels in (None, clip.shape[1]) and clip.shape[2] > 1:
         return clip
-    hint = " as mean and std have. For grey frames give them one value" if channels else ""
+    grey = " as mean and std have. For grey frames give them one value." if channels else "."
     raise ValueError(
         f"{name} has shape {tuple(clip.shape)}, but as (N, C, T, H, W) or (N, T*C, H, W) it must "
-        f"hold at least 2 frames{f' of {channels} channels,' if channels else ''}{hint}."
+        f"hold at least 2 frames{f' of {channels} channels,' if channels else ''}{grey}"
+        f"{layout_hint(clip, channels)}"
     )
 
 
@@ -91,6 +102,14 @@ def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     if leading == (batch, 2 * pairs):
         return flow.reshape(batch * pairs, 2, *flow.shape[2:])
     clips = f"{batch} clips of {pairs + 1} frames need"
+    # The flows would fit if the clip's second dimension were its frames.
+    swapped = frames.shape[1] - 1
+    fits = leading in ((batch * swapped, 2), (batch, 2, swapped), (batch, 2 * swapped))
+    if fits and (hint := layout_hint(frames)):
+        raise ValueError(
+            f"{name} has {swapped} flows a clip, but the clip's shape, {tuple(frames.shape)}, "
+            f"means {pairs + 1} frames of {frames.shape[1]} channels.{hint}"
+        )
     if leading[1:] == (2,):
         raise ValueError(f"{name} has {leading[0]} rows, but {clips} {batch * pairs}. {_USE_5D}")
     raise ValueError(

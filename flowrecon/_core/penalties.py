@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from flowrecon._core.precision import widen
+from flowrecon._core.precision import savable, widen
 
 Penalty = Callable[[Tensor], Tensor]
 
@@ -40,6 +40,6 @@ def weigh(values: Tensor, mask: Tensor | None, reduce: bool) -> tuple[Tensor, Te
     if mask is None:
         weight = values.new_ones(batch) * (channels * height * width)
     else:
-        mask = mask.to(values.dtype)
+        mask = savable(mask.to(values.dtype))
         values, weight = values * mask, mask.sum((1, 2, 3)) * channels
     return values.sum((1, 2, 3)) if reduce else values, weight

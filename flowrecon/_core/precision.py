@@ -1,4 +1,6 @@
-"""The dtype in which the ops compute."""
+"""The form in which the ops compute on a tensor."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,3 +15,12 @@ def working_dtype(first: Tensor, second: Tensor | None = None) -> torch.dtype:
 def widen(tensor: Tensor) -> Tensor:
     """The tensor in float32 at least."""
     return tensor.to(working_dtype(tensor))
+
+
+def savable(value: Any) -> Any:
+    """A copy of what was made under ``inference_mode``, since autograd cannot save that."""
+    if isinstance(value, list):
+        return [savable(item) for item in value]
+    if not isinstance(value, Tensor) or torch.compiler.is_compiling():
+        return value
+    return value.clone() if value.is_inference() and torch.is_grad_enabled() else value

@@ -10,9 +10,10 @@ from flowrecon._core.precision import working_dtype
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
 
-def check_window(window: int) -> None:
-    checks.check_integer("window", window, 3)
+def check_window(window: int) -> int:
+    window = checks.check_integer("window", window, 3)
     checks.check_choice("window", window, (3, 5, 7))
+    return window
 
 
 class Census(Call):

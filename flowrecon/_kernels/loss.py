@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowrecon._core import checks
 from flowrecon._core.precision import working_dtype
 from flowrecon._native import torch_state
 from flowrecon._native.call import Anticipated, Call, Gradients, Needs
@@ -14,6 +15,12 @@ from flowrecon._native.library import Kernels, Tensors
 # A CUDA sum goes through one partial sum for each block, so that it needs no atomics.
 _PIXELS_PER_BLOCK = 1024
 _MAX_BLOCKS_PER_SAMPLE = 512
+
+
+def check_power(squared: bool, eps: float, exponent: float, x: Tensor, y: Tensor | None) -> None:
+    checks.check_number("eps", eps, allow_zero=True)
+    checks.check_in_float32("eps", eps, checks.MAX_SQUARED if squared else checks.MAX_FACTOR, x, y)
+    checks.check_number("exponent", exponent)
 
 
 class Launch(NamedTuple):

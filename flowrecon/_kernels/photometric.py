@@ -6,7 +6,7 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty, apply_penalty, power, weigh
 from flowrecon._core.precision import working_dtype
-from flowrecon._kernels.loss import Launch, LossCall
+from flowrecon._kernels.loss import Launch, LossCall, check_power
 from flowrecon._native import Op
 
 
@@ -28,8 +28,7 @@ class Photometric(LossCall):
         else:
             checks.check_pair(self.x, self.y)
         checks.check_mask("mask", self.mask, self.x)
-        checks.check_number("eps", self.eps, allow_zero=True)
-        checks.check_number("exponent", self.exponent)
+        check_power(self.squared, self.eps, self.exponent, self.x, self.y)
         checks.check_integer("rim", self.rim, 0)
 
     def twin(self) -> tuple[Tensor, Tensor]:

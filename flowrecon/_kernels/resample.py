@@ -43,7 +43,8 @@ class Resample(Call):
 
         # Off the CPU, grid_sample's backward has no deterministic form.
         must_repeat = not self.image.is_cpu and torch.are_deterministic_algorithms_enabled()
-        if must_repeat or self.image.numel() == 0 or self.flow.numel() == 0:
+        # On MPS it lacks border padding or a backward, or misreads channels-last, until torch 2.12.
+        if must_repeat or self.image.is_mps or self.image.numel() == 0 or self.flow.numel() == 0:
             return self.twin()
 
         source, border = widen(self.image), self.padding == "border"

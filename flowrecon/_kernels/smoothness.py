@@ -6,13 +6,14 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty, apply_penalty, as_scalar, power, weigh
 from flowrecon._core.precision import working_dtype
-from flowrecon._kernels.loss import Launch, LossCall
+from flowrecon._kernels.loss import Launch, LossCall, check_power
 from flowrecon._native import Op
 
 
-def check_order(order: int) -> None:
-    checks.check_integer("order", order, 1)
+def check_order(order: int) -> int:
+    order = checks.check_integer("order", order, 1)
     checks.check_choice("order", order, (1, 2))
+    return order
 
 
 class Smoothness(LossCall):
@@ -41,8 +42,8 @@ class Smoothness(LossCall):
             if image.shape[1] == 0:
                 raise ValueError(f"image must have a channel, but has shape {tuple(image.shape)}.")
         checks.check_number("edge", self.edge, allow_zero=True)
-        checks.check_number("eps", self.eps, allow_zero=True)
-        checks.check_number("exponent", self.exponent)
+        checks.check_in_float32("edge", self.edge, checks.MAX_FACTOR, self.flow, image)
+        check_power(self.squared, self.eps, self.exponent, self.flow, image)
 
     def twin(self) -> tuple[Tensor, Tensor]:
         return self.with_penalty(

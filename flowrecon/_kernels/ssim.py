@@ -48,6 +48,7 @@ class Ssim(LossCall):
         checks.check_mask("mask", self.mask, x)
         checks.check_choice("padding", self.padding, PADDINGS)
         checks.check_number("data_range", self.data_range)
+        checks.check_in_float32("data_range", self.data_range, checks.MAX_SQUARED, x, self.y)
         if self.padding == "valid" and (x.shape[2] < window or x.shape[3] < window):
             raise ValueError(
                 f'padding="valid" needs images of at least the window\'s {window}x{window}, but '
@@ -62,8 +63,10 @@ class Ssim(LossCall):
         # With s = x + y and d = x - y, 1 - SSIM is a product of ratios that cannot be negative.
         # Centring s keeps the digits of its variance, which float64 has to spare.
         centre = 0.0 if dtype == torch.float64 else span
-        s, d = self._pad(x + y) - centre, self._pad(x - y)
-        moments = _blur(torch.cat((s, d, s * s, d * d), 1), self.taps)
+        down, across = self._folded(x.shape[2]), self._folded(x.shape[3])
+        radii = len(down) // 2, len(across) // 2
+        s, d = self._pad(x + y, *radii) - centre, self._pad(x - y, *radii)
+        moments = _blur(torch.cat((s, d, s * s, d * d), 1), down, across)
         mean_s, mean_d, square_s, square_d = moments.chunk(4, 1)
         var_s = (square_s - mean_s * mean_s).clamp(min=0)
         var_d = (square_d - mean_d * mean_d).clamp(min=0)
@@ -85,11 +88,26 @@ class Ssim(LossCall):
         rim, mask = len(self.taps) // 2 if self.padding == "valid" else 0, self.mask
         return 2 * rim, mask if mask is None or rim == 0 else mask[:, :, rim:-rim, rim:-rim]
 
-    def _pad(self, image: Tensor) -> Tensor:
+    def _folded(self, side: int) -> Sequence[float]:
+        """Taps that act alike along a side, and reach at most one pixel further than its length."""
         radius = len(self.taps) // 2
+        if len(self.taps) <= MAX_WINDOW or self.padding == "valid":
+            return self.taps
+        period, half = max(2 * side - 2, 1), [0.0] * (side + 1)
+        for distance, tap in enumerate(self.taps[radius + 1 :], 1):
+            phase = distance % period
+            half[
+                min(distance, side) if self.padding == "zeros" else min(phase, period - phase)
+            ] += tap
+        while len(half) > 1 and half[-1] == 0:
+            half.pop()
+        return [*half[:0:-1], self.taps[radius] + 2 * half[0], *half[1:]]
+
+    def _pad(self, image: Tensor, down: int, across: int) -> Tensor:
         if self.padding == "reflect":
-            return _mirror(_mirror(image, 2, radius), 3, radius)
-        return functional.pad(image, (radius,) * 4) if self.padding == "zeros" else image
+            return _mirror(_mirror(image, 2, down), 3, across)
+        margins = across, across, down, down
+        return functional.pad(image, margins) if self.padding == "zeros" else image
 
 
 def _mirror(image: Tensor, dim: int, radius: int) -> Tensor:
@@ -100,16 +118,18 @@ def _mirror(image: Tensor, dim: int, radius: int) -> Tensor:
     return image.index_select(dim, torch.minimum(phase, period - phase))
 
 
-def _blur(maps: Tensor, taps: Sequence[float]) -> Tensor:
+def _blur(maps: Tensor, down: Sequence[float], across: Sequence[float]) -> Tensor:
     groups = maps.shape[1]
     # Channels-last would go to cuDNN, which may round to TF32.
     maps = maps.contiguous() if maps.is_cuda else maps
-    # Filled in place: a copy from the host would wait for the GPU, and cannot be captured.
-    window = torch.stack([maps.new_full((), tap) for tap in taps]).expand(groups, 1, -1)
-    # Autocast would round the moments to 8 bits, and their differences to noise.
-    with torch.autocast("cpu" if maps.is_meta else maps.device.type, enabled=False):
-        maps = functional.conv2d(maps, window[:, :, :, None], groups=groups)
-        return functional.conv2d(maps, window[:, :, None, :], groups=groups)
+    for taps, shape in ((down, (-1, 1)), (across, (1, -1))):
+        # Filled in place: a copy from the host would wait for the GPU, and cannot be captured.
+        # Repeated, because MPS misreads expanded weights (pytorch#192212).
+        window = torch.stack([maps.new_full((), tap) for tap in taps]).view(shape)
+        # Autocast would round the moments to 8 bits, and their differences to noise.
+        with torch.autocast("cpu" if maps.is_meta else maps.device.type, enabled=False):
+            maps = functional.conv2d(maps, window.repeat(groups, 1, 1, 1), groups=groups)
+    return maps
 
 
 SSIM = Op("ssim", Ssim)

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import struct
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,12 @@ _DTYPES = {
     torch.int64: 5,
 }
 _ABSENT = 0, bytes(72)
+_PROBE = """
+import ctypes, sys
+probe = ctypes.CDLL(sys.argv[1]).flowrecon_probe
+probe.restype = ctypes.c_char_p
+sys.stdout.buffer.write(probe() or b"")
+"""
 
 Tensors = Sequence[Tensor | None]
 
@@ -44,6 +52,17 @@ def thread_pool() -> tuple[int, int]:
     return _address("torch_parallel_for"), _address("GOMP_parallel")
 
 
+def _probe_in_a_child(path: Path) -> bytes | None:
+    """The library's objection, which may be empty, or ``None`` if no child could ask for it."""
+    if not sys.executable or getattr(sys, "frozen", False):
+        return None
+    command = [sys.executable, "-I", "-S", "-c", _PROBE, str(path)]
+    try:
+        return subprocess.run(command, capture_output=True, check=True, timeout=120).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
 class Kernels:
     """What an op needs of a library. This one launches nothing."""
 
@@ -56,7 +75,7 @@ class Kernels:
 class Library(Kernels):
     """Raises ``OSError`` with the reason if the file cannot be loaded or cannot run here."""
 
-    def __init__(self, path: Path, variant: str) -> None:
+    def __init__(self, path: Path, variant: str, *, probe_apart: bool = False) -> None:
         self.path = path
         self.variant = variant
         self._handle = ctypes.CDLL(str(path))
@@ -64,7 +83,8 @@ class Library(Kernels):
         if version != ABI_VERSION:
             raise OSError(f"{path} is from another flowrecon (ABI {version}); reinstall")
         self._handle.flowrecon_probe.restype = ctypes.c_char_p
-        if problem := self._handle.flowrecon_probe():
+        problem = _probe_in_a_child(path) if probe_apart else None
+        if problem := self._handle.flowrecon_probe() if problem is None else problem:
             raise OSError(problem.decode())
         self.is_cuda = variant == "cuda"
         self._pool = thread_pool()

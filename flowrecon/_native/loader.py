@@ -46,6 +46,8 @@ def _load(device_type: str) -> Library:
         raise OSError("this torch is built for ROCm, and the kernels are for CUDA")
     for variant in cpu_variants() if device_type == "cpu" else ["cuda"]:
         if path := built_file(f"libflowrecon_{variant}.so"):
-            return Library(path, variant)
+            # Asking the driver starts it, after which a forked child cannot use CUDA.
+            apart = variant == "cuda" and not torch.cuda.is_initialized()
+            return Library(path, variant, probe_apart=apart)
     note = built_file(f"{device_type}-not-built.txt")
     raise OSError(note.read_text().strip() if note else "the kernels have not been built")

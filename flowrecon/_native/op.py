@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from flowrecon._core.checks import check_same_shape, check_tensor
+from flowrecon._core.precision import savable
 from flowrecon._native import loader, torch_state
 from flowrecon._native.call import Call, Gradients, Needs
 from flowrecon._native.library import Kernels, Tensors
@@ -64,7 +65,7 @@ class Op:
 
     def _with_gradients(self, library: Any, call: Call, args: Any, tensors: Tensors) -> Any:
         if _wants_gradient(self.tensors(args, call.learnable)):
-            return call.twin()
+            return self.call(*map(savable, args)).twin()
         results = self._apply((self, library, call, args), *tensors)
         return list(results) if call.returns == "Tensor[]" else results
 
@@ -125,7 +126,7 @@ class Op:
     def _differentiable(self, *args: Any) -> Any:
         tensors = self.tensors(args)
         if not torch_state.may_pass_autograd(tensors) or isinstance(_library(args), str):
-            return self._checked(args).twin()
+            return self._checked(savable([*args])).twin()
         if _wants_gradient(tensors):
             # Inside the node, gradients are off, and a constant that asks for one would pass.
             return self._with_gradients(None, self._checked(args), args, tensors)
@@ -196,6 +197,8 @@ class _Node(torch.autograd.Function):
             results = early[0] if early else call.forward(library)
         if call.linear:
             tensors = tuple(t if t is None else t.new_empty(()).expand_as(t) for t in tensors)
+        else:  # Autograd cannot save what was made under inference_mode.
+            tensors = [t.clone() if t is not None and t.is_inference() else t for t in tensors]  # type: ignore
         ctx.save_for_backward(*tensors, *(_flatten([results])[call.saved] if call.saved else ()))
         outputs = None
         if not isinstance(results, Tensor):

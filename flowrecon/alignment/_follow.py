@@ -43,7 +43,7 @@ def coordinate_map(
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, but got {type(module).__name__}.")
-    check_number("tolerance", tolerance, allow_zero=True)
+    tolerance = check_number("tolerance", tolerance, allow_zero=True)
     examples = example if isinstance(example, tuple) and example else (example,)
     inputs = [_copy_example(one) for one in examples]
     if len({tensor.shape[-2:] for tensor in inputs}) > 1:

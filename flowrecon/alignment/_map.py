@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowrecon._core.checks import check_size, check_tensor
+from flowrecon._core.checks import check_size, check_tensor, items
 
 
 class CoordinateMap(NamedTuple):
@@ -54,9 +54,9 @@ def crop_aligned(tensor: Tensor, map: CoordinateMap, size: tuple[int, int]) -> T
         raise ValueError(f"tensor must have shape (..., h, w), but got {tuple(tensor.shape)}.")
     if not isinstance(map, CoordinateMap):
         raise TypeError(f"map must be one CoordinateMap, but got {type(map).__name__}.")
-    if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in map):
+    if not all(len(items(pair) or ()) == 2 for pair in map):
         raise TypeError(f"map must have a (y, x) pair in each field, but got {map}.")
-    check_size("size", size)
+    size = check_size("size", size)
     if map.scale[0] != 1 or map.scale[1] != 1:
         raise ValueError(
             f"map must have scale (1, 1), but has {map.scale}. Upsample to the input's resolution "

@@ -5,18 +5,19 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon.fit._descent import descend
 from flowrecon.fit._filters import blur, fill, grey, median, weighted_median
 from flowrecon.fit._search import Search
 from flowrecon.ops.occlusion import visibility
-from flowrecon.ops.pyramid import resize_flow
+from flowrecon.ops.pyramid import resize, resize_flow
 
 Size = tuple[int, int]
 
 _SMALLEST_SIDE = 12
+# The descent squares its gradients, which must not overflow.
+_MOST_SMOOTHNESS = 1e15
 # A coarse pixel's motion differs more from its neighbour's, so each level up is smoothed less.
 _SMOOTHNESS_RATIO = 0.6
 # Matching compares every pixel with every other. This many comparisons for each pixel of the
@@ -49,7 +50,8 @@ def fit_flow(
             may have any range, since each pair is stretched to [0, 1].
         second: The same shape.
         steps: Gradient steps at each level.
-        smoothness: A factor on the smoothness loss. Raise it for noisy frames.
+        smoothness: A factor on the smoothness loss. Raise it for noisy frames. Above 1e15, where
+            the frames have long lost their say, it counts as 1e15.
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:
@@ -63,8 +65,8 @@ def fit_flow(
         3
     """
     _check_images(first, second)
-    checks.check_integer("steps", steps, 1)
-    checks.check_number("smoothness", smoothness)
+    steps = checks.check_integer("steps", steps, 1)
+    smoothness = min(checks.check_number("smoothness", smoothness), _MOST_SMOOTHNESS)
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function or None, but got {progress!r}.")
     if first.dim() == 3:
@@ -123,7 +125,7 @@ def _fit_level(pair: Tensor, flow: Tensor, level: int, steps: int, smoothness: f
     """Improve the forward and the backward flow. At level 0, return the forward one alone."""
     size = flow.shape[2:]
     if level:
-        images = guide = functional.interpolate(pair, size, mode="bilinear", antialias=True)
+        images = guide = resize(pair, (size[0], size[1]), antialias=True)
     else:
         images, guide = blur(pair), pair
     contrast = _CONTRASTS[min(level, _COARSE)]

@@ -15,13 +15,14 @@ def fit_planes(flow: Tensor, weight: Tensor, reach: float) -> Tensor:
         weight: ``(N, 1, H, W)``, how far each vector can be trusted.
         reach: The distance in pixels over which a vector's influence falls by a factor of e.
     """
-    weight = weight + 1e-9
+    # A GPU's float32 products may keep only the 10 bits of TF32.
+    flow, weight = (t.double() if t.is_cuda else t for t in (flow, weight + 1e-9))
     misfit = (_least_squares(flow, weight, reach) - flow).square().sum(1, keepdim=True)
-    return _least_squares(flow, weight / (1 + 4 * misfit), reach)
+    return _least_squares(flow, weight / (1 + 4 * misfit), reach).float()
 
 
 def _least_squares(flow: Tensor, weight: Tensor, reach: float) -> Tensor:
-    rows, columns = (torch.arange(n, device=flow.device).float() - n / 2 for n in flow.shape[2:])
+    rows, columns = (torch.arange(n, device=flow.device).to(flow) - n / 2 for n in flow.shape[2:])
     # The floor keeps products clear of denormal numbers, which are slow.
     down, across = ((-(t[:, None] - t).abs() / reach).clamp_min(-20).exp() for t in (rows, columns))
     total = down @ weight @ across

@@ -36,9 +36,9 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
         [0.5, 1.0]
     """
     source = as_path("source", source)
-    check_integer("start", start, 0)
+    start = check_integer("start", start, 0)
     if stop is not None:
-        check_integer("stop", stop, start)
+        stop = check_integer("stop", stop, start)
     if source.is_dir():
         return (read_image(path) for path in frame_paths(source)[start:stop])
     video.probe(source)

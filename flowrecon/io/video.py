@@ -124,7 +124,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
     """
     path = as_path("path", path)
     kind, codec = _FORMATS[known_suffix(path, VIDEO_SUFFIXES)]
-    check_number("fps", fps)
+    fps = check_number("fps", fps)
     if not 0.001 <= fps <= 1e6:
         raise ValueError(f"fps must be from 0.001 to 1,000,000, but got {fps}.")
     av, interrupt = _av(), None

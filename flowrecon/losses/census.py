@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from flowrecon import backend
+from flowrecon._core.checks import plain
 from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.census import CENSUS, check_window
 from flowrecon.losses.module import PenaltyLossModule
@@ -28,7 +29,7 @@ def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:
         >>> fr.census_distance(image, image).max()
         tensor(0.)
     """
-    return backend.run(CENSUS, x, y, window)
+    return backend.run(CENSUS, x, y, plain(window))
 
 
 @reducing
@@ -51,7 +52,7 @@ def census_loss(
         tensor(0.1585)
     """
     distance = census_distance(x, y, window=window)
-    return penalize(distance, None, mask, penalty, reduction, rim=window // 2)
+    return penalize(distance, None, mask, penalty, reduction, rim=plain(window) // 2)
 
 
 class CensusLoss(PenaltyLossModule):
@@ -61,8 +62,7 @@ class CensusLoss(PenaltyLossModule):
         self, *, window: int = 7, penalty: Penalty = Robust(), reduction: str = "mean"
     ) -> None:
         super().__init__(penalty, reduction)
-        check_window(window)
-        self.window = window
+        self.window = check_window(window)
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:
         return census_loss(

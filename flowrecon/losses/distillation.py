@@ -1,6 +1,5 @@
 """A student's flow, held to a teacher's."""
 
-import torch
 from torch import Tensor
 
 from flowrecon._core import checks
@@ -35,8 +34,4 @@ def distillation_loss(
     checks.check_flow("student_flow", student_flow)
     checks.check_flow("teacher_flow", teacher_flow)
     checks.check_same_shape("teacher_flow", teacher_flow, "student_flow", student_flow)
-    teacher = teacher_flow.detach()
-    # Autograd cannot save what was made under inference_mode.
-    if not torch.compiler.is_compiling() and teacher.is_inference():
-        teacher = teacher.clone()
-    return penalize(student_flow, teacher, mask, penalty, reduction)
+    return penalize(student_flow, teacher_flow.detach(), mask, penalty, reduction)

@@ -39,7 +39,7 @@ def minimum_loss(
         tensor([[[[1., 3.]]]])
     """
     reduce = needs_sums(reduction)
-    checks.check_number("noise", noise, allow_zero=True)
+    noise = checks.check_number("noise", noise, allow_zero=True)
     _check_maps(errors, unwarped)
     checks.check_mask("mask", mask, errors[0])
     maps = [widen(error).mean(1, keepdim=True) for error in (*errors, *unwarped)]
@@ -55,7 +55,7 @@ def minimum_loss(
 
 def _check_maps(errors: Sequence[Tensor], unwarped: Sequence[Tensor]) -> None:
     for name, maps in (("errors", errors), ("unwarped", unwarped)):
-        if not isinstance(maps, (list, tuple)):
+        if not isinstance(maps, Sequence):
             raise TypeError(
                 f"{name} must be a list or tuple of maps, but got {type(maps).__name__}."
             )

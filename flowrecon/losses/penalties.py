@@ -102,4 +102,4 @@ def kernel_settings(penalty: Penalty) -> tuple[bool, float, float] | None:
         return None
     if isinstance(eps, Tensor) or isinstance(exponent, Tensor):
         return None
-    return squared, eps, exponent
+    return squared, checks.plain(eps), checks.plain(exponent)

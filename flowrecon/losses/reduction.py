@@ -1,13 +1,15 @@
 """Reductions that give the same number and gradient however the batch is sharded."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from flowrecon._core.checks import check_choice
+from flowrecon._core.checks import check_choice, plain
+from flowrecon._core.penalties import as_scalar
 
 REDUCTIONS = ("mean", "sum", "none", "batch")
 
@@ -18,6 +20,8 @@ class WeightedSum(NamedTuple):
     A mean of per-device means is wrong for uneven shards and for masks. ``nn.DataParallel``
     gathers these two per-sample tensors instead, and :meth:`mean` divides afterwards.
     A term that adds up K means, one for each level say, holds ``(N, K)`` instead.
+
+    ``4 * sums``, ``sums / 4`` and ``sums + other`` act on the mean, and are not yet divided.
 
     Example:
         >>> fr.WeightedSum(torch.tensor([2.0, 4.0]), torch.tensor([2.0, 1.0])).mean()
@@ -46,6 +50,64 @@ class WeightedSum(NamedTuple):
             weight = sums[1]
         means = total / weight.masked_fill(weight == 0, 1)
         return means.sum() if means.dim() else means
+
+    def __mul__(self, factor: float | Tensor) -> "WeightedSum":  # type: ignore[override]
+        return WeightedSum(self.total * _factor(factor), self.weight)
+
+    def __rmul__(self, factor: float | Tensor) -> "WeightedSum":  # type: ignore[override]
+        return self * factor
+
+    def __truediv__(self, divisor: float | Tensor) -> "WeightedSum":
+        return WeightedSum(self.total / _factor(divisor), self.weight)
+
+    def __add__(self, other: "WeightedSum") -> "WeightedSum":  # type: ignore[override]
+        return side_by_side([self, other]) if isinstance(other, WeightedSum) else join(self, other)
+
+    def __radd__(self, other: int) -> "WeightedSum":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+
+
+# Otherwise a NumPy number on the left takes this for an array.
+WeightedSum.__array_ufunc__ = None  # type: ignore[attr-defined]
+
+
+def _factor(factor: float | Tensor) -> float | Tensor:
+    if not (
+        factor.numel() == 1
+        if isinstance(factor, Tensor)
+        else isinstance(factor, (int, float, Real))
+    ):
+        raise TypeError(f"Sums are scaled by a single number, but got {factor!r}.")
+    return as_scalar(plain(factor))
+
+
+def join(sums: tuple[Any, ...], other: Any) -> Any:
+    """``sums + other`` for other kinds of ``other``: a plain tuple is appended, as to any tuple."""
+    if type(other) is not tuple:
+        raise TypeError(
+            f"A {type(sums).__name__} adds to another, but not to a {type(other).__name__}. "
+            "Take its .mean() first."
+        )
+    return (*sums, *other)
+
+
+def columns(sums: Tensor) -> Tensor:
+    return sums if sums.dim() == 2 else sums[:, None]
+
+
+def side_by_side(parts: Sequence[WeightedSum]) -> WeightedSum:
+    """Sums whose mean is the sum of the parts' means."""
+    totals, weights = [columns(p.total) for p in parts], [columns(p.weight) for p in parts]
+    return WeightedSum(torch.cat(same_rows(totals), 1), torch.cat(same_rows(weights), 1))
+
+
+def same_rows(tensors: list[Tensor]) -> list[Tensor]:
+    """Samples that weigh nothing fill up the shorter batches."""
+    most = max([t.shape[0] for t in tensors])
+    return [
+        t if t.shape[0] == most else torch.cat((t, t.new_zeros(most - t.shape[0], *t.shape[1:])))
+        for t in tensors
+    ]
 
 
 # A tensor, or a WeightedSum for "batch". As a union it would make every caller narrow the type.

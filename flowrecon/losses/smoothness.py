@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from flowrecon import backend
+from flowrecon._core.checks import plain
 from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.smoothness import SMOOTHNESS, Smoothness, check_order
 from flowrecon.losses.module import PenaltyLossModule
@@ -31,7 +32,7 @@ def smoothness(
 ) -> Loss:
     """:func:`smoothness_loss` with the published variants that the twin describes."""
     flags = (gaussian, last_edge, per_stencil, needs_sums(reduction))
-    settings = kernel_settings(penalty)
+    order, edge, settings = plain(order), plain(edge), kernel_settings(penalty)
     if settings is not None and not isinstance(edge, Tensor):
         return finish(
             backend.run(SMOOTHNESS, flow, image, order, edge, *settings, *flags), reduction
@@ -89,8 +90,7 @@ class SmoothnessLoss(PenaltyLossModule):
         reduction: str = "mean",
     ) -> None:
         super().__init__(penalty, reduction)
-        check_order(order)
-        self.order = order
+        self.order = check_order(order)
         keep_setting(self, "edge", edge, allow_zero=True)
 
     def forward(self, flow: Tensor, image: Tensor | None = None) -> Loss:

@@ -17,16 +17,18 @@ from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
 # Wang, Simoncelli and Bovik (2003), finest scale first.
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _SCORE_FLOOR = 1e-3
+_WIDEST = 65_535
 
 
 def window_taps(window: int, sigma: float | None) -> tuple[float, ...]:
     """The 1-D weights of a Gaussian window, or of a box."""
-    checks.check_integer("window", window, 1)
+    window = checks.check_integer("window", window, 1, _WIDEST)
     if window % 2 == 0:
         raise ValueError(f"window must be odd, but got {window}.")
     if sigma is None:
         return (1 / window,) * window
-    checks.check_number("sigma", sigma)
+    # Below this, every tap but the centre is 0 already.
+    sigma = max(checks.check_number("sigma", sigma), 0.01)
     # torch.compile may make sigma symbolic, and then refuses a power of a negative number.
     bell = [math.exp(-0.5 * (abs(i - window // 2) / sigma) ** 2) for i in range(window)]
     total = sum(bell)
@@ -46,7 +48,17 @@ def compare(
     as_loss: bool = True,
 ) -> Loss:
     """Reduce ``(1 - SSIM) / 2``, or SSIM itself, under the outer product of ``taps``."""
-    args = (x, y, mask, taps, padding, data_range, luminance, as_loss, needs_sums(reduction))
+    args = (
+        x,
+        y,
+        mask,
+        taps,
+        padding,
+        checks.plain(data_range),
+        luminance,
+        as_loss,
+        needs_sums(reduction),
+    )
     if len(taps) <= MAX_WINDOW:
         return finish(backend.run(SSIM, *args), reduction)
     call = Ssim(*args)
@@ -72,11 +84,13 @@ def ssim(
     Args:
         x: ``(N, C, H, W)``.
         y: The same shape.
-        window: An odd size. The native kernels serve windows up to 15.
+        window: An odd size, up to 65,535. The native kernels serve windows up to 15.
         sigma: Of the Gaussian window; ``None`` is a box.
         padding: ``"reflect"`` (as often as needed, so any size works), ``"zeros"``, or
             ``"valid"``, which makes the map ``window - 1`` pixels smaller.
-        data_range: The span of the images' values.
+        data_range: The values must lie in [0, data_range]; a little beyond does no harm. In
+            float32, an offset of many times the range rounds the variances away: subtract it
+            from both images first, or use float64.
 
     Example:
         >>> image = torch.rand(1, 3, 8, 8)
@@ -142,7 +156,8 @@ def ms_ssim(
     checks.check_pair(x, y)
     if len(weights) == 0:
         raise ValueError("weights must hold an exponent for each scale, but is empty.")
-    least = (window - 1) * 2 ** (len(weights) - 1) + 1 if padding == "valid" else 1
+    weights = checks.check_weights("weights", weights)
+    least = (len(taps) - 1) * 2 ** (len(weights) - 1) + 1 if padding == "valid" else 1
     if x.shape[2] < least or x.shape[3] < least:
         raise ValueError(
             f"{len(weights)} scales with window={window} and padding={padding!r} need images of "
@@ -152,7 +167,6 @@ def ms_ssim(
     x, y = (image.flatten(0, 1).unsqueeze(1) for image in (x, y))
     factors = []
     for scale, exponent in enumerate(weights):
-        checks.check_number(f"weights[{scale}]", exponent, allow_zero=True)
         if scale:
             x, y = _halve(x), _halve(y)
         last = scale == len(weights) - 1
@@ -166,7 +180,8 @@ def ms_ssim(
 def _halve(image: Tensor) -> Tensor:
     """Average 2x2 blocks, and what there is of one at an odd side's end."""
     # Compiled, avg_pool2d's ceil_mode gives such a block half of its gradient.
-    return functional.avg_pool2d(functional.pad(widen(image), (0, 1, 0, 1), "replicate"), 2)
+    padded = functional.pad(widen(image), (0, 1, 0, 1), "replicate")
+    return functional.avg_pool2d(padded.contiguous(), 2)
 
 
 def _positive(score: Tensor) -> Tensor:
@@ -190,11 +205,10 @@ class SSIMLoss(LossModule):
         super().__init__(reduction)
         window_taps(window, sigma)
         checks.check_choice("padding", padding, PADDINGS)
-        checks.check_number("data_range", data_range)
-        self.window = window
-        self.sigma = sigma
+        self.window = checks.plain(window)
+        self.sigma = checks.plain(sigma)
         self.padding = padding
-        self.data_range = data_range
+        self.data_range = checks.check_number("data_range", data_range)
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:
         taps = window_taps(self.window, self.sigma)

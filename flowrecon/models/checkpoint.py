@@ -1,5 +1,6 @@
 """Networks in files that later releases open too."""
 
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 
+from flowrecon._core.checks import plain
 from flowrecon.io._guards import StrPath, as_path
 from flowrecon.io.atomic import atomic_path
 from flowrecon.models.pwcnet import PWCNet
@@ -25,6 +27,10 @@ def save_checkpoint(path: StrPath, model: PWCNet, extra: Mapping[str, Any] | Non
         extra: Anything else to keep, such as an optimizer's ``state_dict()``: tensors, Python
             numbers and strings, in dicts, lists and tuples.
 
+    Raises:
+        ValueError: If the weights are not a plain network's, as under ``weight_norm``. A subclass
+            with the usual weights is saved with a warning, since it loads as a plain ``PWCNet``.
+
     Example:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -37,10 +43,13 @@ def save_checkpoint(path: StrPath, model: PWCNet, extra: Mapping[str, Any] | Non
         raise TypeError(
             f"model must be a PWCNet, but got {type(model).__name__}. Pass it without its wrapper."
         )
+    options = {name: getattr(model, name) for name in ("size", "channels", "bidirectional")}
+    options = {name: plain(value) for name, value in options.items()}
+    _compare(model, _build(options))
     contents = {
         "format": _FORMAT,
         "version": _VERSION,
-        "options": {name: getattr(model, name) for name in ("size", "channels", "bidirectional")},
+        "options": options,
         "weights": model.state_dict(),
         "extra": dict(extra or {}),
     }
@@ -74,14 +83,41 @@ def load_checkpoint(path: StrPath) -> tuple[PWCNet, dict[str, Any]]:
             f"release reads version {_VERSION}. Upgrade flowrecon."
         )
     try:
-        # The initial weights are thrown away, so drawing them must not move the caller's seed.
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            model = PWCNet(**contents["options"])
+        model = _build(contents["options"])
         model.to(next(iter(contents["weights"].values())).dtype)
         model.load_state_dict(contents["weights"])
         return model, dict(contents["extra"])
     except (AttributeError, KeyError, RuntimeError, StopIteration, TypeError, ValueError) as error:
         raise ValueError(f"{path}: the checkpoint's contents do not make a PWCNet.") from error
+
+
+def _build(options: Mapping[str, Any]) -> PWCNet:
+    # The initial weights are thrown away, so drawing them must not move the caller's seed.
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        return PWCNet(**options)
+
+
+def _compare(model: PWCNet, rebuilt: PWCNet) -> None:
+    """Refuse a network that could not be loaded, and warn of one that would load as another."""
+    weights, advice = model.state_dict(), "save its state_dict() with torch.save"
+    ours, theirs = (
+        {(name, getattr(value, "shape", None)) for name, value in state.items()}
+        for state in (weights, rebuilt.state_dict())
+    )
+    if odd := ours ^ theirs:
+        raise ValueError(
+            f"model's weights are not those of a plain PWCNet: {min(name for name, _ in odd)} "
+            f"differs, so load_checkpoint could not read it. Undo weight_norm, pruning or the "
+            f"like first, or {advice}."
+        )
+    # A layer's repr shows its class and options.
+    altered = type(model) is not PWCNet or repr(model) != repr(rebuilt)
+    if altered or len({value.dtype for value in weights.values()}) > 1:
+        warnings.warn(
+            f"model is a subclass, has changed layers or mixes dtypes, but load_checkpoint will "
+            f"give a plain PWCNet of one dtype with its weights. To keep it as it is, {advice}.",
+            stacklevel=3,
+        )
 
 
 def _read(path: Path) -> Any:

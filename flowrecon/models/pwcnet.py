@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core import checks
+from flowrecon._core.clips import layout_hint
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import resample2d
@@ -39,10 +40,10 @@ class PWCNet(nn.Module):
     ) -> None:
         super().__init__()
         checks.check_choice("size", size, ("paper", "small"))
-        checks.check_integer("channels", channels, 1)
-        self.size = size
+        channels = checks.check_integer("channels", channels, 1)
+        self.size = str(size)
         self.channels = channels
-        self.bidirectional = bidirectional
+        self.bidirectional = bool(bidirectional)
         widths = (16, 32, 64, 96, 128, 196) if size == "paper" else (16, 32, 32, 32)
         # An even kernel centres each feature on its pixels, which saves a short run the learning.
         kernel = 3 if size == "paper" else 4
@@ -90,7 +91,7 @@ class PWCNet(nn.Module):
             return clip.unflatten(1, (shape[1] // channels, channels))
         raise ValueError(
             f"clip must be (N, {channels}, T, H, W) or (N, T*{channels}, H, W) with at least 2 "
-            f"frames that are not empty, but got {tuple(shape)}."
+            f"frames that are not empty, but got {tuple(shape)}.{layout_hint(clip, channels)}"
         )
 
     def _pair(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -250,8 +251,14 @@ def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _blur(maps: Tensor, window: int) -> Tensor:
-    maps = maps.contiguous(memory_format=torch.channels_last)
-    return functional.avg_pool2d(maps, window, 1, window // 2, count_include_pad=False)
+    """The mean of the window's pixels that lie in the frame."""
+    # Torch's gradient of pooling channels-last is wrong on CUDA if the pooling itself pads
+    # (pytorch#188344), and on MPS in any case (pytorch#175190).
+    layout = torch.contiguous_format if maps.is_mps else torch.channels_last
+    padded = functional.pad(maps, (window // 2,) * 4).contiguous(memory_format=layout)
+    ones = maps.new_ones(1, 1, *maps.shape[2:])
+    inside = functional.avg_pool2d(ones, window, 1, window // 2)
+    return functional.avg_pool2d(padded, window, 1) / inside
 
 
 def _relief(flow: Tensor) -> Tensor:

@@ -57,13 +57,14 @@ def random_affine(
         True
     """
     _check_frame(frame)
-    for name, bounds in (("zoom", zoom), ("squeeze", squeeze), ("relative_zoom", relative_zoom)):
-        _check_range(name, bounds, positive=True)
-    _check_range("rotation", rotation)
-    _check_range("shift", shift)
-    _check_range("relative_rotation", relative_rotation)
-    _check_range("relative_shift", relative_shift)
-    if not _is_pair(flip) or not all(0 <= chance <= 1 for chance in flip):
+    zoom = _range("zoom", zoom, positive=True)
+    squeeze = _range("squeeze", squeeze, positive=True)
+    relative_zoom = _range("relative_zoom", relative_zoom, positive=True)
+    rotation, shift = _range("rotation", rotation), _range("shift", shift)
+    relative_rotation = _range("relative_rotation", relative_rotation)
+    relative_shift = _range("relative_shift", relative_shift)
+    chances = _pair(flip)
+    if not chances or not all(0 <= chance <= 1 for chance in chances):
         raise ValueError(f"flip must be two probabilities, horizontal first, but got {flip!r}.")
 
     batch, aspect = frame.shape[0], 1.0 if shear else frame.shape[3] / frame.shape[2]
@@ -78,7 +79,7 @@ def random_affine(
         reach = (maps @ maps.new_tensor(_CORNERS)).abs().amax((1, 2, 3))
         kept = torch.cat((kept, maps[reach <= 1 + 1e-12]))[:batch]
         if len(kept) == batch:
-            flipped = _uniform((batch, 1, 1, 3), (0, 1), generator) < kept.new_tensor([*flip, 0])
+            flipped = _uniform((batch, 1, 1, 3), (0, 1), generator) < kept.new_tensor([*chances, 0])
             return PairTransform(*torch.where(flipped, -kept, kept).unbind(1))
     raise ValueError(
         f"Fewer than {batch} of {count * _ROUNDS} draws stayed inside a frame of {frame.shape[2]}x"
@@ -102,7 +103,7 @@ def random_crop_and_zoom(
         tensor([2., 2.])
     """
     _check_frame(frame)
-    _check_range("zoom", zoom)
+    zoom = _range("zoom", zoom)
     if zoom[0] < 1:
         raise ValueError(f"zoom must start at 1 or above for a crop, but got {zoom}.")
     share = 1 / _uniform((frame.shape[0], 1), zoom, generator)
@@ -119,7 +120,7 @@ def crop_and_zoom(frame: Tensor, *, margin: int = 64) -> PairTransform:
         tensor([1.5000, 2.0000])
     """
     _check_frame(frame)
-    checks.check_integer("margin", margin, 0)
+    margin = checks.check_integer("margin", margin, 0)
     batch, _, height, width = frame.shape
     if 2 * margin >= min(height, width):
         raise ValueError(f"margin={margin} leaves nothing of a frame of {height}x{width}.")
@@ -165,15 +166,15 @@ def _check_frame(frame: Tensor) -> None:
     checks.check_pixels("frame", frame, "transform")
 
 
-def _is_pair(values: object) -> bool:
-    return (
-        isinstance(values, (tuple, list))
-        and len(values) == 2
-        and all(isinstance(value, (int, float)) and math.isfinite(value) for value in values)
-    )
+def _pair(values: object) -> Range | None:
+    pair = tuple(map(checks.plain, checks.items(values) or ()))
+    finite = all(isinstance(value, (int, float)) and math.isfinite(value) for value in pair)
+    return (pair[0], pair[1]) if len(pair) == 2 and finite else None
 
 
-def _check_range(name: str, bounds: Range, *, positive: bool = False) -> None:
-    if not _is_pair(bounds) or bounds[0] > bounds[1] or (positive and bounds[0] <= 0):
+def _range(name: str, bounds: Range, *, positive: bool = False) -> Range:
+    pair = _pair(bounds)
+    if not pair or pair[0] > pair[1] or (positive and pair[0] <= 0):
         numbers = "positive numbers" if positive else "numbers"
         raise ValueError(f"{name} must be two finite {numbers}, (low, high), but got {bounds!r}.")
+    return pair

@@ -33,7 +33,7 @@ class FieldTerm(Term):
         if raw and self.full_size:
             raise ValueError("raw=True takes the flow as it was emitted, so not at full_size.")
         self.penalty = own(penalty)
-        self.raw = raw
+        self.raw = bool(raw)
 
     def _field(self, view: View) -> Tensor:
         return view.raw_flow if self.raw else view.flow
@@ -80,7 +80,7 @@ class Smoothness(FieldTerm):
         **options: Any,
     ) -> None:
         super().__init__(weight, penalty, **options)
-        check_order(order)
+        order = check_order(order)
         checks.check_choice("boundary", boundary, _BOUNDARIES)
         if diagonals and (order != 2 or edge is not None or boundary != "count"):
             raise ValueError(
@@ -92,11 +92,11 @@ class Smoothness(FieldTerm):
             self.edge = None
         else:
             keep_setting(self, "edge", edge, allow_zero=True)
-        self.gaussian = gaussian
-        self.last_edge = last_edge
-        self.relative = relative
+        self.gaussian = bool(gaussian)
+        self.last_edge = bool(last_edge)
+        self.relative = bool(relative)
         self.boundary = boundary
-        self.diagonals = diagonals
+        self.diagonals = bool(diagonals)
 
     def forward(self, view: View) -> WeightedSum:
         flow, (height, width) = self._field(view), view.size

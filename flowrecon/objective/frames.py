@@ -1,10 +1,12 @@
 """The frames of one call, in colour and in grey, each resized once for each size."""
 
+import torch
 from torch import Tensor
-from torch.nn import functional
 
+from flowrecon import backend
 from flowrecon._core import clips
 from flowrecon._core.grey import grey
+from flowrecon._kernels.shrink import SHRINK
 from flowrecon.ops.pyramid import resize_frames
 
 SHRINKS = ("area", "bilinear", "antialias")
@@ -42,8 +44,9 @@ class Frames:
         if self._shrink != "area" or height > self.size[0] or width > self.size[1]:
             return resize_frames(frames, size, antialias=self._shrink == "antialias")
         # A bilinear halving is the mean of 2x2 blocks, and each level can start from the last.
-        halvings = 0
-        while frames.shape[3] % (2 * height) == 0 and frames.shape[4] % (2 * width) == 0:
+        # Asking which sizes divide would compile a graph for each answer.
+        halvings, eager = 0, not torch.compiler.is_compiling()
+        while eager and frames.shape[3] % (2 * height) == 0 and frames.shape[4] % (2 * width) == 0:
             halvings += 1
             if halvings == len(self._halves):
                 half = (frames.shape[3] // 2, frames.shape[4] // 2)
@@ -51,5 +54,5 @@ class Frames:
             frames = self._halves[halvings]
         if (frames.shape[3], frames.shape[4]) == size:
             return frames
-        planes = functional.adaptive_avg_pool2d(frames.flatten(1, 2), size)
+        planes = backend.run(SHRINK, frames.flatten(1, 2), size, False)
         return planes.unflatten(1, frames.shape[1:3])

@@ -30,7 +30,7 @@ class ImageTerm(MaskedTerm):
 
     def __init__(self, weight: float = 1.0, *, mask_images: bool = False, **options: Any) -> None:
         super().__init__(weight, **options)
-        self.mask_images = mask_images
+        self.mask_images = bool(mask_images)
 
     def forward(self, view: View) -> WeightedSum:
         x, y = self._images(view)
@@ -88,10 +88,8 @@ class Census(ImageTerm):
         **options: Any,
     ) -> None:
         super().__init__(weight, **options)
-        windows: Any = window if isinstance(window, (list, tuple)) and window else (window,)
-        for size in windows:
-            check_window(size)
-        self.window = tuple(windows)
+        windows: Any = checks.items(window) or (window,)
+        self.window = tuple(map(check_window, windows))
         self.penalty = own(penalty)
 
     def _images(self, view: View) -> tuple[Tensor, Tensor]:
@@ -128,9 +126,7 @@ class SSIM(ImageTerm):
             taps = window_taps(window, sigma)
         elif (window, sigma) != (11, 1.5):
             raise ValueError("taps replaces window and sigma. To set those, pass taps=None.")
-        for index, tap in enumerate(taps):
-            checks.check_number(f"taps[{index}]", tap, allow_zero=True)
-        self.taps = tuple(float(tap) for tap in taps)
+        self.taps = checks.check_weights("taps", taps)
         check_taps(self.taps)
         self.padding = padding
 
@@ -185,7 +181,9 @@ class WeightedSSIM(Term):
         coverage = functional.avg_pool2d(mask, 3, 1)
 
         def average(values: Tensor) -> Tensor:
-            return functional.avg_pool2d((mask + 0.01) * values, 3, 1) / (coverage + 0.01)
+            # On MPS, the gradient of pooling channels-last is wrong (pytorch#175190).
+            weighted = ((mask + 0.01) * values).contiguous()
+            return functional.avg_pool2d(weighted, 3, 1) / (coverage + 0.01)
 
         def variance(values: Tensor) -> Tensor:
             return (average(values * values) - average(values) ** 2).clamp(min=0)

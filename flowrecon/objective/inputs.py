@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from flowrecon._core import checks, clips
-from flowrecon._core.precision import widen
+from flowrecon._core.precision import savable, widen
 from flowrecon.objective.frames import Frames
 from flowrecon.ops.pyramid import to_pixels
 from flowrecon.reconstructor import Reconstructor
@@ -92,5 +92,5 @@ def read_mask(mask: Tensor | None, frames: Tensor) -> Frames | None:
             f"mask must have shape {shapes[0]} or {shapes[1]}, but got {tuple(mask.shape)}."
         )
     checks.check_mask("mask", mask if mask.dim() == 4 else mask[:, :, 0], frames[:, :, 0])
-    each = mask[:, :, None] if mask.dim() == 4 else mask
+    each = savable(mask[:, :, None] if mask.dim() == 4 else mask)
     return Frames(each.to(frames.dtype).expand(shapes[1]), "area")

@@ -69,7 +69,6 @@ class UnsupervisedLoss(nn.Module):
         checks.check_choice("enlarge", enlarge, ("once", "doubling"))
         if masking is not None and not isinstance(masking, Masking):
             raise TypeError(f"masking must be a Masking, but got {masking!r}.")
-        _check_directions(directions)
         self.terms = _register(
             recipes.arguments("default", {})["terms"] if terms is None else terms
         )
@@ -77,7 +76,7 @@ class UnsupervisedLoss(nn.Module):
             mean, std, units=units, padding=padding, clamp=clamp and mean is not None
         )
         self.masking = masking or Masking()
-        self.directions = directions
+        self.directions = None if directions is None else _check_directions(directions)
         self.shrink = shrink
         self.enlarge = enlarge
 
@@ -198,7 +197,7 @@ class UnsupervisedLoss(nn.Module):
 
 
 def _parts(entry: Any) -> list[Any]:
-    return list(entry) if isinstance(entry, (list, tuple, nn.ModuleList)) else [entry]
+    return list(entry) if isinstance(entry, (nn.ModuleList, Sequence)) else [entry]
 
 
 def _evaluate(
@@ -235,17 +234,15 @@ def _stack(columns: list[WeightedSum], flow: Tensor) -> WeightedSum:
     return WeightedSum(total, torch.stack([column.weight for column in columns], 1))
 
 
-def _check_directions(directions: tuple[float, float] | None) -> None:
-    if directions is None:
-        return
-    if not isinstance(directions, (tuple, list)) or len(directions) != 2:
+def _check_directions(directions: tuple[float, float]) -> tuple[float, ...]:
+    if len(checks.items(directions) or ()) != 2:
         raise TypeError(
             f"directions must be two weights, (forward, backward), but got {directions!r}."
         )
-    for index, weight in enumerate(directions):
-        checks.check_number(f"directions[{index}]", weight, allow_zero=True)
-    if not any(directions):
+    weights = checks.check_weights("directions", directions)
+    if not any(weights):
         raise ValueError(f"directions must give one direction a weight, but got {directions}.")
+    return weights
 
 
 def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon._kernels.resample import PADDINGS
@@ -41,6 +40,8 @@ class Masking:
     shared: bool = False
 
     def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            object.__setattr__(self, name, checks.plain(value))
         checks.check_choice("occlusion", self.occlusion, (*METHODS, None))
         checks.check_integer("start", self.start, 0)
         checks.check_choice("padding", self.padding, PADDINGS)
@@ -75,16 +76,17 @@ def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> T
     rim = math.ceil(margin * min(frame_size) - 1e-9)
     profiles = []
     for side, size in zip(frame_size, flow.shape[2:], strict=True):
-        index = torch.arange(side, device=flow.device)
-        inside = ((index >= rim) & (index < side - rim)).to(flow.dtype)
-        profiles.append(functional.adaptive_avg_pool1d(inside[None], size)[0])
+        index = torch.arange(size, device=flow.device)
+        first, end = index * side // size, ((index + 1) * side + size - 1) // size
+        inside = (end.clamp(max=side - rim) - first.clamp(min=rim)).clamp(min=0)
+        profiles.append(inside.to(flow.dtype) / (end - first))
     return (profiles[0][:, None] * profiles[1]).expand(flow.shape[0], 1, -1, -1)
 
 
 def subsample(mask: Tensor, size: tuple[int, int]) -> Tensor:
     """Row ``i`` of the result is row ``floor(i * H / h)``, and likewise for the columns."""
     (height, width), (rows, columns) = mask.shape[2:], size
-    if height % rows == 0 and width % columns == 0:
+    if not torch.compiler.is_compiling() and height % rows == 0 and width % columns == 0:
         return mask[:, :, :: height // rows, :: width // columns].contiguous()
     for dim, count in zip((2, 3), size, strict=True):
         index = torch.arange(count, device=mask.device) * mask.shape[dim] // count

@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from flowrecon.losses.reduction import WeightedSum
+from flowrecon.losses.reduction import WeightedSum, columns, join, same_rows, side_by_side
 
 
 class LossReport(NamedTuple):
     """Every term of a loss before its division, so that sharding the batch changes nothing.
 
     Row ``n*(T-1) + t`` of each tensor is pair t of clip n, and ``nn.DataParallel`` gathers them.
+
+    ``weight * report`` and ``report / count`` scale every term. ``report + other`` has the terms of
+    both, with those of one name added up, and pools ``visible``.
 
     Example:
         >>> report = fr.UnsupervisedLoss()(torch.rand(1, 3, 2, 8, 8), [torch.zeros(1, 2, 8, 8)])
@@ -28,26 +31,44 @@ class LossReport(NamedTuple):
 
     def mean(self, distributed: bool = False, group: "dist.ProcessGroup | None" = None) -> Tensor:
         """The loss. The arguments are those of :meth:`WeightedSum.mean`; it all-reduces once."""
-        return _side_by_side(list(self.terms.values())).mean(distributed, group)
+        return side_by_side(list(self.terms.values())).mean(distributed, group)
 
     def summary(
         self, distributed: bool = False, group: "dist.ProcessGroup | None" = None
     ) -> dict[str, Tensor]:
         """Detached scalars to log: ``"loss"``, each term and ``"visible"``. It all-reduces once."""
         parts = [*self.terms.values(), self.visible]
-        sums = torch.stack(tuple(_side_by_side(parts))).detach().sum(1)
+        sums = torch.stack(tuple(side_by_side(parts))).detach().sum(1)
         if distributed and dist.is_available() and dist.is_initialized():
             dist.all_reduce(sums, group=group)
-        columns = sums.split([_columns(part.total).shape[1] for part in parts], 1)
-        *means, visible = (WeightedSum(column[:1], column[1:]).mean() for column in columns)
+        pieces = sums.split([columns(part.total).shape[1] for part in parts], 1)
+        *means, visible = (WeightedSum(piece[:1], piece[1:]).mean() for piece in pieces)
         named = dict(zip(self.terms, means, strict=True))
         return {"loss": torch.stack(means).sum(), **named, "visible": visible}
 
+    def __mul__(self, factor: float | Tensor) -> "LossReport":  # type: ignore[override]
+        return LossReport({name: sums * factor for name, sums in self.terms.items()}, self.visible)
 
-def _columns(sums: Tensor) -> Tensor:
-    return sums if sums.dim() == 2 else sums[:, None]
+    def __rmul__(self, factor: float | Tensor) -> "LossReport":  # type: ignore[override]
+        return self * factor
+
+    def __truediv__(self, divisor: float | Tensor) -> "LossReport":
+        return LossReport({name: sums / divisor for name, sums in self.terms.items()}, self.visible)
+
+    def __add__(self, other: "LossReport") -> "LossReport":  # type: ignore[override]
+        if not isinstance(other, LossReport):
+            return join(self, other)
+        terms = dict(self.terms)
+        for name, sums in other.terms.items():
+            terms[name] = terms[name] + sums if name in terms else sums
+        totals, weights = (
+            same_rows([a, b]) for a, b in zip(self.visible, other.visible, strict=True)
+        )
+        return LossReport(terms, WeightedSum(totals[0] + totals[1], weights[0] + weights[1]))
+
+    def __radd__(self, other: int) -> "LossReport":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
 
-def _side_by_side(parts: list[WeightedSum]) -> WeightedSum:
-    total = torch.cat([_columns(part.total) for part in parts], 1)
-    return WeightedSum(total, torch.cat([_columns(part.weight) for part in parts], 1))
+# Otherwise a NumPy number on the left takes this for an array.
+LossReport.__array_ufunc__ = None  # type: ignore[attr-defined]

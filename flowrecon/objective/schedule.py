@@ -8,9 +8,9 @@ from flowrecon._core import checks
 Step = int | Tensor | None
 
 
-def check_ramp(first: int, last: int) -> None:
-    checks.check_integer("a ramp's first step", first, 0)
-    checks.check_integer("a ramp's last step", last, first)
+def check_ramp(first: int, last: int) -> tuple[int, int]:
+    first = checks.check_integer("a ramp's first step", first, 0)
+    return first, checks.check_integer("a ramp's last step", last, first)
 
 
 def ramp(step: Step, first: int, last: int) -> float | Tensor:
@@ -22,12 +22,15 @@ def ramp(step: Step, first: int, last: int) -> float | Tensor:
         >>> [fr.objective.ramp(step, 100, 200) for step in (0, 150, 200, None)]
         [0.0, 0.5, 1.0, 1.0]
     """
-    check_ramp(first, last)
+    first, last = check_ramp(first, last)
     if step is None:
         return 1.0
     if first == last:
         first -= 1
-    share = (step - first) / (last - first)
+    # A narrow integer type would wrap below the first step.
+    if isinstance(step, Tensor) and not step.is_floating_point():
+        step = step.long()
+    share = (checks.plain(step) - first) / (last - first)
     return share.clamp(0, 1) if isinstance(share, Tensor) else min(max(share, 0.0), 1.0)
 
 
@@ -37,8 +40,7 @@ def as_step(step: Step, clip: Tensor) -> Step:
         return None
     if not isinstance(step, Tensor):
         if isinstance(step, bool) or not torch.compiler.is_compiling():
-            checks.check_integer("step", step, 0)
-            return step
+            return checks.check_integer("step", step, 0)
         # Branching on the number would compile a graph for each phase of each schedule.
         return clip.new_full((1,), step, dtype=torch.int64)
     if step.is_floating_point() or step.is_complex() or step.dtype == torch.bool:
@@ -48,4 +50,4 @@ def as_step(step: Step, clip: Tensor) -> Step:
             f"step must be one number, or that number for each of the {len(clip)} clips, but has "
             f"shape {tuple(step.shape)}."
         )
-    return step.reshape(-1)[:1].to(clip.device, non_blocking=step.is_cpu)
+    return step.reshape(-1)[:1].to(clip.device, torch.int64, non_blocking=step.is_cpu)

@@ -44,21 +44,14 @@ class Term(nn.Module):
         ramp: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
-        checks.check_number("weight", weight, allow_zero=True)
-        checks.check_number("decay", decay, allow_zero=True)
-        if not isinstance(levels, (list, tuple)) or not levels:
-            raise TypeError(f"levels must be a list or tuple of weights, but got {levels!r}.")
-        for level, value in enumerate(levels):
-            checks.check_number(f"levels[{level}]", value, allow_zero=True)
-        if ramp is not None:
-            if not isinstance(ramp, (list, tuple)) or len(ramp) != 2:
-                raise TypeError(f"ramp must be two steps, (first, last), but got {ramp!r}.")
-            check_ramp(*ramp)
-        self.weight = float(weight)
-        self.levels = tuple(float(value) for value in levels)
-        self.decay = float(decay)
-        self.full_size = full_size
-        self.ramp = ramp
+        self.weight = float(checks.check_number("weight", weight, allow_zero=True))
+        self.levels = checks.check_weights("levels", levels)
+        self.decay = float(checks.check_number("decay", decay, allow_zero=True))
+        self.full_size = bool(full_size)
+        steps = checks.items(ramp) or ()
+        if ramp is not None and len(steps) != 2:
+            raise TypeError(f"ramp must be two steps, (first, last), but got {ramp!r}.")
+        self.ramp = check_ramp(*steps) if steps else None
 
     def forward(self, view: View) -> WeightedSum:
         """The term for one level and direction, before any weight: ``(rows,)`` sums."""

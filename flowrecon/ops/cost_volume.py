@@ -35,8 +35,8 @@ def correlation(
         >>> divmod(volume[0, :, 4, 4].argmax().item(), 3)  # the middle row, one step right
         (1, 2)
     """
-    checks.check_integer("radius", radius, 0)
-    checks.check_integer("dilation", dilation, 1)
+    radius = checks.check_integer("radius", radius, 0)
+    dilation = checks.check_integer("dilation", dilation, 1)
     checks.check_choice("normalize", normalize, ("mean", "sum", "cosine"))
     patch, step = (2 * radius + 1,) * 2, (dilation,) * 2
     if normalize != "cosine":

@@ -83,7 +83,7 @@ def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> 
         >>> fr.objective.confidence(flow, -flow)
         tensor([[[[1., 1., 0.]]]])
     """
-    checks.check_number("sigma", sigma)
+    sigma = checks.check_number("sigma", sigma)
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
     miss = (flow + resample2d(backward_flow, flow, padding="zeros")).square().sum(1, keepdim=True)

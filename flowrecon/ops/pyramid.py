@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from flowrecon import backend
 from flowrecon._core import checks
 from flowrecon._core.precision import widen
 from flowrecon._kernels.resize import RESIZE
+from flowrecon._kernels.shrink import SHRINK
 
 UNITS = ("level", "image", "pwcnet", "deepethogram")
 
@@ -18,8 +18,7 @@ def resize(image: Tensor, size: tuple[int, int], *, antialias: bool = False) -> 
         return image
     if not antialias:
         return backend.run(RESIZE, image, size, False)
-    resized = functional.interpolate(widen(image), size, mode="bilinear", antialias=True)
-    return resized.to(image.dtype)
+    return backend.run(SHRINK, image, size, True)
 
 
 def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
@@ -57,8 +56,8 @@ def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
         tensor([4., 2.])
     """
     checks.check_flow("flow", flow)
-    checks.check_size("size", size)
-    if tuple(flow.shape[2:]) == tuple(size):
+    size = checks.check_size("size", size)
+    if tuple(flow.shape[2:]) == size:
         return flow
     return backend.run(RESIZE, flow, size, True)
 
@@ -78,7 +77,7 @@ def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
         tensor([5., 5.])
     """
     checks.check_flow("flow", flow)
-    checks.check_size("image_size", image_size)
+    image_size = checks.check_size("image_size", image_size)
     checks.check_choice("units", units, UNITS)
     height, width = flow.shape[2:]
     if units == "level":

@@ -9,7 +9,7 @@ from torch.nn import functional
 from flowrecon import backend
 from flowrecon._core import checks
 from flowrecon._core.precision import widen
-from flowrecon._kernels.correlation import CORRELATION
+from flowrecon._kernels.correlation import CORRELATION, check_volume
 
 Size = int | Sequence[int]
 
@@ -62,6 +62,8 @@ def spatial_correlation_sample(
             f"kernel_size={kernel} with dilation={spacing} spans {spans[0]}x{spans[1]} pixels, "
             f"but the padded inputs have only {padded[0]}x{padded[1]}."
         )
+    added = padded[0] * padded[1] - input1.shape[2] * input1.shape[3] if any(margins) else 0
+    check_volume(0, input1.shape[0] * patch[0] * patch[1] * added)
     dtype = torch.promote_types(input1.dtype, input2.dtype)
     if kernel != (1, 1):
         input1, input2 = widen(input1), widen(input2)
@@ -88,13 +90,9 @@ class SpatialCorrelationSampler(nn.Module):
         dilation_patch: Size = 1,
     ) -> None:
         super().__init__()
-        _pairs(kernel_size, patch_size, stride, padding, dilation, dilation_patch)
-        self.kernel_size = kernel_size
-        self.patch_size = patch_size
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.dilation_patch = dilation_patch
+        given = kernel_size, patch_size, stride, padding, dilation, dilation_patch
+        for name, value, pair in zip(_OPTIONS, given, _pairs(*given), strict=True):
+            setattr(self, name, pair if checks.items(value) else pair[0])
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return spatial_correlation_sample(input1, input2, *(getattr(self, o) for o in _OPTIONS))
@@ -107,12 +105,13 @@ def _pairs(*options: Size) -> list[tuple[int, int]]:
     """Each of ``_OPTIONS`` as ``(height, width)``."""
     pairs = []
     for name, value in zip(_OPTIONS, options, strict=True):
-        sides = value if isinstance(value, Sequence) else (value, value)
+        sides = checks.items(value)
+        sides = (value, value) if sides is None else sides
         if len(sides) != 2:
             raise TypeError(f"{name} must be an integer or (height, width), but got {value!r}.")
-        for side in sides:
-            checks.check_integer(name, side, 0 if name == "padding" else 1)
-        pairs.append((int(sides[0]), int(sides[1])))
+        least = 0 if name == "padding" else 1
+        height, width = (checks.check_integer(name, side, least) for side in sides)
+        pairs.append((int(height), int(width)))
     return pairs
 
 

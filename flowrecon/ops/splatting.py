@@ -5,7 +5,7 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._core import checks
-from flowrecon._core.precision import working_dtype
+from flowrecon._core.precision import savable, widen
 from flowrecon._kernels.resample import SPLAT
 
 _MODES = ("sum", "average", "linear", "softmax")
@@ -47,13 +47,13 @@ def splat(
         return backend.run(SPLAT, image, flow)
 
     checks.check_image("image", image)
-    values = image.to(working_dtype(image))
+    values = savable(widen(image))
     if weight is None:
         weight = values.new_ones(image.shape[0], 1, *image.shape[2:])
     else:
         checks.check_image("weight", weight, 1)
         checks.check_same_frame("weight", weight, "image", image)
-        weight = weight.to(values.dtype)
+        weight = savable(weight.to(values.dtype))
         if mode == "softmax" and weight.numel():
             reach = _SOFTMAX_REACH[values.dtype]
             largest = weight.detach().nan_to_num().amax((2, 3), keepdim=True)

@@ -68,8 +68,8 @@ class Resample2d(nn.Module):
     def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
         super().__init__()
         checks.check_choice("kernel_size", kernel_size, (1,))
-        self.kernel_size = kernel_size
-        self.bilinear = bilinear
+        self.kernel_size = checks.plain(kernel_size)
+        self.bilinear = bool(bilinear)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         """Warp the image ``input1`` by the flow ``input2``."""
@@ -97,7 +97,7 @@ def in_frame(
     """
     checks.check_flow("flow", flow)
     if size is not None:
-        checks.check_size("size", size)
+        size = checks.check_size("size", size)
     if offset is not None:
         flow, offset = _split_offset(flow, offset)
     height, width = flow.shape[2:] if size is None else size

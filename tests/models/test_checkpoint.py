@@ -5,6 +5,8 @@ import argparse
 import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils import prune
 
 from flowrecon.models import PWCNet, load_checkpoint, save_checkpoint
 
@@ -98,3 +100,43 @@ def flow_of_a_version_1_file(path, size):
 def test_version_1_files_keep_their_meaning(tmp_path, size, recorded):
     """If this fails, stored files have changed meaning: raise the version and convert them."""
     assert flow_of_a_version_1_file(tmp_path / "net.pt", size) == pytest.approx(recorded, rel=1e-6)
+
+
+def test_a_network_that_could_not_be_loaded_is_not_written(path):
+    class WithHead(PWCNet):
+        def __init__(self):
+            super().__init__("small")
+            self.head = nn.Linear(2, 2)
+
+    normed, pruned, widened = (PWCNet("small") for _ in range(3))
+    nn.utils.parametrizations.weight_norm(normed.decoder.head)
+    prune.random_unstructured(pruned.decoder.head, "weight", 0.5)
+    widened.decoder.gates = nn.Conv2d(32, 2, 3, padding=1)
+    for model in (WithHead(), normed, pruned, widened):
+        with pytest.raises(ValueError, match=r"not those of a plain PWCNet: .*(head|gates)"):
+            save_checkpoint(path, model)
+    assert load_checkpoint(path)[1] == {"step": 3}
+
+
+def test_a_network_that_would_load_as_another_is_written_with_a_warning(path):
+    class Doubled(PWCNet):
+        def forward(self, clip):
+            return [2 * flow for flow in super().forward(clip)]
+
+    rectified, mixed = PWCNet("small"), PWCNet("small")
+    rectified.encoder[0][0][1] = nn.ReLU()
+    mixed.decoder.double()
+    for model in (Doubled("small"), rectified, mixed):
+        with pytest.warns(UserWarning, match="will give a plain PWCNet"):
+            save_checkpoint(path, model)
+        assert torch.equal(
+            load_checkpoint(path)[0].encoder[0][0][0].weight, model.encoder[0][0][0].weight
+        )
+
+
+@pytest.mark.filterwarnings("error")
+def test_saving_a_plain_network_is_silent_and_draws_no_random_numbers(path):
+    model = PWCNet("small", channels=np.uint8(1), bidirectional=np.True_).half().eval()
+    before = torch.get_rng_state()
+    save_checkpoint(path, model)
+    assert torch.equal(torch.get_rng_state(), before)

@@ -20,6 +20,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
         "resample": {"image": x, "flow": flow, **warp},
         "splat": {"image": x, "flow": flow},
         "resize": {"image": flow, "size": [9, 4], "as_flow": True},
+        "_shrink": {"image": x, "size": [4, 3], "triangle": True},
         "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
         "photometric": {**images, **penalty, "rim": 1, "reduce": True},
         "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},
@@ -31,7 +32,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
 def learning(name, *args, **kwargs):
     """The arguments as a list, in which all that can have a gradient require one."""
     values = list(arguments(name, *args, **kwargs).values())
-    for tensor in values[: 1 if name in ("smoothness", "resize") else 2]:
+    for tensor in values[: 1 if name in ("smoothness", "resize", "_shrink") else 2]:
         tensor.requires_grad_()
     return values
 

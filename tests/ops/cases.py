@@ -12,6 +12,7 @@ from flowrecon._kernels.correlation import CORRELATION
 from flowrecon._kernels.photometric import PHOTOMETRIC
 from flowrecon._kernels.resample import RESAMPLE, SPLAT
 from flowrecon._kernels.resize import RESIZE
+from flowrecon._kernels.shrink import SHRINK
 from flowrecon._kernels.smoothness import SMOOTHNESS
 from flowrecon._kernels.ssim import SSIM
 from flowrecon.losses.ssim import window_taps
@@ -163,6 +164,7 @@ CASES = {
     "resample": (RESAMPLE, _resample, 2),
     "splat": (SPLAT, _splat, 2),
     "resize": (RESIZE, _resize, 1),
+    "_shrink": (SHRINK, _resize, 1),
     "photometric": (PHOTOMETRIC, _photometric, 2),
     "ssim": (SSIM, _ssim, 2),
     "census": (CENSUS, _census, 2),

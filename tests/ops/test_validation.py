@@ -35,9 +35,11 @@ SPOILT_TENSORS = {
 HARMLESS = {
     ("resample", "image", "a smaller last side"),
     ("resample", "flow", "a smaller last side"),
-    ("resize", "image", "a smaller last side"),
-    ("resize", "image", "a shorter batch"),
-    ("resize", "image", "another device"),
+    *(
+        (name, "image", how)
+        for name in ("resize", "_shrink")
+        for how in ("a smaller last side", "a shorter batch", "another device")
+    ),
 }
 BOUND_BY_GRAD = ("a shorter batch", "another device")
 BAD_OPTIONS = {

@@ -1,5 +1,7 @@
 """torch.compile. Tracing with symbolic sizes is slow, so all of it together is opt-in."""
 
+import math
+
 import pytest
 import torch
 from torch._dynamo.exc import RecompileError
@@ -89,3 +91,43 @@ def test_compiled_autograd_follows_an_eager_forward(backend_device):
     with torch._dynamo.compiled_autograd._enable(compiler):
         loss.backward()
     torch.testing.assert_close(x.grad, expected[0])
+
+
+FRAME_SIZES = [(384, 512), (368, 496), (375, 1242), (436, 1024), (370, 1226), (200, 200)]
+FRAME_SIZES += [(320, 448), (540, 960), (720, 405), (256, 832), (130, 194), (448, 1024)]
+
+
+@pytest.mark.parametrize("compiler", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "default",
+        *(pytest.param(r, marks=pytest.mark.slow) for r in ("arflow-sintel", "unflow-kitti")),
+    ],
+)
+def test_a_few_graphs_serve_frames_of_every_size(recipe, compiler):
+    criterion, counter = (
+        fr.UnsupervisedLoss.from_recipe(recipe),
+        CompileCounterWithBackend(compiler),
+    )
+    compiled = torch.compile(criterion, fullgraph=True, dynamic=True, backend=counter)
+    for index, (height, width) in enumerate(FRAME_SIZES):
+        clip, rounding = torch.rand(2, 3, 2, height, width), (math.floor, math.ceil)[index % 2]
+        sizes = [(rounding(height / s), rounding(width / s)) for s in (4, 8, 16, 32, 64)]
+        flows = [[torch.randn(2, 2, *size, requires_grad=True) for size in sizes] for _ in "fb"]
+        assert_same(compiled(clip, *flows).mean(), criterion(clip, *flows).mean(), 1e-5)
+    assert counter.frame_count <= 3
+
+
+def test_numbers_that_change_between_calls_are_followed_by_the_default_compiler():
+    """It keeps an earlier value of a float in some graphs (pytorch#194976)."""
+
+    def losses(x, y, number):
+        return (
+            fr.ssim_loss(x, y, window=3, data_range=number, reduction="none"),
+            fr.smoothness_loss(x, y, edge=number, reduction="none"),
+        )
+
+    compiled, pair = torch.compile(losses, fullgraph=True), inputs()[:2]
+    for number in (1.5, 0.8, 2.5, 4.0):
+        assert_same(compiled(*pair, number), losses(*pair, number))
