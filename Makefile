@@ -7,17 +7,15 @@ NATIVE := $(shell find csrc -type f)
 CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample splat correlation pyramid)
-# The toolkit's nvcc if there is one, and otherwise that of NVIDIA's wheels.
-WITH_CUDA := $(if $(shell command -v nvcc),required,pip)
 
 .PHONY: demo test lint format benchmark docs clean
-.PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check
+.PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check pretend
 
 demo: $(VENV)/built
 	$(BIN)/flowrecon demo --force
 
 test: $(VENV)/built
-	$(MAKE) -s -j$(JOBS) -C tests/emulator emulated wide
+	$(MAKE) -s -j$(JOBS) -C tests/emulator OUT=$(abspath build/tests) emulated wide
 	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/built
@@ -89,12 +87,22 @@ cross: $(VENV)/built
 	FLOWRECON_SERVER="qemu-$(OTHER) -L /usr/$(OTHER)-linux-gnu build/cross/serve \
 		build/cross/libflowrecon_baseline.so" $(PYTEST) tests/portability/test_cross.py $(ARGS)
 
-# Packages. The wheel is built from the sdist, and on Linux with the nvcc of NVIDIA's wheels.
+# Packages. The wheel is built from the sdist. On Linux its kernels come from CUDA 12, which the
+# drivers of CUDA 12 and 13 both run, and which still knows Pascal and Volta.
 OLDEST ?= build/oldest
+CUDA12 := build/cuda12
+ON_LINUX := $(filter Linux,$(shell uname))
 
-dist: $(VENV)/ready
+dist: $(VENV)/ready $(if $(ON_LINUX),$(CUDA12)/ready)
 	rm -rf dist
-	FLOWRECON_CUDA=$(if $(filter Linux,$(shell uname)),pip,off) $(BIN)/python -m build
+	FLOWRECON_CUDA=$(if $(ON_LINUX),required,off) CUDACXX=$(abspath $(CUDA12))/bin/nvcc \
+		$(BIN)/python -m build
+
+# 12.8 is the first to know Blackwell. NVIDIA's wheels for CUDA 12 hold no nvcc.
+$(CUDA12)/ready:
+	micromamba create -qy -p $(abspath $(CUDA12)) -c conda-forge \
+		cuda-version=12.8 cuda-nvcc-impl cuda-cudart-static cuda-cccl
+	touch $@
 
 packages: dist $(OLDEST)/ready
 	FLOWRECON_OLDEST_PYTHON=$(abspath $(OLDEST))/bin/python $(BIN)/pytest -q tests/packaging $(ARGS)
@@ -106,23 +114,14 @@ $(OLDEST)/ready: tests/packaging/requirements-oldest.txt
 	$(OLDEST)/bin/pip install -q -r $<
 	touch $@
 
-# All that only a GPU can show. Without its cache, torch gives each tensor bounds of its own.
-COMPUTE_SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 FLOWRECON_SEEDS=10 compute-sanitizer \
-	--error-exitcode 1 --kernel-name kns=run_kernel
+# All that only a GPU can show. It makes no .venv, since a borrowed machine may have no network.
+gpu-check:
+	$(PYTHON) -m tests.gpu $(STAGES) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-gpu-check: $(VENV)/ready
-	@$(BIN)/python -c 'import torch; torch.cuda.is_available() or exit("torch sees no GPU")'
-	FLOWRECON_CUDA=$(WITH_CUDA) $(MAKE) -W pyproject.toml $(VENV)/built
-	FLOWRECON_BACKEND=native $(BIN)/flowrecon demo --device cuda --force
-	$(PYTEST) -k "cuda or gpu" $(ARGS)
-ifeq ($(shell command -v compute-sanitizer),)
-	@echo "compute-sanitizer is not on the PATH, so memory and races are not checked."
-else
-	for tool in memcheck racecheck; do \
-		$(COMPUTE_SANITIZER) --tool $$tool $(BIN)/pytest -q -k cuda tests/ops/test_twins.py || exit; \
-	done
-endif
-	$(BIN)/python examples/benchmark.py --device cuda --no-compile --seconds 0.5
+# The same tests without a GPU, on a pretend device that has TF32 and torch's pooling bug.
+pretend: $(VENV)/built
+	$(BIN)/python -m tests.pretend_cuda --tf32 --avg-pool-bug env $(PYTEST) -k "cuda or gpu" \
+		-o norecursedirs='.* packaging portability site' $(ARGS)
 
 # torch goes first, so that no other package chooses its version.
 $(VENV)/ready: requirements-dev.txt

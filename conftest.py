@@ -5,6 +5,8 @@ import torch
 
 import flowrecon
 
+pytest_plugins = ["tests.optional"]
+
 
 @pytest.fixture(autouse=True)
 def _docstring_names(doctest_namespace: dict[str, object]) -> None:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -28,3 +30,20 @@ kernel_device = _device_fixture(backends.KERNELS)
 backend_device = _device_fixture(
     ["native", "kornia", "reference", *(["cuda"] if torch.cuda.is_available() else [])]
 )
+
+BEYOND_THE_PRETEND_DEVICE = {
+    "test_many_threads_share_one_module[cuda]": "only one thread may use it",
+    "test_side_stream": "it has no streams",
+    "test_cuda_graph_replays_on_new_inputs": "it has no graphs",
+    "test_data_parallel_with_two_replicas_on_one_gpu": "only one thread may use it",
+    "test_samples_run[several-gpus.md]": "nn.DataParallel needs a card's properties",
+    "test_jit_trace_records_the_computation[cuda]": "it has no depthwise convolution to trace",
+    "--device cuda:99": "it takes any index",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items if "PRETEND_CUDA_DEVICE" in os.environ else []:
+        for part, reason in BEYOND_THE_PRETEND_DEVICE.items():
+            if part in item.name:
+                item.add_marker(pytest.mark.skip(reason=f"not on the pretend device: {reason}"))

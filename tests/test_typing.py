@@ -3,8 +3,6 @@
 import inspect
 import typing
 
-import pytest
-
 import flowrecon as fr
 from tests.data import ROOT
 from tests.released import surface
@@ -40,7 +38,8 @@ def test_every_class_that_a_public_signature_names_is_exported():
 
 
 def test_mypy_knows_the_result_of_each_reduction(tmp_path, monkeypatch):
-    mypy = pytest.importorskip("mypy.api")
+    from mypy import api
+
     lines = ["from typing import Any, assert_type", "from torch import Tensor"]
     lines += ["import flowrecon as fr", "def use(x: Tensor, chosen: str) -> None:"]
     for name in LOSSES:
@@ -55,5 +54,5 @@ def test_mypy_knows_the_result_of_each_reduction(tmp_path, monkeypatch):
         ]
     (tmp_path / "user.py").write_text("\n".join(lines))
     monkeypatch.chdir(ROOT)
-    report, errors, status = mypy.run([str(tmp_path / "user.py")])
+    report, errors, status = api.run([str(tmp_path / "user.py")])
     assert status == 0, report + errors

@@ -52,6 +52,7 @@ string(REGEX MATCHALL "sm_(75|80|90|100|120)" codes "${known}")
 list(REMOVE_DUPLICATES codes)
 list(JOIN codes "," codes)
 set(architectures -arch=compute_75 -code=compute_75,${codes})
+include("${CMAKE_CURRENT_LIST_DIR}/older.cmake")
 
 # A toolkit keeps the static runtime in lib64, where nvcc looks; the wheels keep it in lib.
 execute_process(COMMAND "${nvcc}" ${flags} --dryrun -c "${CMAKE_CURRENT_LIST_DIR}/library.cu"

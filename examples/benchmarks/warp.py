@@ -69,7 +69,7 @@ def _build(
     contestants = [
         ours(fr.resample2d),
         Contestant("grid_sample", "eager", eager.warp),
-        Contestant("kornia", "eager", _kornia),
+        Contestant("kornia", "eager", _kornia, needs="kornia"),
         *compiled(eager.warp, setting),
     ]
     if passes == "forward" and image.is_cpu and dtype == torch.float32 and shape[1] <= 4:

@@ -3,13 +3,21 @@
 import click
 
 import flowrecon as fr
-from flowrecon.cli import convert, demo, evaluate, fit, show, warp
+from flowrecon.cli import check, convert, demo, evaluate, fit, show, warp
 from flowrecon.cli._errors import OneLineGroup
 
 
 @click.group(
     cls=OneLineGroup,
-    commands=[fit.fit, warp.warp, show.show, evaluate.evaluate, convert.convert, demo.demo],
+    commands=[
+        fit.fit,
+        warp.warp,
+        show.show,
+        evaluate.evaluate,
+        convert.convert,
+        demo.demo,
+        check.check,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="flowrecon", prog_name="flowrecon")

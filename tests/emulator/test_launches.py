@@ -62,7 +62,8 @@ def test_a_failed_launch_raises(library):
     [
         ("driver", 0, "no NVIDIA driver"),
         ("driver", 12080, "driver is older.*update the driver"),
-        ("capability", 70, "older than Turing"),
+        ("capability", 70, "older than Turing.*CUDA 12"),
+        ("capability", 52, "older than Pascal"),
     ],
 )
 def test_a_machine_that_cannot_run_the_kernels_is_told_why(library, machine, field, value, reason):

@@ -1,6 +1,7 @@
 import torch
 
 import flowrecon as fr
+from tests.helpers import gradcheck, rand, smooth_at
 
 
 def test_backward_flow_is_read_where_the_vector_ends(backend_device):
@@ -12,12 +13,9 @@ def test_backward_flow_is_read_where_the_vector_ends(backend_device):
     torch.testing.assert_close(loss.item(), 7 / 6)
 
 
-def test_both_flows_get_their_gradients(backend_device):
-    flows = torch.randn(2, 2, 2, 4, 5, dtype=torch.float64, device=backend_device)
-    mask = torch.rand(2, 1, 4, 5, device=backend_device)
-    assert torch.autograd.gradcheck(
-        lambda flows: fr.consistency_loss(*flows, mask), flows.requires_grad_(), fast_mode=True
-    )
+def test_both_flows_get_their_gradients(device):
+    flows, mask = smooth_at(2, 2, 2, 4, 5, device=device), rand(2, 1, 4, 5, device=device)
+    gradcheck(lambda flows: fr.consistency_loss(*flows, mask), flows)
 
 
 def test_half_precision_flows_add_up_in_float32(backend_device):

@@ -1,6 +1,4 @@
-import kornia
 import pytest
-import pytorch_msssim
 import skimage.data
 import torch
 from skimage.metrics import structural_similarity
@@ -49,6 +47,8 @@ def test_valid_padding_masks_each_window_by_its_centre(exact_device):
 
 
 def test_real_images_score_as_in_scikit_image_and_kornia(exact_device, real_pair):
+    import kornia
+
     x, y = (image.double() for image in real_pair)
     pair = [image.to(exact_device) for image in real_pair]
     published = structural_similarity(
@@ -103,6 +103,8 @@ def test_score_does_not_depend_on_the_rest_of_the_batch(backend_device):
 
 
 def test_multi_scale_matches_pytorch_msssim(backend_device):
+    import pytorch_msssim
+
     images = skimage.data.stereo_motorcycle()[:2]
     x, y = (torch.from_numpy(i[:176, :192]).permute(2, 0, 1)[None] / 255 for i in images)
     line = torch.exp(-0.5 * (torch.arange(-5, 6, dtype=torch.float64) / 1.5) ** 2)

@@ -1,5 +1,6 @@
 """PWCNet's shapes, symmetries and fit with torch's tools."""
 
+import copy
 from unittest import mock
 
 import pytest
@@ -97,15 +98,21 @@ def test_blank_frames_give_finite_gradients():
 
 
 @torch.no_grad()
+@torch.enable_grad()
 def test_backends_agree(model, backend_device):
-    clip = torch.rand(1, 3, 2, 40, 56)
+    """In float64, which a GPU does not round to TF32."""
+    clip = torch.rand(1, 3, 2, 40, 56, dtype=torch.float64)
+
+    def outcome(device):
+        network = copy.deepcopy(model).to(device, torch.float64)
+        flows = network(clip.to(device))[0]
+        loss = sum((flow * flow.detach().sin()).mean() for flow in flows)
+        return flows, torch.autograd.grad(loss, list(network.parameters()))
+
     with fr.use_backend("reference"):
-        expected = model(clip)[0]
-    try:
-        actual = model.to(backend_device)(clip.to(backend_device))[0]
-    finally:
-        model.cpu()
-    assert_close([flow.cpu() for flow in actual], expected)
+        expected = outcome("cpu")
+    found = outcome(backend_device)
+    torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-9, check_device=False)
 
 
 def test_a_benchmark_can_swap_the_two_ops(model):

@@ -1,6 +1,5 @@
 """PWCNet compiles to one graph, and runs in onnxruntime."""
 
-import onnxruntime
 import pytest
 import torch
 
@@ -41,6 +40,8 @@ def test_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
 @pytest.mark.parametrize("size", ["small", "paper"])
 @torch.no_grad()
 def test_onnx_export_uses_standard_operators_and_gives_the_same_flows(size):
+    import onnxruntime
+
     model = lively(size).eval()
     example, clip = torch.rand(2, 1, 3, 2, 40, 72)
     graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto

@@ -1,6 +1,7 @@
 """The wheel, the sdist and a git URL, each installed as a user would."""
 
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -71,10 +72,21 @@ def test_the_libraries_need_only_the_c_runtime(with_wheel):
 
 
 @on_linux
-def test_the_real_cuda_runtime_reports_an_old_driver(with_wheel, tmp_path):
-    (tmp_path / "driver.c").write_text("int cuDriverGetVersion(int* v) { *v = 12080; return 0; }")
+@pytest.mark.parametrize(("version", "too_old"), [(11080, True), (12000, False), (13000, False)])
+def test_the_wheel_takes_the_drivers_of_cuda_12_and_13(with_wheel, tmp_path, version, too_old):
+    source = f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
+    (tmp_path / "driver.c").write_text(source)
     run("cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1", cwd=tmp_path)
-    assert "driver is older" in with_wheel.info(LD_LIBRARY_PATH=str(tmp_path))["cuda"]
+    reason = with_wheel.info(LD_LIBRARY_PATH=str(tmp_path))["cuda"]
+    assert "no NVIDIA driver" not in reason
+    assert ("driver is older than the nvcc" in reason) == too_old
+
+
+@on_linux
+def test_the_wheel_holds_machine_code_from_pascal_to_blackwell():
+    library = zipfile.ZipFile(only("*.whl")).read("flowrecon/_native/libflowrecon_cuda.so")
+    found = {int(number) for number in re.findall(rb"-arch sm_(\d+)", library)}
+    assert found >= {60, 70, 75, 80, 90, 100, 120}
 
 
 def test_the_sdist_runs_the_demo_natively_despite_a_broken_nvcc(user):
@@ -101,6 +113,7 @@ def test_the_ops_pass_their_tests_on_the_oldest_torch(oldest):
     # Away from the checkout, so that they import the wheel's flowrecon.
     for name in ("tests", "csrc"):
         shutil.copytree(ROOT / name, oldest.folder / name)
-    shutil.copy(ROOT / "pyproject.toml", oldest.folder)
+    for name in ("pyproject.toml", "conftest.py"):
+        shutil.copy(ROOT / name, oldest.folder)
     command = ["python", "-m", "pytest", "-q", "-k", "not wide and not emulated", *OLDEST_TESTS]
     oldest.run(*command, OMP_NUM_THREADS="2", FLOWRECON_DATA=str(DATA))

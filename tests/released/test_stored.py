@@ -50,8 +50,6 @@ def test_pickled_values_and_functions(release, files):
 
 @pytest.mark.parametrize("suffix", stored.FLOW_FORMATS)
 def test_flow_files(release, files, suffix):
-    if suffix == "flo5":
-        pytest.importorskip("h5py")
     expected = release["numbers"]["flows"][f"flow.{suffix}"]
     assert stored.digest(fr.read_flow(files / f"flow.{suffix}")) == pytest.approx(expected)
 

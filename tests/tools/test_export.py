@@ -3,7 +3,6 @@
 import io
 from unittest import mock
 
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -55,6 +54,8 @@ class WarpAndCorrelate(nn.Module):
 
 
 def assert_runs_in_onnxruntime(module, shape, **options):
+    import onnxruntime
+
     example, args = inputs(dtype=torch.float32, **FIRST)[:3], inputs(dtype=torch.float32, **shape)
     args[2][0, 0, 0, :3] = torch.tensor([torch.nan, torch.inf, -1e10])
     model = torch.onnx.export(

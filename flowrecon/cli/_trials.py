@@ -1,0 +1,159 @@
+"""The calls that ``flowrecon check`` makes, and how it compares and times them."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import flowrecon as fr
+
+Size = tuple[int, int, int]
+
+# Relative to the largest value. In 16 bits that is two roundings.
+_TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-9, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+# The sides end within a vector and a tile, and span several of each.
+_SMALL = 2, 41, 75
+_LARGE = {"cpu": (2, 96, 128), "cuda": (8, 384, 512)}
+# A call that takes this long at the small size is timed there, so that the whole stays short.
+_SLOW_SECONDS = 0.01
+_TIMING_SECONDS = 0.03
+
+
+def _draw(name: str, size: Size) -> Tensor:
+    """The argument of this name: the same numbers on every device."""
+    (batch, height, width), generator = size, torch.Generator().manual_seed(sum(name.encode()))
+
+    def noise(channels: int, shrink: int = 1) -> Tensor:
+        return torch.rand(batch, channels, height // shrink, width // shrink, generator=generator)
+
+    if name.startswith("flow"):  # far from whole pixels, where the warp has its kinks
+        shrink = int(name[4:5] or 1)
+        return (3 * noise(2, 16)[..., :1, :1]).floor() - 0.8 + 0.6 * noise(2, shrink)
+    if name.startswith("features"):
+        return noise(16, 2) - 0.5
+    # Steps of a few grey levels, which do not saturate the census transform.
+    return noise(1) if name == "mask" else 0.2 + 0.06 * noise(3)
+
+
+class Trial(NamedTuple):
+    """The names of ``call``'s parameters choose its arguments."""
+
+    call: Callable[..., Tensor]
+    constant: tuple[str, ...] = ("mask",)
+    dtypes: tuple[torch.dtype, ...] = tuple(_TOLERANCES)
+
+    def errors(self, device: torch.device, dtype: torch.dtype) -> tuple[float, float, bool]:
+        """Those of the value and of the worst gradient, and whether rounding explains them."""
+        found = self._step("native", _SMALL, device, dtype)(weigh=True)
+        exact = self._step("reference", _SMALL, "cpu", torch.float64, dtype)(weigh=True)
+        errors = [
+            ((ours.cpu().double() - true).abs().max() / true.abs().max()).nan_to_num(1e99).item()
+            for ours, true in zip(found, exact, strict=True)
+        ]
+        agrees = all(e <= _TOLERANCES[t.dtype] for e, t in zip(errors, found, strict=True))
+        return errors[0], max(errors[1:]), agrees
+
+    def times(self, device: torch.device, dtype: torch.dtype) -> tuple[Size, float, float]:
+        """A size, and the seconds that the kernels and the twin take at it."""
+        size, seconds = _SMALL, _time(self._step("native", _SMALL, device, dtype), device, 0)
+        if seconds < _SLOW_SECONDS:
+            size = _LARGE[device.type]
+            seconds = _time(self._step("native", size, device, dtype), device, _TIMING_SECONDS)
+        twin = self._step("reference", size, device, dtype)
+        return size, seconds, _time(twin, device, _TIMING_SECONDS)
+
+    def _step(
+        self,
+        backend: str,
+        size: Size,
+        device: torch.device | str,
+        dtype: torch.dtype,
+        rounded_to: torch.dtype | None = None,
+    ) -> Callable[..., list[Tensor]]:
+        args = [
+            _draw(name, size).to(rounded_to or dtype).to(device, dtype).requires_grad_(learns)
+            for name in inspect.signature(self.call).parameters
+            for learns in [name not in self.constant]
+        ]
+
+        def step(weigh: bool = False) -> list[Tensor]:
+            with fr.use_backend(backend):
+                value = self.call(*args)
+            grad = torch.ones_like(value)
+            if weigh:  # in eighths, which every dtype holds
+                grad += (torch.arange(value.numel(), device=device) % 7 / 8).view_as(grad)
+            leaves = [arg for arg in args if arg.requires_grad]
+            return [
+                value.detach(),
+                *torch.autograd.grad(value, leaves, grad, materialize_grads=True),
+            ]
+
+        return step
+
+
+def _time(step: Callable[[], object], device: torch.device, seconds: float) -> float:
+    """The least time of a call, over at least ``seconds``. A GPU's first call does not count."""
+    on_gpu, times = device.type == "cuda", list[float]()
+    while len(times) <= on_gpu or sum(times[on_gpu:]) < seconds:
+        start = time.perf_counter()
+        step()
+        if on_gpu:
+            torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _recipe(name: str) -> Trial:
+    criterion = functools.cache(lambda: fr.UnsupervisedLoss.from_recipe(name))
+
+    def call(x: Tensor, y: Tensor, flow: Tensor, flow4: Tensor) -> Tensor:
+        loss = criterion()(torch.stack((x, y), 2), [flow, flow4], [-flow, -flow4]).mean()
+        return 1000 * loss  # or the gradients would underflow in float16
+
+    return Trial(call, ("x", "y"))
+
+
+def _shrunk(x: Tensor, flow4: Tensor) -> Tensor:
+    reconstructor = fr.Reconstructor(None, None, antialias=True)
+    return reconstructor(torch.stack((x, x), 2), [flow4]).targets[0]
+
+
+@functools.cache
+def _network(device: torch.device) -> fr.models.PWCNet:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return fr.models.PWCNet("small").double().to(device)
+
+
+_POWER = fr.Charbonnier(0.01, 0.45)
+TRIALS = {
+    "warp": Trial(lambda x, flow: fr.resample2d(x, flow)),
+    "warp, features": Trial(
+        lambda features, flow2: fr.resample2d(features, flow2, padding="zeros")
+    ),
+    "splat": Trial(lambda x, flow: fr.splat(x, flow)),
+    "resize": Trial(lambda flow4: fr.resize_flow(flow4, (4 * flow4.shape[2], 4 * flow4.shape[3]))),
+    "shrink": Trial(_shrunk, ("flow4",)),
+    "cost volume": Trial(lambda features, features2: fr.correlation(features, features2)),
+    "photometric": Trial(lambda x, y, mask: fr.photometric_loss(x, y, mask, reduction="sum")),
+    "photometric map": Trial(
+        lambda x, y: fr.photometric_loss(x, y, penalty=_POWER, reduction="none")
+    ),
+    "ssim 11": Trial(lambda x, y, mask: fr.ssim_loss(x, y, mask, reduction="sum")),
+    "ssim 3, map": Trial(lambda x, y: fr.ssim(x, y, window=3, sigma=None, padding="valid")),
+    "census 7": Trial(lambda x, y: fr.census_distance(x, y)),
+    "smoothness 1": Trial(lambda flow, x: fr.smoothness_loss(flow, x, reduction="sum"), ("x",)),
+    "smoothness 2": Trial(
+        lambda flow: fr.smoothness_loss(flow, order=2, penalty=_POWER, reduction="none")
+    ),
+    "default loss": _recipe("default"),
+    "deepethogram loss": _recipe("deepethogram"),
+    # This one is for torch's own ops, in the layouts in which the network calls them.
+    "small PWC-Net": Trial(
+        lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)
+    ),
+}

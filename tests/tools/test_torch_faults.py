@@ -1,0 +1,62 @@
+"""Nothing that we call meets a gap or a silent fault of torch on CUDA or MPS."""
+
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import flowrecon as fr
+from tests.tools.everything import Everything, inputs, outcome
+
+# In some release that we accept, MPS lacks these or their backward, or refuses our arguments.
+MPS_LACKS = ("adaptive_avg_pool", "grid_sampler", "upsample_bilinear2d_aa")
+
+
+class Record(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.calls.append((func.overloadpacket.__name__, args))
+        return func(*args, **(kwargs or {}))
+
+
+def calls_of_every_job():
+    clip = torch.rand(2, 3, 2, 37, 51).contiguous(memory_format=torch.channels_last_3d)
+    args = [t.contiguous(memory_format=torch.channels_last) for t in inputs(dtype=torch.float32)]
+    weighted = {"ssim": fr.objective.WeightedSSIM()}
+    criteria = [fr.UnsupervisedLoss.from_recipe(name) for name in ("default", "unflow-kitti")]
+    criteria.append(fr.UnsupervisedLoss(weighted, shrink="antialias"))
+    networks = [fr.models.PWCNet(size, bidirectional=True) for size in ("small", "paper")]
+    with Record() as record:
+        outcome(Everything(), args)
+        for criterion, network in zip(criteria, [*networks, networks[0]], strict=True):
+            criterion(clip.requires_grad_(), *network(clip)).mean().backward()
+        fr.fit_flow(*clip.detach()[0].unbind(1), steps=1)
+    return record.calls
+
+
+def pooled(calls):
+    """The input and the padding of each pooling that has a gradient."""
+    return [(args[1], args[4]) for name, args in calls if name == "avg_pool2d_backward"]
+
+
+@pytest.mark.parametrize("backend", ["native", "kornia"])
+def test_no_pooling_that_has_a_gradient_pads(backend):
+    """pytorch#188344. The layout does not help, because a compiler chooses its own."""
+    with fr.use_backend(backend):
+        paddings = [padding for _, padding in pooled(calls_of_every_job())]
+    assert paddings and not any(map(any, paddings))
+
+
+def test_what_would_run_on_mps():
+    with fr.use_backend("kornia"), mock.patch.object(torch.Tensor, "is_mps", True):
+        calls = calls_of_every_job()
+    assert not {name for name, _ in calls if any(part in name for part in MPS_LACKS)}
+    tensors = [arg for _, args in calls for arg in args if torch.is_tensor(arg)]
+    assert torch.float64 not in {tensor.dtype for tensor in tensors}
+    assert all(image.is_contiguous() for image, _ in pooled(calls))  # pytorch#175190
+    weights = [args[1] for name, args in calls if name == "convolution"]
+    assert all(weight.is_contiguous() for weight in weights)  # pytorch#192212
