@@ -31,8 +31,8 @@ class CensusPair {
  public:
   FR_INLINE CensusPair(V step_x, V change) {
     const V step_y = step_x + change;
-    scale_x_ = scale(step_x);
-    scale_y_ = scale(step_y);
+    scale_x_ = scaled_rsqrt(step_x * step_x + kSoftness);
+    scale_y_ = scaled_rsqrt(step_y * step_y + kSoftness);
     // In this form it is exactly 0 for equal images, however the products are fused.
     gap_ = step_x * (scale_x_ - scale_y_) - change * scale_y_;
   }
@@ -54,19 +54,9 @@ class CensusPair {
   }
 
  private:
-  // For a vector the scales, and so the gap, come cheaper at twice the formula's.
-  static constexpr bool kIsScalar = std::is_same_v<V, T>;
-  static constexpr T kGain = kIsScalar ? 1 : 2;
+  // The scales, and so the gap, are kGain times the formula's. The knee is scaled to match.
+  static constexpr T kGain = kRsqrtGain<V>;
   static constexpr T kSoftness = T(0.81), kKnee = kGain * kGain * T(0.1);
-
-  static FR_INLINE V scale(V step) {
-    if constexpr (kIsScalar) {
-      return Math<V>::rsqrt(step * step + kSoftness);
-    } else {
-      return Math<V>::twice_rsqrt(step * step + kSoftness);
-    }
-  }
-
   V scale_x_, scale_y_, gap_;
 };
 

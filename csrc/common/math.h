@@ -35,7 +35,6 @@ struct Math {
   static FR_INLINE T abs(T x) { return ::fabs(x); }
   static FR_INLINE T sqrt(T x) { return ::sqrt(x); }
   static FR_INLINE T exp(T x) { return ::exp(x); }
-  static FR_INLINE T twice_rsqrt(T x) { return 2 * rsqrt(x); }
 #ifdef __CUDA_ARCH__
   // For a positive x, and without the library's many special cases.
   static FR_INLINE T pow(T x, T exponent) { return ::exp2(exponent * ::log2(x)); }
@@ -115,6 +114,19 @@ using Scalar = typename Math<V>::Scalar;
 // Integers as wide as V's lanes.
 template <typename V>
 using Int = typename Math<V>::Int;
+
+// A vector's reciprocal root comes cheaper at twice its value, and a scalar's as it is.
+template <typename V>
+constexpr int kRsqrtGain = std::is_floating_point_v<V> ? 1 : 2;
+
+template <typename V>
+FR_INLINE V scaled_rsqrt(V x) {
+  if constexpr (kRsqrtGain<V> == 1) {
+    return Math<V>::rsqrt(x);
+  } else {
+    return Math<V>::twice_rsqrt(x);
+  }
+}
 
 template <typename V, typename S>
 FR_INLINE V broadcast(S value) {

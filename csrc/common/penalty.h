@@ -71,7 +71,7 @@ class Penalty {
   // With no eps, a root's slope at 0 is infinite. It is taken as 0, like that of |z|.
   template <typename V>
   static FR_INLINE Sloped<V> root(const Sloped<V>& base) {
-    const V slope = T(0.25) * Math<V>::twice_rsqrt(base.value) * base.slope;
+    const V slope = T(0.5) / kRsqrtGain<V> * scaled_rsqrt(base.value) * base.slope;
     return {Math<V>::sqrt(base.value), base.value < kTiny ? V{} : slope};
   }
 

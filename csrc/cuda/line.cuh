@@ -54,13 +54,14 @@ struct Dtype {
   FR_DEVICE bool is(int64_t dtype) const { return bits & 1u << dtype; }
 };
 
+template <typename T>
+using BitsOf = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
 // A run as it is stored. A thread waits for its loads only when it takes the values, so fetch all
 // the runs that are needed before taking any.
 template <typename T, int N, bool kMayBeBool>
 struct Fetched {
-  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-
-  Run<Bits, N> bits;
+  Run<BitsOf<T>, N> bits;
   Dtype dtype;
 
   FR_DEVICE Run<T, N> values() const {
@@ -80,6 +81,8 @@ struct Fetched {
 // Elements that lie a fixed step apart. T is the type of the computation; float reads no float64.
 template <typename T, bool kMayBeBool = false>
 struct Line {
+  using Bits = BitsOf<T>;
+
   uint64_t start;
   int64_t step;
   Dtype dtype;
@@ -97,7 +100,7 @@ struct Line {
     uint64_t address = start - step;
     return fetch_each<N>([&](int k, auto word) {
       address += step;
-      return wanted(k) ? element_at<const decltype(word)>(address) : word;
+      return wanted(k) ? Bits{element_at<const decltype(word)>(address)} : 0;
     });
   }
 
@@ -130,7 +133,6 @@ struct Line {
   template <int N, typename Load>
   FR_DEVICE auto fetch_each(Load load) const {
     using Result = Fetched<T, N, kMayBeBool>;
-    using Bits = typename Result::Bits;
     const auto as = [&](auto word) {
       return Result{run_of<N>([&](int k) { return Bits{load(k, word)}; }), dtype};
     };
@@ -160,8 +162,8 @@ struct Strided {
 
   // From an element on, along a dimension. Of the coordinates, only y may be negative.
   FR_DEVICE Line<T, kMayBeBool> line(int dim, int64_t n, int64_t c, int y, int x) const {
-    // The channel comes last, so that a loop over channels repeats nothing else.
-    return {advance(data + n * step[0] + y * step[2], x, step[3]) + c * step[1], step[dim], dtype};
+    const uint64_t pixel = data + n * step[0] + y * step[2] + uint64_t{unsigned(x)} * step[3];
+ return {pixel + c * step[1], step[dim], dtype};
   }
 
   FR_DEVICE auto column(int64_t n, int64_t c, int x, int y = 0) const {

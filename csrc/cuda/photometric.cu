@@ -42,21 +42,31 @@ struct Photometric : Bounds<T> {
       FR_UNROLL for (int k = 0; k < kRun; ++k) masks[k] =
           is_within(y + k - rim, inner) ? masks[k] : 0;
     }
-    FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
-      Sloped<T> found[kRun];
-      if constexpr (kBackward) {
-        const auto fetched = loss.grad.column(n, c, x).fetch(rows);
+    if constexpr (kBackward) {
+      put_gradients(n, y, x, rows, masks);
+    } else {
+      FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+        Sloped<T> found[kRun];
         penalty.evaluate(differences(n, c, x, rows).at, found);
-        Values grads = fetched.values();
-        FR_UNROLL for (int k = 0; k < kRun; ++k) grads[k] = grads[k] * masks[k] * found[k].slope;
-        loss.grad_x.column(n, c, x, y).store(grads, count);
-        if (!loss.grad_y) continue;
-        loss.grad_y.column(n, c, x, y).store(run_of<kRun>([&](int k) { return -grads[k]; }), count);
-      } else {
-        penalty.evaluate(differences(n, c, x, rows).at, found);
-        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }),
-                 masks);
+        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }), masks);
       }
+    }
+  }
+
+  FR_DEVICE void put_gradients(int64_t n, int y, int x, const Run<int, kRun>& rows, const Values& masks) const {
+    Values weights{};
+    FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+      // The gradient of a sum is the same for every channel.
+      if (c == 0 || loss.grad.step[1] != 0) {
+        const Values grads = loss.grad.column(n, c, x).fetch(rows).values();
+        FR_UNROLL for (int k = 0; k < kRun; ++k) weights[k] = grads[k] * masks[k];
+      }
+      Sloped<T> found[kRun];
+      penalty.evaluate(differences(n, c, x, rows).at, found);
+      const Values grads = run_of<kRun>([&](int k) { return weights[k] * found[k].slope; });
+      loss.grad_x.column(n, c, x, y).store(grads, tiling.height - y);
+      if (!loss.grad_y) continue;
+      loss.grad_y.column(n, c, x, y).store(run_of<kRun>([&](int k) { return -grads[k]; }), tiling.height - y);
     }
   }
 
