@@ -33,10 +33,11 @@ class ResizeAxis {
     return {low, high, low == high ? 0 : position(resized) - T(low)};
   }
 
-  // Of one of the two original pixels that a resized one blends.
+  // Of an original pixel in a resized one.
   FR_INLINE T share(int original, int resized) const {
     const Blend between = blend(resized);
-    return original == between.low ? 1 - between.fraction : between.fraction;
+    if (original == between.low) return 1 - between.fraction;
+    return original == between.high ? between.fraction : 0;
   }
 
  private:

@@ -140,7 +140,7 @@ struct Backward : Base, Bounds<T> {
   int64_t chunks;
   // The bytes between the weights of neighbouring displacements, and from a pixel to its first.
   int64_t next_down, next_across, to_first = 0;
-  int64_t next_row;  // and between those of a thread's pixels
+  int64_t next_row;              // and between those of a thread's pixels
   int first_down, first_across;  // the first displacement
 
   Backward(const FrCorrelation& args, bool second)
@@ -151,7 +151,8 @@ struct Backward : Base, Bounds<T> {
         reversed(second),
         chunks(ceil_div<int64_t>(this->channels, kChannels)),
         next_down(horizontal.count * grad.step[1]),
-        next_across(grad.step[1]), next_row(vertical.step * grad.step[2]),
+        next_across(grad.step[1]),
+        next_row(vertical.step * grad.step[2]),
         first_down(second ? -vertical.reach() : vertical.shift(0)),
         first_across(second ? -horizontal.reach() : horizontal.shift(0)) {
     tiling.planes *= chunks;
@@ -205,7 +206,8 @@ struct Backward : Base, Bounds<T> {
       // Both the weights and the features are 0 there.
       if (reversed && !is_within(x + first_across + (j + t) * horizontal.step, this->width))
         continue;
-      const auto fetched = run_of<kRun>([&](int p) { const Line<T> line{start + p * next_row, next_down, grad.dtype};
+      const auto fetched = run_of<kRun>([&](int p) {
+        const Line<T> line{start + p * next_row, next_down, grad.dtype};
         return line.template fetch_where<kShifts>([&](int s) { return exists[p] >> s & 1; });
       });
       const auto weights = run_of<kRun>([&](int p) { return fetched[p].values(); });

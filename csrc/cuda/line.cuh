@@ -26,10 +26,10 @@ FR_DEVICE auto run_of(Make make) {
   return run;
 }
 
-// Consecutive indices, moved into the tensor. What is read for those outside must go unused.
+// Consecutive indices, with the last for any outside. What is read for those must go unused.
 template <int N>
 FR_DEVICE Run<int, N> clamped_run(int first, int size) {
-  return run_of<N>([&](int k) { return at_least(at_most(first + k, size - 1), 0); });
+  return run_of<N>([&](int k) { return int(at_most(unsigned(first + k), unsigned(size - 1))); });
 }
 
 // start + index * step, for an index that is not negative.
@@ -126,6 +126,7 @@ struct Line {
 
   template <int N>
   FR_DEVICE void store(const Run<T, N>& values, int count = N) const {
+    if (count >= N) return store_where(values, [](int) { return true; });
     store_where(values, [&](int k) { return k < count; });
   }
 
@@ -163,7 +164,7 @@ struct Strided {
   // From an element on, along a dimension. Of the coordinates, only y may be negative.
   FR_DEVICE Line<T, kMayBeBool> line(int dim, int64_t n, int64_t c, int y, int x) const {
     const uint64_t pixel = data + n * step[0] + y * step[2] + uint64_t{unsigned(x)} * step[3];
- return {pixel + c * step[1], step[dim], dtype};
+    return {pixel + c * step[1], step[dim], dtype};
   }
 
   FR_DEVICE auto column(int64_t n, int64_t c, int x, int y = 0) const {

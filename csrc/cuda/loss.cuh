@@ -39,13 +39,18 @@ struct Sums {
   template <int N>
   FR_DEVICE void put(const Loss<T>& loss, int64_t n, int64_t c, int y, int x, int count,
                      Run<T, N> values, const Run<T, N>& masks) {
+    FR_UNROLL for (int k = 0; k < N; ++k) values[k] *= masks[k];
+    count >= N ? add(values, masks, N) : add(values, masks, count);
+    if (loss.map) loss.map.column(n, c, x, y).store(values, count);
+  }
+
+  template <int N>
+  FR_DEVICE void add(const Run<T, N>& values, const Run<T, N>& masks, int count) {
     Sums run;
     FR_UNROLL for (int k = 0; k < N; ++k) {
-      values[k] *= masks[k];
       if (k < count) run.total += values[k], run.weight += masks[k];
     }
     total += run.total, weight += run.weight;
-    if (loss.map) loss.map.column(n, c, x, y).store(values, count);
   }
 
   // Lane 0 gets the warp's sums.

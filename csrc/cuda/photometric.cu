@@ -48,12 +48,14 @@ struct Photometric : Bounds<T> {
       FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
         Sloped<T> found[kRun];
         penalty.evaluate(differences(n, c, x, rows).at, found);
-        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }), masks);
+        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }),
+                 masks);
       }
     }
   }
 
-  FR_DEVICE void put_gradients(int64_t n, int y, int x, const Run<int, kRun>& rows, const Values& masks) const {
+  FR_DEVICE void put_gradients(int64_t n, int y, int x, const Run<int, kRun>& rows,
+                               const Values& masks) const {
     Values weights{};
     FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
       // The gradient of a sum is the same for every channel.
@@ -66,7 +68,8 @@ struct Photometric : Bounds<T> {
       const Values grads = run_of<kRun>([&](int k) { return weights[k] * found[k].slope; });
       loss.grad_x.column(n, c, x, y).store(grads, tiling.height - y);
       if (!loss.grad_y) continue;
-      loss.grad_y.column(n, c, x, y).store(run_of<kRun>([&](int k) { return -grads[k]; }), tiling.height - y);
+      loss.grad_y.column(n, c, x, y)
+          .store(run_of<kRun>([&](int k) { return -grads[k]; }), tiling.height - y);
     }
   }
 

@@ -15,12 +15,13 @@ class Footprint {
 
  public:
   // `plane` is the first element of the first channel.
-  FR_DEVICE Footprint(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y) : plane_(plane) {
+  FR_DEVICE Footprint(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y)
+      : plane_(plane) {
     const int width = width_of(frame.tensor), height = height_of(frame.tensor);
     const int left = inside(int(x.tap), width), right = inside(int(x.tap) + 1, width);
     const int top = inside(int(y.tap), height), bottom = inside(int(y.tap) + 1, height);
-    taps_ = {frame.offset(0, top, left), frame.offset(0, top, right),
-             frame.offset(0, bottom, left), frame.offset(0, bottom, right)};
+    taps_ = {frame.offset(0, top, left), frame.offset(0, top, right), frame.offset(0, bottom, left),
+             frame.offset(0, bottom, right)};
     const bool has_left = is_within(int(x.tap), width),
                has_right = is_within(int(x.tap) + 1, width);
     const bool has_top = is_within(int(y.tap), height),
@@ -29,19 +30,19 @@ class Footprint {
                !kZeros || (has_bottom && has_left), !kZeros || (has_bottom && has_right)};
   }
 
-  FR_DEVICE void move(Index offset) {
-    plane_ = plane_ + offset;
-  }
+  FR_DEVICE void move(Index offset) { plane_ = plane_ + offset; }
 
   FR_DEVICE Quad<T> load() const {
     const auto get = [&](Index tap, bool counts) { return counts ? (plane_ + tap).get() : 0; };
     return {get(taps_.top_left, counts_.top_left), get(taps_.top_right, counts_.top_right),
-            get(taps_.bottom_left, counts_.bottom_left), get(taps_.bottom_right, counts_.bottom_right)};
+            get(taps_.bottom_left, counts_.bottom_left),
+            get(taps_.bottom_right, counts_.bottom_right)};
   }
 
   FR_DEVICE void add(const Quad<T>& shares) const {
     const auto add_to = [&](Index tap, bool counts, T share) {
-      if (counts & (share != 0)) (plane_ + tap).add(share);
+      const Element<A> to = plane_ + tap;
+      if (counts & (share != 0)) to.add(share);
     };
     add_to(taps_.top_left, counts_.top_left, shares.top_left);
     add_to(taps_.top_right, counts_.top_right, shares.top_right);

@@ -44,7 +44,12 @@ struct Resizer : Bounds<T, kWarp * kWarps, A::kGeneral ? 1 : 0> {
     const int64_t c = 2 * (plane - n * pairs);
     const int count = c + 1 < channels ? 2 : 1;
     const Element<A> first = source.sample(n) + typename A::Index(c) * source.channel;
-    return {n, c, count, first, first + (count - 1) * source.channel, {{c ? 1 : gains[0], c ? 1 : gains[1]}}};
+    return {n,
+            c,
+            count,
+            first,
+            first + (count - 1) * source.channel,
+            {{c ? 1 : gains[0], c ? 1 : gains[1]}}};
   }
 
   // A value of weight 0 must not spread its NaN.
@@ -70,7 +75,8 @@ struct Forward : Base {
     const auto at = this->planes();
     const auto across = this->columns.blend(x);
     const auto along = [&](int y) {
-      return blend(at.get(source.offset(0, y, across.low)), at.get(source.offset(0, y, across.high)), across.fraction);
+      return blend(at.get(source.offset(0, y, across.low)),
+                   at.get(source.offset(0, y, across.high)), across.fraction);
     };
     Element<A> to = out.sample(at.n) + out.offset(typename A::Index(at.c), top, x);
     Pair above{}, below{};
@@ -107,16 +113,20 @@ struct Adjoint : Base {
     const int left = columns.first(x), right = columns.end(x), bottom = rows.end(y + kRun - 1);
     Pair sums[kRun] = {};
     FR_NO_UNROLL for (int top = rows.first(y); top < bottom; top += kAtOnce) {
-      const auto starts = run_of<kAtOnce>([&](int k) { return source.offset(0, at_most(top + k, bottom - 1), 0); });
+      const auto starts =
+          run_of<kAtOnce>([&](int k) { return source.offset(0, at_most(top + k, bottom - 1), 0); });
       Pair along[kAtOnce] = {};
       FR_NO_UNROLL for (int j = left; j < right; ++j) {
-        const auto values = run_of<kAtOnce>([&](int k) { return at.get(starts[k] + j * source.column); });
+        const auto values =
+            run_of<kAtOnce>([&](int k) { return at.get(starts[k] + j * source.column); });
         const T share = columns.share(x, j);
-        FR_UNROLL for (int k = 0; k < kAtOnce; ++k) along[k] = Base::add(along[k], share, values[k]);
+        FR_UNROLL for (int k = 0; k < kAtOnce; ++k) along[k] =
+            Base::add(along[k], share, values[k]);
       }
       FR_UNROLL for (int k = 0; k < kAtOnce; ++k) {
         if (top + k >= bottom) break;
-        FR_UNROLL for (int i = 0; i < kRun; ++i) sums[i] = Base::add(sums[i], rows.share(y + i, top + k), along[k]);
+        FR_UNROLL for (int i = 0; i < kRun; ++i) sums[i] =
+            Base::add(sums[i], rows.share(y + i, top + k), along[k]);
       }
     }
     FR_UNROLL for (int i = 0; i < 2; ++i) {

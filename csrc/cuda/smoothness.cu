@@ -44,7 +44,7 @@ struct Smoother : Bounds<T> {
     if (y >= tiling.height) return;
     const int column = clamp(x, 0, tiling.width - 1);
     const bool owned = is_within(x - left, tiling.tile_width) && x < tiling.width;
-    const int count = owned ? tiling.height - y : 0;
+    const int count = tiling.height - y;
     const auto rows = clamped_run<kRows>(y - kHalo, tiling.height);
     const Stencils weights = find_weights(n, column, rows);
     FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
@@ -58,12 +58,14 @@ struct Smoother : Bounds<T> {
         const Stencils slopes = fitting(y, x, [&](int i) {
           return weights[i] * found[i].slope * grads[i < kRun ? kHalo + i : i - kRun];
         });
-        loss.grad_x.column(n, c, column, y).store(gradients(slopes), count);
+        const auto values = gradients(slopes);
+        if (owned) loss.grad_x.column(n, c, column, y).store(values, count);
       } else {
         maths.penalty.evaluate(differences(flow.values()).at, found);
         const Stencils terms = fitting(y, x, [&](int i) { return weights[i] * found[i].value; });
         const auto values = run_of<kRun>([&](int k) { return terms[k] + terms[kRun + k]; });
-        sums.put(loss, n, c, y, column, count, values, run_of<kRun>([](int) { return T(1); }));
+        if (owned)
+          sums.put(loss, n, c, y, column, count, values, run_of<kRun>([](int) { return T(1); }));
       }
     }
   }
