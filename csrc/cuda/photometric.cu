@@ -42,41 +42,36 @@ struct Photometric : Bounds<T> {
       FR_UNROLL for (int k = 0; k < kRun; ++k) masks[k] =
           is_within(y + k - rim, inner) ? masks[k] : 0;
     }
-    if constexpr (kBackward) {
-      put_gradients(n, y, x, rows, masks);
-    } else {
-      FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
-        Sloped<T> found[kRun];
-        penalty.evaluate(differences(n, c, x, rows).at, found);
-        sums.put(loss, n, c, y, x, count, run_of<kRun>([&](int k) { return found[k].value; }),
-                 masks);
-      }
-    }
-  }
-
-  FR_DEVICE void put_gradients(int64_t n, int y, int x, const Run<int, kRun>& rows,
-                               const Values& masks) const {
+    Line<T> first = loss.x.column(n, 0, x), second = loss.y.column(n, 0, x);
+    Line<T> to = loss.grad_x.column(n, 0, x, y);
     Values weights{};
     FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
       // The gradient of a sum is the same for every channel.
-      if (c == 0 || loss.grad.step[1] != 0) {
+      if (kBackward && (c == 0 || loss.grad.step[1] != 0)) {
         const Values grads = loss.grad.column(n, c, x).fetch(rows).values();
         FR_UNROLL for (int k = 0; k < kRun; ++k) weights[k] = grads[k] * masks[k];
       }
       Sloped<T> found[kRun];
-      penalty.evaluate(differences(n, c, x, rows).at, found);
-      const Values grads = run_of<kRun>([&](int k) { return weights[k] * found[k].slope; });
-      loss.grad_x.column(n, c, x, y).store(grads, tiling.height - y);
-      if (!loss.grad_y) continue;
-      loss.grad_y.column(n, c, x, y)
-          .store(run_of<kRun>([&](int k) { return -grads[k]; }), tiling.height - y);
+      penalty.evaluate(differences(first, second, rows).at, found);
+      if constexpr (kBackward) {
+        const Values grads = run_of<kRun>([&](int k) { return weights[k] * found[k].slope; });
+        const Values negated = run_of<kRun>([&](int k) { return -grads[k]; });
+        to.store(grads, count);
+        if (loss.grad_y) loss.grad_y.column(n, c, x, y).store(negated, count);
+      } else {
+        const Values values = run_of<kRun>([&](int k) { return found[k].value; });
+        sums.put(loss, n, c, y, x, count, values, masks);
+      }
+      first.start += loss.x.step[1], second.start += loss.y.step[1],
+          to.start += loss.grad_x.step[1];
     }
   }
 
-  FR_DEVICE Values differences(int64_t n, int64_t c, int x, const Run<int, kRun>& rows) const {
-    const auto first = loss.x.column(n, c, x).fetch(rows);
-    if (!loss.y) return first.values();
-    const Values b = loss.y.column(n, c, x).fetch(rows).values(), a = first.values();
+  FR_DEVICE Values differences(const Line<T>& first, const Line<T>& second,
+                               const Run<int, kRun>& rows) const {
+    const auto fetched = first.fetch(rows);
+    if (!loss.y) return fetched.values();
+    const Values b = second.fetch(rows).values(), a = fetched.values();
     return run_of<kRun>([&](int k) { return a[k] - b[k]; });
   }
 };
