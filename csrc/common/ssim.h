@@ -8,9 +8,6 @@
 
 namespace fr {
 
-// The radii that the published losses use get unrolled code; this one serves the rest.
-constexpr int kAnyRadius = -1;
-
 // Up to four maps that are blurred together.
 template <typename V>
 struct Maps {

@@ -7,6 +7,9 @@
 namespace fr {
 namespace {
 
+// Each usual window, from 3 to 11, gets unrolled code in float32. This radius serves the rest.
+constexpr int kAnyRadius = -1;
+
 // Rows that are blurred down at once. The ring outgrows the first-level cache, so they share loads.
 constexpr int kBatch = 4;
 
@@ -291,6 +294,9 @@ void ssim(FrSsim args) {
   with_working_type(args.loss.x, args.loss.y, [&](auto zero) {
     if constexpr (std::is_same_v<decltype(zero), float>) {
       if (args.window == 3) return run<float, 1>(args);
+      if (args.window == 5) return run<float, 2>(args);
+      if (args.window == 7) return run<float, 3>(args);
+      if (args.window == 9) return run<float, 4>(args);
       if (args.window == 11) return run<float, 5>(args);
     }
     run<decltype(zero), kAnyRadius>(args);
