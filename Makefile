@@ -15,7 +15,7 @@ demo: $(VENV)/built
 	$(BIN)/flowrecon demo --force
 
 test: $(VENV)/built
-	$(MAKE) -s -j$(JOBS) -C tests/emulator OUT=$(abspath build/tests) emulated wide
+	$(MAKE) -s -j$(JOBS) -C tests/emulator emulated wide
 	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/built

@@ -82,7 +82,7 @@ def main(
             progress.set_description(case.name)
             try:
                 results.append(run_case(case, setting, peak_rate, progress.set_postfix_str))
-            except Disagreement as error:
+            except (Disagreement, torch.OutOfMemoryError) as error:
                 failures.append(f"{case.name} was not timed: {error}")
     if results:
         with_aims = not quick and (device == "cuda" or threads == 2)

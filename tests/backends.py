@@ -36,8 +36,7 @@ def _build(name):
     path = folder / f"libflowrecon_{name}.so"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        emulator = ROOT / "tests" / "emulator"
-        subprocess.run(["make", "-s", "-j2", "-C", emulator, f"OUT={folder}", name], check=True)
+        subprocess.run(["make", "-s", "-j2", "-C", ROOT / "tests" / "emulator", name], check=True)
     return path
 
 

@@ -133,8 +133,32 @@ def _check_one_process(rank, store):
             shard = [tensor.tensor_split([split])[rank] for tensor in inputs]
             with backends.running_on(name):
                 assert_same(outcome(parallel, *shard, distributed=True), outcome(network, *inputs))
+    # Under join(), the manual's plain mean. The first process takes a second step alone.
+    shards = [[tensor[rank : rank + 2] for tensor in inputs] for rank in range(2)]
+    with parallel.join():
+        found = [outcome(parallel, *shards[rank]) for _ in range(2 - rank)]
+    alone = [torch.utils._pytree.tree_leaves(outcome(network, *shard))[1:] for shard in shards]
+    averaged = [(first + second) / 2 for first, second in zip(*alone, strict=True)]
+    assert_same(torch.utils._pytree.tree_leaves(found[0])[1:], averaged)
     dist.destroy_process_group()
 
 
 def test_ddp_with_uneven_shards_and_masks_gives_the_single_process_result(tmp_path):
     torch.multiprocessing.spawn(_check_one_process, (tmp_path / "store",), nprocs=2)
+
+
+def test_parts_divided_by_the_whole_batchs_weights_accumulate_to_its_gradient():
+    clip, flows = rand(5, 3, 2, 16, 20), (6 * rand(5, 2, 8, 10) ** 4).requires_grad_()
+    mask, criterion = rand(5, 1, 16, 20) < rand(5, 1, 1, 1), fr.UnsupervisedLoss()
+
+    def terms(rows):
+        return criterion(clip[rows], [flows[rows]], mask=mask[rows]).terms
+
+    parts = [slice(0, 2), slice(2, 5)]
+    with torch.no_grad():
+        seen = [terms(part) for part in parts]
+    for part in parts:
+        weights = {name: sum(one[name].weight.sum(0, True) for one in seen) for name in seen[0]}
+        sum(fr.WeightedSum(s.total, weights[n]) for n, s in terms(part).items()).mean().backward()
+    (expected,) = torch.autograd.grad(criterion(clip, [flows], mask=mask).mean(), flows)
+    assert_same(flows.grad, expected)

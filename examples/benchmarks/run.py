@@ -114,7 +114,9 @@ def _admit(
         announce(f"checking {peer.name}")
         try:
             errors[peer.name] = agreement.check(problem, peer, expected)
-        except RuntimeError as error:
+        except agreement.Disagreement:
+            raise
+        except Exception as error:
             # No compiler, no kernel for this device, no memory left: the others can still run.
             left_out[peer.name] = f"{type(error).__name__}: {error}".splitlines()[0]
     return errors, left_out

@@ -17,8 +17,8 @@ Size = tuple[int, int, int]
 _TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-9, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 # The sides end within a vector and a tile, and span several of each.
 _SMALL = 2, 41, 75
-_LARGE = {"cpu": (2, 96, 128), "cuda": (8, 384, 512)}
-# A call that takes this long at the small size is timed there, so that the whole stays short.
+_TIMED = {"cpu": [_SMALL, (2, 96, 128)], "cuda": [_SMALL, (2, 128, 256), (8, 384, 512)]}
+# A call that takes this long is not timed at a larger size, so that the whole stays short.
 _SLOW_SECONDS = 0.01
 _TIMING_SECONDS = 0.03
 
@@ -59,12 +59,12 @@ class Trial(NamedTuple):
 
     def times(self, device: torch.device, dtype: torch.dtype) -> tuple[Size, float, float]:
         """A size, and the seconds that the kernels and the twin take at it."""
-        size, seconds = _SMALL, _time(self._step("native", _SMALL, device, dtype), device, 0)
-        if seconds < _SLOW_SECONDS:
-            size = _LARGE[device.type]
-            seconds = _time(self._step("native", size, device, dtype), device, _TIMING_SECONDS)
+        for size in _TIMED[device.type]:
+            seconds = _time(self._step("native", size, device, dtype), device)
+            if seconds >= _SLOW_SECONDS:
+                break
         twin = self._step("reference", size, device, dtype)
-        return size, seconds, _time(twin, device, _TIMING_SECONDS)
+        return size, seconds, _time(twin, device)
 
     def _step(
         self,
@@ -95,10 +95,10 @@ class Trial(NamedTuple):
         return step
 
 
-def _time(step: Callable[[], object], device: torch.device, seconds: float) -> float:
-    """The least time of a call, over at least ``seconds``. A GPU's first call does not count."""
+def _time(step: Callable[[], object], device: torch.device) -> float:
+    """The least time of a call, of several. A GPU loads its code in the first, so it makes two."""
     on_gpu, times = device.type == "cuda", list[float]()
-    while len(times) <= on_gpu or sum(times[on_gpu:]) < seconds:
+    while len(times) <= on_gpu or sum(times[on_gpu:]) < _TIMING_SECONDS:
         start = time.perf_counter()
         step()
         if on_gpu:

@@ -1,6 +1,8 @@
 # The libraries that only the tests use. tests/backends.py builds them when it first needs them.
 ROOT := ../..
-OUT ?= $(ROOT)/build/tests
+OUT = $(ROOT)/build/tests
+# One spelling, or the lists of headers would name other targets and leave stale objects.
+override OUT := $(abspath $(OUT))
 OPTIONS ?= -O1
 FLAGS := -std=c++20 -fPIC -fvisibility=hidden -fno-math-errno -I$(ROOT)/csrc \
 	-Wall -Wextra -Wshadow -Werror -MMD $(OPTIONS)

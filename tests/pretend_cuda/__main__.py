@@ -48,7 +48,7 @@ def main():
     arguments = parser.parse_args()
 
     emulator = HERE.parent / "emulator"
-    subprocess.run(["make", "-s", "-j2", "-C", emulator, f"OUT={BUILD}", "emulated"], check=True)
+    subprocess.run(["make", "-s", "-j2", "-C", emulator, "emulated"], check=True)
     for name, first in [("PATH", Path(sys.executable).parent), ("PYTHONPATH", HERE / "site")]:
         os.environ[name] = os.pathsep.join(filter(None, [str(first), os.environ.get(name)]))
     os.environ.update(

@@ -146,3 +146,18 @@ def test_deterministic_scatter_of_many_values_into_one_pixel(device, _determinis
     )
     assert all(torch.equal(other, first) for other in others)
     assert_same(first[0, 0, -1, -1], values.sum(), 1e-3)
+
+
+@pytest.mark.parametrize(("eps", "finite"), [(1e-8, False), (1e-4, True)])
+def test_half_precision_weights_need_a_larger_eps_in_adam(eps, finite):
+    network = fr.models.PWCNet("small").half()
+    clip, optimizer = (
+        torch.rand(1, 3, 2, 32, 32).half(),
+        torch.optim.Adam(network.parameters(), eps=eps),
+    )
+    for _ in range(1 + 2 * finite):
+        optimizer.zero_grad()
+        fr.UnsupervisedLoss()(clip, network(clip)).mean().backward()
+        assert all(weight.grad.isfinite().all() for weight in network.parameters())
+        optimizer.step()
+    assert all(weight.isfinite().all() for weight in network.parameters()) == finite
