@@ -87,10 +87,10 @@ class Trial(NamedTuple):
             if weigh:  # in eighths, which every dtype holds
                 grad += (torch.arange(value.numel(), device=device) % 7 / 8).view_as(grad)
             leaves = [arg for arg in args if arg.requires_grad]
-            return [
-                value.detach(),
-                *torch.autograd.grad(value, leaves, grad, materialize_grads=True),
-            ]
+            # A device's own thread could still be tidying up when Python exits, which aborts.
+            with torch.autograd.set_multithreading_enabled(False):
+                found = torch.autograd.grad(value, leaves, grad, materialize_grads=True)
+            return [value.detach(), *found]
 
         return step
 
