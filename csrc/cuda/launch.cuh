@@ -88,10 +88,13 @@ struct Tiling {
   // not its own. Tall strips waste the least, as long as there are enough to fill the device.
   int strip_height(const FrContext& context, int threads, int step, int halo) const {
     const int64_t enough = enough_threads(context);
+    const auto threads_for = [&](int walked) {
+      return planes * columns() * ceil_div(height, walked - halo) * threads;
+    };
     int walked = kMostWalked;
-    while (walked / 2 >= at_least(2 * halo, step) &&
-           planes * columns() * ceil_div(height, walked - halo) * threads < enough) {
-      walked /= 2;
+    for (int half = walked / 2; half >= step && half > halo; walked = half, half /= 2) {
+      // A strip that is mostly halo pays only where each warp has a scheduler to itself.
+      if (half >= 2 * halo ? threads_for(walked) >= enough : threads_for(half) > enough / 8) break;
     }
     const int strips = ceil_div(height, walked - halo);
     return ceil_div(ceil_div(height, strips) + halo, step) * step - halo;
@@ -104,7 +107,8 @@ struct Tiling {
 };
 
 // A block's most threads, and the blocks that a multiprocessor must hold, which caps the registers.
-// Turing holds 1,024 threads at most. With 0 blocks ptxas chooses, and in float64 it would spill.
+// Turing holds 1,024 threads at most. With 0 blocks ptxas chooses, and may spill to fit more:
+// give a number to a kernel for which it does.
 template <typename T, int kThreads = kWarp * kWarps, int kBlocks = 0>
 struct Bounds {
   static constexpr int kMostThreads = kThreads, kFewestBlocks = sizeof(T) == 8 ? 1 : kBlocks;

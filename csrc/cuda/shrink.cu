@@ -6,7 +6,7 @@ namespace fr {
 namespace {
 
 template <typename T>
-struct Shrinker : Bounds<T> {
+struct Shrinker : Bounds<T, kWarp * kWarps, 8> {
   FrTensor source, out;
   ShrinkAxis<T> rows, columns;
   Tiling tiling;
