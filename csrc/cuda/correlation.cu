@@ -47,6 +47,16 @@ struct Correlation {
     return tiling.top() / phases * tile_height * vertical.step + tiling.top() % phases;
   }
 
+  // Bit k says whether the k-th row from `top` lies in the frame. One outside adds nothing, not
+  // even to a NaN.
+  template <int kRows>
+  FR_DEVICE unsigned rows_inside(int top) const {
+    unsigned bits = 0;
+    FR_UNROLL for (int k = 0; k < kRows; ++k) bits |=
+        unsigned{is_within(top + k * vertical.step, height)} << k;
+    return bits;
+  }
+
   // The block copies `rows` rows of the channels from c on, with zeros outside the tensor.
   template <int kRows, int kColumns>
   FR_DEVICE void stage(const Strided<T>& from, int64_t n, int64_t c, int top, int left, int rows,
@@ -105,9 +115,13 @@ struct Forward : Base, Bounds<T, kWarp * kShifts, 2> {
     const int rows = ceil_div(this->height - top, vertical.step);
     Line<T> line = out.column(n, int64_t{i} * horizontal.count + j + thread_y(), x, top);
     line.step *= vertical.step;
+    const unsigned inside = this->template rows_inside<kTall>(top + vertical.shift(i));
     FR_UNROLL for (int s = 0; s < kShifts; ++s, line.start += horizontal.count * out.step[1]) {
       if (s >= count) break;
-      line.store(run_of<kRun>([&](int p) { return sums[s][p] * this->scale; }), rows);
+      const auto value = [&](int p) {
+        return inside >> (p + s) & 1 ? sums[s][p] * this->scale : 0;
+      };
+      line.store(run_of<kRun>(value), rows);
     }
   }
 
@@ -190,15 +204,11 @@ struct Backward : Base, Bounds<T> {
   // The group of displacements from row i and column j of the patch on.
   FR_DEVICE void add_group(Sums& sums, int64_t n, int i, int j, int y, int x) const {
     const int count = at_most(vertical.size, vertical.count - i);
+    const unsigned inside =
+        this->template rows_inside<kRun + kShifts - 1>(y + first_down + i * vertical.step);
     // Bit s says whether row p has a weight for displacement s.
     const auto exists = run_of<kRun>([&](int p) {
-      const int row = y + p * vertical.step;
-      unsigned bits = row < this->height ? (1u << count) - 1 : 0;
-      FR_NO_UNROLL for (int s = 0; reversed && s < count; ++s) {
-        if (!is_within(row + first_down + (i + s) * vertical.step, this->height))
-          bits &= ~(1u << s);
-      }
-      return bits;
+      return y + p * vertical.step < this->height ? inside >> p & ((1u << count) - 1) : 0;
     });
     uint64_t start = grad.column(n, 0, x, y).start + to_first + i * next_down + j * next_across;
     const int end = at_most(horizontal.size, horizontal.count - j);

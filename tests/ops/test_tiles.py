@@ -99,3 +99,13 @@ def test_an_infinity_in_the_last_row_sums_to_infinity(kernel_device):
     x[..., -1, -1] = math.inf
     assert fr.photometric_loss(x, torch.zeros_like(x)) == math.inf
     assert fr.smoothness_loss(x) == math.inf
+
+
+def test_a_row_outside_the_frame_adds_nothing_to_the_cost_volume(kernel_device):
+    a = torch.full((1, 2, 1, 5), math.nan, device=kernel_device)
+    b = torch.ones_like(a)
+    assert not fr.correlation(a, b, radius=1)[:, [0, 1, 2, 6, 7, 8]].any()
+    weights = torch.full((9, 1, 1), math.nan, device=kernel_device)
+    weights[3:6] = 1
+    found = gradients(lambda a, b: fr.correlation(a, b, radius=1) * weights, b, b)
+    assert all(grad.isfinite().all() for grad in found)
