@@ -27,7 +27,7 @@ struct Resizer : Bounds<T, kWarp * kWarps, A::kGeneral ? 1 : 0> {
         tiling{args.out.size[0] * pairs, height_of(args.out), width_of(args.out),
                kWarps * rows_of_thread} {}
 
-  // Without a second channel, the first is read twice.
+  // Without a second channel, the first stands in for it.
   struct Planes {
     int64_t n, c;
     int count;
@@ -49,7 +49,9 @@ struct Resizer : Bounds<T, kWarp * kWarps, A::kGeneral ? 1 : 0> {
             count,
             first,
             first + (count - 1) * source.channel,
-            {{c ? 1 : gains[0], c ? 1 : gains[1]}}};
+            {{c ? 1 : gains[0], c            ? 1
+                                : count == 2 ? gains[1]
+                                             : gains[0]}}};
   }
 
   // A value of weight 0 must not spread its NaN.
@@ -86,7 +88,7 @@ struct Forward : Base {
       if (down.low != held) above = along(held = down.low), below = along(down.high);
       const Pair values = blend(above, below, down.fraction);
       to.put(at.gains[0] * values[0]);
-      if (at.count == 2) (to + out.channel).put(at.gains[1] * values[1]);
+      (to + (at.count - 1) * out.channel).put(at.gains[1] * values[1]);
     }
   }
 
