@@ -17,7 +17,7 @@ def report_of(library, image, tmp_path):
     def launch():
         os.dup2(log.fileno(), 2)
         flow, out = torch.zeros(1, 2, 4, 16), torch.zeros(1, 1, 4, 16)
-        library.launch("gather", (image, flow, None, None), (out,), (False, False))
+        library.launch("gather", (image, flow, None, None), (out,), (False, False, False))
 
     with (tmp_path / "log").open("w") as log:
         child = multiprocessing.get_context("fork").Process(target=launch)
