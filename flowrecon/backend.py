@@ -54,8 +54,13 @@ class use_backend(ContextDecorator):
 
     def __exit__(self, *exception: object) -> None:
         # This undoes the choices made inside the block too, but not another thread's open block.
-        last = max(i for i, (choice, entered) in enumerate(_choices) if choice is self and entered)
-        _choose([*_choices[:last], *(pair for pair in _choices[last + 1 :] if pair[1])])
+        earlier, later = list(_choices), _choices[:0]
+        while earlier:
+            choice, entered = earlier.pop()
+            if entered and choice is self:
+                return _choose(earlier + later)
+            later = [(choice, True), *later] if entered else later
+        return _choose(self._others())
 
     def __call__(self, function: _Function) -> _Function:
         _choose(self._others())

@@ -181,4 +181,4 @@ loader.built_file = lambda name: pathlib.Path({str(path)!r})
 torch.cuda.is_initialized = lambda: {started}
 print(int(fr.info()["cuda"].split("asked by")[1]) == os.getpid())
 """
-    assert run_python("-I", "-c", script).split() == [str(started)]
+    assert run_python("-c", script).split() == [str(started)]

@@ -109,9 +109,11 @@ class Correlation(Call):
         patch, dilation = self.patch, self.dilation
         if patch[0] // 2 * dilation[0] <= _NEAR and patch[1] // 2 * dilation[1] <= _NEAR:
             return None
+        if 0 in self.a.shape[2:]:
+            return None
         kept, places = [], []
         for count, step, side in zip(patch, dilation, self.a.shape[2:], strict=True):
-            kept.append(min(count, 2 * (max(side - 1, 0) // step) + 1))
+            kept.append(min(count, 2 * ((side - 1) // step) + 1))
             start = (count - 1) // 2 - (kept[-1] - 1) // 2
             places.append(slice(start, start + kept[-1]))
         return Correlation(self.a, self.b, tuple(kept), dilation, self.mean), places[0], places[1]
