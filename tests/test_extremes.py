@@ -88,3 +88,15 @@ def test_fit_flow_stays_finite_under_any_smoothness(smoothness):
 def test_refusals(backend_device, call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.zeros(1, 2, 48, 64, device=backend_device))
+
+
+def test_the_ends_of_the_objectives_ranges():
+    frame, flow = rand(1, 3, 8, 30), rand(1, 2, 8, 30)
+    with pytest.raises(ValueError, match="leaves nothing"):
+        fr.objective.crop_and_zoom(frame, margin=4)
+    with pytest.raises(ValueError, match="two finite numbers"):
+        fr.objective.random_affine(frame, shift=(0, math.inf))
+    flat = fr.UnsupervisedLoss({"smooth": fr.objective.Smoothness(edge=0)})
+    assert_near(
+        flat(torch.stack((frame, frame), 2), [flow]).mean(), fr.smoothness_loss(flow), 1e-14
+    )

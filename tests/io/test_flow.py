@@ -166,6 +166,12 @@ def test_flo5_never_reads_another_file(put, tmp_path, route):
         read_flow(tmp_path / "a.flo5")
 
 
+def test_flo5_takes_a_large_chunk_that_unpacks_to_its_size(put):
+    vectors = np.random.default_rng(0).normal(size=(200, 300, 2)).astype("f4")
+    path = put("a.flo5", flo5(data=vectors, chunks=vectors.shape, compression="gzip"))
+    assert np.array_equal(read_flow(path)[0].permute(1, 2, 0), vectors)
+
+
 def test_flo5_refuses_a_chunk_that_unpacks_past_its_size(tmp_path):
     with h5py.File(tmp_path / "a.flo5", "w") as root:
         data = root.create_dataset("flow", (99, 99, 2), "f4", chunks=(99, 99, 2), compression=1)

@@ -39,6 +39,7 @@ GOOD = {
     "8.ppm": (b"P6\r\n7 5\r\n255\r\n" + BYTES[..., :3].tobytes(), BYTES[..., :3] / 255),
     "16.ppm": (b"P6\n# GIMP\n7 5\n65535\n" + RGB.astype(">u2").tobytes(), RGB / 65535),
     "10.pgm": (b"P5 2 1 1023\n\x03\xff\x00\x01", np.array([[[1023], [1]]]) / 1023),
+    "9.pgm": (b"P5 2 1 256\n\x01\x00\x00\x01", np.array([[[256], [1]]]) / 256),
     "blank.pgm": (b"P5\n2 1\n255\n\n ", np.array([[[10], [32]]]) / 255),
     "plain.ppm": (b"P3 1 1 1000\n1 # red\n 500 1000\n", np.array([[[1, 500, 1000]]]) / 1000),
     "16-grey.tif": (tiff(GREY[..., 0], byteorder=">"), GREY / 65535),

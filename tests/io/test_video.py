@@ -53,6 +53,17 @@ def test_a_written_video_keeps_size_order_colours_and_rate(tmp_path, suffix, siz
     assert frame_rate(path) == pytest.approx(29.97, abs=0.001)
 
 
+def test_the_rate_of_a_video_with_pauses_is_its_average(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("mpeg4", 30, width=16, height=16)
+        for tick in (0, 1, 2, 3, 4, 5, 6, 7, 8, 19):
+            frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), "u1"), "rgb24")
+            frame.pts = tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    assert frame_rate(tmp_path / "a.mp4") == pytest.approx(10 / (20 / 30))
+
+
 def test_start_and_stop_select_frames_under_any_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = write("12:30 мышь %d.MP4", flat_frames()[:, :1])
