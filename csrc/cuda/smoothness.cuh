@@ -1,0 +1,122 @@
+// A thread takes the stencils that start in a run of one column, and weighs them once for all
+// channels. The pixels to its right come by shuffle, so a warp's outer lanes only serve the others.
+#pragma once
+
+#include "common/smoothness.h"
+#include "cuda/loss.cuh"
+
+namespace fr {
+
+template <typename T, int kOrder, bool kBackward>
+struct Smoother : Bounds<T> {
+  static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
+  // A gradient also comes from the stencils that reach its pixel from above and from the left.
+  static constexpr int kHalo = kBackward ? kOrder : 0;
+  static constexpr int kDown = kHalo + kRun, kRows = kDown + kOrder;
+  // The run's horizontal stencils, and then its vertical ones.
+  static constexpr int kStencils = kRun + kDown;
+  using Stencils = Run<T, kStencils>;
+  using Column = Run<T, kRows>;
+
+  Loss<T> loss;
+  Smoothness<T> maths;
+  Tiling tiling;
+  int64_t image_channels;
+
+  explicit Smoother(const FrSmoothness& args)
+      : loss(args.loss),
+        maths(args),
+        tiling{args.loss.x.size[0], height_of(args.loss.x), width_of(args.loss.x), kWarps * kRun,
+               kWarp - kHalo - kOrder},
+        image_channels(args.loss.y.data ? args.loss.y.size[1] : 0) {}
+
+  FR_DEVICE void operator()() const {
+    if constexpr (kBackward) {
+      Sums<T> unused;
+      visit(tiling.plane(), tiling.top(), tiling.left(), unused);
+    } else {
+      map_and_sum(loss, tiling,
+                  [&](int64_t n, int top, int left, Sums<T>& sums) { visit(n, top, left, sums); });
+    }
+  }
+
+  FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
+    const int y = top + thread_y() * kRun, x = left - kHalo + thread_x();
+    if (y >= tiling.height) return;
+    const int column = clamp(x, 0, tiling.width - 1);
+    const bool owned = is_within(x - left, tiling.tile_width) && x < tiling.width;
+    const int count = tiling.height - y;
+    const auto rows = clamped_run<kRows>(y - kHalo, tiling.height);
+    const Stencils weights = find_weights(n, column, rows);
+    FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+      const auto flow = loss.x.column(n, c, column).fetch(rows);
+      Sloped<T> found[kStencils];
+      if constexpr (kBackward) {
+        const auto starts = run_of<kDown>([&](int k) { return rows[k]; });
+        const auto fetched = loss.grad.column(n, c, column).fetch(starts);
+        maths.penalty.evaluate(differences(flow.values()).at, found);
+        const Run<T, kDown> grads = fetched.values();
+        const Stencils slopes = fitting(y, x, [&](int i) {
+          return weights[i] * found[i].slope * grads[i < kRun ? kHalo + i : i - kRun];
+        });
+        const auto values = gradients(slopes);
+        if (owned) loss.grad_x.column(n, c, column, y).store(values, count);
+      } else {
+        maths.penalty.evaluate(differences(flow.values()).at, found);
+        const Stencils terms = fitting(y, x, [&](int i) { return weights[i] * found[i].value; });
+        const auto values = run_of<kRun>([&](int k) { return terms[k] + terms[kRun + k]; });
+        if (owned)
+          sums.put(loss, n, c, y, column, count, values, run_of<kRun>([](int) { return T(1); }));
+      }
+    }
+  }
+
+  // The pixel so far along stencil i.
+  static FR_DEVICE T along(const Column& pixels, int i, int distance) {
+    if (i >= kRun) return pixels[i - kRun + distance];
+    return distance ? from_right(pixels[kHalo + i], distance) : pixels[kHalo + i];
+  }
+
+  FR_DEVICE Stencils differences(const Column& flow) const {
+    return run_of<kStencils>([&](int i) {
+      return maths.difference([&](int distance) { return along(flow, i, distance); }, kOrder);
+    });
+  }
+
+  FR_DEVICE Run<T, kRun> gradients(const Stencils& slopes) const {
+    return run_of<kRun>([&](int k) {
+      const auto before = [&](int i) { return i ? from_left(slopes[k], i) : slopes[k]; };
+      const auto above = [&](int i) { return slopes[kRun + kHalo + k - i]; };
+      return maths.difference(before, kOrder) + maths.difference(above, kOrder);
+    });
+  }
+
+  FR_DEVICE Stencils find_weights(int64_t n, int column, const Run<int, kRows>& rows) const {
+    Stencils strengths{};
+    FR_NO_UNROLL for (int64_t c = 0; c < image_channels; ++c) {
+      const Column image = loss.y.column(n, c, column).fetch(rows).values();
+      const auto steps_from = [&](int start) {
+        return run_of<kStencils>(
+            [&](int i) { return along(image, i, kOrder) - along(image, i, start); });
+      };
+      const Stencils steps = kOrder == 2 && maths.edge_start ? steps_from(1) : steps_from(0);
+      maths.add_strengths(steps.at, strengths.at);
+    }
+    return run_of<kStencils>([&](int i) { return maths.weight(strengths[i], i >= kRun); });
+  }
+
+  // term(i) for each stencil that lies in the frame, and 0 for the others.
+  template <typename Term>
+  FR_DEVICE Stencils fitting(int y, int x, Term term) const {
+    Stencils terms = run_of<kStencils>(term);
+    const bool fits_across = x >= 0 && x + kOrder < tiling.width;
+    if (fits_across && y >= kHalo && y + kRun + kOrder <= tiling.height) return terms;
+    const int starts = at_least(tiling.height - kOrder, 0);
+    FR_UNROLL for (int i = 0; i < kStencils; ++i) {
+      if (i < kRun ? !fits_across : !is_within(y - kHalo + i - kRun, starts)) terms[i] = 0;
+    }
+    return terms;
+  }
+};
+
+}  // namespace fr
