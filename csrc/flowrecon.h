@@ -8,8 +8,9 @@
 
 #include <stdint.h>
 
-#define FR_ABI_VERSION 2
+#define FR_ABI_VERSION 3
 #define FR_MAX_WINDOW 15
+#define FR_MAX_LEVELS 8
 
 enum { FR_FLOAT32, FR_FLOAT64, FR_FLOAT16, FR_BFLOAT16, FR_BOOL, FR_INT64 };
 enum { FR_REFLECT, FR_ZEROS, FR_VALID };
@@ -113,6 +114,79 @@ typedef struct {
   int64_t patch[2], dilation[2], mean;
 } FrCorrelation;
 
+// Several smaller copies of a clip, whose plane c * channel_step + t * time_step is channel c of
+// frame t. In each out that is present it is plane c * length + t. A pixel there is the mean of the
+// central taps by taps of a block of stride by stride; of each channel, or of their grey.
+typedef struct {
+  FrContext context;
+  FrTensor source, out[FR_MAX_LEVELS];  // all float32 or all float64
+  int64_t length, channel_step, time_step;
+  struct {
+    int64_t stride, taps, grey;  // a stride divides both sides, and each larger stride
+  } levels[FR_MAX_LEVELS];
+} FrPyramid;
+
+// The fused step. Its kernels take any number of views or columns: a context, and then an array
+// each of their tensors, of their integers and of their reals. The floating tensors of a call are
+// all float32 or all float64, and one sample of each spans fewer than 2^31 elements.
+
+enum { FR_NO_OCCLUSION, FR_RANGE, FR_CONSISTENCY };
+// The sums of a view. The first three have a gradient.
+enum { FR_PIXELWISE, FR_STRUCTURE, FR_SMOOTHNESS, FR_MASK };
+
+// One flow with what it is scored on. A kernel is given only the tensors that it touches.
+typedef struct {
+  FrTensor sums;     // contiguous (N, slots, 2): partial totals and weights, of all views
+  FrTensor factors;  // (N, columns): the gradients of the totals; present in a backward pass
+  FrTensor flow, opposite, source, target, offset;
+  FrTensor image;         // whose edges relax the smoothness
+  FrTensor valid, step;   // a factor of the mask; and the one int64 that `start` is compared with
+  FrTensor lent;          // another view's mask, which is subsampled in place of making one
+  FrTensor mask;          // a CPU keeps it only if it is present
+  FrTensor gradients[3];  // CPU: of each total. CUDA: the result, and what to add to it
+  // CUDA: the range map; the two images, with the mask applied under mask_images; the mask times
+  // the slope of the census' penalty; and the gradient of the first of those images.
+  FrTensor cover, warped, masked, slope, pull;
+} FrViewTensors;
+
+typedef struct {
+  int64_t occlusion, start, in_frame, opposite_zeros;
+  int64_t zeros, mask_images;
+  int64_t radius, squared;  // FR_PIXELWISE is a census of one channel, or at radius 0 photometric
+  int64_t window, padding;  // FR_STRUCTURE, which is SSIM and never stands beside a census
+  int64_t order, gaussian, last_edge, per_stencil, smooth_squared;
+  int64_t blocks;      // the slots of each sum
+  int64_t slots[4];    // the first of them, or -1 for a sum that the view lacks
+  int64_t columns[3];  // in factors
+} FrViewIntegers;
+
+typedef struct {
+  double gain[2];    // takes flow and opposite to pixels, for all but the smoothness
+  double threshold;  // 0: none
+  double relative_miss, absolute_miss;
+  double eps, exponent;
+  double smooth_eps, smooth_exponent, edge;
+  double taps[FR_MAX_WINDOW];
+} FrViewReals;
+
+// A column of a report, from a run of slots. Without grad, writes total and weight at `index`.
+// With it, writes the gradient of the slots' totals to factors, at `column`.
+typedef struct {
+  FrTensor sums, grad, total, weight, factors;
+} FrColumnTensors;
+
+typedef struct {
+  int64_t index, column;
+  int64_t first, count;
+  int64_t weight_first, weight_count, weight_side;  // side 0 reads the totals of those slots
+  int64_t per_sample;  // divide by the weight, and leave 1 in its place
+} FrColumnIntegers;
+
+typedef struct {
+  double bias, scale, divisor;       // total = (sum + bias) * scale / divisor
+  double weight_scale, weight_bias;  // weight = sum * weight_scale + weight_bias
+} FrColumnReals;
+
 #ifdef __cplusplus
 #define FR_API extern "C" __attribute__((visibility("default")))
 #else
@@ -134,5 +208,18 @@ FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);
 FR_API const char* flowrecon_census(const FrCensus* args, int size);
 FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
+FR_API const char* flowrecon_pyramid(const FrPyramid* args, int size);
+
+FR_API const char* flowrecon_columns(const FrContext* columns, int size);
+// CPU: every sum and gradient of the views; and their gradients times the factors, added up in the
+// first that is present.
+FR_API const char* flowrecon_score_views(const FrContext* views, int size);
+FR_API const char* flowrecon_combine_views(const FrContext* views, int size);
+// CUDA, in the order of the forward pass; the last one takes pull back to the flow.
+FR_API const char* flowrecon_cover_views(const FrContext* views, int size);
+FR_API const char* flowrecon_warp_views(const FrContext* views, int size);
+FR_API const char* flowrecon_census_views(const FrContext* views, int size);
+FR_API const char* flowrecon_smooth_views(const FrContext* views, int size);
+FR_API const char* flowrecon_pull_views(const FrContext* views, int size);
 
 #endif

@@ -3,6 +3,7 @@
 // It is the same seen from either pixel, and its derivative only changes sign.
 #pragma once
 
+#include "common/penalty.h"
 #include "common/tensor.h"
 
 namespace fr {
@@ -29,6 +30,7 @@ class CensusPair {
   using T = Scalar<V>;
 
  public:
+  CensusPair() = default;
   FR_INLINE CensusPair(V step_x, V change) {
     const V step_y = step_x + change;
     scale_x_ = scaled_rsqrt(step_x * step_x + kSoftness);
@@ -40,6 +42,12 @@ class CensusPair {
   FR_INLINE V distance() const {
     const V square = gap_ * gap_;
     return quotient(square, square + kKnee);
+  }
+
+  // The distance and its slope along the step in x, which so share one division.
+  FR_INLINE Sloped<V> evaluate() const {
+    const V ratio = quotient(broadcast<V>(1.0f), gap_ * gap_ + kKnee), part = gap_ * ratio;
+    return {gap_ * part, (part * ratio) * (scale_x_ * scale_x_ * scale_x_)};
   }
 
   // What the slopes leave out, for the caller to apply to their sum.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from flowrecon._native import torch_state
 
-ABI_VERSION = 2
+ABI_VERSION = 3
 
 _DTYPES = {
     torch.float32: 0,
@@ -88,7 +88,7 @@ class Library(Kernels):
             raise OSError(problem.decode())
         self.is_cuda = variant == "cuda"
         self._pool = thread_pool()
-        self._kernels: dict[str, tuple[Any, Any, int]] = {}
+        self._kernels: dict[tuple[str, int], tuple[Any, Any, int]] = {}
 
     def launch(
         self,
@@ -116,12 +116,13 @@ class Library(Kernels):
                 shape = tuple(tensor.shape)
                 raise ValueError(f"{name} got a tensor of shape {shape} with no memory.")
             fields += address, layout
-        if name not in self._kernels:
+        key = name, len(inputs)  # the fused step's kernels take any number of views
+        if key not in self._kernels:
             kernel, tensors = self._handle[f"flowrecon_{name}"], len(inputs) + len(outputs)
             kernel.restype = ctypes.c_char_p
             packer = struct.Struct(f"5Q{'Q72s' * tensors}{len(integers)}q{len(reals)}d")
-            self._kernels[name] = kernel, packer.pack, packer.size
-        kernel, pack, size = self._kernels[name]
+            self._kernels[key] = kernel, packer.pack, packer.size
+        kernel, pack, size = self._kernels[key]
         if problem := kernel(pack(*fields, *integers, *reals), size):
             raise RuntimeError(f"flowrecon's {name} kernel failed: {problem.decode()}")
         return None

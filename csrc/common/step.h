@@ -1,0 +1,169 @@
+// The views and columns of the fused step, and the formulas that it adds to those of the ops.
+#pragma once
+
+#include <vector>
+
+#include "common/entry.h"
+#include "common/resample.h"
+
+namespace fr {
+
+template <typename A, typename B, typename C>
+struct Record : A, B, C {
+  using Tensors = A;
+  using Integers = B;
+  using Reals = C;
+};
+
+// Calls run(context, records, zero), with a zero of the type to compute in.
+template <typename R, typename Run>
+const char* enter_all(const FrContext* context, int size, Run run) {
+  const int count = (size - int(sizeof *context)) / int(sizeof(R));
+  return enter(context, count > 0 ? size - count * int(sizeof(R)) : 0, [&](const FrContext&) {
+    const auto* tensors = reinterpret_cast<const typename R::Tensors*>(context + 1);
+    const auto* integers = reinterpret_cast<const typename R::Integers*>(tensors + count);
+    const auto* reals = reinterpret_cast<const typename R::Reals*>(integers + count);
+    std::vector<R> records;
+    records.reserve(size_t(count));
+    for (int i = 0; i < count; ++i) records.push_back({{tensors[i], integers[i], reals[i]}});
+    const FrTensor& sums = tensors->sums;
+    with_working_type(sums, sums, [&](auto zero) { run(*context, records, zero); });
+  });
+}
+
+struct FlowView : Record<FrViewTensors, FrViewIntegers, FrViewReals> {
+  bool has(int part) const { return slots[part] >= 0; }
+  FrPenalty penalty() const { return {squared, eps, exponent}; }
+
+  // For a loss that lacks its images yet.
+  FrSmoothness smoothness(FrLoss loss) const {
+    loss.x = flow, loss.y = image;
+    const FrPenalty power{smooth_squared, smooth_eps, smooth_exponent};
+    return {loss, order, gaussian, last_edge, per_stencil, power, edge};
+  }
+};
+
+using Views = std::vector<FlowView>;
+
+// Moves the start of a tensor of T along a dimension, and keeps `count` elements from there.
+template <typename T>
+FrTensor narrowed(FrTensor t, int dim, int64_t first, int64_t count) {
+  if (t.data) t.data = data_of<T>(t) + first * t.stride[dim], t.size[dim] = count;
+  return t;
+}
+
+// A term that backward does not reach has a factor of 0, and must not spread its NaN.
+template <typename T, typename V>
+FR_INLINE V times_factor(T factor, V gradient) {
+  return factor == 0 ? V{} : factor * gradient;
+}
+
+// The warped image at one position, and its derivatives along the flow.
+template <typename V>
+struct Sample {
+  V value, along_x{}, along_y{};
+
+  FR_INLINE Sample(const Quad<V>& q, V right, V down) : value(interpolate(q, right, down)) {
+    add_slopes(q, right, down, broadcast<V>(1.0f), along_x, along_y);
+  }
+};
+
+// A view's mask, without the factor that the caller gives.
+template <typename T>
+struct Masking {
+  int occlusion;
+  bool in_frame, uncropped;
+  T threshold, k, limit;
+  T right, bottom, source_right, source_bottom;  // the last pixels of the flow and of the source
+  int64_t start;
+  const int64_t* step;
+
+  explicit Masking(const FlowView& view)
+      : occlusion(int(view.occlusion)),
+        in_frame(view.in_frame != 0),
+        uncropped(view.offset.data != nullptr),
+        threshold(T(view.threshold)),
+        k(T(1 / (1 - view.relative_miss))),
+        limit(T(view.absolute_miss / (1 - view.relative_miss))),
+        right(T(width_of(view.flow) - 1)),
+        bottom(T(height_of(view.flow) - 1)),
+        source_right(uncropped ? T(width_of(view.source) - 1) : right),
+        source_bottom(uncropped ? T(height_of(view.source) - 1) : bottom),
+        start(view.start),
+        step(data_of<int64_t>(view.step)) {}
+
+  FR_INLINE int occlusion_now() const {
+    return step && *step < start ? int{FR_NO_OCCLUSION} : occlusion;
+  }
+
+  // 1 where the flow and the opposite flow at its end pass the consistency test, and otherwise 0.
+  template <typename V>
+  FR_INLINE V consistent(V u, V v, V back_u, V back_v) const {
+    const V miss_x = back_u + k * u, miss_y = back_v + k * v, slack = broadcast<V>(1 - k * k);
+    const V excess = (miss_x * miss_x + slack * u * u) + (miss_y * miss_y + slack * v * v);
+    return excess <= limit ? broadcast<V>(1.0f) : V{};
+  }
+
+  // `seen` is the range map, the result of `consistent`, or 1. The pixel lies at (x, y) in the
+  // flow, and at (source_x, source_y) in the source.
+  template <typename V>
+  FR_INLINE V value(V seen, V u, V v, V x, V y, V source_x, V source_y) const {
+    const V one = broadcast<V>(1.0f);
+    seen = at_most(seen, one);
+    if (threshold > 0) seen = seen >= threshold ? one : V{};
+    // Nothing comes back from outside the crop, which is no sign of an occlusion.
+    if (uncropped) seen = lands(u, x, right, lands(v, y, bottom, seen, one), one);
+    if (!in_frame) return seen;
+    return lands(u, source_x, source_right, lands(v, source_y, source_bottom, seen, V{}), V{});
+  }
+
+ private:
+  // Adding the pixel's index to the shift would round a vector that barely leaves.
+  template <typename V>
+  static FR_INLINE V lands(V shift, V pixel, T last, V inside, V outside) {
+    return ((shift >= -pixel) & (shift <= last - pixel)) ? inside : outside;
+  }
+};
+
+// The pixel of a lent mask, along a side of `from` pixels, that stands for pixel i of `to`.
+FR_INLINE int subsampled(int i, int from, int to) { return int(int64_t{i} * from / to); }
+
+struct ColumnRecord : Record<FrColumnTensors, FrColumnIntegers, FrColumnReals> {};
+
+template <typename T>
+class Column : FrColumnIntegers, FrColumnReals {
+ public:
+  explicit Column(const ColumnRecord& r)
+      : FrColumnIntegers(r),
+        FrColumnReals(r),
+        sums_(r.sums, 0),
+        grad_(r.grad, index),
+        result_(r.grad.data ? Samples(r.factors, column) : Samples(r.total, index)),
+        weight_(r.weight, index) {}
+
+  // add(values, count) sums that many, which lie 2 elements apart. Only the `leader` writes.
+  template <typename Add>
+  FR_INLINE void finish(int64_t n, bool leader, Add add) const {
+    const double sum = grad_.data ? *grad_.at(n) : add(sums_.at(n) + 2 * first, count) + bias;
+    const T* weights = sums_.at(n) + 2 * weight_first + weight_side;
+    const double mass = add(weights, weight_count) * weight_scale + weight_bias;
+    if (!leader) return;
+    *result_.at(n) = T(sum * scale / (per_sample && mass != 0 ? divisor * mass : divisor));
+    if (weight_.data) *weight_.at(n) = per_sample ? T(1) : T(mass);
+  }
+
+ private:
+  // One column of an (N, K) tensor.
+  struct Samples {
+    T* data;
+    int64_t step;
+
+    Samples(const FrTensor& t, int64_t k)
+        : data(data_of<T>(narrowed<T>(t, 1, k, 1))), step(t.stride[0]) {}
+    FR_INLINE T* at(int64_t n) const { return data + n * step; }
+  };
+
+  Samples sums_, grad_, result_, weight_;
+};
+
+}  // namespace fr

@@ -1,0 +1,224 @@
+// The fused step. A thread takes one sample of one view through all its terms, so that what lies
+// between them stays in its caches. Each total comes with its gradient, which lacks only a factor.
+#include "cpu/view_census.h"
+#include "cpu/view_colour.h"
+#include "cpu/view_mask.h"
+
+namespace fr {
+namespace {
+
+// Planes that a thread reuses from view to view.
+template <typename T>
+class Scratch {
+ public:
+  // Each row starts `pitch` elements after the last.
+  FrTensor like(const FrTensor& flow, int64_t channels, int64_t pitch) {
+    const int64_t plane = flow.size[2] * pitch, count = channels * plane;
+    if (count > count_) rows_ = Rows<T>(1, count_ = count);
+    return {
+        rows_[0], kDtype<T>, {1, channels, flow.size[2], flow.size[3]}, {count, plane, pitch, 1}};
+  }
+
+ private:
+  Rows<T> rows_{0, 0};
+  int64_t count_ = 0;
+};
+
+// On valid arguments, a kernel can only run out of memory.
+template <typename Args>
+void call(const char* (*kernel)(const Args*, int), const Args& args) {
+  if (kernel(&args, sizeof args)) throw std::bad_alloc();
+}
+
+template <typename T>
+FrTensor sample_of(const FrTensor& t, int64_t n) {
+  return narrowed<T>(t, 0, n, 1);
+}
+
+template <typename T>
+class Scorer {
+ public:
+  void operator()(const FrContext& context, const FlowView& view, int64_t n) {
+    Scene s{view, context};
+    for (FrTensor* t : {&s.sums, &s.flow, &s.opposite, &s.source, &s.target, &s.image, &s.valid,
+                        &s.lent, &s.mask, s.gradients, s.gradients + 1, s.gradients + 2}) {
+      *t = sample_of<T>(*t, n);
+    }
+    s.offset = sample_of<int64_t>(s.offset, n);
+    if (s.has(FR_SMOOTHNESS)) {
+      FrLoss loss = s.loss<T>(FR_SMOOTHNESS, {}, {});
+      loss.grad_x = s.gradients[FR_SMOOTHNESS];
+      call(flowrecon_smoothness, s.smoothness(loss));
+    }
+    if (s.gain[0] != 1 || s.gain[1] != 1) {
+      s.flow = in_pixels(s, s.flow, flow_);
+      if (s.opposite.data) s.opposite = in_pixels(s, s.opposite, opposite_);
+    }
+    if (s.has(FR_MASK)) make_mask(s);
+    if (s.radius) return score_census<T>(s);
+    if (s.has(FR_PIXELWISE) || s.has(FR_STRUCTURE)) score_colours(s);
+  }
+
+ private:
+  static FrTensor padded(Scratch<T>& scratch, const FrTensor& flow, int64_t channels) {
+    return scratch.like(flow, channels, whole_vectors<T>(width_of(flow)));
+  }
+
+  static FrTensor in_pixels(const Scene& s, const FrTensor& flow, Scratch<T>& scratch) {
+    const FrTensor out = padded(scratch, flow, 2);
+    Reader<T> reader(flow, width_of(flow));
+    for (int axis = 0; axis < 2; ++axis) {
+      const T gain = T(s.gain[axis]);
+      for (int y = 0; y < height_of(flow); ++y) {
+        const T* from = reader.row(0, axis, y);
+        T* const to = data_of<T>(out) + index_of(out, 0, axis, y);
+        for (int x = 0; x < width_of(flow); x += kLanes<T>) store(to + x, gain * load(from + x));
+      }
+    }
+    return out;
+  }
+
+  void make_mask(Scene& s) {
+    if (!s.mask.data) s.mask = mask_.like(s.flow, 1, s.flow.size[3]);
+    FrLoss loss = s.loss<T>(FR_MASK, s.mask, s.valid);
+    loss.map = s.mask;
+    if (s.lent.data) return sum_rows<LentMask<T>>(s, loss, 8);
+    if (Masking<T>(s).occlusion_now() == FR_RANGE) {
+      T one = 1;
+      const FrTensor ones{&one, kDtype<T>, {1, 1, s.flow.size[2], s.flow.size[3]}, {}};
+      call(flowrecon_scatter, {s.context, ones, s.opposite, {}, {}, s.mask, false, true, false});
+    }
+    sum_rows<ViewMask<T>>(s, loss, s.occlusion == FR_CONSISTENCY ? 40 : 8);
+  }
+
+  void score_colours(Scene& s) {
+    const int64_t channels = s.target.size[1];
+    const bool pulls = s.gradients[FR_STRUCTURE].data;
+    if (s.has(FR_STRUCTURE)) {
+      s.warped = padded(warped_, s.flow, channels);
+      if (s.mask_images) s.masked = padded(masked_, s.flow, channels);
+      if (pulls) s.pull = padded(pull_, s.flow, channels);
+      if (pulls) s.slope = padded(slope_, s.flow, 2 * channels);
+    }
+    FrLoss loss{};
+    if (s.has(FR_PIXELWISE)) loss = s.loss<T>(FR_PIXELWISE, s.target, s.map_mask());
+    sum_rows<ViewColour<T>>(s, loss, 32 * int(at_most<int64_t>(channels, 64)));
+    if (!s.has(FR_STRUCTURE)) return;
+
+    const int64_t rim = s.padding == FR_VALID ? s.window / 2 : 0;
+    FrTensor mask = s.map_mask();
+    for (const int dim : {2, 3}) mask = narrowed<T>(mask, dim, rim, mask.size[dim] - 2 * rim);
+    FrSsim ssim{s.loss<T>(FR_STRUCTURE, s.warped, mask), s.window, s.padding, true, true, 1, {}};
+    ssim.loss.y = s.mask_images ? s.masked : s.target, ssim.loss.grad_x = s.pull;
+    std::copy_n(s.taps, FR_MAX_WINDOW, ssim.taps);
+    call(flowrecon_ssim, ssim);
+    const Extent extent{1, height_of(s.flow), 4 * channels * s.flow.size[3]};
+    if (pulls) for_each_band<ViewPull<T>>(s.context, extent, s);
+  }
+
+  Scratch<T> flow_, opposite_, mask_, warped_, masked_, slope_, pull_;
+};
+
+// Adds up the gradients of a view's totals, each times its factor, in the first of them.
+template <typename T>
+struct Combiner {
+  void operator()(const FrContext& context, const FlowView& view, int64_t n) const {
+    const FrTensor* first = view.gradients;
+    while (!first->data) ++first;
+    const Extent extent{1, height_of(*first), 8 * first->size[3]};
+    for_each_band<Band>(context, extent, view, *first, n);
+  }
+
+  struct Band {
+    const FlowView& view;
+    const FrTensor& result;
+    int64_t n;
+
+    Band(const FlowView& of, const FrTensor& first, int64_t sample)
+        : view(of), result(first), n(sample) {}
+
+    void operator()(int64_t, int top, int bottom) const {
+      const int width = width_of(result);
+      const FrTensor* const parts = view.gradients;
+      Reader<T> readers[] = {{parts[0], width}, {parts[1], width}, {parts[2], width}};
+      Writer<T> out(result);
+      T factors[3] = {};
+      for (int i = 0; i < 3; ++i) {
+        if (parts[i].data)
+          factors[i] = read<T>(view.factors, index_of(view.factors, n, view.columns[i]));
+      }
+      for (int axis = 0; axis < 2; ++axis) {
+        for (int y = top; y < bottom; ++y) {
+          const T* rows[3];
+          for (int i = 0; i < 3; ++i) rows[i] = readers[i].row(n, axis, y);
+          out.put(n, axis, y, [&, a = factors[0], b = factors[1], c = factors[2]](int x) FR_LAMBDA {
+            return times_factor(a, load(rows[0] + x)) + times_factor(b, load(rows[1] + x)) +
+                   times_factor(c, load(rows[2] + x));
+          });
+        }
+      }
+    }
+  };
+};
+
+// Each thread makes one Worker, and calls worker(context, view, n) for sample after sample. Where
+// those are too few to go round, one thread does, and the context lends it the others.
+template <typename Worker>
+void for_each_sample(const FrContext& context, const Views& views, int64_t pixels_worth_a_thread) {
+  const int64_t batch = views[0].sums.size[0];
+  int64_t pixels = 0, largest = 1;
+  for (const FlowView& view : views) {
+    const int64_t area = view.flow.size[2] * view.flow.size[3];
+    pixels += batch * area, largest = at_least(largest, area);
+  }
+  const bool apart = 3 * pixels >= 2 * context.threads * largest;
+  FrContext inner = context;
+  if (apart) inner.threads = 1;
+  const int64_t threads =
+      apart ? clamp<int64_t>(pixels / pixels_worth_a_thread, 1, context.threads) : 1;
+  std::atomic<int64_t> next{0};
+  on_threads(context, threads, [&] {
+    Worker worker;
+    const int64_t tasks = batch * int64_t(views.size());
+    for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+      worker(inner, views[task / batch], task % batch);
+    }
+  });
+}
+
+template <typename T>
+void finish(const ColumnRecord& record) {
+  const Column<T> column(record);
+  for (int64_t n = 0; n < record.sums.size[0]; ++n) {
+    column.finish(n, true, [](const T* values, int64_t count) {
+      double sum = 0;
+      for (int64_t i = 0; i < count; ++i) sum += values[2 * i];
+      return sum;
+    });
+  }
+}
+
+}  // namespace
+}  // namespace fr
+
+const char* flowrecon_score_views(const FrContext* args, int size) {
+  return fr::enter_all<fr::FlowView>(
+      args, size, [](const FrContext& context, auto& views, auto zero) {
+        fr::for_each_sample<fr::Scorer<decltype(zero)>>(context, views, 1 << 11);
+      });
+}
+
+const char* flowrecon_combine_views(const FrContext* args, int size) {
+  return fr::enter_all<fr::FlowView>(
+      args, size, [](const FrContext& context, auto& views, auto zero) {
+        fr::for_each_sample<fr::Combiner<decltype(zero)>>(context, views, 1 << 15);
+      });
+}
+
+const char* flowrecon_columns(const FrContext* args, int size) {
+  return fr::enter_all<fr::ColumnRecord>(args, size,
+                                         [](const FrContext&, auto& columns, auto zero) {
+                                           for (const auto& column : columns)
+                                             fr::finish<decltype(zero)>(column);
+                                         });
+}

@@ -1,0 +1,129 @@
+// One launch for several jobs of one kind, such as the views of a step, whatever their sizes.
+#pragma once
+
+#include <new>
+
+#include "common/step.h"
+#include "cuda/loss.cuh"
+
+namespace fr {
+
+// Where a block works: the sample, the tile's corner, and the tile's number within the sample.
+struct Tile {
+  int64_t n;
+  int top, left, index;
+};
+
+// A Job has Bounds, a tiling whose planes are the samples, and a call operator that takes a Tile.
+// The blocks of one sample start together, so what its jobs share comes from memory once.
+template <typename Job>
+struct Batch {
+  static constexpr int kMostThreads = Job::kMostThreads, kFewestBlocks = Job::kFewestBlocks;
+
+  struct Entry {
+    int first, end, columns;  // its blocks, and how many of them make a row of tiles
+    Job job;
+  };
+  // Every GPU takes 4 KiB of parameters.
+  static constexpr int kMost = (4096 - sizeof(Tiling)) / sizeof(Entry);
+
+  Tiling tiling;
+  union {
+    char none = 0;
+    Entry entries[kMost];
+  };
+
+  Batch() : tiling{0, 1, 1} {}
+
+  FR_DEVICE void operator()() const {
+    int i = 0;
+    FR_NO_UNROLL while (int(blockIdx.x) >= entries[i].end)++ i;
+    const Entry& entry = entries[i];
+    const unsigned index = blockIdx.x - entry.first, row = index / entry.columns;
+    const Tiling& tiles = entry.job.tiling;
+    entry.job(Tile{tiling.plane(), int(row) * tiles.tile_height,
+                   int(index - row * entry.columns) * tiles.tile_width, int(index)});
+  }
+};
+
+// Runs a Job for each of the records that is wanted. They may run in any order.
+template <typename Job, typename Records, typename Wanted>
+void launch_each(const FrContext& context, const Records& records, Wanted wanted) {
+  const Stream stream(context);
+  Batch<Job> batch;
+  int count = 0, blocks = 0;
+  const auto flush = [&] {
+    if (count) stream.launch_grid(batch, 1, blocks, kWarps * sizeof(Sums<double>), {kWarp, kWarps});
+    count = blocks = 0;
+  };
+  for (const auto& record : records) {
+    if (!wanted(record)) continue;
+    const Job job(record);
+    const int columns = job.tiling.columns(), tiles = columns * job.tiling.rows();
+    if (count == batch.kMost || tiles > INT32_MAX - blocks) flush();
+    new (batch.entries + count++) typename Batch<Job>::Entry{blocks, blocks + tiles, columns, job};
+    blocks += tiles, batch.tiling.planes = job.tiling.planes;
+  }
+  flush();
+}
+
+template <typename Job, typename Records>
+void launch_each(const FrContext& context, const Records& records) {
+  launch_each<Job>(context, records, [](const auto&) { return true; });
+}
+
+// A line through a tensor that is stored as T. Saying so drops the code for the other dtypes.
+template <typename T>
+FR_DEVICE Line<T> of_type(const Line<T>& line) {
+  return {line.start, line.step, {1u << kDtype<T>}};
+}
+
+// The slots of one of a view's sums. Each tile fills one, and they share the zeroing of the rest.
+template <typename T>
+class Slots {
+ public:
+  Slots(const FlowView& view, int part, const Tiling& tiling)
+      : first_(view.has(part) ? data_of<T>(view.sums) + 2 * view.slots[part] : nullptr),
+        sample_(view.sums.stride[0]),
+        count_(int(view.blocks)),
+        tiles_(tiling.rows() * tiling.columns()) {
+    if (tiles_ > count_) throw Failure{"a view has more tiles than slots"};
+  }
+
+  FR_INLINE explicit operator bool() const { return first_ != nullptr; }
+
+  // Every thread of the block must call this.
+  FR_DEVICE void put(const Tile& tile, Sums<T> sums) const {
+    sums.join_block();
+    FR_NO_UNROLL for (int64_t i = tile.index + int64_t{tiles_} * thread_index(); i < count_;
+                      i += int64_t{tiles_} * kWarp * kWarps) {
+      const auto address = reinterpret_cast<uint64_t>(first_ + tile.n * sample_ + 2 * i);
+      element_at<T>(address) = i == tile.index ? sums.total : 0;
+      element_at<T>(address + sizeof(T)) = i == tile.index ? sums.weight : 0;
+    }
+  }
+
+ private:
+  T* first_;
+  int64_t sample_;
+  int count_, tiles_;
+};
+
+// The gradient of one of a view's totals, for each sample. It is 0 if the view lacks that total.
+template <typename T>
+class Factor {
+ public:
+  Factor(const FlowView& view, int part)
+      : first_(view.has(part) ? narrowed<T>(view.factors, 1, view.columns[part], 1).data : nullptr),
+        sample_(view.factors.stride[0] * int64_t{sizeof(T)}) {}
+
+  FR_DEVICE T of(int64_t n) const {
+    return first_ ? element_at<const T>(reinterpret_cast<uint64_t>(first_) + n * sample_) : 0;
+  }
+
+ private:
+  void* first_;
+  int64_t sample_;
+};
+
+}  // namespace fr

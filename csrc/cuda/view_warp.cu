@@ -1,0 +1,304 @@
+// What the fused step does pixel by pixel: the range map; the mask, the warp and the photometric
+// term; and the way back to the flow. A thread walks down a few rows of one column.
+#include "common/penalty.h"
+#include "cuda/batch.cuh"
+#include "cuda/resample.cuh"
+
+namespace fr {
+namespace {
+
+// A tensor of T. It takes less room among the parameters than a View.
+template <typename T>
+struct Planes {
+  using At = Element<Access<T, T>>;
+
+  T* data;
+  int64_t sample;
+  int channel, row, column;
+
+  Planes(const FrTensor& t)
+      : data(data_of<T>(t)),
+        sample(t.stride[0]),
+        channel(int(t.stride[1])),
+        row(int(t.stride[2])),
+        column(int(t.stride[3])) {}
+
+  FR_DEVICE explicit operator bool() const { return data != nullptr; }
+  FR_DEVICE At top_of(int64_t n, int x) const {
+    return At{reinterpret_cast<uint64_t>(data) + n * sample * sizeof(T)} + x * column;
+  }
+};
+
+// One column of such a tensor.
+template <typename T>
+struct Walk {
+  const Planes<T>& planes;
+  typename Planes<T>::At top;
+
+  FR_DEVICE Walk(const Planes<T>& of, int64_t n, int x) : planes(of), top(of.top_of(n, x)) {}
+  FR_DEVICE auto at(int y, int c = 0) const { return top + (y * planes.row + c * planes.channel); }
+};
+
+template <typename T>
+struct Pixelwise : Bounds<T> {
+  using A = Access<T, T>;
+  static constexpr int kRows = 8;
+
+  Tiling tiling;
+  Planes<T> flow;
+  T gain[2];
+
+  Pixelwise(const FlowView& view, const FrTensor& vectors)
+      : tiling{vectors.size[0], height_of(vectors), width_of(vectors), kWarps * kRows},
+        flow(vectors),
+        gain{T(view.gain[0]), T(view.gain[1])} {}
+
+  // Calls visit(y, u, v) with the flow in pixels, for each of the thread's pixels in column x.
+  template <typename Visit>
+  FR_DEVICE void for_each_pixel(const Tile& tile, int x, Visit visit) const {
+    int y = tile.top + thread_y() * kRows;
+    if (!tiling.has(y, x)) return;
+    const int end = at_most(y + kRows, tiling.height);
+    const Walk<T> vectors(flow, tile.n, x);
+    T next_u = vectors.at(y).get(), next_v = vectors.at(y, 1).get();
+    FR_NO_UNROLL do {
+      const T u = gain[0] * next_u, v = gain[1] * next_v;
+      // Now, so that the thread waits once for each pixel, and not for its flow and then its taps.
+      if (y + 1 < end) next_u = vectors.at(y + 1).get(), next_v = vectors.at(y + 1, 1).get();
+      visit(y, u, v);
+    }
+    while (++y < end);
+  }
+};
+
+// The samples of one channel after another, at the end of a vector.
+template <typename T>
+class Taps {
+  using A = Access<T, T>;
+
+ public:
+  FR_DEVICE Taps(const View<A>& frame, Element<A> plane, bool zeros, int x, int y, T u, T v)
+      : frame_(frame),
+        zeros_(zeros),
+        x_(locate<T>(x, u, false)),
+        y_(locate<T>(y, v, false)),
+        at_(frame, plane, x_, y_) {}
+
+  FR_DEVICE Sample<T> next(T gain = 1) {
+    Quad<T> q = at_.load();
+    at_.move(frame_.channel);
+    if (zeros_)
+      q = zero_outside(q, x_.tap, y_.tap, width_of(frame_.tensor), height_of(frame_.tensor));
+    q = {gain * q.top_left, gain * q.top_right, gain * q.bottom_left, gain * q.bottom_right};
+    return {q, x_.fraction, y_.fraction};
+  }
+
+  FR_DEVICE bool lost() const { return is_lost(x_, y_); }
+
+ private:
+  const View<A>& frame_;
+  bool zeros_;
+  Position<T> x_, y_;
+  Footprint<A, false> at_;
+};
+
+template <typename T, typename Base = Pixelwise<T>>
+struct Cover : Base {
+  View<typename Base::A> cover;
+
+  explicit Cover(const FlowView& view) : Base(view, view.opposite), cover(view.cover) {}
+
+  FR_DEVICE void operator()(const Tile& tile) const {
+    const int x = tile.left + thread_x();
+    const auto plane = cover.sample(tile.n);
+    this->for_each_pixel(tile, x, [&](int y, T u, T v) {
+      const Position<T> across = locate<T>(x, u, false), down = locate<T>(y, v, false);
+      if (is_lost(across, down)) return;
+      const Footprint<typename Base::A, true> at(cover, plane, across, down);
+      at.add(share_out(T(1), across.fraction, down.fraction));
+    });
+  }
+};
+
+// What the warp and its adjoint both read.
+template <typename T>
+struct Warping : Pixelwise<T> {
+  View<Access<T, T>> source;
+  Planes<T> target, mask;
+  FrTensor offset;
+  Penalty<T> penalty;
+  int channels;
+  bool zeros, mask_images, photometric;
+
+  explicit Warping(const FlowView& view)
+      : Pixelwise<T>(view, view.flow),
+        source(view.source),
+        target(view.target),
+        mask(view.mask),
+        offset(view.offset),
+        penalty(view.penalty()),
+        channels(view.has(FR_PIXELWISE) || view.has(FR_STRUCTURE) ? int(view.source.size[1]) : 0),
+        zeros(view.zeros != 0),
+        mask_images(view.mask_images != 0),
+        photometric(view.has(FR_PIXELWISE) && view.radius == 0) {}
+};
+
+// How a launch comes by its masks. Each way has its own code, for it runs at every pixel.
+enum class Mask { kNone, kLent, kMade };
+
+template <typename T, Mask kMask, typename Base = Warping<T>>
+struct Warp : Base {
+  using Base::tiling, Base::source, Base::mask_images;
+
+  View<Access<T, T>> opposite;
+  Planes<T> given, valid, warped, masked;  // `given` is the lent mask, or the range map
+  int given_height, given_width;
+  bool opposite_zeros;
+  Masking<T> masking;
+  Slots<T> mask_slots, slots;
+
+  explicit Warp(const FlowView& view)
+      : Base(view),
+        opposite(view.opposite),
+        given(kMask == Mask::kLent ? view.lent : view.cover),
+        valid(view.valid),
+        warped(view.warped),
+        masked(view.masked),
+        given_height(height_of(view.lent)),
+        given_width(width_of(view.lent)),
+        opposite_zeros(view.opposite_zeros != 0),
+        masking(view),
+        mask_slots(view, FR_MASK, tiling),
+        slots(view, FR_PIXELWISE, tiling) {}
+
+  static bool serves(const FlowView& view) {
+    return kMask == (!view.has(FR_MASK) ? Mask::kNone : view.lent.data ? Mask::kLent : Mask::kMade);
+  }
+
+  FR_DEVICE void operator()(const Tile& tile) const {
+    const int64_t n = tile.n;
+    const int x = tile.left + thread_x(), column = at_most(x, tiling.width - 1);
+    const int source_x = x + origin_of(this->offset, n, 0), top = origin_of(this->offset, n, 1);
+    const int given_x =
+        kMask == Mask::kLent ? subsampled(column, given_width, tiling.width) : column;
+    const Walk<T> givens(given, n, given_x), valids(valid, n, column), masks(this->mask, n, column);
+    const Walk<T> targets(this->target, n, column), firsts(warped, n, column),
+        seconds(masked, n, column);
+    const auto plane = source.sample(n), opposite_plane = opposite.sample(n);
+    const int occlusion = masking.occlusion_now();
+    Sums<T> mask_sums, sums;
+    this->for_each_pixel(tile, x, [&](int y, T u, T v) {
+      T m = 1;
+      if (kMask == Mask::kLent) m = givens.at(subsampled(y, given_height, tiling.height)).get();
+      if (kMask == Mask::kMade) {
+        if (occlusion == FR_RANGE) m = givens.at(y).get();
+        if (occlusion == FR_CONSISTENCY) {
+          Taps<T> back(opposite, opposite_plane, opposite_zeros, x, y, u, v);
+          const T back_u = back.next(this->gain[0]).value;
+          m = masking.consistent(u, v, back_u, back.next(this->gain[1]).value);
+        }
+        m = masking.value(m, u, v, T(x), T(y), T(source_x), T(top + y));
+        if (valid) m *= valids.at(y).get();
+      }
+      if (kMask != Mask::kNone) masks.at(y).put(m), mask_sums.total += m;
+      const T inner = mask_images ? m : 1, outer = mask_images ? 1 : m;
+      Taps<T> taps(source, plane, this->zeros, source_x, top + y, u, v);
+      FR_NO_UNROLL for (int c = 0; c < this->channels; ++c) {
+        const T b = this->target ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
+        const T a = Math<T>::product(taps.next().value, inner);
+        if (warped) firsts.at(y, c).put(a);
+        if (kMask != Mask::kNone && masked) seconds.at(y, c).put(b);
+        if (this->photometric)
+          sums.total += outer * this->penalty.value(a - b), sums.weight += outer;
+      }
+    });
+    if (kMask != Mask::kNone) mask_slots.put(tile, mask_sums);
+    if (this->photometric) slots.put(tile, sums);
+  }
+};
+
+template <typename T, typename Base = Warping<T>>
+struct Pull : Base {
+  Planes<T> pull, gradient, earlier;
+  Factor<T> pixelwise, structure, smoothness;
+
+  explicit Pull(const FlowView& view)
+      : Base(view),
+        pull(view.pull),
+        gradient(view.gradients[0]),
+        earlier(view.gradients[1]),
+        pixelwise(view, FR_PIXELWISE),
+        structure(view, FR_STRUCTURE),
+        smoothness(view, FR_SMOOTHNESS) {}
+
+  FR_DEVICE void operator()(const Tile& tile) const {
+    const int64_t n = tile.n;
+    const int x = at_most(tile.left + thread_x(), this->tiling.width);
+    const int source_x = x + origin_of(this->offset, n, 0), top = origin_of(this->offset, n, 1);
+    const Walk<T> targets(this->target, n, x), masks(this->mask, n, x), pulls(pull, n, x);
+    const Walk<T> results(gradient, n, x), earliers(earlier, n, x);
+    const auto plane = this->source.sample(n);
+    // As in times_factor, a total whose factor is 0 takes no part.
+    const T factor = this->photometric ? pixelwise.of(n) : 0;
+    const bool pulled =
+        (this->photometric || structure.of(n) != 0 ? structure : pixelwise).of(n) != 0;
+    const bool adds = smoothness.of(n) != 0;
+    const int count = factor != 0 || pulled ? this->channels : 0;
+    this->for_each_pixel(tile, x, [&](int y, T u, T v) {
+      const T m = this->mask ? masks.at(y).get() : 1;
+      const T inner = this->mask_images ? m : 1, outer = this->mask_images ? factor : factor * m;
+      const T earlier_x = adds ? earliers.at(y).get() : 0,
+              earlier_y = adds ? earliers.at(y, 1).get() : 0;
+      Taps<T> taps(this->source, plane, this->zeros, source_x, top + y, u, v);
+      T along_x = 0, along_y = 0;
+      FR_NO_UNROLL for (int c = 0; c < count; ++c) {
+        T grad = pulled ? pulls.at(y, c).get() : 0;
+        const T b = factor != 0 ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
+        const Sample<T> sample = taps.next();
+        if (factor != 0)
+          grad += outer * this->penalty.slope(Math<T>::product(sample.value, inner) - b);
+        along_x += grad * inner * sample.along_x, along_y += grad * inner * sample.along_y;
+      }
+      results.at(y).put(earlier_x + (taps.lost() ? 0 : this->gain[0] * along_x));
+      results.at(y, 1).put(earlier_y + (taps.lost() ? 0 : this->gain[1] * along_y));
+    });
+  }
+};
+
+template <typename T>
+void cover(const FrContext& context, const Views& views) {
+  for (const FlowView& view : views) {
+    const int64_t count = view.cover.size[0] * view.cover.size[2] * view.cover.size[3];
+    Stream(context).zero(view.cover.data, size_t(count) * sizeof(T));
+  }
+  launch_each<Cover<T>>(context, views);
+}
+
+// A mask is made before it is lent.
+template <typename T>
+void warp(const FrContext& context, const Views& views) {
+  launch_each<Warp<T, Mask::kMade>>(context, views, Warp<T, Mask::kMade>::serves);
+  launch_each<Warp<T, Mask::kLent>>(context, views, Warp<T, Mask::kLent>::serves);
+  launch_each<Warp<T, Mask::kNone>>(context, views, Warp<T, Mask::kNone>::serves);
+}
+
+}  // namespace
+}  // namespace fr
+
+const char* flowrecon_cover_views(const FrContext* args, int size) {
+  return fr::enter_all<fr::FlowView>(args, size, [](auto& context, auto& views, auto zero) {
+    fr::cover<decltype(zero)>(context, views);
+  });
+}
+
+const char* flowrecon_warp_views(const FrContext* args, int size) {
+  return fr::enter_all<fr::FlowView>(args, size, [](auto& context, auto& views, auto zero) {
+    fr::warp<decltype(zero)>(context, views);
+  });
+}
+
+const char* flowrecon_pull_views(const FrContext* args, int size) {
+  return fr::enter_all<fr::FlowView>(args, size, [](auto& context, auto& views, auto zero) {
+    fr::launch_each<fr::Pull<decltype(zero)>>(context, views);
+  });
+}
