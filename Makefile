@@ -6,7 +6,8 @@ JOBS ?= 2
 NATIVE := $(shell find csrc -type f)
 CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
-KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample splat correlation pyramid)
+KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample splat correlation pyramid) \
+	tests/objective/test_fused_kernels.py
 
 .PHONY: demo test lint format benchmark docs clean
 .PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check pretend
@@ -60,7 +61,7 @@ sanitize: $(VENV)/built
 
 sanitize-short: export FLOWRECON_SEEDS ?= 10
 sanitize-short: $(VENV)/built
-	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py)
+	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py tests/objective/test_fused_kernels.py)
 
 # Other compilers and processors. On Debian: clang, qemu-user, and g++-aarch64-linux-gnu or, on
 # Arm, g++-x86-64-linux-gnu.

@@ -121,7 +121,7 @@ def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
 def split_pairs(frames: Tensor) -> tuple[Tensor, Tensor]:
     """Frames t and t+1 of ``(N, C, T, H, W)``, each as ``(N*(T-1), C, H, W)``."""
     if frames.shape[2] == 2:
-        return frames[:, :, 0], frames[:, :, 1]
+        return frames.select(2, 0), frames.select(2, 1)
     return _rows(frames[:, :, :-1]), _rows(frames[:, :, 1:])
 
 

@@ -17,9 +17,10 @@ _PIXELS_PER_BLOCK = 1024
 _MAX_BLOCKS_PER_SAMPLE = 512
 
 
-def check_power(squared: bool, eps: float, exponent: float, x: Tensor, y: Tensor | None) -> None:
+def check_power(squared: bool, eps: float, exponent: float, *tensors: Tensor | None) -> None:
     checks.check_number("eps", eps, allow_zero=True)
-    checks.check_in_float32("eps", eps, checks.MAX_SQUARED if squared else checks.MAX_FACTOR, x, y)
+    limit = checks.MAX_SQUARED if squared else checks.MAX_FACTOR
+    checks.check_in_float32("eps", eps, limit, *tensors)
     checks.check_number("exponent", exponent)
 
 

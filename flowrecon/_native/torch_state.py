@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _ORDINARY = (Tensor, nn.Parameter)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _COMPILER = Path(torch.__file__).parent / "_dynamo" / "decorators.py"
 
 
@@ -112,6 +113,19 @@ def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
         if t is not None and (type(t) not in _ORDINARY or t.is_neg() or not _memory(t)):
             return False
     return True
+
+
+def are_ordinary(tensors: Sequence[Tensor]) -> bool:
+    """Whether none is of a subclass, such as a fake tensor."""
+    return all(type(tensor) in _ORDINARY for tensor in tensors)
+
+
+def runs_only_forward(module: nn.Module) -> bool:
+    """Whether calling the module runs its class's ``forward``, and no hook."""
+    own, shared = vars(module), vars(nn.modules.module)
+    return "forward" not in own and not any(
+        own.get(name, True) or shared.get(f"_global{name}", True) for name in _HOOKS
+    )
 
 
 def _memory(tensor: Tensor) -> int | None:

@@ -112,9 +112,7 @@ class Smoothness(FieldTerm):
             per_stencil=self.boundary == "skip",
         )
         if self.boundary == "flat":
-            # Each of u and v has this many, and each direction counts half.
-            missing = min(self.order, width) * height + min(self.order, height) * width
-            total = total + missing * _at_zero(self.penalty, total)
+            total = total + missing_stencils(self.order, view.size) * _at_zero(self.penalty, total)
         if self.diagonals and height > 2 and width > 2:
             centre = 2 * flow[:, :, 1:-1, 1:-1]
             above, below = flow[:, :, :-2], flow[:, :, 2:]
@@ -123,11 +121,17 @@ class Smoothness(FieldTerm):
         return WeightedSum(total / min(height, width) if self.relative else total, weight)
 
 
+def missing_stencils(order: int, size: tuple[int, int]) -> int:
+    """Each of u and v lacks this many, and each direction counts half."""
+    return min(order, size[1]) * size[0] + min(order, size[0]) * size[1]
+
+
 def _at_zero(penalty: Penalty, like: Tensor) -> Tensor | float:
     settings = kernel_settings(penalty)
-    if settings is None:
-        return penalty(like.new_zeros(1))
-    squared, eps, exponent = settings
+    return penalty(like.new_zeros(1)) if settings is None else power_at_zero(*settings)
+
+
+def power_at_zero(squared: bool, eps: float, exponent: float) -> float:
     return eps ** (2 * exponent if squared else exponent)
 
 

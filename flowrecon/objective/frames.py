@@ -17,8 +17,8 @@ class Frames:
 
     def __init__(self, frames: Tensor, shrink: str) -> None:
         self.size = (frames.shape[3], frames.shape[4])
-        self._shrink = shrink
-        self._colour = frames
+        self.shrink = shrink
+        self.colour = frames
         self._halves = [frames]
         self._grey: Frames | None = None
         # A list, since the sizes of a compiled graph cannot be keys.
@@ -36,13 +36,13 @@ class Frames:
     def grey(self) -> "Frames":
         """The same frames in the one channel that the census transform would make of them."""
         if self._grey is None:
-            self._grey = Frames(grey(self._colour), self._shrink)
+            self._grey = Frames(grey(self.colour), self.shrink)
         return self._grey
 
     def _resized(self, size: tuple[int, int]) -> Tensor:
-        frames, (height, width) = self._colour, size
-        if self._shrink != "area" or height > self.size[0] or width > self.size[1]:
-            return resize_frames(frames, size, antialias=self._shrink == "antialias")
+        frames, (height, width) = self.colour, size
+        if self.shrink != "area" or height > self.size[0] or width > self.size[1]:
+            return resize_frames(frames, size, antialias=self.shrink == "antialias")
         # A bilinear halving is the mean of 2x2 blocks, and each level can start from the last.
         # Asking which sizes divide would compile a graph for each answer.
         halvings, eager = 0, not torch.compiler.is_compiling()

@@ -7,7 +7,6 @@ from torch import Tensor
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
 from flowrecon.objective.frames import Frames
-from flowrecon.ops.pyramid import to_pixels
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
@@ -18,8 +17,8 @@ def read(
     clip: Tensor,
     flows: Sequence[Tensor],
     backward_flows: Sequence[Tensor] | None,
-) -> tuple[Tensor, Pyramids, Pyramids]:
-    """The frames; and the raw flows and those in pixels, for each direction, best first."""
+) -> tuple[Tensor, Pyramids]:
+    """The frames; and the raw flows of each direction, best first."""
     clips.check_pyramid("flows", flows)
     checks.check_floating("clip", clip)
     frames = clips.read_frames("clip", widen(clip), flows[0], reader.mean, reader.std, reader.clamp)
@@ -38,8 +37,7 @@ def read(
     for name, side in given.items():
         rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
         raw.append([widen(rows[index]) for index in order])
-    size = (frames.shape[3], frames.shape[4])
-    return frames, raw, [[to_pixels(flow, size, reader.units) for flow in side] for side in raw]
+    return frames, raw
 
 
 def _best_first(flows: Sequence[Tensor]) -> list[int]:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks
-from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import inputs, recipes
+from flowrecon.losses.reduction import WeightedSum, side_by_side
+from flowrecon.objective import fused, inputs, recipes
 from flowrecon.objective.frames import SHRINKS, Frames
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import Step, as_step, ramp
+from flowrecon.objective.schedule import Step, as_step, progress, waits
 from flowrecon.objective.term import Term
 from flowrecon.objective.view import Scene, View
 from flowrecon.reconstructor import Reconstructor, Statistic
@@ -133,12 +133,12 @@ class UnsupervisedLoss(nn.Module):
             offset: ``(N, 2)``, x first: where the crop's top-left pixel lies in ``full_clip``.
         """
         reader = self.reconstructor
-        frames, raw_flows, pixel_flows = inputs.read(reader, clip, flows, backward_flows)
+        frames, raw_flows = inputs.read(reader, clip, flows, backward_flows)
         full_frames, offset = inputs.read_uncropped(reader, full_clip, offset, frames)
         scene = Scene(
             frames=Frames(frames, self.shrink),
-            flows=pixel_flows,
             raw_flows=raw_flows,
+            units=reader.units,
             valid=inputs.read_mask(mask, frames),
             full_frames=full_frames,
             offset=offset,
@@ -161,23 +161,29 @@ class UnsupervisedLoss(nn.Module):
         return [pair for pair in ((False, forward), (True, backward)) if pair[1]]
 
     def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
-        best = scene.flows[0][0]
-        idle = {(d, i): flow for d, side in enumerate(scene.flows) for i, flow in enumerate(side)}
+        named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
+        ready, visible = fused.evaluate([term for _, term in named], scene, shares) or ({}, None)
+        idle = {
+            (d, i): View(scene, i, bool(d), False).flow
+            for d, side in enumerate([] if ready else scene.raw_flows)
+            for i in range(len(side))
+        }
         idle_parameters: list[Tensor] = []
         full_size = False
-        terms = {}
-        for name, entry in self.terms.items():
-            columns: list[WeightedSum] = []
-            for term in _parts(entry):
-                results = _evaluate(name, term, scene, shares)
-                if not results:
-                    idle_parameters += term.parameters()
-                for view, sums in results:
-                    columns.append(sums)
-                    full_size = full_size or (term.full_size and view.level == 0)
-                    if sums.total.requires_grad:
-                        idle.pop((int(view.backward), view.level), None)
-            terms[name] = _stack(columns, best)
+        found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
+        for place, (name, term) in enumerate(named):
+            if place in ready:
+                found[name].append(_ramped(ready[place], term, scene.step))
+                continue
+            results = _evaluate(name, term, scene, shares)
+            if not results:
+                idle_parameters += term.parameters()
+            for view, sums in results:
+                found[name].append(sums)
+                full_size = full_size or (term.full_size and view.level == 0)
+                if sums.total.requires_grad:
+                    idle.pop((int(view.backward), view.level), None)
+        terms = {name: _join(parts, scene.raw_flows[0][0]) for name, parts in found.items()}
 
         # DDP fails on an output or a parameter without a gradient, so give these zeros.
         first = next(iter(terms))
@@ -186,8 +192,10 @@ class UnsupervisedLoss(nn.Module):
                 zero = tensor[None][:0].sum()
                 terms[first] = WeightedSum(terms[first].total + zero, terms[first].weight)
 
-        seen = torch.stack([View(scene, 0, back, full_size).visible for back, _ in shares]).mean(0)
-        return LossReport(terms, WeightedSum(seen, torch.ones_like(seen)))
+        if visible is None:
+            seen = torch.stack([View(scene, 0, b, full_size).visible for b, _ in shares]).mean(0)
+            visible = WeightedSum(seen, torch.ones_like(seen))
+        return LossReport(terms, visible)
 
     def extra_repr(self) -> str:
         return (
@@ -204,11 +212,11 @@ def _evaluate(
     name: str, term: Term, scene: Scene, shares: list[tuple[bool, float]]
 ) -> list[tuple[View, WeightedSum]]:
     """The weighted sums of one term, for each level and direction that counts."""
-    progress = 1.0 if term.ramp is None else ramp(scene.step, *term.ramp)
-    if not isinstance(progress, Tensor) and progress == 0:
+    if waits(scene.step, term.ramp):
         return []
+    ramped = progress(scene.step, term.ramp)
     results = []
-    for level, flow in enumerate(scene.flows[0]):
+    for level, flow in enumerate(scene.raw_flows[0]):
         weight = term.level_weight(level)
         for backward, share in shares if weight else []:
             view = View(scene, level, backward, term.full_size)
@@ -221,17 +229,27 @@ def _evaluate(
                 )
             total = sums.total if weight * share == 1 else sums.total * (weight * share)
             if term.ramp is not None:
-                total = total * progress
+                total = total * ramped
             results.append((view, WeightedSum(total, sums.weight)))
     return results
 
 
-def _stack(columns: list[WeightedSum], flow: Tensor) -> WeightedSum:
-    if not columns:
+def _ramped(sums: WeightedSum, term: Term, step: Step) -> WeightedSum:
+    share = progress(step, term.ramp)
+    if not isinstance(share, Tensor) and share == 1:
+        return sums
+    return WeightedSum(sums.total * share, sums.weight)
+
+
+def _join(parts: list[WeightedSum], flow: Tensor) -> WeightedSum:
+    """Single columns, and the fused step's blocks of them, side by side."""
+    if not parts:
         zeros = flow.new_zeros(flow.shape[0], 1)
         return WeightedSum(zeros, torch.ones_like(zeros))
-    total = torch.stack([column.total for column in columns], 1)
-    return WeightedSum(total, torch.stack([column.weight for column in columns], 1))
+    if any(part.total.dim() == 2 for part in parts):
+        return parts[0] if len(parts) == 1 else side_by_side(parts)
+    total = torch.stack([part.total for part in parts], 1)
+    return WeightedSum(total, torch.stack([part.weight for part in parts], 1))
 
 
 def _check_directions(directions: tuple[float, float]) -> tuple[float, ...]:

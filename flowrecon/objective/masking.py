@@ -1,6 +1,7 @@
 """Which pixels the terms of an objective use."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from flowrecon._core import checks
 from flowrecon._kernels.resample import PADDINGS
 from flowrecon.objective.schedule import Step
 from flowrecon.ops.occlusion import METHODS, float_visibility
+from flowrecon.ops.warp import in_frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +56,43 @@ class Masking:
                 raise ValueError(f"threshold must be at most 1, but got {self.threshold}.")
 
 
-def unoccluded(
+def has_started(masking: Masking, step: Step) -> bool:
+    """Whether the occlusion may apply. A step that is a tensor decides later, on its device."""
+    return step is None or isinstance(step, Tensor) or step >= masking.start
+
+
+def make_mask(
+    masking: Masking,
+    flow: Tensor,
+    backward_flow: Tensor | None,
+    step: Step,
+    crop: tuple[tuple[int, int], Tensor | None] | None,
+    others: Sequence[Tensor | None],
+) -> Tensor | None:
+    """The occlusion and in-frame parts times ``others``, or ``None`` if there is no part.
+
+    ``crop`` is the size of the uncropped frame and the flow's offset in it.
+    """
+    parts = [_unoccluded(masking, flow, backward_flow, step)]
+    if crop is not None:
+        # Nothing comes back from outside the crop, which is no sign of an occlusion.
+        parts[0] = None if parts[0] is None else parts[0].masked_fill(~in_frame(flow), 1)
+        if masking.in_frame:
+            parts.append(in_frame(flow, size=crop[0], offset=crop[1]))
+    elif masking.in_frame:
+        parts.append(in_frame(flow))
+    product = None
+    for part in (*parts, *others):
+        if part is not None:
+            product = part if product is None else product * part
+    return None if product is None else product.to(flow.dtype)
+
+
+def _unoccluded(
     masking: Masking, flow: Tensor, backward_flow: Tensor | None, step: Step
 ) -> Tensor | None:
     """The occlusion part of the mask, or ``None`` where it does not apply."""
-    if masking.occlusion is None or backward_flow is None:
-        return None
-    if step is not None and not isinstance(step, Tensor) and step < masking.start:
+    if masking.occlusion is None or backward_flow is None or not has_started(masking, step):
         return None
     mask = float_visibility(flow, backward_flow, masking.occlusion, masking.padding)
     if masking.threshold is not None:

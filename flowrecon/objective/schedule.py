@@ -34,6 +34,17 @@ def ramp(step: Step, first: int, last: int) -> float | Tensor:
     return share.clamp(0, 1) if isinstance(share, Tensor) else min(max(share, 0.0), 1.0)
 
 
+def progress(step: Step, steps: tuple[int, int] | None) -> float | Tensor:
+    """How far a term's ramp has come, if it has one."""
+    return 1.0 if steps is None else ramp(step, *steps)
+
+
+def waits(step: Step, steps: tuple[int, int] | None) -> bool:
+    """Whether that is known to be 0."""
+    share = progress(step, steps)
+    return not isinstance(share, Tensor) and share == 0
+
+
 def as_step(step: Step, clip: Tensor) -> Step:
     """Check a step. One that is a tensor, or is being compiled, comes back with one element."""
     if step is None:

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from flowrecon.objective.frames import Frames
-from flowrecon.objective.masking import Masking, inside_margin, subsample, unoccluded
+from flowrecon.objective.masking import Masking, inside_margin, make_mask, subsample
 from flowrecon.objective.schedule import Step
-from flowrecon.ops.pyramid import resize_flow
-from flowrecon.ops.warp import in_frame, resample2d
+from flowrecon.ops.pyramid import resize_flow, to_pixels
+from flowrecon.ops.warp import resample2d
 
 
 @dataclass
@@ -18,8 +17,8 @@ class Scene:
     """The inputs of one call. Flows are indexed by direction, then by level, best first."""
 
     frames: Frames
-    flows: list[list[Tensor]]
     raw_flows: list[list[Tensor]]
+    units: str
     valid: Frames | None
     full_frames: Frames | None
     offset: Tensor | None
@@ -44,7 +43,7 @@ class View:
     """
 
     def __init__(self, scene: Any, level: int, backward: bool, full_size: bool) -> None:
-        flow = scene.flows[backward][level]
+        flow = scene.raw_flows[backward][level]
         own_size = (flow.shape[2], flow.shape[3])
         self.level = level
         self.backward = backward
@@ -58,10 +57,13 @@ class View:
     @property
     def flow(self) -> Tensor:
         """``(rows, 2, h, w)``, in pixels of ``size``."""
-        flow = self._scene.flows[self.backward][self.level]
+        scene = self._scene
         if not self._enlarged:
-            return flow
-        return self._once("flow", lambda: _enlarge(flow, self.size, self._scene.enlarge))
+            return self._once(
+                "flow", lambda: to_pixels(self.raw_flow, scene.frames.size, scene.units)
+            )
+        own = View(scene, self.level, self.backward, False)
+        return self._once("flow", lambda: _enlarge(own.flow, self.size, scene.enlarge))
 
     @property
     def raw_flow(self) -> Tensor:
@@ -71,7 +73,7 @@ class View:
     @property
     def opposite_flow(self) -> Tensor | None:
         """The flow of the other direction, if the call has one."""
-        if len(self._scene.flows) == 1:
+        if len(self._scene.raw_flows) == 1:
             return None
         return View(self._scene, self.level, not self.backward, self._enlarged).flow
 
@@ -139,28 +141,12 @@ class View:
             return None if best is None else subsample(best, self.size)
 
         opposite = self.opposite_flow if masking.occlusion else None
-        parts = [unoccluded(masking, flow, opposite, scene.step)]
+        crop = None
         if scene.full_frames is not None and self.uncropped:
-            # Nothing comes back from outside the crop, which is no sign of an occlusion.
-            parts[0] = None if parts[0] is None else parts[0].masked_fill(~in_frame(flow), 1)
-            if masking.in_frame:
-                parts.append(in_frame(flow, size=scene.full_frames.size, offset=scene.offset))
-        elif masking.in_frame:
-            parts.append(in_frame(flow))
-        if masking.margin:
-            parts.append(inside_margin(masking.margin, scene.frames.size, flow))
-        if scene.valid is not None:
-            parts.append(scene.valid.pair(self.size)[self.backward])
-        return _product([part for part in parts if part is not None], flow.dtype)
-
-
-def _product(masks: list[Tensor], dtype: torch.dtype) -> Tensor | None:
-    if not masks:
-        return None
-    product = masks[0]
-    for mask in masks[1:]:
-        product = product * mask
-    return product.to(dtype)
+            crop = scene.full_frames.size, scene.offset
+        margin = inside_margin(masking.margin, scene.frames.size, flow) if masking.margin else None
+        valid = None if scene.valid is None else scene.valid.pair(self.size)[self.backward]
+        return make_mask(masking, flow, opposite, scene.step, crop, [margin, valid])
 
 
 def _enlarge(flow: Tensor, size: tuple[int, int], how: str) -> Tensor:

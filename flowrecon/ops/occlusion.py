@@ -12,8 +12,8 @@ METHODS = ("range", "consistency")
 
 # Sundaram, Brox and Keutzer (2010): the share of the squared lengths, and the squared pixels,
 # by which a round trip may miss.
-_RELATIVE_MISS = 0.01
-_ABSOLUTE_MISS = 0.5
+RELATIVE_MISS = 0.01
+ABSOLUTE_MISS = 0.5
 
 
 def matching_flows(flow: Tensor, backward_flow: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,9 +66,9 @@ def float_visibility(flow: Tensor, backward_flow: Tensor, method: str, padding: 
     back = resample2d(backward_flow, flow, padding=padding)
     # The test times k, with the square in b completed so that it needs no temporary:
     # |b + k f|² + (1 - k²) |f|² <= 0.5 k.
-    k = 1 / (1 - _RELATIVE_MISS)
+    k = 1 / (1 - RELATIVE_MISS)
     excess = back.add_(flow, alpha=k).pow_(2).addcmul_(flow, flow, value=1 - k * k)
-    return (excess[:, :1] + excess[:, 1:]).le_(_ABSOLUTE_MISS * k)
+    return (excess[:, :1] + excess[:, 1:]).le_(ABSOLUTE_MISS * k)
 
 
 def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:

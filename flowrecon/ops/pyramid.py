@@ -34,7 +34,7 @@ def resize_frames(frames: Tensor, size: tuple[int, int], *, antialias: bool = Fa
     return resized.transpose(1, 2) if stacked else resized
 
 
-def _scale(flow: Tensor, x: float, y: float) -> Tensor:
+def scale_flow(flow: Tensor, x: float, y: float) -> Tensor:
     # Comparing symbolic ratios would tie a compiled graph to one aspect ratio.
     if not torch.compiler.is_compiling() and x == y:
         return flow if x == 1 else flow * x
@@ -78,11 +78,19 @@ def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
     """
     checks.check_flow("flow", flow)
     image_size = checks.check_size("image_size", image_size)
+    gains = pixel_gains((flow.shape[2], flow.shape[3]), image_size, units)
+    return flow if units == "level" else scale_flow(flow, *gains)
+
+
+def pixel_gains(
+    size: tuple[int, int], image_size: tuple[int, int], units: str
+) -> tuple[float, float]:
+    """What :func:`to_pixels` multiplies u and v by."""
     checks.check_choice("units", units, UNITS)
-    height, width = flow.shape[2:]
+    height, width = size
     if units == "level":
-        return flow
+        return 1, 1
     if units == "deepethogram":
-        return _scale(flow, width / max(width - 1, 1), height / max(height - 1, 1))
+        return width / max(width - 1, 1), height / max(height - 1, 1)
     gain = 20 if units == "pwcnet" else 1
-    return _scale(flow, gain * width / image_size[1], gain * height / image_size[0])
+    return gain * width / image_size[1], gain * height / image_size[0]

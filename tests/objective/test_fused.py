@@ -1,0 +1,315 @@
+"""When UnsupervisedLoss takes the fused path, and that nothing else can tell."""
+
+import json
+from unittest import mock
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import flowrecon as fr
+from flowrecon import objective
+from flowrecon.objective.fused.op import STEP, FusedStep
+from flowrecon.objective.recipes import RECIPES
+from tests import backends
+from tests.objective.golden import CASES, Case, assert_matches
+from tests.objective.paths import (
+    assert_paths_agree,
+    composed,
+    launches,
+    outcome,
+    random_call,
+    smooth_call,
+)
+
+both_kinds = pytest.mark.parametrize("library", ["native", "emulated"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def library(request):
+    with backends.running_on(getattr(request, "param", "native")):
+        yield
+
+
+@pytest.fixture
+def args():
+    return smooth_call((12, 16), [2, 4])
+
+
+def is_fused(criterion, *args, **keywords):
+    with launches() as names:
+        criterion(*args, **keywords)
+    return "columns" in names
+
+
+def op_arguments(criterion, *args, **keywords):
+    with mock.patch.object(STEP, "native", wraps=STEP.native) as native:
+        criterion(*args, **keywords)
+    return native.call_args.args[1]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_is_fused(recipe, args):
+    with launches() as names:
+        fr.UnsupervisedLoss.from_recipe(recipe)(*args).mean().backward()
+    assert "score_views" in names
+    assert not {"census", "ssim"} & set(names)
+    # UnFlow's terms on the flows themselves are composed.
+    assert recipe.startswith("unflow") or not {"gather", "photometric", "smoothness"} & set(names)
+
+
+@pytest.mark.parametrize("library", ["emulated"], indirect=True)
+@pytest.mark.parametrize("file", ["deepethogram", "arflow_sintel", "smurf_full_warp"])
+def test_the_cuda_kernels_give_the_golden_values(file):
+    case = Case(file)
+    loss = case.report().mean()
+    assert_matches(loss, case["total"])
+    golden = case.series("grad_flow") + case.series("grad_backward")
+    found = torch.autograd.grad(loss, case.flows + case.backward)
+    for actual, expected in zip(found, golden, strict=True):
+        assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize("file", CASES)
+def test_the_composed_path_gives_the_golden_values(file):
+    case = Case(file)
+    with composed():
+        assert_matches(case.report().mean(), case["total"])
+
+
+@both_kinds
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_fused(dtype):
+    args = smooth_call((12, 16), [2, 4], dtype=dtype)
+    assert_paths_agree(fr.UnsupervisedLoss(), *args, tolerance=1e-3)
+
+
+def test_options_may_change_between_calls(args):
+    criterion = fr.UnsupervisedLoss()
+    census, smooth = criterion.terms["census"], criterion.terms["smooth"]
+    losses = [criterion(*args).mean().item()]
+    for owner, name, value in [
+        (census, "weight", 3.0),
+        (census, "window", [5]),
+        (census.penalty, "q", 0.7),
+        (smooth, "edge", 2),
+        (smooth, "penalty", fr.L1()),
+        (criterion, "masking", objective.Masking(occlusion=None)),
+        (criterion, "shrink", "bilinear"),
+        (criterion.reconstructor, "units", "image"),
+    ]:
+        setattr(owner, name, value)
+        assert_paths_agree(criterion, *args)
+        losses.append(criterion(*args).mean().item())
+    assert len(set(losses)) == len(losses)
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "value"),
+    [
+        ("census", "window", (9,)),
+        ("census", "window", (7.0,)),
+        ("smooth", "order", 3),
+        ("smooth", "edge", -1.0),
+    ],
+)
+def test_an_option_that_was_spoilt_later_is_named(args, term, name, value):
+    criterion = fr.UnsupervisedLoss()
+    criterion(*args)
+    setattr(criterion.terms[term], name, value)
+    with pytest.raises((TypeError, ValueError), match=name):
+        criterion(*args)
+
+
+def test_other_peoples_code_sees_the_composed_path(args):
+    class Subclass(objective.Census):
+        pass
+
+    assert not is_fused(fr.UnsupervisedLoss({"a": Subclass(), "b": objective.Census()}), *args)
+    criterion, seen = fr.UnsupervisedLoss(), []
+    term = criterion.terms["smooth"]
+    hooks = nn.modules.module
+    for register in (
+        term.register_forward_hook,
+        term.register_forward_pre_hook,
+        hooks.register_module_forward_hook,
+    ):
+        with register(lambda module, *_: seen.append(module)):
+            assert not is_fused(criterion, *args)
+        assert seen.count(term) == 2
+        seen.clear()
+    assert is_fused(criterion, *args)
+    term.forward = lambda view: objective.Smoothness.forward(term, view)
+    assert not is_fused(criterion, *args)
+
+
+def test_a_learnt_setting_leaves_only_its_own_term_composed(args):
+    edge = nn.Parameter(torch.tensor(3.0))
+    criterion = fr.UnsupervisedLoss.from_recipe("default", terms={"smooth": {"edge": edge}})
+    assert_paths_agree(criterion, *args)
+    assert torch.autograd.grad(criterion(*args).mean(), edge)[0] < 0
+
+
+def test_what_the_kernels_do_not_take_is_composed(args):
+    criterion, (clip, flows, backward) = fr.UnsupervisedLoss(), args
+    assert not is_fused(criterion, clip.clone().requires_grad_(), flows)
+    assert not is_fused(criterion, clip.float(), flows)
+    assert not is_fused(criterion, clip, flows, full_clip=clip, offset=torch.full((2, 2), 0.5))
+    with backends.running_on("emulated"):
+        torch.use_deterministic_algorithms(True)
+        try:
+            assert not is_fused(criterion, clip, flows, backward)
+            assert_paths_agree(
+                fr.UnsupervisedLoss.from_recipe(
+                    "arflow-warmup", masking={"occlusion": "consistency"}
+                ),
+                *args,
+            )
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+
+def test_the_report_holds_tensors_of_its_own(args):
+    report = fr.UnsupervisedLoss()(*args)
+    expected = 2 * report.mean()
+    for total, weight in report.terms.values():
+        assert total.is_contiguous()
+        assert not weight.requires_grad
+        total.mul_(2)
+    assert not report.visible.total.requires_grad
+    assert report.mean() == expected
+
+
+@both_kinds
+def test_backward_repeats_under_retention_checkpointing_and_the_dispatcher(args):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.add(func.overloadpacket.__name__)
+            return func(*args, **(kwargs or {}))
+
+    # A GPU adds up a range map in any order.
+    criterion = fr.UnsupervisedLoss(masking=objective.Masking(occlusion="consistency"))
+    leaves, seen = args[1] + args[2], set()
+    loss = criterion(*args).mean()
+    expected = torch.autograd.grad(loss, leaves, retain_graph=True)
+    found = [torch.autograd.grad(loss, leaves)]
+    loss = checkpoint(lambda: criterion(*args).mean(), use_reentrant=False)
+    found.append(torch.autograd.grad(loss, leaves))
+    with Watch():
+        found.append(torch.autograd.grad(criterion(*args).mean(), leaves))
+    assert {"_pyramid", "_step", "_step_backward"} <= seen
+    torch.testing.assert_close(found, [expected] * 3, rtol=0, atol=0)
+
+
+def test_a_flow_changed_before_backward_is_noticed(args):
+    flow = args[1][0] * 1
+    loss = fr.UnsupervisedLoss()(args[0], [flow]).mean()
+    flow.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@both_kinds
+def test_frames_and_masks_may_come_from_inference_mode(args):
+    with torch.inference_mode():
+        clip, mask = args[0].clone(), torch.rand(2, 1, 12, 16, dtype=torch.float64)
+    criterion = fr.UnsupervisedLoss.from_recipe("smurf-sintel")
+    assert_paths_agree(criterion, clip, *args[1:], mask=mask)
+
+
+def test_second_derivatives_are_those_of_the_composed_path():
+    def curvature(criterion, args, keywords):
+        leaves = [flow for flow in args[1] + (args[2] or []) if flow.requires_grad]
+        slopes = torch.autograd.grad(criterion(*args, **keywords).mean(), leaves, create_graph=True)
+        size = sum(
+            (slope * slope).sum() + 0 * leaf.sum()
+            for slope, leaf in zip(slopes, leaves, strict=True)
+        )
+        return slopes, torch.autograd.grad(size, leaves)
+
+    for recipe in ("default", "deepethogram", "arflow-warmup"):
+        criterion = fr.UnsupervisedLoss.from_recipe(
+            recipe, terms={"coarse": None} if recipe == "default" else {}
+        )
+        call = criterion, smooth_call((8, 12), [1, 2], batch=1), {}
+        found = curvature(*call)
+        with composed():
+            torch.testing.assert_close(found, curvature(*call), rtol=1e-7, atol=1e-7)
+
+
+def test_the_twin_gives_the_kernels_results():
+    for seed in range(30):
+        criterion, args, keywords = random_call(seed, "cpu")
+        with torch.no_grad():
+            given = op_arguments(criterion, *args, **keywords)
+            expected = FusedStep(*given).twin()
+            found = STEP.registered(*given)[: len(expected)]
+        torch.testing.assert_close(found, expected, equal_nan=True)
+
+
+@pytest.fixture
+def given():
+    terms = {"census": objective.Census(), "smooth": objective.Smoothness()}
+    criterion = fr.UnsupervisedLoss.from_recipe("arflow-warmup", terms=terms, masking={"start": 1})
+    clip, flows, backward = smooth_call((6, 8), [1, 2])
+    keywords = {"full_clip": clip, "offset": torch.zeros(2, 2).long(), "mask": clip[:, :1] > 0}
+    return op_arguments(criterion, clip, flows, backward, torch.tensor(3), **keywords)
+
+
+def test_the_op_refuses_tensors_that_do_not_fit_its_plan(given):
+    spoilers = [
+        lambda t: t[..., :-1],
+        lambda t: t[None],
+        lambda t: t.half(),
+        lambda t: t.to("meta"),
+    ]
+    with launches() as names:
+        for which in (0, 1):
+            for index, tensor in enumerate(given[which]):
+                for spoilt in [[], *([spoil(tensor)] for spoil in spoilers)]:
+                    args = list(given)
+                    args[which] = [*given[which][:index], *spoilt, *given[which][index + 1 :]]
+                    call = FusedStep(*args)
+                    # An uncropped source may have any size.
+                    if not (spoilt and which and spoilt[0].shape[2:] == (6, 7)):
+                        with pytest.raises((TypeError, ValueError)):
+                            call.check()
+        with pytest.raises(ValueError, match="staged"):
+            STEP.registered(*given[:3], True)
+    assert not names
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ((0, 0, 0), [7, 8]),  # a size
+        ((0, 0, 2, 1), 99),  # the source
+        ((0, 0, 2, 0), -1),  # the opposite flow
+        ((0, 0, 4), 0),  # the lender
+        ((0, 0, 7, 0), 9),  # the census' window
+        ((0, 0, 9, 0), 3),  # the order
+        ((1, 0, 0, 0), [99]),  # a column's jobs
+        ((1, 0, 0, 0), []),
+        ((1, 0, 0, 1), 4),  # its part
+        ((1,), []),
+        ((2, 0), [0, 0]),  # the jobs of the visible share
+    ],
+)
+def test_the_op_refuses_a_spoilt_plan(given, path, value):
+    plan = part = json.loads(given[2])
+    for index in path[:-1]:
+        part = part[index]
+    part[path[-1]] = value
+    with launches() as names, pytest.raises((TypeError, ValueError)):
+        STEP.registered(*given[:2], json.dumps(plan), False)
+    assert not names
+
+
+def test_a_flow_without_a_term_gets_zeros(args):
+    criterion = fr.UnsupervisedLoss({"census": objective.Census()}, directions=(1, 0))
+    best, *others = outcome(criterion, *args)[1]
+    assert is_fused(criterion, *args)
+    assert not any(gradient.any() for gradient in others)
+    assert best.shape == args[1][0].shape

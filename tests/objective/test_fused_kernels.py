@@ -1,0 +1,90 @@
+"""The fused step against the composed path, on every library of kernels."""
+
+import os
+
+import pytest
+import torch
+
+import flowrecon as fr
+from flowrecon import backend, objective
+from flowrecon._kernels.pyramid import PYRAMID, Pyramid
+from tests.objective.paths import assert_paths_agree, outcome, random_call, smooth_call
+from tests.ops.cases import Draw
+
+SEEDS = int(os.environ.get("FLOWRECON_SEEDS", "20"))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3)])
+def test_paths_agree_on_random_calls(kernel_device, dtype, tolerance):
+    for seed in range(SEEDS):
+        criterion, args, keywords = random_call(
+            2 * seed + (dtype == torch.float32), kernel_device, dtype
+        )
+        try:
+            assert_paths_agree(criterion, *args, tolerance=tolerance, **keywords)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}\n{criterion}") from None
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3)])
+def test_paths_agree_across_the_seams_of_tiles(kernel_device, dtype, tolerance):
+    gentle = {"penalty": fr.Charbonnier(0.1)}
+    terms = {
+        "census": [objective.Census(window=window, **gentle) for window in (3, 7)],
+        "colour": [objective.Photometric(**gentle), objective.SSIM(window=3)],
+        "smooth": [objective.Smoothness(order=order, edge=3.0, **gentle) for order in (1, 2)],
+    }
+    criterion = fr.UnsupervisedLoss(terms, directions=(1, 0))
+    args = smooth_call((61, 125), [1], kernel_device, dtype, batch=1, channels=1)
+    assert_paths_agree(criterion, *args, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("shrink", ["area", "bilinear"])
+def test_paths_agree_on_more_views_than_a_launch_takes(kernel_device, shrink):
+    every = {"levels": (0.0, 1.0), "decay": 1.0}
+    terms = {"census": objective.Census(window=3, **every), "smooth": objective.Smoothness(**every)}
+    args = smooth_call((64, 64), [4, 4, 8, 16, 16, 32, 64, 5], kernel_device, batch=1)
+    assert_paths_agree(fr.UnsupervisedLoss(terms, shrink=shrink), *args)
+
+
+@pytest.mark.parametrize("recipe", ["default", "arflow-warmup"])
+def test_threads_change_no_bit(recipe):
+    # With more threads than samples, they share the rows of each.
+    criterion = fr.UnsupervisedLoss.from_recipe(recipe)
+    args, before = (
+        smooth_call((96, 160), [1, 2], dtype=torch.float32, batch=1),
+        torch.get_num_threads(),
+    )
+    try:
+        found = [torch.set_num_threads(count) or outcome(criterion, *args) for count in (1, 2, 5)]
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=0)
+
+
+def test_a_term_that_backward_does_not_reach_spreads_no_nan(kernel_device):
+    clip, flows, _ = smooth_call((9, 12), [1], kernel_device)
+    clip[:, :, :, 4, 5] = torch.nan
+    terms = {"census": objective.Census(window=3), "smooth": objective.Smoothness(edge=None)}
+    report = fr.UnsupervisedLoss(terms)(clip, flows)
+    assert report.terms["census"].total.isnan().all()
+    found = torch.autograd.grad(report.terms["smooth"].mean(), flows)
+    torch.testing.assert_close(found, torch.autograd.grad(fr.smoothness_loss(flows[0]), flows))
+
+
+def test_pyramid_matches_its_twin(kernel_device):
+    for seed in range(SEEDS):
+        draw = Draw(seed, kernel_device)
+        box, channels = draw.flag(), draw.choice([1, 2, 3, 5])
+        strides = draw.choices([1, 2, 4, 8] if box else [1, 2, 4, 16], k=draw.randint(1, 8))
+        size = [max(strides) * draw.choice(counts) for counts in ([1, 3], [1, 2, 5, 9])]
+        dtype = draw.choice([torch.float32, torch.float64])
+        clip = torch.rand(2, channels, 3, *size, dtype=dtype, device=kernel_device)
+        order = draw.choice([(0, 1, 2, 3, 4), (0, 2, 1, 3, 4), (0, 1, 2, 4, 3), (0, 4, 2, 3, 1)])
+        args = (
+            clip.permute(order).contiguous().permute(order),
+            strides,
+            [draw.flag() for _ in strides],
+            box,
+        )
+        torch.testing.assert_close(backend.run(PYRAMID, *args), Pyramid(*args).twin())
