@@ -18,9 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _NAMES = ("auto", "native", "kornia", "reference")
 
 # Process-wide, because the threads of nn.DataParallel inherit no context.
-_requested = _default = os.environ.get("FLOWRECON_BACKEND", "").strip().lower() or "auto"
-# The last one holds. Each is an object, and whether it was entered or only made.
-_choices: list[tuple["use_backend", bool]] = []
+_requested = os.environ.get("FLOWRECON_BACKEND", "").strip().lower() or "auto"
 _warned: set[str] = set()
 
 
@@ -46,34 +44,30 @@ class use_backend(ContextDecorator):
         check_choice("name", name, _NAMES)
         if name == "native" and isinstance(loader.find("cpu"), str):
             _resolve(name, "cpu" if isinstance(loader.find("cuda"), str) else "cuda")
-        self._name = name
-        _choose([*_choices, (self, False)])
+        # Making the object chooses already, and its first block undoes that.
+        self._name, self._previous, self._unused = name, [_choose(name)], True
 
     def __enter__(self) -> None:
-        _choose([*self._others(), (self, True)])
+        previous = _choose(self._name)
+        if not self._unused:
+            self._previous.append(previous)
+        self._unused = False
 
     def __exit__(self, *exception: object) -> None:
-        # This undoes the choices made inside the block too, but not another thread's open block.
-        earlier, later = list(_choices), _choices[:0]
-        while earlier:
-            choice, entered = earlier.pop()
-            if entered and choice is self:
-                return _choose(earlier + later)
-            later = [(choice, True), *later] if entered else later
-        return _choose(self._others())
+        _choose(self._previous.pop())
 
     def __call__(self, function: _Function) -> _Function:
-        _choose(self._others())
+        if self._unused:
+            with self:
+                pass
         return super().__call__(function)
 
-    def _others(self) -> list[tuple["use_backend", bool]]:
-        """The choices without the one that making this object was."""
-        return [(choice, entered) for choice, entered in _choices if entered or choice is not self]
 
-
-def _choose(choices: list[tuple[use_backend, bool]]) -> None:
-    global _choices, _requested
-    _choices, _requested = choices, choices[-1][0]._name if choices else _default
+def _choose(name: str) -> str:
+    """Returns the choice before."""
+    global _requested
+    previous, _requested = _requested, name
+    return previous
 
 
 def active_backend(device: torch.device | str = "cpu") -> str:

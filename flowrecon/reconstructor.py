@@ -35,7 +35,9 @@ def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
         raise TypeError(f"{name} must be one number a channel, but got {value!r}.") from error
     if not len(buffer):
         raise ValueError(f"{name} must be one number a channel, but is empty.")
-    if not buffer.is_meta and not (buffer.isfinite().all() and (name == "mean" or buffer.all())):
+    known = checks.is_concrete(buffer) and not buffer.is_meta
+    # Frames that were divided by a std of 0 hold NaN.
+    if known and not (buffer.isfinite().all() and (name == "mean" or buffer.all())):
         bound = "finite" if name == "mean" else "finite and not 0"
         raise ValueError(f"{name} must be {bound}, but got {buffer.tolist()}.")
     return buffer

@@ -1,6 +1,7 @@
 import subprocess
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -142,11 +143,16 @@ def test_a_choice_without_a_block_lasts_until_the_block_around_it_ends():
     assert fr.info()["backend"] == before
 
 
-def test_blocks_of_two_threads_may_end_in_any_order():
-    before, first, second = fr.info()["backend"], *map(fr.use_backend, ("kornia", "reference"))
-    first.__enter__(), second.__enter__(), first.__exit__()
-    assert fr.active_backend() == "reference"
-    second.__exit__()
+def test_calls_of_a_decorated_function_may_overlap():
+    before, inside = fr.info()["backend"], threading.Barrier(4, timeout=60)
+
+    @fr.use_backend("reference")
+    def work(_):
+        inside.wait()
+        return fr.active_backend()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == ["reference"] * 4
     assert fr.info()["backend"] == before
 
 
@@ -158,7 +164,9 @@ def test_a_choice_compiles():
     image, before = rand(1, 2, 3, 4), fr.info()["backend"]
     compiled = torch.compile(warp, fullgraph=True, backend="eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
-        assert torch.equal(compiled(compiled(image)), image)
+        for _ in range(3):
+            fr.use_backend(before)
+            assert torch.equal(compiled(image), image)
     assert fr.info()["backend"] == before
 
 

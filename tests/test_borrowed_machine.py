@@ -31,6 +31,9 @@ def test_a_stage_that_fails_hangs_or_cannot_run_leaves_the_later_ones(tmp_path, 
         "not run: no-such-program is not on the PATH",
         "passed",
     ]
+    monkeypatch.setattr(stages, "has_kernels", lambda: True)
+    for name, status in [("lacks", 1), ("works", 0)]:
+        assert stages.main([name, "--out", str(tmp_path)]) == status
     for name, printed in [("build", "went on"), ("hangs", "began"), ("works", "fine")]:
         assert printed in (tmp_path / f"{name}.log").read_text().splitlines()
 

@@ -77,7 +77,7 @@ def test_fit_flow_stays_finite_under_any_smoothness(smoothness):
         (lambda x: fr.correlation(x, x, radius=1000), "lie outside the frame, but the limits"),
         (lambda x: fr.spatial_correlation_sample(x, x, padding=10**5), "but the limits"),
         (lambda x: fr.ssim(x, x, window=10**9 + 1), "window must be at most 65,535"),
-        (lambda x: fr.ssim(x, x, data_range=1e30), r"data_range must be at most 1e\+19"),
+        (lambda x: fr.ssim(x, x, data_range=1e30), r"data_range must be at most 1.8e\+19"),
         (lambda x: fr.photometric_loss(x, x, penalty=fr.Charbonnier(1e30)), "eps must be at most"),
         (lambda x: fr.smoothness_loss(x, x, edge=1e300), "edge must be at most"),
         (lambda x: fr.Reconstructor(std=(0.5, 0, 0.5)), "std must be finite and not 0"),
@@ -100,3 +100,31 @@ def test_the_ends_of_the_objectives_ranges():
     assert_near(
         flat(torch.stack((frame, frame), 2), [flow]).mean(), fr.smoothness_loss(flow), 1e-14
     )
+
+
+def test_a_vanishing_sigma_trusts_only_an_exact_round_trip():
+    flow = torch.zeros(1, 2, 1, 2)
+    back = flow + torch.tensor([0, 0.01])
+    assert fr.objective.confidence(flow, back, sigma=1e-60).flatten().tolist() == [1, 0]
+
+
+SIZE_DEPENDENT = {
+    "wide window": lambda x, y: fr.ssim(x, y, window=41, sigma=9.0),
+    "far search": lambda x, y: fr.correlation(x, y, radius=2, dilation=40),
+    "antialias": lambda x, y: fr.Reconstructor(antialias=True)(
+        torch.stack((x, y), 2), [x[:, :2, ::3, ::3]]
+    ).targets[0],
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+@pytest.mark.parametrize("name", SIZE_DEPENDENT)
+def test_no_shortcut_ties_a_graph_to_its_size(name):
+    function, small, large = SIZE_DEPENDENT[name], rand(2, 2, 3, 16, 20), rand(2, 2, 3, 50, 90)
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="eager")
+    compiled(*small.clone().unbind())
+    traced = torch.jit.trace(function, tuple(small), check_trace=False)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for graph in (traced, compiled):
+            assert_near(graph(*large.clone().unbind()), function(*large), 1e-12)

@@ -175,6 +175,7 @@ def test_a_clip_in_another_layout_is_told_how_to_turn(shape, advice):
             call(clip, flows)
 
 
-def test_grey_frames_before_their_channel_are_told_how_to_turn():
+@pytest.mark.parametrize("channels", [1, 4])
+def test_other_frames_before_their_channels_are_told_how_to_turn(channels):
     with pytest.raises(ValueError, match=r"clip\.transpose\(1, 2\)"):
-        fr.UnsupervisedLoss()(torch.rand(4, 2, 1, 16, 20), [torch.zeros(4, 2, 8, 10)])
+        fr.UnsupervisedLoss()(torch.rand(4, 2, channels, 16, 20), [torch.zeros(4, 2, 8, 10)])

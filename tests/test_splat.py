@@ -132,3 +132,10 @@ def test_pixel_that_next_to_nothing_reaches_keeps_its_value(device):
     flow = torch.zeros(1, 2, 1, 3, device=device)
     flow[0, 0, 0] = torch.tensor([2.0**-110, 1, 0])
     assert_near(fr.splat(image, flow, mode="average"), [[[[0.5, 0.5, 1.5]]]], 0)
+
+
+def test_tiny_weights_whose_gradient_fits_keep_it(device):
+    image, flow = rand(1, 1, 4, 4, device=device).float(), rand(1, 2, 4, 4, device=device).float()
+    weight = torch.full_like(image, 1e-32)
+    (gradient,) = gradients(lambda x: fr.splat(x, flow, mode="linear", weight=weight), image)
+    assert_near(gradient.sum(), 16, 1e-4)

@@ -5,7 +5,7 @@ those: a NumPy number would wrap or round in its narrow type, as in ``np.uint8(1
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, ValuesView
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,7 +19,8 @@ FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 MAX_SIDE = 2**24
 MAX_PIXELS = 2**31 - 1
 # The largest numbers that float32 holds, and that it can square.
-MAX_FACTOR, MAX_SQUARED = 3e38, 1e19
+MAX_FACTOR = torch.finfo(torch.float32).max
+MAX_SQUARED = math.sqrt(MAX_FACTOR)
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -173,6 +174,13 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {listed}, but got {value!r}.")
 
 
+def is_concrete(tensor: Tensor) -> bool:
+    """Whether code may branch on its sizes: nothing is recording a graph for other calls."""
+    return type(tensor) in (Tensor, torch.nn.Parameter) and not (
+        torch.compiler.is_compiling() or torch.jit.is_tracing()
+    )
+
+
 def plain(value: Any) -> Any:
     """A NumPy number as a Python number, and anything else as it is."""
     if not isinstance(value, numpy.generic):
@@ -218,12 +226,12 @@ def check_number(name: str, value: float, *, allow_zero: bool = False) -> float:
 def check_in_float32(name: str, value: float, limit: float, *tensors: Tensor | None) -> None:
     """Refuse a setting that would overflow, unless the tensors are computed in float64."""
     if value > limit and not any(t is not None and t.dtype == torch.float64 for t in tensors):
-        raise ValueError(f"{name} must be at most {limit:g} in float32, but got {value:g}.")
+        raise ValueError(f"{name} must be at most {limit:.2g} in float32, but got {value:g}.")
 
 
 def check_weights(name: str, values: Sequence[float]) -> tuple[float, ...]:
     """Require a sequence of numbers from zero on, and at least one."""
-    weights = items(values)
+    weights = tuple(values) if isinstance(values, ValuesView) else items(values)
     if not weights:
         raise TypeError(f"{name} must be a sequence of weights, but got {values!r}.")
     return tuple(

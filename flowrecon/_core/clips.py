@@ -52,7 +52,7 @@ def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Te
         size = channels or _stacked_channels(name, clip, flow)
         if clip.shape[1] % size == 0 and clip.shape[1] > size:
             return clip.unflatten(1, (clip.shape[1] // size, size)).transpose(1, 2)
-    elif channels in (None, clip.shape[1]) and clip.shape[2] > 1:
+    elif (channels is None or channels == clip.shape[1]) and clip.shape[2] > 1:
         return clip
     grey = " as mean and std have. For grey frames give them one value." if channels else "."
     raise ValueError(
@@ -105,10 +105,12 @@ def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     # The flows would fit if the clip's second dimension were its frames.
     swapped = frames.shape[1] - 1
     fits = leading in ((batch * swapped, 2), (batch, 2, swapped), (batch, 2 * swapped))
-    if fits and (hint := layout_hint(frames)):
+    if fits and swapped:
+        hint = layout_hint(frames) or layout_hint(frames, frames.shape[2])
+        other = f" {_USE_5D}" if leading[1:] == (2,) else ""
         raise ValueError(
             f"{name} has {swapped} flows a clip, but the clip's shape, {tuple(frames.shape)}, "
-            f"means {pairs + 1} frames of {frames.shape[1]} channels.{hint}"
+            f"means {pairs + 1} frames of {frames.shape[1]} channels.{hint}{other}"
         )
     if leading[1:] == (2,):
         raise ValueError(f"{name} has {leading[0]} rows, but {clips} {batch * pairs}. {_USE_5D}")

@@ -15,6 +15,8 @@ from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 # A patch that reaches further than this is cut down to the displacements that meet the frame.
 _NEAR = 64
 _MOST_ELEMENTS, _MOST_PADDING = 2**36, 2**32
+# A larger volume, of a patch that was cut, starts as zeros that take no memory.
+_LAZY_BYTES = 2**20
 
 
 def check_volume(elements: int, padding: int) -> None:
@@ -82,8 +84,10 @@ class Correlation(Call):
         a, b, options = self.a, self.b, (*self.patch, *self.dilation, self.mean)
         shape = (a.shape[0], self.patch[0] * self.patch[1], a.shape[2], a.shape[3])
         out = a.new_empty(shape, dtype=torch.promote_types(a.dtype, b.dtype))
-        cut = self._cut() if type(a) is Tensor and a.is_cpu else None
-        if cut is None or cut[0].patch == tuple(self.patch) or not out.numel():
+        cut = self._cut()
+        if not (
+            cut and cut[0].patch != tuple(self.patch) and a.is_cpu and out.nbytes > _LAZY_BYTES
+        ):
             kernels.launch("correlation", (a, b, None), (out, None, None), options)
             return out
         # NumPy's zeros take memory only where they are written.
@@ -109,7 +113,7 @@ class Correlation(Call):
         patch, dilation = self.patch, self.dilation
         if patch[0] // 2 * dilation[0] <= _NEAR and patch[1] // 2 * dilation[1] <= _NEAR:
             return None
-        if 0 in self.a.shape[2:]:
+        if not checks.is_concrete(self.a) or 0 in self.a.shape[2:]:
             return None
         kept, places = [], []
         for count, step, side in zip(patch, dilation, self.a.shape[2:], strict=True):

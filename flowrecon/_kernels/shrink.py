@@ -52,7 +52,7 @@ class Shrink(Call):
     def _filter_rows(self, image: Tensor, count: int) -> Tensor:
         # On an axis that is 2 * height * count long, the rows of both have whole centres.
         height = image.shape[2]
-        reach = 2 * torch.sym_max(height, count) if self.triangle else height + count
+        reach = height + count + (abs(height - count) if self.triangle else 0)
         centres = (2 * torch.arange(count, device=image.device)[:, None] + 1) * height
         first = (centres - reach + count).clamp(min=0) // (2 * count)
         rows = first + torch.arange(reach // count + 1, device=image.device)

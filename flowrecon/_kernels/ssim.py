@@ -91,7 +91,11 @@ class Ssim(LossCall):
     def _folded(self, side: int) -> Sequence[float]:
         """Taps that act alike along a side, and reach at most one pixel further than its length."""
         radius = len(self.taps) // 2
-        if len(self.taps) <= MAX_WINDOW or self.padding == "valid":
+        if (
+            len(self.taps) <= MAX_WINDOW
+            or self.padding == "valid"
+            or not checks.is_concrete(self.x)
+        ):
             return self.taps
         period, half = max(2 * side - 2, 1), [0.0] * (side + 1)
         for distance, tap in enumerate(self.taps[radius + 1 :], 1):

@@ -117,6 +117,16 @@ def _recipe(name: str) -> Trial:
     return Trial(call, ("x", "y"))
 
 
+def _nearest(x: Tensor, flow2: Tensor) -> Tensor:
+    offset = torch.full((len(x), 2), 3, device=x.device)
+    return fr.resample2d(x, flow2, mode="nearest", offset=offset)
+
+
+def _masked_by_bytes(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    true_is_255 = ((mask > 0.5).byte() * 255).view(torch.bool)
+    return fr.census_loss(x, y, true_is_255, window=5, reduction="sum")
+
+
 def _shrunk(x: Tensor, flow4: Tensor) -> Tensor:
     reconstructor = fr.Reconstructor(None, None, antialias=True)
     return reconstructor(torch.stack((x, x), 2), [flow4]).targets[0]
@@ -135,10 +145,14 @@ TRIALS = {
     "warp, features": Trial(
         lambda features, flow2: fr.resample2d(features, flow2, padding="zeros")
     ),
+    "warp, nearest": Trial(_nearest, ("flow2",)),
     "splat": Trial(lambda x, flow: fr.splat(x, flow)),
     "resize": Trial(lambda flow4: fr.resize_flow(flow4, (4 * flow4.shape[2], 4 * flow4.shape[3]))),
     "shrink": Trial(_shrunk, ("flow4",)),
     "cost volume": Trial(lambda features, features2: fr.correlation(features, features2)),
+    "cost volume, dilated": Trial(
+        lambda features, features2: fr.correlation(features, features2, radius=2, dilation=3)
+    ),
     "photometric": Trial(lambda x, y, mask: fr.photometric_loss(x, y, mask, reduction="sum")),
     "photometric map": Trial(
         lambda x, y: fr.photometric_loss(x, y, penalty=_POWER, reduction="none")
@@ -146,6 +160,7 @@ TRIALS = {
     "ssim 11": Trial(lambda x, y, mask: fr.ssim_loss(x, y, mask, reduction="sum")),
     "ssim 3, map": Trial(lambda x, y: fr.ssim(x, y, window=3, sigma=None, padding="valid")),
     "census 7": Trial(lambda x, y: fr.census_distance(x, y)),
+    "census 5, bool mask": Trial(_masked_by_bytes),
     "smoothness 1": Trial(lambda flow, x: fr.smoothness_loss(flow, x, reduction="sum"), ("x",)),
     "smoothness 2": Trial(
         lambda flow: fr.smoothness_loss(flow, order=2, penalty=_POWER, reduction="none")

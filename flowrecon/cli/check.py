@@ -6,7 +6,7 @@ import torch
 import flowrecon as fr
 from flowrecon.cli import _common, _trials
 
-_ROW = "{:<20}{:<10}{:>9}{:>10}  {:<12}{:>10}{:>10}{:>8}  {}"
+_ROW = "{:<22}{:<10}{:>9}{:>10}  {:<12}{:>10}{:>10}{:>8}  {}"
 
 
 @click.command()
@@ -44,7 +44,7 @@ def _passes(name: str, trial: _trials.Trial, device: torch.device, dtype: torch.
         value, gradient, agrees = trial.errors(device, dtype)
         size, seconds, twin_seconds = trial.times(device, dtype)
     except RuntimeError as error:  # a failed launch must not hide the other rows
-        click.echo(f"{name:<20}{str(dtype)[6:]:<10}FAILED: {str(error).splitlines()[0]}")
+        click.echo(f"{name:<22}{str(dtype)[6:]:<10}FAILED: {str(error).splitlines()[0]}")
         return False
     figures = f"{value:.1e}", f"{gradient:.1e}", "x".join(map(str, size))
     times = f"{1e3 * seconds:.3f}", f"{1e3 * twin_seconds:.3f}", f"{twin_seconds / seconds:.1f}"

@@ -68,7 +68,7 @@ class WeightedSum(NamedTuple):
 
 
 # Otherwise a NumPy number on the left takes this for an array.
-WeightedSum.__array_ufunc__ = None  # type: ignore[attr-defined]
+WeightedSum.__array_priority__ = 1000  # type: ignore[attr-defined]
 
 
 def _factor(factor: float | Tensor) -> float | Tensor:
@@ -92,7 +92,7 @@ def join(sums: tuple[Any, ...], other: Any) -> Any:
 
 
 def columns(sums: Tensor) -> Tensor:
-    return sums if sums.dim() == 2 else sums[:, None]
+    return sums if sums.dim() == 2 else sums.reshape(-1, 1)
 
 
 def side_by_side(parts: Sequence[WeightedSum]) -> WeightedSum:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from flowrecon._core.checks import plain
 from flowrecon.io._guards import StrPath, as_path
@@ -110,14 +111,25 @@ def _compare(model: PWCNet, rebuilt: PWCNet) -> None:
             f"differs, so load_checkpoint could not read it. Undo weight_norm, pruning or the "
             f"like first, or {advice}."
         )
-    # A layer's repr shows its class and options.
-    altered = type(model) is not PWCNet or repr(model) != repr(rebuilt)
+    altered = any(map(_differs, model.modules(), rebuilt.modules()))
     if altered or len({value.dtype for value in weights.values()}) > 1:
         warnings.warn(
-            f"model is a subclass, has changed layers or mixes dtypes, but load_checkpoint will "
-            f"give a plain PWCNet of one dtype with its weights. To keep it as it is, {advice}.",
+            "model is a subclass, has changed layers or hooks, or mixes dtypes. load_checkpoint "
+            "will give a plain PWCNet of one dtype with its weights. To keep it as it is, "
+            f"{advice}.",
             stacklevel=3,
         )
+
+
+def _differs(part: nn.Module, fresh: nn.Module) -> bool:
+    """In its class, its layers' names, its options, its ``forward`` or the hooks around that."""
+    ours = vars(part)
+    for name, value in vars(fresh).items():
+        is_option = name != "training" and isinstance(value, (int, float, str, tuple))
+        if (is_option or "forward" in name) and ours.get(name, value) != value:
+            return True
+    layers = [[name for name, _ in module.named_children()] for module in (part, fresh)]
+    return type(part) is not type(fresh) or layers[0] != layers[1] or "forward" in ours
 
 
 def _read(path: Path) -> Any:

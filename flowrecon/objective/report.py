@@ -71,4 +71,4 @@ class LossReport(NamedTuple):
 
 
 # Otherwise a NumPy number on the left takes this for an array.
-LossReport.__array_ufunc__ = None  # type: ignore[attr-defined]
+LossReport.__array_priority__ = 1000  # type: ignore[attr-defined]

@@ -87,5 +87,5 @@ def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> 
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
     miss = (flow + resample2d(backward_flow, flow, padding="zeros")).square().sum(1, keepdim=True)
-    spread = sigma**2 * (flow.shape[2] ** 2 + flow.shape[3] ** 2)
+    spread = max(sigma, 1e-18) ** 2 * (flow.shape[2] ** 2 + flow.shape[3] ** 2)  # not 0 in float32
     return (-miss / spread).exp().masked_fill(~in_frame(flow), 0)

@@ -21,7 +21,8 @@ def splat(
 
     This is the adjoint of :func:`resample2d` with zero padding. What lands outside the frame,
     or has a NaN for its flow, is lost. A pixel that nothing reaches is 0. In an average, one
-    that a weight below 1e-31 reaches (1e-292 in float64) has its value but passes no gradient.
+    whose gradient would overflow has its value but passes no gradient. In float32 that takes a
+    total weight below about 1e-36 times the image's values.
 
     Args:
         image: ``(N, C, H, W)``, floating point.
@@ -60,16 +61,18 @@ def splat(
             weight = (weight - largest + reach).clamp(min=-reach).exp()
         values = values * weight
     sums = backend.run(SPLAT, torch.cat((values, weight), 1), flow)
+    if sums.requires_grad and image.numel():
+        # The gradient is about the image over the mass, which here would overflow.
+        brightest = widen(image.detach()).abs().amax((1, 2, 3), keepdim=True)
+        faint = sums[:, -1:].abs() < 64 * torch.finfo(sums.dtype).tiny * (1 + brightest)
+        sums = torch.where(faint, sums.detach(), sums)
     return _divide(sums, rescale=mode == "softmax").to(image.dtype)
 
 
 def _divide(sums: Tensor, *, rescale: bool) -> Tensor:
     """The other channels over the last, which is the mass that reached each pixel."""
-    limits, reached = torch.finfo(sums.dtype), sums[:, -1:].detach()
+    reached = sums[:, -1:].detach()
     hole = reached == 0
-    if sums.requires_grad:
-        # The gradient divides by the mass, which here would overflow.
-        sums = torch.where(reached.abs() < limits.tiny / limits.eps, sums.detach(), sums)
     if rescale:
         # A second derivative squares the mass, which would overflow. This constant cancels.
         sums = sums / reached.masked_fill(hole, 1)

@@ -35,7 +35,7 @@ def test_every_kernel_runs_in_every_dtype_and_agrees(run):
     with after_each_launch(lambda name, outputs: launched.add(name)):
         output = run("check").stdout
     header = (ROOT / "csrc" / "flowrecon.h").read_text()
-    assert launched == set(re.findall(r"flowrecon_(\w+)\(const \w+\* args", header))
+    assert launched == set(re.findall(r"flowrecon_(\w+)\(const ", header))
     rows = re.findall(r"(?m)^warp +(\w+) .* ok$", output)
     assert rows == ["float32", "float64", "float16", "bfloat16"]
     assert output.endswith("Every kernel agrees with its twin.\n")

@@ -103,7 +103,7 @@ def run_command(command, log, seconds):
 
 
 def run_stage(name, options):
-    """Whether nothing failed."""
+    """Whether it passed. Only the sanitizer may be missing, and only if it was not asked for."""
     start, verdict = time.monotonic(), "passed"
     with (options.out / f"{name}.log").open("w") as log:
         try:
@@ -122,7 +122,8 @@ def run_stage(name, options):
     with (options.out / "summary.txt").open("a") as summary:
         print(line, file=summary)
     print(line, flush=True)
-    return not verdict.startswith("FAILED")
+    excused = name == "sanitizer" and not options.stages and verdict.startswith("not run")
+    return verdict == "passed" or excused
 
 
 def has_kernels():

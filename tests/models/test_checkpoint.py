@@ -123,10 +123,13 @@ def test_a_network_that_would_load_as_another_is_written_with_a_warning(path):
         def forward(self, clip):
             return [2 * flow for flow in super().forward(clip)]
 
-    rectified, mixed = PWCNet("small"), PWCNet("small")
+    rectified, mixed, hooked, patched, wider = (PWCNet("small") for _ in range(5))
+    hooked.register_forward_hook(lambda module, clip, flows: [20 * flow for flow in flows])
+    patched.decoder.head.forward = torch.zeros_like
+    wider.encoder[0][0][1].negative_slope = 0.2
     rectified.encoder[0][0][1] = nn.ReLU()
     mixed.decoder.double()
-    for model in (Doubled("small"), rectified, mixed):
+    for model in (Doubled("small"), rectified, mixed, hooked, patched, wider):
         with pytest.warns(UserWarning, match="will give a plain PWCNet"):
             save_checkpoint(path, model)
         assert torch.equal(
