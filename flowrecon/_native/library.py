@@ -105,9 +105,10 @@ class Library(Kernels):
             fields: list[Any] = [index, torch_state.current_stream(index), 0, 0, 0]
         else:
             fields = [0, 0, torch.get_num_threads(), *self._pool]
+        known = {id(None): _ABSENT}  # the fused step names some tensors once for each view
         for tensor in (*inputs, *outputs):
-            if tensor is None:
-                fields += _ABSENT
+            if tensor is None or id(tensor) in known:
+                fields += known[id(tensor)]
                 continue
             layout = _layout(tensor.dtype, tensor.shape, tensor.stride())
             if layout is None:
@@ -115,6 +116,7 @@ class Library(Kernels):
             if not (address := tensor.data_ptr()):
                 shape = tuple(tensor.shape)
                 raise ValueError(f"{name} got a tensor of shape {shape} with no memory.")
+            known[id(tensor)] = address, layout
             fields += address, layout
         key = name, len(inputs)  # the fused step's kernels take any number of views
         if key not in self._kernels:

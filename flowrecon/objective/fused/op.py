@@ -1,5 +1,7 @@
 """The op of the fused step: its check, and its ways to the kernels and to the twin."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,9 @@ from flowrecon._native.library import Library
 from flowrecon.objective.fused import plan as plans
 from flowrecon.objective.fused import twin
 from flowrecon.objective.fused.launches import OnePass, Staged
+
+# The shape, strides, dtype and device of each tensor.
+Facts = tuple[tuple[Any, Any, torch.dtype, torch.device], ...]
 
 
 class FusedStep(Call):
@@ -38,37 +43,13 @@ class FusedStep(Call):
         return slice(2 * self.differentiable + 2, None)
 
     def check(self) -> None:
-        jobs, flows, constants = plans.read(self.plan).jobs, self.flows, self.constants
-        if len(flows) != len(jobs) or max([max(job.reads) for job in jobs]) >= len(constants):
-            raise ValueError("The plan needs a flow for each job, and each constant that it reads.")
-        for tensor in (*flows, *constants):
+        tensors = (*self.flows, *self.constants)
+        for tensor in tensors:
             checks.check_tensor("each tensor", tensor)
-        first = flows[0]
-        checks.check_flow("flows[0]", first)
-        rows, dtype, device = first.shape[0], first.dtype, first.device
-        if dtype not in (torch.float32, torch.float64) or not rows:
-            raise ValueError(f"flows must be float32 or float64, and not empty, but are {dtype}.")
-        described = [_describe(t, device) for t in constants]
-        for job, flow in zip(jobs, flows, strict=True):
-            opposite, source, target, offset, image, valid, step = job.reads
-            colours = [1 if i < 0 else _channels(constants[i]) for i in (source, image)]
-            if job.pixelwise and job.pixelwise.window > 1:
-                colours[0] = 1
-            whole = (
-                job.size if offset < 0 else checks.check_size("source", constants[source].shape[2:])
-            )
-            wanted = (
-                (opposite, (rows, 2, *job.size), dtype),
-                (source, (rows, colours[0], *whole), dtype),
-                (target, (rows, colours[0], *job.size), dtype),
-                (image, (rows, colours[1], *job.size), dtype),
-                (valid, (rows, 1, *job.size), dtype),
-                (offset, (rows, 2), torch.int64),
-                (step, (1,), torch.int64),
-            )
-            fits = all(i < 0 or described[i] == (shape, kind) for i, shape, kind in wanted)
-            if not fits or _describe(flow, device) != wanted[0][1:]:
-                raise ValueError(f"The tensors do not have the shapes and dtypes for {job}.")
+        facts = tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
+        # Symbolic sizes cannot be keys.
+        check = _check if torch_state.are_ordinary(tensors) else _check.__wrapped__
+        check(self.plan, facts[: len(self.flows)], facts[len(self.flows) :])
 
     def twin(self) -> list[Tensor]:
         return twin.compose(plans.read(self.plan), self.flows, self.constants)
@@ -90,21 +71,39 @@ class FusedStep(Call):
         return (Staged if self.staged else OnePass)(kernels, self.plan, self.flows, self.constants)
 
 
-def _channels(image: Tensor) -> int:
-    return max(image.shape[1], 1) if image.dim() == 4 else 1
+@functools.lru_cache(maxsize=256)
+def _check(plan: str, flows: Facts, constants: Facts) -> None:
+    jobs = plans.read(plan).jobs
+    if len(flows) != len(jobs) or max(max(job.reads) for job in jobs) >= len(constants):
+        raise ValueError("The plan needs a flow for each job, and each constant that it reads.")
+    first, _, dtype, device = flows[0]
+    if dtype not in (torch.float32, torch.float64) or not first or not first[0]:
+        raise ValueError(f"flows must be float32 or float64, and not empty, but are {dtype}.")
+    for shape, stride, _, place in (*flows, *constants):
+        if place != device:
+            raise ValueError(f"Each tensor must be on {device}, but one is on {place}.")
+        span = sum((size - 1) * step for size, step in zip(shape[1:], stride[1:], strict=True))
+        if 0 in shape or max(span, math.prod(shape[1:])) >= checks.MAX_PIXELS:
+            raise ValueError(f"A tensor of {tuple(shape)} is empty, or reaches too far in memory.")
 
-
-def _describe(tensor: Tensor, device: torch.device) -> tuple[Any, torch.dtype]:
-    """Its shape and dtype, once it is known to be on the device and within 32-bit offsets."""
-    shape = tensor.shape
-    if len(shape) == 4:
-        _, channel, row, column = tensor.stride()
-        span = (shape[1] - 1) * channel + (shape[2] - 1) * row + (shape[3] - 1) * column
-        if max(span, shape[1] * shape[2] * shape[3]) >= checks.MAX_PIXELS:
-            raise ValueError(f"A sample of shape {tuple(shape)} reaches too far in memory.")
-    if tensor.device != device:
-        raise ValueError(f"Each tensor must be on {device}, but one is on {tensor.device}.")
-    return shape, tensor.dtype
+    for job, flow in zip(jobs, flows, strict=True):
+        given = [flow, *(None if index == plans.NONE else constants[index] for index in job.reads)]
+        _, _, source, _, offset, image, _, _ = (facts and tuple(facts[0]) for facts in given)
+        census = job.pixelwise and job.pixelwise.window > 1
+        colours = source[1:2] if source and not census else (1,)
+        whole = checks.check_size("source", source[2:]) if source and offset else job.size
+        samples = (
+            ((2, *job.size), dtype),  # the flow, and then each of Reads
+            ((2, *job.size), dtype),
+            ((*colours, *whole), dtype),
+            ((*colours, *job.size), dtype),
+            ((2,), torch.int64),
+            ((*(image[1:2] if image else ()), *job.size), dtype),
+            ((1, *job.size), dtype),
+        )
+        wanted = (*(((first[0], *shape), kind) for shape, kind in samples), ((1,), torch.int64))
+        if any(facts and facts[::2] != want for facts, want in zip(given, wanted, strict=True)):
+            raise ValueError(f"The tensors do not have the shapes and dtypes for {job}.")
 
 
 STEP = Op("_step", FusedStep)
