@@ -211,6 +211,16 @@ def test_a_flow_changed_before_backward_is_noticed(args):
         loss.backward()
 
 
+def test_the_step_and_the_mask_may_change_before_backward(args):
+    criterion = fr.UnsupervisedLoss(masking=objective.Masking(start=4))
+    step, mask = torch.tensor(3), torch.rand(2, 1, 12, 16, dtype=torch.float64)
+    first, second = (criterion(*args, step, mask=mask).mean() for _ in range(2))
+    expected = torch.autograd.grad(first, args[1])
+    step += 1
+    mask.zero_()
+    torch.testing.assert_close(torch.autograd.grad(second, args[1]), expected)
+
+
 @both_kinds
 def test_frames_and_masks_may_come_from_inference_mode(args):
     with torch.inference_mode():
@@ -304,6 +314,24 @@ def test_the_op_refuses_a_spoilt_plan(given, path, value):
     part[path[-1]] = value
     with launches() as names, pytest.raises((TypeError, ValueError)):
         STEP.registered(*given[:2], json.dumps(plan), False)
+    assert not names
+
+
+@pytest.mark.parametrize(
+    ("strides", "greys", "box"),
+    [
+        ([], [], True),
+        ([3], [0], True),
+        ([0], [0], True),
+        ([16], [0], True),
+        ([32], [0], False),
+        ([2, 4], [0], True),
+        ([1] * 9, [0] * 9, True),
+    ],
+)
+def test_the_pyramid_refuses_levels_that_it_cannot_make(strides, greys, box):
+    with launches() as names, pytest.raises(ValueError, match=r"stride|power of 2"):
+        torch.ops.flowrecon._pyramid(torch.rand(1, 3, 2, 48, 48), strides, greys, box)
     assert not names
 
 

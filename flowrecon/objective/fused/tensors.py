@@ -57,8 +57,10 @@ def _shrink(clip: Tensor, levels: Any, box: bool) -> list[Tensor]:
 def _rounds(
     whole: Size, shrink: str, is_grey: bool, wanted: tuple[tuple[Size, bool], ...]
 ) -> tuple[list[Level], list[Level], list[tuple[bool, list[int]]]]:
-    """The level of each size, with a stride of 0 if it is none; those to make from the frames; and
-    those whose boxes are so wide that they start from one of these."""
+    """Each size as a level, the levels to make from the frames, and those to make from a level.
+
+    A size that the pyramid cannot make has a stride of 0.
+    """
     halvings = 1 if shrink == "antialias" else MAX_STRIDE.bit_length()
     strides = {(whole[0] / 2**k, whole[1] / 2**k): 2**k for k in range(halvings)}
     levels = [(strides.get(size, 0), grey and not is_grey) for size, grey in wanted]
@@ -90,13 +92,14 @@ def _constant(scene: Any, kind: str, *which: Any) -> Any:
         return _valid(scene, *which)
     if kind == "offset":  # The op refuses one with fractions.
         return scene.offset if scene.offset.is_floating_point() else scene.offset.long()
-    return scene.step
+    return scene.step.clone()  # The op saves it, and the caller may count on before backward.
 
 
 def _valid(scene: Any, size: tuple[int, int], backward: bool) -> Any:
-    given = None if scene.valid is None else scene.valid.pair(size)[backward]
+    given: Any = None if scene.valid is None else scene.valid.pair(size)[backward]
     if not scene.masking.margin:
-        return given
+        # At full size it may be the caller's own memory, which is free to change before backward.
+        return given.clone() if size == scene.frames.size else given
     if (key := ("margin", *size, False)) not in scene.made:
         best = scene.raw_flows[0][0]
         like = best.new_empty(()).expand(best.shape[0], 1, *size)
