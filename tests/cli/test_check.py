@@ -7,6 +7,7 @@ import torch
 from flowrecon._native import loader
 from flowrecon._native.library import Library
 from flowrecon.cli import _trials
+from tests import backends
 from tests.data import ROOT
 
 
@@ -34,6 +35,9 @@ def test_every_kernel_runs_in_every_dtype_and_agrees(run):
     launched = set()
     with after_each_launch(lambda name, outputs: launched.add(name)):
         output = run("check").stdout
+        # The fused step has other kernels on CUDA.
+        with backends.running_on("emulated"):
+            assert _trials.TRIALS["default loss"].errors(torch.device("cpu"), torch.float32)[2]
     header = (ROOT / "csrc" / "flowrecon.h").read_text()
     assert launched == set(re.findall(r"flowrecon_(\w+)\(const ", header))
     rows = re.findall(r"(?m)^warp +(\w+) .* ok$", output)
