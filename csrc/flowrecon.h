@@ -63,6 +63,7 @@ typedef struct {
 // Without grad, writes weight (the mask's sum for each sample) and either map or total. With
 // grad, the gradient of that map or total, writes those of grad_x and grad_y that are present.
 // A CPU kernel can also do both in one pass: given total and a gradient to write, grad is 1.
+// For CUDA, the mask is float64 only if x or y is.
 typedef struct {
   FrContext context;
   FrTensor x, y, mask, grad;

@@ -70,7 +70,11 @@ class Launch(NamedTuple):
         return torch.empty_like(self.x) if needs[0] else None, grad_y
 
     def run(self, kernels: Kernels, grad: Tensor | None, outputs: Tensors) -> None:
-        inputs = (self.x, self.y, self.mask, grad)
+        mask = self.mask
+        if kernels.is_cuda and mask is not None and mask.dtype is torch.float64:
+            # The images set the precision, and a CUDA kernel in float32 reads no float64.
+            mask = mask.to(working_dtype(self.x, self.y))
+        inputs = (self.x, self.y, mask, grad)
         kernels.launch(self.name, inputs, outputs, self.integers, self.reals)
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon._core.checks import FLOATS
 from tests.helpers import assert_near, gradients, rand
 from tests.ops import cases
 
@@ -68,6 +69,15 @@ def test_warp_of_a_sample_that_32_bits_cannot_span(kernel_device, function):
     memory = torch.empty(2**31 + 128, dtype=torch.float16, device=kernel_device)
     image = memory.as_strided((1, 2, 5, 7), (0, 2**31 + 16, 7, 1)).copy_(torch.rand(2, 5, 7))
     assert_matches_twin(function, image, torch.randn(1, 2, 5, 7, device=kernel_device))
+
+
+@pytest.mark.parametrize("function", [fr.photometric_loss, fr.ssim_loss])
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mask_dtype", [*FLOATS, torch.bool])
+def test_a_mask_has_a_dtype_of_its_own(kernel_device, function, dtype, mask_dtype):
+    x, y = rand(2, 2, 2, 11, 13, device=kernel_device, dtype=dtype)
+    mask = (rand(2, 1, 11, 13, device=kernel_device) - 0.3).relu().to(mask_dtype)
+    assert_matches_twin(lambda x, y: function(x, y, mask, reduction="none"), x, y)
 
 
 @pytest.mark.parametrize(("radius", "dilation"), [(4, 1), (5, 1), (6, 2), (2, 9)])
