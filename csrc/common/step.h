@@ -101,7 +101,8 @@ struct Masking {
   FR_INLINE V consistent(V u, V v, V back_u, V back_v) const {
     const V miss_x = back_u + k * u, miss_y = back_v + k * v, slack = broadcast<V>(1 - k * k);
     const V excess = (miss_x * miss_x + slack * u * u) + (miss_y * miss_y + slack * v * v);
-    return excess <= limit ? broadcast<V>(1.0f) : V{};
+    // A huge vector overflows, and a fused multiply-add may leave the negative infinity.
+    return (excess <= limit) & (excess > broadcast<V>(-INFINITY)) ? broadcast<V>(1.0f) : V{};
   }
 
   // `seen` is the range map, the result of `consistent`, or 1. The pixel lies at (x, y) in the

@@ -51,6 +51,7 @@ template <typename Job, typename Records, typename Wanted>
 void launch_each(const FrContext& context, const Records& records, Wanted wanted) {
   const Stream stream(context);
   Batch<Job> batch;
+  static_assert(sizeof batch <= 4096);
   int count = 0, blocks = 0;
   const auto flush = [&] {
     if (count) stream.launch_grid(batch, 1, blocks, kWarps * sizeof(Sums<double>), {kWarp, kWarps});

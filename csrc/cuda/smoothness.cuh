@@ -7,7 +7,8 @@
 
 namespace fr {
 
-template <typename T, int kOrder, bool kBackward>
+// With kFactor, the incoming gradient is one factor for each sample, as times_factor takes it.
+template <typename T, int kOrder, bool kBackward, bool kFactor = false>
 struct Smoother : Bounds<T> {
   static constexpr int kRun = sizeof(T) == 4 ? 8 : 2;
   // A gradient also comes from the stencils that reach its pixel from above and from the left.
@@ -59,7 +60,8 @@ struct Smoother : Bounds<T> {
         const Stencils slopes = fitting(y, x, [&](int i) {
           return weights[i] * found[i].slope * grads[i < kRun ? kHalo + i : i - kRun];
         });
-        const auto values = gradients(slopes);
+        auto values = gradients(slopes);
+        if (kFactor && grads[0] == 0) values = {};
         if (owned) loss.grad_x.column(n, c, column, y).store(values, count);
       } else {
         maths.penalty.evaluate(differences(flow.values()).at, found);

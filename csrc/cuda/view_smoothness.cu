@@ -7,7 +7,7 @@ namespace {
 
 template <typename T, int kOrder, bool kBackward>
 struct ViewSmoother : Bounds<T> {
-  using Inner = Smoother<T, kOrder, kBackward>;
+  using Inner = Smoother<T, kOrder, kBackward, true>;
   static constexpr int kRows = 32;
 
   Inner inner;

@@ -20,7 +20,7 @@ class Resize(Call):
     size: Annotated[Sequence[int], "SymInt[2]"]
     as_flow: bool
 
-    learnable, linear = 1, True
+    learnable, unread = 1, (0,)
 
     def check(self) -> None:
         name, image = "flow" if self.as_flow else "image", self.image

@@ -23,7 +23,7 @@ class Shrink(Call):
     size: Annotated[Sequence[int], "SymInt[2]"]
     triangle: bool  # otherwise a box: the mean of the pixels that a result's pixel overlaps
 
-    learnable, linear = 1, True
+    learnable, unread = 1, (0,)
 
     def check(self) -> None:
         checks.check_image("image", self.image)

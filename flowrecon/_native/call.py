@@ -28,8 +28,8 @@ class Call:
     """How many leading results have a gradient; ``None`` is all."""
     saved: ClassVar[slice | None] = None
     """The results that ``backward`` takes after its other arguments."""
-    linear: ClassVar[bool] = False
-    """Whether the gradient needs nothing of the tensors but their shapes."""
+    unread: ClassVar[Sequence[int]] = ()
+    """The places of the tensors whose shapes are all that the gradient needs. They are not kept."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, repr=False, eq=False)

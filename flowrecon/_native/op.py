@@ -79,8 +79,11 @@ class Op:
                 tensors[i] = t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
             results = self.call(*_nest(tensors, args[: self.count]), *args[self.count :]).twin()
         pairs = zip(_flatten([results]), _flatten([grad]), strict=False)
-        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        reached = [(result, g) for result, g in pairs if g is not None and result.requires_grad]
         leaves = [tensors[index] for index in wanted]
+        if not reached:
+            return [torch.zeros_like(leaf) for leaf in leaves]
+        outputs, grads = zip(*reached, strict=True)
         options: Any = {"create_graph": create_graph, "materialize_grads": True}
         return list(torch.autograd.grad(outputs, leaves, grads, **options))
 
@@ -178,6 +181,7 @@ class _Node(torch.autograd.Function):
     """Saves the inputs and the op's saved results. Without a library it uses the dispatcher.
 
     An op that anticipates its gradients holds them, until the first backward hands them on.
+    Results may go through backward one after another, as if each had a node of its own.
     """
 
     @staticmethod
@@ -185,21 +189,23 @@ class _Node(torch.autograd.Function):
         op, library, call, args = job
         lists = _nest([None] * len(tensors), args[: op.count]) if op.has_lists else None
         count = call.learnable if lists is None else len(_flatten(lists[: call.learnable]))
-        needs, early = (
-            (*ctx.needs_input_grad[1 : 1 + count], False)[: 2 if count < 2 else count],
-            None,
-        )
+        needs = (*ctx.needs_input_grad[1 : 1 + count], False)[: 2 if count < 2 else count]
+        early = None
         if library is None:
             with torch_state.below_autograd():
                 results = op.registered(*args)
         else:
             early = call.anticipate(library, needs)
             results = early[0] if early else call.forward(library)
-        if call.linear:
-            tensors = tuple(t if t is None else t.new_empty(()).expand_as(t) for t in tensors)
-        else:  # Autograd cannot save what was made under inference_mode.
-            tensors = [t.clone() if t is not None and t.is_inference() else t for t in tensors]  # type: ignore
-        ctx.save_for_backward(*tensors, *(_flatten([results])[call.saved] if call.saved else ()))
+        # Autograd cannot save what was made under inference_mode.
+        kept = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
+        for index in (unread := call.unread):
+            kept[index] = kept[index].new_empty(()).expand_as(kept[index])
+        if len(unread) == len(kept) and not call.saved:
+            ctx.kept = kept
+        else:
+            ctx.kept = None
+            ctx.save_for_backward(*kept, *(_flatten([results])[call.saved] if call.saved else ()))
         outputs = None
         if not isinstance(results, Tensor):
             results = tuple(results)
@@ -214,18 +220,22 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
         op, library, needs, lists, count, options, outputs = ctx.job
-        tensors = ctx.saved_tensors
+        tensors = ctx.saved_tensors if ctx.kept is None else ctx.kept
         args = (*(tensors[:count] if lists is None else _nest(tensors, lists)), *options)
+        finish, ctx.finish = ctx.finish, None
+        given = grads
         if outputs:
-            grads = tuple(
-                tensors[0].new_zeros(shape, dtype=dtype) if grad is None else grad
-                for grad, (shape, dtype) in zip(grads, outputs, strict=False)
-            )
+            given = grads = grads[: len(outputs)]
+            if any(grad is None for grad in given):
+                ctx.kept = tensors  # for the results that this pass does not reach
+                grads = tuple(
+                    tensors[0].new_zeros(shape, dtype=dtype) if grad is None else grad
+                    for grad, (shape, dtype) in zip(given, outputs, strict=True)
+                )
         grad, saved = grads[0] if op.call.differentiable == 1 else list(grads), tensors[count:]
         eager = not torch.compiler.is_compiling()  # compiled autograd may follow an eager forward
         plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(grads)
         if plain and library is not None and torch_state.may_skip_dispatcher(grads):
-            finish, ctx.finish = ctx.finish, None
             found = (
                 finish(grad) if finish else op.call(*args).backward(library, grad, needs, *saved)
             )
@@ -233,6 +243,6 @@ class _Node(torch.autograd.Function):
         if not eager or (plain and not any(map(torch_state.is_batched, grads))):
             found = op.registered_backward(grad, needs, *args, *([list(saved)] if saved else []))
         else:
-            found = op.twin_backward(grad, needs, args)
+            found = op.twin_backward(given, needs, args)
         rest = iter(found)
         return None, *[next(rest) if need else None for need in ctx.needs_input_grad[1:]]

@@ -41,8 +41,7 @@ def progress(step: Step, steps: tuple[int, int] | None) -> float | Tensor:
 
 def waits(step: Step, steps: tuple[int, int] | None) -> bool:
     """Whether that is known to be 0."""
-    share = progress(step, steps)
-    return not isinstance(share, Tensor) and share == 0
+    return not isinstance(step, Tensor) and not progress(step, steps)
 
 
 def as_step(step: Step, clip: Tensor) -> Step:

@@ -341,3 +341,58 @@ def test_a_flow_without_a_term_gets_zeros(args):
     assert is_fused(criterion, *args)
     assert not any(gradient.any() for gradient in others)
     assert best.shape == args[1][0].shape
+
+
+def leaves(*sizes):
+    return [torch.rand(1, 2, *size, requires_grad=True) for size in sizes]
+
+
+@both_kinds
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_nan_in_a_smoothness_of_its_own_stays_out_of_other_terms(create_graph):
+    clip, flows = torch.rand(1, 3, 2, 16, 24), leaves((8, 12), (4, 6))
+    clip[0, 0, 0, 7, 9] = torch.nan
+    report = fr.UnsupervisedLoss()(clip, flows)
+    assert report.terms["smooth"].mean().isnan()
+    options = {"create_graph": create_graph, "materialize_grads": True}
+    assert not torch.autograd.grad(report.terms["coarse"].mean(), flows, **options)[0].any()
+
+
+@both_kinds
+def test_terms_may_go_through_backward_one_after_another():
+    clip, flows, criterion = (
+        torch.rand(1, 3, 2, 16, 24),
+        leaves((8, 12), (4, 6)),
+        fr.UnsupervisedLoss(),
+    )
+    for term in criterion(clip, flows).terms.values():
+        term.mean().backward()
+    expected = torch.autograd.grad(criterion(clip, flows).mean(), flows)
+    torch.testing.assert_close([flow.grad for flow in flows], list(expected))
+
+
+@both_kinds
+def test_a_level_that_no_term_reads_may_change_and_may_be_the_only_one_to_learn():
+    best, (leaf,) = torch.rand(1, 2, 8, 12), leaves((4, 6))
+    idle, criterion = leaf * 1, fr.UnsupervisedLoss({"colour": objective.Photometric()})
+    loss = criterion(torch.rand(1, 3, 2, 16, 24), [best, idle]).mean()
+    idle.mul_(2)
+    for create_graph in (True, False):
+        assert not torch.autograd.grad(loss, leaf, create_graph=create_graph)[0].any()
+
+
+@both_kinds
+@pytest.mark.parametrize("length", [1e21, -3e38])
+def test_a_huge_vector_is_not_consistent(length):
+    flow, criterion = torch.zeros(1, 2, 16, 24), fr.UnsupervisedLoss.from_recipe("arflow-sintel")
+    flow[0, 0, 3, 3] = length
+    criterion.directions = 1.0, 0.0
+    report = criterion(torch.rand(1, 3, 2, 16, 24), [flow], [torch.zeros_like(flow)])
+    assert report.visible.mean().item() == pytest.approx(1 - 1 / (16 * 24))
+
+
+def test_directions_may_be_set_to_tensors(args):
+    criterion = fr.UnsupervisedLoss(directions=(0.25, 0.75))
+    expected = criterion(*args).mean()
+    criterion.directions = torch.tensor(0.25), torch.tensor(0.75)
+    torch.testing.assert_close(criterion(*args).mean(), expected)

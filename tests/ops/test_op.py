@@ -14,7 +14,7 @@ from tests.ops.cases import CASES, direct, twin
 every_op = pytest.mark.parametrize("name", CASES)
 # A linear op needs only shapes; test_pyramid.py edits its input.
 every_op_that_saves = pytest.mark.parametrize(
-    "name", [n for n in CASES if not CASES[n][0].call.linear]
+    "name", [n for n in CASES if not CASES[n][0].call.unread]
 )
 
 

@@ -85,8 +85,13 @@ def test_transform_inside_compiled_code():
 def test_compiled_autograd_follows_an_eager_forward(backend_device):
     x = torch.rand(2, 2, 11, 14, device=backend_device, requires_grad=True)
     y = torch.rand_like(x)
-    expected = torch.autograd.grad(fr.ssim_loss(fr.resample2d(y, x), y), x)
-    loss = fr.ssim_loss(fr.resample2d(y, x), y)
+
+    def forward():
+        step = fr.UnsupervisedLoss()(torch.stack((y, y.flip(3)), 2), [x[..., ::2, ::2]]).mean()
+        return fr.ssim_loss(fr.resample2d(y, x), y) + (step if fused else 0)
+
+    fused = fr.active_backend(backend_device) == "native"
+    expected, loss = torch.autograd.grad(forward(), x), forward()
     compiler = torch.compile(backend="eager", fullgraph=True)
     with torch._dynamo.compiled_autograd._enable(compiler):
         loss.backward()

@@ -62,7 +62,7 @@ def _prepare(
             full_size = full_size or bool(term.full_size and weights[0])
             if any(weights) and (request := requests.request(term, weights)):
                 asked[place] = request
-    if not asked:
+    if not asked or any(type(share) not in (int, float) for _, share in shares):
         return None
     setting = _setting(scene, shares, full_size)
     library: Any = loader.find(scene.raw_flows[0][0].device.type)

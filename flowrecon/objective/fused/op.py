@@ -42,6 +42,10 @@ class FusedStep(Call):
     def saved(self) -> slice:  # type: ignore[override]
         return slice(2 * self.differentiable + 2, None)
 
+    @property
+    def unread(self) -> list[int]:  # type: ignore[override]
+        return [i for i, job in enumerate(plans.read(self.plan).jobs) if not any(job.parts)]
+
     def check(self) -> None:
         tensors = (*self.flows, *self.constants)
         for tensor in tensors:
