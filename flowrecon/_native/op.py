@@ -33,7 +33,8 @@ class Op:
         self.has_lists = "Tensor[]" in types.values()
         self.arguments = len(types)
         arguments = ", ".join(f"{kind} {field}" for field, kind in types.items())
-        grad = "Tensor grad" if call.differentiable == 1 else "Tensor[] grad"
+        self.has_one_grad = call.differentiable == 1
+        grad = "Tensor grad" if self.has_one_grad else "Tensor[] grad"
         needs = "bool[] needs" if self.has_lists or call.learnable > 2 else "bool[2] needs"
         saved = ", Tensor[] saved" if call.saved else ""
         schema = f"({grad}, {needs}, {arguments}{saved}) -> Tensor[]"
@@ -232,7 +233,7 @@ class _Node(torch.autograd.Function):
                     tensors[0].new_zeros(shape, dtype=dtype) if grad is None else grad
                     for grad, (shape, dtype) in zip(given, outputs, strict=True)
                 )
-        grad, saved = grads[0] if op.call.differentiable == 1 else list(grads), tensors[count:]
+        grad, saved = grads[0] if op.has_one_grad else list(grads), tensors[count:]
         eager = not torch.compiler.is_compiling()  # compiled autograd may follow an eager forward
         plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(grads)
         if plain and library is not None and torch_state.may_skip_dispatcher(grads):
