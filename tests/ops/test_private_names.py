@@ -5,16 +5,17 @@ import contextlib
 import functools
 import importlib
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
-from tests.data import ROOT
 from tests.helpers import rand, run_python, smooth_at
 
-SOURCE = ROOT / "flowrecon" / "_native" / "torch_state.py"
+PACKAGE = Path(find_spec("flowrecon").origin).parent  # without importing it
+SOURCE = PACKAGE / "_native" / "torch_state.py"
 NAMES = re.findall(r'_private\("([\w.]+)"\)', SOURCE.read_text())
 # Torch's own Python never reads these in a plain forward and backward pass.
 SPARE = [name for name in NAMES if not name.endswith(("_active", "_level", "_is_tracing"))]
@@ -144,7 +145,7 @@ def test_no_other_file_names_anything_private_of_torch():
     kinds = (ast.Attribute, ast.Import, ast.ImportFrom)
     found = [
         f"{path}:{node.lineno}"
-        for path in Path(ROOT, "flowrecon").rglob("*.py")
+        for path in PACKAGE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, kinds) and private(node)
     ]

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import struct
 import sys
 import tarfile
 import zipfile
@@ -85,8 +86,14 @@ def test_the_wheel_takes_the_drivers_of_cuda_12_and_13(with_wheel, tmp_path, ver
 @on_linux
 def test_the_wheel_holds_machine_code_from_pascal_to_blackwell():
     library = zipfile.ZipFile(only("*.whl")).read("flowrecon/_native/libflowrecon_cuda.so")
-    found = {int(number) for number in re.findall(rb"-arch sm_(\d+)", library)}
-    assert found >= {60, 70, 75, 80, 90, 100, 120}
+    found = set()
+    for fatbin in re.finditer(rb"\x50\xed\x55\xba\x01\x00\x10\x00(.{8})", library, re.DOTALL):
+        at = fatbin.end()
+        while at < fatbin.end() + int.from_bytes(fatbin[1], "little"):
+            kind, header, size, capability = struct.unpack_from("<H2xIQ12xI", library, at)
+            found |= {capability} if kind == 2 else set()  # 1 is PTX
+            at += header + size
+    assert found == {60, 70, 75, 80, 90, 100, 120}
 
 
 def test_the_sdist_runs_the_demo_natively_despite_a_broken_nvcc(user):
