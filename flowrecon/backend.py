@@ -98,10 +98,11 @@ def run(op: Op, *args: Any) -> Any:
     """Check the arguments, and run ``op`` on the backend of their device."""
     call, tensors = op.call(*args), op.tensors(args)
     call.check()
-    name = _resolve(_requested, "cpu" if tensors[0].is_cpu else tensors[0].device.type)
+    kind = "cpu" if tensors[0].is_cpu else tensors[0].device.type
+    name = _resolve(_requested, kind)
     standard = torch_state.needs_standard_operators(tensors)
     if name == "native" and not standard:
-        return op.native(call, args, tensors)
+        return op.native(kind, call, args, tensors)
     call = op.call(*map(savable, args))
     return call.fallback() if name == "kornia" and not standard else call.twin()
 

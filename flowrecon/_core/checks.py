@@ -12,8 +12,10 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_DENSE = torch.strided
 
 # The kernels index within one plane in 32 bits, and between planes in 64.
 MAX_SIDE = 2**24
@@ -23,27 +25,27 @@ MAX_FACTOR = torch.finfo(torch.float32).max
 MAX_SQUARED = math.sqrt(MAX_FACTOR)
 
 
-def check_tensor(name: str, value: object) -> None:
+def check_tensor(name: str, value: object, floating: bool = False) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, but got {type(value).__name__}.")
-    if value.layout is not torch.strided or value.is_nested:
+    if value.layout is not _DENSE or value.is_nested:
         kind = "nested" if value.is_nested else value.layout
         raise TypeError(f"{name} must be a dense tensor, but is {kind}.")
-
-
-def check_floating(name: str, tensor: Tensor) -> None:
-    check_tensor(name, tensor)
-    if tensor.dtype not in FLOATS:
-        scale = " / 255" if tensor.dtype == torch.uint8 else ""
+    if floating and value.dtype not in FLOATS:
+        scale = " / 255" if value.dtype == torch.uint8 else ""
         raise TypeError(
-            f"{name} must be float16, bfloat16, float32 or float64, but got {tensor.dtype}. "
+            f"{name} must be float16, bfloat16, float32 or float64, but got {value.dtype}. "
             f"Convert it with {name}.float(){scale}."
         )
 
 
+def check_floating(name: str, tensor: Tensor) -> None:
+    check_tensor(name, tensor, True)
+
+
 def check_image(name: str, image: Tensor, channels: int | None = None) -> None:
     """Require a floating-point ``(N, C, H, W)`` tensor within the size limits."""
-    check_floating(name, image)
+    check_tensor(name, image, True)
     shape = image.shape
     if len(shape) != 4 or (channels and shape[1] != channels):
         hint = " Use .permute(0, 3, 1, 2)." if len(shape) == 4 and shape[3] == channels else ""
@@ -80,7 +82,7 @@ def check_pixels(name: str, image: Tensor, purpose: str) -> None:
 def _check_limits(name: str, height: int, width: int) -> None:
     # A bound on symbolic sizes would narrow the shapes that an exported program accepts.
     # The registered ops check again when it runs.
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return
     if height > MAX_SIDE or width > MAX_SIDE or height * width > MAX_PIXELS:
         raise ValueError(
@@ -177,7 +179,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 def is_concrete(tensor: Tensor) -> bool:
     """Whether code may branch on its sizes: nothing is recording a graph for other calls."""
     return type(tensor) in (Tensor, torch.nn.Parameter) and not (
-        torch.compiler.is_compiling() or torch.jit.is_tracing()
+        is_compiling() or torch.jit.is_tracing()
     )
 
 

@@ -25,6 +25,7 @@ _DTYPES = {
     torch.int64: 5,
 }
 _ABSENT = 0, bytes(72)
+_FEW = 8
 _PROBE = """
 import ctypes, sys
 probe = ctypes.CDLL(sys.argv[1]).flowrecon_probe
@@ -105,10 +106,11 @@ class Library(Kernels):
             fields: list[Any] = [index, torch_state.current_stream(index), 0, 0, 0]
         else:
             fields = [0, 0, torch.get_num_threads(), *self._pool]
-        known = {id(None): _ABSENT}  # the fused step names some tensors once for each view
+        # The fused step names some tensors once for each view. A short call would only lose time.
+        known: Any = {} if len(inputs) > _FEW else None
         for tensor in (*inputs, *outputs):
-            if tensor is None or id(tensor) in known:
-                fields += known[id(tensor)]
+            if tensor is None or (known and id(tensor) in known):
+                fields += _ABSENT if tensor is None else known[id(tensor)]
                 continue
             layout = _layout(tensor.dtype, tensor.shape, tensor.stride())
             if layout is None:
@@ -116,16 +118,19 @@ class Library(Kernels):
             if not (address := tensor.data_ptr()):
                 shape = tuple(tensor.shape)
                 raise ValueError(f"{name} got a tensor of shape {shape} with no memory.")
-            known[id(tensor)] = address, layout
+            if known is not None:
+                known[id(tensor)] = address, layout
             fields += address, layout
         key = name, len(inputs)  # the fused step's kernels take any number of views
-        if key not in self._kernels:
+        if (prepared := self._kernels.get(key)) is None:
             kernel, tensors = self._handle[f"flowrecon_{name}"], len(inputs) + len(outputs)
             kernel.restype = ctypes.c_char_p
             packer = struct.Struct(f"5Q{'Q72s' * tensors}{len(integers)}q{len(reals)}d")
-            self._kernels[key] = kernel, packer.pack, packer.size
-        kernel, pack, size = self._kernels[key]
-        if problem := kernel(pack(*fields, *integers, *reals), size):
+            prepared = self._kernels[key] = kernel, packer.pack, packer.size
+        kernel, pack, size = prepared
+        fields += integers
+        fields += reals
+        if problem := kernel(pack(*fields), size):
             raise RuntimeError(f"flowrecon's {name} kernel failed: {problem.decode()}")
         return None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.profiler import record_function
 
 from flowrecon._core.checks import check_same_shape, check_tensor
@@ -51,12 +52,12 @@ class Op:
     def tensors(self, args: Sequence[Any], first: int = 0) -> Sequence[Any]:
         return _flatten(args[first : self.count]) if self.has_lists else args[first : self.count]
 
-    def native(self, call: Call, args: Sequence[Any], tensors: Tensors) -> Any:
-        """Run the kernels on checked arguments, by the shortest way that is right."""
-        if torch.compiler.is_compiling() or not torch_state.may_skip_dispatcher(tensors):
+    def native(self, kind: str, call: Call, args: Sequence[Any], tensors: Tensors) -> Any:
+        """Run the kernels of a kind of device on checked arguments, by the shortest way."""
+        if is_compiling() or not torch_state.may_skip_dispatcher(tensors):
             return self.registered(*args)
         # The dispatcher would cost more than the kernel does on a coarse level.
-        library: Any = _library(tensors)
+        library: Any = loader.loaded[kind]
         if _wants_gradient(tensors):
             return self._with_gradients(library, call, args, tensors)
         if not torch_state.is_profiling():
@@ -234,7 +235,7 @@ class _Node(torch.autograd.Function):
                     for grad, (shape, dtype) in zip(given, outputs, strict=True)
                 )
         grad, saved = grads[0] if op.has_one_grad else list(grads), tensors[count:]
-        eager = not torch.compiler.is_compiling()  # compiled autograd may follow an eager forward
+        eager = not is_compiling()  # compiled autograd may follow an eager forward
         plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(grads)
         if plain and library is not None and torch_state.may_skip_dispatcher(grads):
             found = (

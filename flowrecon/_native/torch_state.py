@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _ORDINARY = (Tensor, nn.Parameter)
@@ -34,7 +36,7 @@ class _Probe(torch.autograd.Function):
 
 def _probe_for_transforms() -> bool:
     try:  # A transform refuses a Function that has no setup_context.
-        return not torch.compiler.is_compiling() and bool(_Probe.apply())
+        return not is_compiling() and bool(_Probe.apply())
     except RuntimeError:
         return True
 
@@ -94,7 +96,7 @@ def is_batched(tensor: Tensor) -> bool:
 
 def needs_standard_operators(tensors: Sequence[Any]) -> bool:
     """Whether what is watching this call understands torch's own operators only."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return is_transformed(tensors) or torch.onnx.is_in_onnx_export()
     return is_transformed(tensors) or _is_tracing()
 
@@ -106,7 +108,7 @@ def may_pass_autograd(tensors: Sequence[Any]) -> bool:
 
 def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
     """Whether these are plain memory, and nothing is waiting to see the operator."""
-    if _dispatch_modes() or torch.overrides.has_torch_function(tensors):
+    if _dispatch_modes() or has_torch_function(tensors):
         return False
     for t in tensors:
         # The dispatcher writes out lazy negations, and lazy zeros such as the gradient of sgn.

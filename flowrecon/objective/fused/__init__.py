@@ -45,7 +45,7 @@ def evaluate(
         return None
     places, call = prepared
     args = call.flows, call.constants, call.plan, call.staged
-    results, count = STEP.native(call, args, STEP.tensors(args)), len(places)
+    results, count = STEP.native(flows[0].device.type, call, args, STEP.tensors(args)), len(places)
     sums = map(WeightedSum, results[:count], results[count : 2 * count])
     return dict(zip(places, sums, strict=True)), WeightedSum(*results[2 * count : 2 * count + 2])
 
