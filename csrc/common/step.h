@@ -102,7 +102,8 @@ struct Masking {
     const V miss_x = back_u + k * u, miss_y = back_v + k * v, slack = broadcast<V>(1 - k * k);
     const V excess = (miss_x * miss_x + slack * u * u) + (miss_y * miss_y + slack * v * v);
     // A huge vector overflows, and a fused multiply-add may leave the negative infinity.
-    return (excess <= limit) & (excess > broadcast<V>(-INFINITY)) ? broadcast<V>(1.0f) : V{};
+    const auto passes = (excess <= limit) & (excess > broadcast<V>(-INFINITY));
+    return passes ? broadcast<V>(1.0f) : V{};
   }
 
   // `seen` is the range map, the result of `consistent`, or 1. The pixel lies at (x, y) in the

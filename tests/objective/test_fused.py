@@ -47,7 +47,7 @@ def is_fused(criterion, *args, **keywords):
 def op_arguments(criterion, *args, **keywords):
     with mock.patch.object(STEP, "native", wraps=STEP.native) as native:
         criterion(*args, **keywords)
-    return native.call_args.args[1]
+    return native.call_args.args[2]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
