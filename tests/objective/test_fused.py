@@ -396,3 +396,16 @@ def test_directions_may_be_set_to_tensors(args):
     expected = criterion(*args).mean()
     criterion.directions = torch.tensor(0.25), torch.tensor(0.75)
     torch.testing.assert_close(criterion(*args).mean(), expected)
+
+
+@both_kinds
+def test_a_flow_that_only_a_mask_reads_may_change_before_backward():
+    clip, flows = torch.rand(1, 3, 2, 16, 24), leaves((8, 12), (4, 6))
+    back, criterion = [-flow.detach() for flow in flows], fr.UnsupervisedLoss(directions=(1, 0))
+    expected = torch.autograd.grad(criterion(clip, flows, back).mean(), flows)
+    with launches() as names:
+        loss = criterion(clip, flows, back).mean()
+    assert "columns" in names
+    for flow in back:
+        flow.zero_()
+    torch.testing.assert_close(torch.autograd.grad(loss, flows), expected)

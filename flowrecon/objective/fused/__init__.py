@@ -72,7 +72,7 @@ def _prepare(
         return None
 
     order = planner.order(setting, tuple(asked.values()))
-    flows, constants = tensors.gather(scene, order)
+    flows, constants = tensors.gather(scene, order, len(shares) == 2)
     if not torch_state.are_ordinary(constants) or any(t.requires_grad for t in constants):
         return None
     call = FusedStep(flows, constants, order.text, library.is_cuda)

@@ -17,13 +17,17 @@ Size = tuple[int, int]
 Level = tuple[int, bool]  # a stride, and whether it is grey
 
 
-def gather(scene: Scene, order: Order) -> tuple[list[Tensor], list[Tensor]]:
-    """The op's flows and constants."""
+def gather(scene: Scene, order: Order, both_count: bool) -> tuple[list[Tensor], list[Tensor]]:
+    """The op's flows and constants. ``both_count`` says that both directions have a weight."""
     pairs = _pairs(scene.frames, order.frames)
     constants = [
         pairs[name[1:3]][name[3]] if name[0] == "frame" else _constant(scene, *name)
         for name in order.constants
     ]
+    # The caller may change a flow that only a mask reads, even before backward.
+    for place, name in enumerate(order.constants):
+        if name[0] == "flow" and not both_count:
+            constants[place] = constants[place].clone()
     flows = [_flow(scene, f) if live else _flow(scene, f).detach() for f, live in order.flows]
     return flows, constants
 
