@@ -8,7 +8,7 @@
 
 #include <stdint.h>
 
-#define FR_ABI_VERSION 3
+#define FR_ABI_VERSION 4
 #define FR_MAX_WINDOW 15
 #define FR_MAX_LEVELS 8
 
