@@ -176,6 +176,12 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {listed}, but got {value!r}.")
 
 
+def check_overrides(overrides: Collection[str], known: Collection[str]) -> None:
+    for option in overrides:
+        if option not in known:
+            raise TypeError(f"An override must be one of {list(known)}, but got {option!r}.")
+
+
 def is_concrete(tensor: Tensor) -> bool:
     """Whether code may branch on its sizes: nothing is recording a graph for other calls."""
     return type(tensor) in (Tensor, torch.nn.Parameter) and not (

@@ -22,17 +22,8 @@ def read(
     clips.check_pyramid("flows", flows)
     checks.check_floating("clip", clip)
     frames = clips.read_frames("clip", widen(clip), flows[0], reader.mean, reader.std, reader.clamp)
-    given = {"flows": flows}
-    if backward_flows is not None:
-        clips.check_pyramid("backward_flows", backward_flows)
-        sizes = [[tuple(flow.shape[-2:]) for flow in side] for side in (flows, backward_flows)]
-        if sizes[0] != sizes[1]:
-            raise ValueError(
-                f"backward_flows must have the sizes of flows, {sizes[0]}, but has {sizes[1]}."
-            )
-        given["backward_flows"] = backward_flows
-
-    order = _best_first(flows)
+    given = directions_given("", flows, backward_flows)
+    order = best_first(flows)
     raw = []
     for name, side in given.items():
         rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
@@ -40,7 +31,47 @@ def read(
     return frames, raw
 
 
-def _best_first(flows: Sequence[Tensor]) -> list[int]:
+def directions_given(
+    prefix: str, flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None
+) -> dict[str, Sequence[Tensor]]:
+    """The lists that are there, by their names. ``flows`` has been checked."""
+    name, backward_name = f"{prefix}flows", f"{prefix}backward_flows"
+    if backward_flows is None:
+        return {name: flows}
+    clips.check_pyramid(backward_name, backward_flows)
+    sizes = [[tuple(flow.shape[-2:]) for flow in side] for side in (flows, backward_flows)]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"{backward_name} must have the sizes of {name}, {sizes[0]}, but has {sizes[1]}."
+        )
+    return {name: flows, backward_name: backward_flows}
+
+
+def check_directions(directions: tuple[float, float] | None) -> tuple[float, ...] | None:
+    if directions is None:
+        return None
+    if len(checks.items(directions) or ()) != 2:
+        raise TypeError(
+            f"directions must be two weights, (forward, backward), but got {directions!r}."
+        )
+    weights = checks.check_weights("directions", directions)
+    if not any(weights):
+        raise ValueError(f"directions must give one direction a weight, but got {directions}.")
+    return weights
+
+
+def shares(directions: tuple[float, ...] | None, both: bool) -> list[tuple[bool, float]]:
+    """Whether each direction that counts is the backward one, and its weight."""
+    forward, backward = directions or ((0.5, 0.5) if both else (1.0, 0.0))
+    if backward and not both:
+        raise ValueError(
+            f"directions={directions} needs backward_flows, but got None. To go without "
+            "them, and so without occlusion masks, build the loss with directions=None."
+        )
+    return [pair for pair in ((False, forward), (True, backward)) if pair[1]]
+
+
+def best_first(flows: Sequence[Tensor]) -> list[int]:
     """Larger flows lead, and of equals the later. torch.compile cannot sort by symbolic sizes."""
     areas = [flow.shape[-2] * flow.shape[-1] for flow in flows]
     order: list[int] = []

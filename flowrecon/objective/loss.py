@@ -76,7 +76,7 @@ class UnsupervisedLoss(nn.Module):
             mean, std, units=units, padding=padding, clamp=clamp and mean is not None
         )
         self.masking = masking or Masking()
-        self.directions = None if directions is None else _check_directions(directions)
+        self.directions = inputs.check_directions(directions)
         self.shrink = shrink
         self.enlarge = enlarge
 
@@ -99,10 +99,7 @@ class UnsupervisedLoss(nn.Module):
             >>> list(criterion.terms)
             ['census', 'smooth', 'ssim']
         """
-        known = list(inspect.signature(UnsupervisedLoss).parameters)
-        for option in overrides:
-            if option not in known:
-                raise TypeError(f"An override must be one of {known}, but got {option!r}.")
+        checks.check_overrides(overrides, inspect.signature(UnsupervisedLoss).parameters)
         return cls(**recipes.arguments(name, overrides))
 
     def forward(
@@ -148,17 +145,7 @@ class UnsupervisedLoss(nn.Module):
             enlarge=self.enlarge,
             made={},
         )
-        return self._report(scene, self._shares(backward_flows is not None))
-
-    def _shares(self, both: bool) -> list[tuple[bool, float]]:
-        """Whether each direction that counts is the backward one, and its weight."""
-        forward, backward = self.directions or ((0.5, 0.5) if both else (1.0, 0.0))
-        if backward and not both:
-            raise ValueError(
-                f"directions={self.directions} needs backward_flows, but got None. To go without "
-                "them, and so without occlusion masks, build the loss with directions=None."
-            )
-        return [pair for pair in ((False, forward), (True, backward)) if pair[1]]
+        return self._report(scene, inputs.shares(self.directions, backward_flows is not None))
 
     def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
@@ -250,17 +237,6 @@ def _join(parts: list[WeightedSum], flow: Tensor) -> WeightedSum:
         return parts[0] if len(parts) == 1 else side_by_side(parts)
     total = torch.stack([part.total for part in parts], 1)
     return WeightedSum(total, torch.stack([part.weight for part in parts], 1))
-
-
-def _check_directions(directions: tuple[float, float]) -> tuple[float, ...]:
-    if len(checks.items(directions) or ()) != 2:
-        raise TypeError(
-            f"directions must be two weights, (forward, backward), but got {directions!r}."
-        )
-    weights = checks.check_weights("directions", directions)
-    if not any(weights):
-        raise ValueError(f"directions must give one direction a weight, but got {directions}.")
-    return weights
 
 
 def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:

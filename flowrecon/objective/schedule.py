@@ -13,6 +13,15 @@ def check_ramp(first: int, last: int) -> tuple[int, int]:
     return first, checks.check_integer("a ramp's last step", last, first)
 
 
+def check_steps(steps: tuple[int, int] | None) -> tuple[int, int] | None:
+    """The option ``ramp`` of a term."""
+    if steps is None:
+        return None
+    if len(checks.items(steps) or ()) != 2:
+        raise TypeError(f"ramp must be two steps, (first, last), but got {steps!r}.")
+    return check_ramp(*steps)
+
+
 def ramp(step: Step, first: int, last: int) -> float | Tensor:
     """0 up to step ``first``, 1 from step ``last`` on, and linear in between.
 

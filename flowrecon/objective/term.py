@@ -9,7 +9,7 @@ from torch import nn
 from flowrecon._core import checks
 from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective.schedule import check_ramp
+from flowrecon.objective.schedule import check_steps
 from flowrecon.objective.view import View
 
 DIVISORS = ("mask", "pixels", "sample", "sample-if-uncropped")
@@ -48,10 +48,7 @@ class Term(nn.Module):
         self.levels = checks.check_weights("levels", levels)
         self.decay = float(checks.check_number("decay", decay, allow_zero=True))
         self.full_size = bool(full_size)
-        steps = checks.items(ramp) or ()
-        if ramp is not None and len(steps) != 2:
-            raise TypeError(f"ramp must be two steps, (first, last), but got {ramp!r}.")
-        self.ramp = check_ramp(*steps) if steps else None
+        self.ramp = check_steps(ramp)
 
     def forward(self, view: View) -> WeightedSum:
         """The term for one level and direction, before any weight: ``(rows,)`` sums."""
