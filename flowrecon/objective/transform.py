@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
+from flowrecon.ops.sparse import known_mean, known_part
 from flowrecon.ops.warp import resample2d
 
 
@@ -50,17 +51,24 @@ class PairTransform(NamedTuple):
         """The flow ``(N, 2, h, w)`` between the transformed frames, given that between the old."""
         checks.check_flow("flow", flow)
         self._check_batch("flow", flow)
-        first, second = _in_pixels(self.first, flow), _in_pixels(self.second, flow)
-        back = torch.linalg.inv_ex(second).inverse
-        u, v = resample2d(widen(flow), _displacement(self.first, flow)).split(1, 1)
-        turn = _coefficients(back, flow)
-        return (_motion(back @ first, flow) + turn[0] * u + turn[1] * v).to(flow.dtype)
+        return self._turned(self._shown(widen(flow))).to(flow.dtype)
+
+    def sparse_flow(self, flow: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """:meth:`flow` for one that is known only where ``valid``, ``(N, 1, h, w)``, is set.
+
+        Unknown pixels take no part, as in :func:`resize_sparse_flow`. It returns the flow, which
+        is 0 where it is unknown or shows nothing of the first frame, and its bool mask.
+        """
+        known, weight = known_part(flow, valid)
+        self._check_batch("flow", flow)
+        shown, valid = known_mean(self._shown(known), self.mask(weight))
+        return torch.where(valid, self._turned(shown), 0).to(flow.dtype), valid
 
     def mask(self, mask: Tensor) -> Tensor:
         """A mask ``(N, 1, h, w)`` of the first frame, and 0 where the result shows none of it.
 
         A float mask is interpolated. A bool mask stays true only where every pixel that the
-        interpolation reads was true, which is what sparse ground truth needs.
+        interpolation reads was true. :meth:`sparse_flow` keeps far more of a sparse flow.
         """
         checks.check_tensor("mask", mask)
         if mask.dim() != 4:
@@ -80,6 +88,17 @@ class PairTransform(NamedTuple):
     def swapped(self) -> "PairTransform":
         """The transform of the pair in reverse order: for the backward flow and its mask."""
         return PairTransform(self.second, self.first)
+
+    def _shown(self, flow: Tensor) -> Tensor:
+        """The old vectors at the points that the new first frame shows."""
+        return resample2d(flow, _displacement(self.first, flow))
+
+    def _turned(self, shown: Tensor) -> Tensor:
+        """Those vectors, as a flow between the new frames."""
+        first, second = _in_pixels(self.first, shown), _in_pixels(self.second, shown)
+        back = torch.linalg.inv_ex(second).inverse
+        turn, (u, v) = _coefficients(back, shown), shown.split(1, 1)
+        return _motion(back @ first, shown) + turn[0] * u + turn[1] * v
 
     def _check_batch(self, name: str, tensor: Tensor) -> None:
         expected = (tensor.shape[0], 2, 3)

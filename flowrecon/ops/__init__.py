@@ -4,6 +4,7 @@ from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.occlusion import visibility
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 from flowrecon.ops.sampler import SpatialCorrelationSampler, spatial_correlation_sample
+from flowrecon.ops.sparse import resize_sparse_flow
 from flowrecon.ops.splatting import splat
 from flowrecon.ops.warp import Resample2d, in_frame, resample2d
 
@@ -14,6 +15,7 @@ __all__ = [
     "in_frame",
     "resample2d",
     "resize_flow",
+    "resize_sparse_flow",
     "spatial_correlation_sample",
     "splat",
     "to_pixels",
