@@ -17,7 +17,7 @@ from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.smoothness import SmoothnessLoss, smoothness_loss
 from flowrecon.losses.ssim import SSIMLoss, ms_ssim, ssim, ssim_loss
 from flowrecon.metrics import epe, outlier_rate
-from flowrecon.objective import LossReport, UnsupervisedLoss
+from flowrecon.objective import LossReport, SelfSupervised, UnsupervisedLoss
 from flowrecon.ops import (
     Resample2d,
     SpatialCorrelationSampler,
@@ -50,6 +50,7 @@ __all__ = [
     "Resample2d",
     "Robust",
     "SSIMLoss",
+    "SelfSupervised",
     "SmoothnessLoss",
     "SpatialCorrelationSampler",
     "UnsupervisedLoss",

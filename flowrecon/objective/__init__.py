@@ -7,6 +7,8 @@ from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import ramp
+from flowrecon.objective.self_supervised import SelfSupervised
+from flowrecon.objective.teacher import TeacherStudentLoss
 from flowrecon.objective.term import Term
 from flowrecon.objective.transform import PairTransform
 from flowrecon.objective.view import View
@@ -22,8 +24,10 @@ __all__ = [
     "Occluded",
     "PairTransform",
     "Photometric",
+    "SelfSupervised",
     "Smoothness",
     "Sobel",
+    "TeacherStudentLoss",
     "Term",
     "UnsupervisedLoss",
     "View",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core import checks
-from flowrecon.objective.transform import PairTransform
+from flowrecon.objective.transform import CentralCrop, PairTransform
 
 Range = tuple[float, float]
 
@@ -111,8 +111,11 @@ def random_crop_and_zoom(
     return _crop(share.expand(-1, 2), centre)
 
 
-def crop_and_zoom(frame: Tensor, *, margin: int = 64) -> PairTransform:
+def crop_and_zoom(frame: Tensor, *, margin: int = 64, rim: str = "frame") -> PairTransform:
     """Cut ``margin`` pixels from each side of ``(N, C, H, W)`` and enlarge the rest, as in UFlow.
+
+    Along its rim the result is interpolated with the pixels of the ``"frame"`` beyond the crop.
+    With ``rim="crop"`` the crop's own border repeats instead, as in UFlow's and SMURF's code.
 
     Example:
         >>> flow = torch.ones(1, 2, 8, 12)
@@ -121,11 +124,13 @@ def crop_and_zoom(frame: Tensor, *, margin: int = 64) -> PairTransform:
     """
     _check_frame(frame)
     margin = checks.check_integer("margin", margin, 0)
+    checks.check_choice("rim", rim, ("frame", "crop"))
     batch, _, height, width = frame.shape
     if 2 * margin >= min(height, width):
         raise ValueError(f"margin={margin} leaves nothing of a frame of {height}x{width}.")
     share = 1 - 2 * margin / torch.tensor([width, height], dtype=torch.float64, device="cpu")
-    return _crop(share.expand(batch, 2), share.new_zeros(batch, 2))
+    transform = _crop(share.expand(batch, 2), share.new_zeros(batch, 2))
+    return transform if rim == "frame" else CentralCrop(*transform)
 
 
 def _crop(share: Tensor, centre: Tensor) -> PairTransform:

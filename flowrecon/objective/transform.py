@@ -43,8 +43,8 @@ class PairTransform(NamedTuple):
         checks.check_pair(first, second, ("first", "second"))
         self._check_batch("first", first)
         return (
-            resample2d(first, _displacement(self.first, first)),
-            resample2d(second, _displacement(self.second, second)),
+            resample2d(first, self._displacement(self.first, first)),
+            resample2d(second, self._displacement(self.second, second)),
         )
 
     def flow(self, flow: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class PairTransform(NamedTuple):
         checks.check_mask("mask", mask, mask)
         self._check_batch("mask", mask)
         values = widen(~mask if mask.dtype == torch.bool else mask)
-        displacement = _displacement(self.first, values)
+        displacement = self._displacement(self.first, values)
         values = resample2d(values, displacement)
         x, y = _centred_pixels(values)
         outside_x = (x + displacement[:, :1]).abs() > mask.shape[3] / 2
@@ -87,11 +87,15 @@ class PairTransform(NamedTuple):
 
     def swapped(self) -> "PairTransform":
         """The transform of the pair in reverse order: for the backward flow and its mask."""
-        return PairTransform(self.second, self.first)
+        return type(self)(self.second, self.first)
+
+    def _displacement(self, maps: Tensor, like: Tensor) -> Tensor:
+        """From each pixel of the result to the point that it shows."""
+        return _motion(_in_pixels(maps, like), like)
 
     def _shown(self, flow: Tensor) -> Tensor:
         """The old vectors at the points that the new first frame shows."""
-        return resample2d(flow, _displacement(self.first, flow))
+        return resample2d(flow, self._displacement(self.first, flow))
 
     def _turned(self, shown: Tensor) -> Tensor:
         """Those vectors, as a flow between the new frames."""
@@ -107,6 +111,20 @@ class PairTransform(NamedTuple):
                 f"{name} has {tensor.shape[0]} samples and needs maps of shape {expected}, but the "
                 f"transform's are {tuple(self.first.shape)} and {tuple(self.second.shape)}."
             )
+
+
+class CentralCrop(PairTransform):
+    """An enlarged central crop that reads no pixel outside itself: its own border repeats."""
+
+    __slots__ = ()
+
+    def _displacement(self, maps: Tensor, like: Tensor) -> Tensor:
+        along_x, along_y, _ = _coefficients(_in_pixels(maps, like), like)
+        height, width = like.shape[2:]
+        # From the centre to the centres of the crop's outer pixels.
+        reach = ((along_x * width + along_y * height - 1) / 2).clamp(min=0)
+        here = torch.stack(torch.broadcast_tensors(*_centred_pixels(like)))
+        return super()._displacement(maps, like).clamp(-reach - here, reach - here)
 
 
 def _in_pixels(maps: Tensor, like: Tensor) -> Tensor:
@@ -136,7 +154,3 @@ def _motion(matrices: Tensor, like: Tensor) -> Tensor:
     along_x, along_y, constant = _coefficients(matrices - identity, like)
     x, y = _centred_pixels(like)
     return along_x * x + (along_y * y + constant)
-
-
-def _displacement(maps: Tensor, like: Tensor) -> Tensor:
-    return _motion(_in_pixels(maps, like), like)
