@@ -19,6 +19,7 @@ from flowrecon.losses.ssim import SSIMLoss, ms_ssim, ssim, ssim_loss
 from flowrecon.metrics import epe, outlier_rate
 from flowrecon.objective import LossReport, SelfSupervised, UnsupervisedLoss
 from flowrecon.ops import (
+    CorrelationPyramid,
     Resample2d,
     SpatialCorrelationSampler,
     correlation,
@@ -42,6 +43,7 @@ __all__ = [
     "Charbonnier",
     "ConsistencyLoss",
     "CoordinateMap",
+    "CorrelationPyramid",
     "LossReport",
     "Penalty",
     "PhotometricLoss",

@@ -110,3 +110,22 @@ def smoothness(flow, image, order, edge, penalty):
             terms.append(math.exp(-edge * np.abs(step).mean()) * penalty(change).mean())
         total += np.mean(terms) / 2 if terms else 0
     return torch.tensor(total, dtype=torch.float64)
+
+
+def lookup(a, b, flow, levels, radius):
+    """RAFT's own route: the products of all pairs, pooled and then sampled."""
+    a, b, flow = _array(a), _array(b), _array(flow)
+    batch, channels, height, width = a.shape
+    side = 2 * radius + 1
+    volume = np.einsum("ncij,ncyx->nijyx", a, b) / math.sqrt(channels)
+    out = np.zeros((batch, levels, side, side, height, width))
+    for level in range(levels):
+        rows, columns = volume.shape[3:]
+        for n, i, j, dx, dy in _indices(batch, height, width, side, side):
+            x, y = (np.array([j, i]) + flow[n, :, i, j]) / 2**level + (dx - radius, dy - radius)
+            for row, column, weight in _corners(x, y):
+                if 0 <= row < rows and 0 <= column < columns:
+                    out[n, level, dx, dy, i, j] += weight * volume[n, i, j, row, column]
+        blocks = volume[..., : rows // 2 * 2, : columns // 2 * 2]
+        volume = blocks.reshape(batch, height, width, rows // 2, 2, columns // 2, 2).mean((4, 6))
+    return torch.from_numpy(out).flatten(1, 3)

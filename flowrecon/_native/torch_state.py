@@ -49,6 +49,8 @@ extension_path = _private("_C.__file__") or next(
 current_stream = _private("_C._cuda_getCurrentRawStream") or (
     lambda index: torch.cuda.current_stream(index).cuda_stream
 )
+# Its number, or -1 where none is known to run.
+current_backward_pass = _private("_C._current_graph_task_id") or (lambda: -1)
 _dispatch_modes = _private("_C._len_torch_dispatch_stack") or (lambda: True)
 _in_transform = _private("_C._are_functorch_transforms_active") or _probe_for_transforms
 _is_tracing = _private("_C._is_tracing") or torch.jit.is_tracing

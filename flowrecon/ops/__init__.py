@@ -1,6 +1,7 @@
 """Warps, cost volumes and occlusion masks. Each is at the top of the package too."""
 
 from flowrecon.ops.cost_volume import correlation
+from flowrecon.ops.lookup import CorrelationPyramid
 from flowrecon.ops.occlusion import visibility
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 from flowrecon.ops.sampler import SpatialCorrelationSampler, spatial_correlation_sample
@@ -9,6 +10,7 @@ from flowrecon.ops.splatting import splat
 from flowrecon.ops.warp import Resample2d, in_frame, resample2d
 
 __all__ = [
+    "CorrelationPyramid",
     "Resample2d",
     "SpatialCorrelationSampler",
     "correlation",
