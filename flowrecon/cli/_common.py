@@ -1,6 +1,7 @@
 """Options, checks and progress bars that the commands share."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 import flowrecon as fr
-from flowrecon.io.flow import FLOW_SUFFIXES
+from flowrecon.io._guards import as_path
+from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 
 FPS = 25.0
 
@@ -24,21 +26,37 @@ class _Path(click.Path):
         # Path("") is the current folder, which an unset shell variable should not select.
         if value == "":
             self.fail("the path is empty.", param, ctx)
-        return Path(value)
+        return as_path("path", value)
 
 
 class _Positive(click.ParamType):
-    """Unlike click's FloatRange, this refuses NaN and infinity."""
+    """A number or a fraction, such as 30000/1001, that is finite and above 0."""
 
     name = "number"
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        number = click.FLOAT.convert(value, param, ctx)
+        above, slash, below = str(value).partition("/")
+        try:
+            number = float(above) / (float(below) if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            self.fail(f"{value!r} is not a number such as 25, 12.5 or 30000/1001.", param, ctx)
         if not 0 < number < math.inf:
             self.fail(f"{value} is not a finite number above 0.", param, ctx)
         return number
+
+
+class Names(click.Choice):
+    """A choice in any case, with or without a leading dot and marks such as hyphens."""
+
+    def __init__(self, names: Iterable[str], **aliases: str) -> None:
+        super().__init__(list(names), case_sensitive=False)
+        self.spellings = {re.sub(r"[\W_]", "", name): name for name in self.choices} | aliases
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name = self.spellings.get(re.sub(r"[\W_]", "", value).lower(), value)
+        return super().convert(name, param, ctx)
 
 
 PATH = _Path()
@@ -46,8 +64,11 @@ POSITIVE = _Positive()
 
 
 def _parse_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
+    name = name.strip().lower()
+    if gpu := re.fullmatch(r"(?:cuda|gpu)|(?:(?:cuda|gpu)[:\s]*)?(\d+)", name):
+        name = f"cuda:{int(gpu[1])}" if gpu[1] else "cuda"
     try:
-        device = torch.device(name.strip().lower())
+        device = torch.device(name)
         torch.ones(1, device=device).item()
     except Exception as error:  # each kind of device fails with an exception of its own
         cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
@@ -65,14 +86,22 @@ device_option = click.option(
     default="cpu",
     show_default=True,
     callback=_parse_device,
-    help="Where to compute, such as cuda or cuda:1.",
+    help="Where to compute, such as cuda, cuda:1 or just 1.",
 )
 force_option = click.option("-f", "--force", is_flag=True, help="Replace files that exist.")
 format_option = click.option(
     "--format",
     "extension",
-    type=click.Choice([suffix[1:] for suffix in FLOW_SUFFIXES], case_sensitive=False),
+    type=Names([suffix[1:] for suffix in FLOW_SUFFIXES], kitti="png"),
     help="The format of the flow files in an output folder.  [default: flo]",
+)
+encoding_option = click.option(
+    "--encoding",
+    type=Names(ENCODINGS, virtualkitti="vkitti", vkitti2="vkitti", tartanair2="tartanair"),
+    help="The data set whose encoding the PNG flows have.  [default: kitti, if they fit it]",
+)
+fps_option = click.option(
+    "--fps", type=POSITIVE, help=f"A video's frames a second.  [default: {FPS:g}]"
 )
 
 
@@ -101,6 +130,16 @@ def report(path: Path, count: int | None = None) -> None:
     """Say that a file was written, or ``count`` files in a folder."""
     files = "" if count is None else f"{count} file{'s' * (count != 1)} to "
     click.echo(f"Wrote {files}{click.format_filename(path)}")
+
+
+def longest(flow: Tensor) -> float:
+    """The length of the longest vector of a finite ``(2, H, W)`` flow: a drawing's usual scale."""
+    return torch.hypot(*flow).max().item()
+
+
+def report_scale(max_flow: float) -> None:
+    """Say what length a drawing's full colour stands for, which the drawing cannot show."""
+    click.echo(f"Full colour: {max_flow:.4g} px")
 
 
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:

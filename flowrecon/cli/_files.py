@@ -9,11 +9,17 @@ from flowrecon.io.frames import natural_key
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES
 
+# Whoever ends a name like this means a file, though we write none of these.
+_OTHER_SUFFIXES = ".gif .apng .avif .heic .exr .svg .pdf .m4v .mpg .mpeg .wmv .flv .ts .h5 .hdf5 "
+_OTHER_SUFFIXES += ".mat .nc .pt .pth .pkl .csv .json .txt .zip .tar .gz"
+
 
 def flow_files(folder: Path) -> dict[Path, Path]:
     """The flow files in and below a folder in natural order, by relative name without extension."""
     found: dict[Path, Path] = {}
-    for path in _walk(folder):
+    paths = list(_walk(folder))
+    # Beside flows of another format, an archive is more likely a calibration or a log.
+    for path in [path for path in paths if path.suffix.lower() != ".npz"] or paths:
         name = path.relative_to(folder).with_suffix("")
         if found.setdefault(name, path) != path:
             raise ValueError(f"{found[name]} and {path} differ only in extension. Move one away.")
@@ -44,11 +50,11 @@ def check_file(path: Path, suffixes: Collection[str], force: bool) -> None:
         raise ValueError(f"{path}: {existing} is not a folder that can be written to.")
 
 
-def check_folder(path: Path) -> None:
+def check_folder(path: Path, instead: str = "a folder") -> None:
     """Require a folder, or a name for a new one that was not meant for a file."""
-    suffixes = (*FLOW_SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
+    suffixes = (*FLOW_SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *_OTHER_SUFFIXES.split())
     if not path.is_dir() and (path.exists() or path.suffix.lower() in suffixes):
-        raise ValueError(f"{path} names a file, but several are written. Give a folder.")
+        raise ValueError(f"{path} names a file, but several are written. Give {instead}.")
 
 
 def check_free(paths: Iterable[Path], force: bool) -> None:

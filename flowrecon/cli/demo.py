@@ -11,7 +11,8 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon.cli import _common, _files
-from flowrecon.io.image import IMAGE_SUFFIXES, from_samples, to_samples
+from flowrecon.io._picture import Picture
+from flowrecon.io.image import IMAGE_SUFFIXES, to_samples
 
 _PANEL_WIDTH = 400
 _LABEL_HEIGHT = 24
@@ -28,7 +29,8 @@ def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
     disparity = torch.from_numpy(samples)[None]
     valid = disparity.isfinite()
     u = torch.where(valid, -disparity, 0)
-    return from_samples(left), from_samples(right), torch.cat((u, torch.zeros_like(u))), valid
+    flow = torch.cat((u, torch.zeros_like(u)))
+    return Picture(left).tensor(), Picture(right).tensor(), flow, valid
 
 
 @click.command()
@@ -54,7 +56,7 @@ def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
     click.echo(f"SSIM: {similarities[0]:.3f} before, {similarities[1]:.3f} after")
     click.echo(f"End-point error: {errors[0]:.1f} px before, {errors[1]:.2f} px after")
 
-    longest = truth.norm(dim=1).max().item()
+    longest = _common.longest(truth[0])
     error = (flow - truth).norm(dim=1, keepdim=True) * valid / _WHITE_ERROR
     panels = {
         "First frame": first,
@@ -66,6 +68,7 @@ def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
     }
     fr.write_image(_files.with_folder(output), _sheet(panels, columns=3))
     _common.report(output)
+    _common.report_scale(longest)
 
 
 def _shrink(first: Tensor, second: Tensor, truth: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
@@ -91,4 +94,4 @@ def _sheet(panels: dict[str, Tensor], columns: int) -> Tensor:
         picture = Image.fromarray(to_samples(label, panel[0].expand(3, -1, -1)))
         sheet.paste(picture.resize(size), (left, top + _LABEL_HEIGHT))
         draw.text((left, top + _GAP), label, "black", font)
-    return from_samples(np.asarray(sheet))
+    return Picture(np.asarray(sheet)).tensor()

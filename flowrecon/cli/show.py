@@ -21,7 +21,8 @@ from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
     type=_common.POSITIVE,
     help="The length in pixels at full colour.  [default: the longest vector of all files]",
 )
-@click.option("--fps", type=_common.POSITIVE, help="A video's frames a second.  [default: 25]")
+@_common.fps_option
+@_common.encoding_option
 @_common.device_option
 @_common.force_option
 def show(
@@ -29,6 +30,7 @@ def show(
     output: Path,
     max_flow: float | None,
     fps: float | None,
+    encoding: str | None,
     device: torch.device,
     force: bool,
 ) -> None:
@@ -40,33 +42,37 @@ def show(
       flowrecon show flow.flo -o flow.jpg
       flowrecon show flows -o flow.mp4
     """
+
+    def read(path: Path) -> tuple[Tensor, Tensor]:
+        return fr.read_flow(path, encoding=encoding)
+
+    def longest(paths: Iterable[Path]) -> float:
+        flows = map(read, _common.progress_bar(paths, desc="Measuring"))
+        return max(_common.longest(flow * valid) for flow, valid in flows)
+
+    def colours(path: Path) -> Tensor:
+        flow, valid = read(path)
+        return fr.flow_to_rgb(flow.to(device), max_flow=max_flow, valid=valid.to(device))
+
     if source.is_dir() and output.suffix.lower() in VIDEO_SUFFIXES:
         _files.check_file(output, VIDEO_SUFFIXES, force)
         paths = list(_files.flow_files(source).values())
-        max_flow = max_flow or _longest(paths)
-        first = fr.read_flow(paths[0])[0]
+        max_flow = max_flow or longest(paths)
+        first = read(paths[0])[0]
         with video_writer(_files.with_folder(output), fps or _common.FPS) as write:
             for path in _common.progress_bar(paths):
-                colours = _colours(path, max_flow, device)
-                _common.check_same_size(path, colours, paths[0], first)
-                write(colours)
+                frame = colours(path)
+                _common.check_same_size(path, frame, paths[0], first)
+                write(frame)
         _common.report(output)
     else:
+        if source.is_dir():
+            _files.check_folder(output, f"a folder, or a video ({', '.join(VIDEO_SUFFIXES)})")
         _common.refuse("is for a video, made from a folder", fps=fps)
         targets = _files.targets(source, output, IMAGE_SUFFIXES, ".png", force)
-        max_flow = max_flow or _longest(targets)
+        max_flow = max_flow or longest(targets)
         for path, target in _common.progress_bar(targets.items()):
-            colours = _colours(path, max_flow, device)
-            fr.write_image(_files.with_folder(target), colours)
+            frame = colours(path)
+            fr.write_image(_files.with_folder(target), frame)
         _common.report(output, len(targets) if source.is_dir() else None)
-    click.echo(f"Full colour: {max_flow:.4g} px")
-
-
-def _longest(paths: Iterable[Path]) -> float:
-    flows = (fr.read_flow(path)[0] for path in _common.progress_bar(paths, desc="Measuring"))
-    return max(torch.hypot(*flow).max().item() for flow in flows)
-
-
-def _colours(path: Path, max_flow: float, device: torch.device) -> Tensor:
-    flow, valid = fr.read_flow(path)
-    return fr.flow_to_rgb(flow.to(device), max_flow=max_flow, valid=valid.to(device))
+    _common.report_scale(max_flow)

@@ -47,8 +47,8 @@ def _check_chunks(data: Any) -> None:
     filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
     coders = [code for code in filters if code != h5z.FILTER_FLETCHER32]
     shuffle, deflate = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
-    if coders not in ([], [shuffle], [deflate], [shuffle, deflate]):
-        raise ValueError(f'"flow" must be plain or gzipped, but uses the HDF5 filters {filters}.')
+    if coders[coders[:1] == [shuffle] :] not in ([], [deflate], [h5z.FILTER_LZF]):
+        raise ValueError(f'"flow" must be plain, gzip or LZF, but has the HDF5 filters {filters}.')
     count = math.prod(-(-n // step) for n, step in zip(data.shape, data.chunks, strict=True))
     if count > _MAX_CHUNKS or math.prod(data.chunks) > 2 * MAX_FILE_PIXELS:
         raise ValueError(

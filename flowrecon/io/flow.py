@@ -5,25 +5,43 @@ import torch
 from torch import Tensor
 
 from flowrecon._core.checks import check_floating, check_tensor
-from flowrecon.io import _flo, _flo5, _kitti, _npy, _pfm
+from flowrecon.io import _flo, _flo5, _flow_png, _netpbm, _npy
 from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
 
-_FORMATS = {".flo": _flo, ".png": _kitti, ".pfm": _pfm, ".npy": _npy, ".flo5": _flo5}
-FLOW_SUFFIXES = tuple(_FORMATS)
+_READERS = {
+    ".flo": _flo.read,
+    ".pfm": _netpbm.read_pfm,
+    ".npy": _npy.read,
+    ".npz": _npy.read_archive,
+    ".flo5": _flo5.read,
+}
+_WRITERS = {
+    ".flo": _flo.write,
+    ".png": _flow_png.write,
+    ".pfm": _netpbm.write_pfm,
+    ".npy": _npy.write,
+    ".npz": _npy.write_archive,
+    ".flo5": _flo5.write,
+}
+FLOW_SUFFIXES = tuple(_WRITERS)
+ENCODINGS = _flow_png.ENCODINGS
 _UNKNOWN = 1e9
 
 
-def read_flow(path: StrPath) -> tuple[Tensor, Tensor]:
+def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Tensor]:
     """Read a flow file.
 
     Args:
-        path: Middlebury ``.flo``, KITTI 16-bit ``.png``, ``.pfm``, ``.npy`` or Spring ``.flo5``.
-            A one-channel PFM is a disparity d, and is read as the flow (-d, 0).
+        path: Middlebury ``.flo``, 16-bit ``.png``, ``.pfm``, ``.npy``, ``.npz`` or Spring
+            ``.flo5``. A one-channel PFM or PNG is a disparity d, and is read as the flow (-d, 0).
+        encoding: Whose PNG it is: "kitti", "dsec", "vkitti" or "tartanair". By default KITTI's,
+            unless the content shows that it is not. Other formats ignore it.
 
     Returns:
         The flow, float32 ``(2, H, W)``, and where it is known, bool ``(1, H, W)``. Unknown
-        vectors (flagged, not finite, or with a component of 1e9 or more) are 0.
+        vectors (flagged, not finite, or with a component of 1e9 or more) are 0. Only TartanAir's
+        flagged pixels keep their vectors, which are true there too.
 
     Raises:
         ValueError: The file is damaged, holds no flow, or has more than 2**26 pixels.
@@ -38,13 +56,19 @@ def read_flow(path: StrPath) -> tuple[Tensor, Tensor]:
         (torch.Size([2, 3, 5]), torch.Size([1, 3, 5]))
     """
     path = as_path("path", path)
-    codec = _FORMATS[known_suffix(path, FLOW_SUFFIXES)]
+    suffix = known_suffix(path, FLOW_SUFFIXES)
+    if encoding is not None and encoding not in ENCODINGS:
+        raise ValueError(f"encoding must be one of {', '.join(ENCODINGS)}, but got {encoding!r}.")
     with path.open("rb") as file, naming(path):
-        vectors = codec.read(file)
+        png = suffix == ".png"
+        vectors, unflagged = (
+            _flow_png.read(file, encoding) if png else (_READERS[suffix](file), None)
+        )
     with np.errstate(over="ignore", invalid="ignore"):
         flow = torch.from_numpy(np.array(vectors.transpose(2, 0, 1), np.float32, order="C"))
     valid = _known(flow)
-    return flow.masked_fill_(~valid, 0), valid
+    flow.masked_fill_(~valid, 0)
+    return flow, valid if unflagged is None else torch.from_numpy(unflagged[None])
 
 
 def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None:
@@ -68,7 +92,7 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
         tensor([[[ True, False]]])
     """
     path = as_path("path", path)
-    codec = _FORMATS[known_suffix(path, FLOW_SUFFIXES)]
+    write = _WRITERS[known_suffix(path, FLOW_SUFFIXES)]
     check_floating("flow", flow)
     if flow.ndim != 3 or flow.shape[0] != 2:
         raise ValueError(f"flow must have shape (2, H, W), but got {tuple(flow.shape)}.")
@@ -84,7 +108,7 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
     vectors = flow.masked_fill(~known, torch.nan).permute(1, 2, 0).contiguous().numpy()
     with naming(path), atomic_path(path) as temporary, temporary.open("w+b") as file:
         check_frame_size(*vectors.shape[:2])
-        codec.write(file, vectors)
+        write(file, vectors)
 
 
 def _known(flow: Tensor) -> Tensor:

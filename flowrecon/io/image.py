@@ -1,12 +1,12 @@
 """Picture files."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from flowrecon._core.checks import check_floating
-from flowrecon.io import _netpbm, _pillow, _png
+from flowrecon.io import _netpbm, _pillow, _tiff
 from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
+from flowrecon.io._picture import Picture
 from flowrecon.io.atomic import atomic_path
 
 _FORMATS = {
@@ -36,7 +36,8 @@ def read_image(path: StrPath) -> Tensor:
         dropped.
 
     Raises:
-        ValueError: The file is damaged, is no such picture, or has more than 2**26 pixels.
+        ValueError: The file is damaged, is no such picture, has more than 2**26 pixels, or is a
+            TIFF with negative samples or floats above 1.
 
     Example:
         >>> import pathlib, tempfile
@@ -46,17 +47,20 @@ def read_image(path: StrPath) -> Tensor:
         ...     read_image(path)
         tensor([[[0.0000, 0.2500, 1.0000]]])
     """
+    return read_picture(path).tensor(as_path("path", path), bounded=True)
+
+
+def read_picture(path: StrPath, *place: int) -> Picture:
+    """A picture's own samples. Their ``tensor(path)`` is `read_image` for any finite range."""
     path = as_path("path", path)
     with path.open("rb") as file, naming(path):
-        start = file.read(len(_png.SIGNATURE))
-        tag = start[:2]
-        if tag in (b"PF", b"Pf"):
-            raise ValueError("a PFM file is read as a flow or a disparity, not as a picture.")
-        if start == _png.SIGNATURE:
-            _png.check(file)
+        start = file.read(4)
         file.seek(0)
-        reader = _netpbm if tag in _netpbm.CHANNELS else _pillow
-        return from_samples(reader.read(file))
+        if start[:2] in (b"PF", b"Pf"):
+            raise ValueError("a PFM file is read as a flow or a disparity, not as a picture.")
+        if start in _tiff.SIGNATURES:
+            return _tiff.read(file, *place)
+        return (_netpbm if start[:2] in _netpbm.CHANNELS else _pillow).read(file)
 
 
 def write_image(path: StrPath, image: Tensor) -> None:
@@ -84,19 +88,6 @@ def write_image(path: StrPath, image: Tensor) -> None:
         check_frame_size(*samples.shape[:2])
         picture = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
         picture.save(temporary, kind, **_OPTIONS.get(kind, {}))
-
-
-def from_samples(samples: np.ndarray) -> Tensor:
-    """Turn ``(H, W, C)`` of unsigned integers or floats into float32 ``(C, H, W)`` in [0, 1]."""
-    planes = np.array(samples.transpose(2, 0, 1), np.float32, order="C")
-    if samples.dtype.kind == "u":
-        planes /= np.iinfo(samples.dtype).max
-    elif not (planes.min() >= 0 and planes.max() <= 1):
-        raise ValueError(
-            f"floating-point samples must lie in [0, 1], but run from {planes.min():g} "
-            f"to {planes.max():g}."
-        )
-    return torch.from_numpy(planes)
 
 
 def to_samples(name: str, image: Tensor) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -22,8 +22,9 @@ from flowrecon.io._guards import (
     known_suffix,
     naming,
 )
+from flowrecon.io._picture import Picture
 from flowrecon.io.atomic import atomic_path
-from flowrecon.io.image import from_samples, to_samples
+from flowrecon.io.image import to_samples
 
 # The container and the codec for each extension that we write.
 _FORMATS = {
@@ -42,15 +43,18 @@ class VideoInfo(NamedTuple):
     rate: float | None
 
 
-def _av() -> ModuleType:
-    return import_extra("av", "video", "Video files")
+def pyav() -> ModuleType:
+    av = import_extra("av", "video", "Video files")
+    if int(av.__version__.partition(".")[0]) < 18:
+        raise ImportError(f"PyAV {av.__version__} misreads colours. Run: pip install 'av>=18'")
+    return av
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    """Yield the main video stream."""
+def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
+    """Yield the main video stream, to be decoded by ``threads`` threads or else all."""
     path.open("rb").close()  # for the system's own error, if the file is missing or locked
-    av = _av()
+    av = pyav()
     # FFmpeg would take a name with a colon for an address, and follow those in a playlist.
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FILE_PIXELS)}
     with (
@@ -66,49 +70,56 @@ def _open(path: Path) -> Iterator[Any]:
             raise ValueError("its codec is unknown.")
         check_frame_size(stream.height, stream.width)
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
+        stream.codec_context.thread_count = threads
         yield stream
 
 
 def probe(path: Path) -> VideoInfo:
     """What a video's header says."""
-    with _open(path) as stream:
+    with open_stream(path) as stream:
         rate = stream.average_rate or stream.guessed_rate
         return VideoInfo(stream.frames or None, float(rate) if rate else None)
 
 
-def decode(path: Path, start: int, stop: int | None) -> Iterator[Tensor]:
-    """Yield upright RGB frames. Those before ``start`` are decoded too, as seeking is inexact."""
-    with _open(path) as stream:
-        for index, frame in enumerate(islice(_frames(stream), stop)):
+def decode(path: Path, start: int) -> Iterator[Picture]:
+    """Yield the frames from ``start`` on. Those before it are decoded too."""
+    with open_stream(path) as stream:
+        for index, frame in enumerate(f for packet in packets(stream) for f in packet.decode()):
             if index == 0:
                 # Only once, because side data ties a frame into a cycle that is freed late.
-                matrix = _display_matrix(frame)
+                matrix = display_matrix(frame)
             if index >= start:
-                deep = frame.format.components[0].bits > 8
-                samples = frame.to_ndarray(format="rgb48le" if deep else "rgb24")
-                yield from_samples(_upright(samples, matrix))
+                yield picture(frame, matrix)
 
 
-def _frames(stream: Any) -> Iterator[Any]:
-    for packet in stream.container.demux(stream):
-        # Some decoders would paint over the gap.
-        if packet.is_corrupt:
-            raise ValueError("a frame is damaged or cut short.")
-        yield from packet.decode()
+def packets(stream: Any) -> Iterator[Any]:
+    ahead = stream.container.demux(stream)
+    while (packet := next(ahead, None)) is not None:
+        if packet.is_corrupt:  # some decoders would paint over the gap
+            # Where two transport streams are joined, the counters jump just before a key frame.
+            following = list(islice(ahead, 2))
+            if stream.container.format.name != "mpegts" or not any(
+                p.is_keyframe for p in following
+            ):
+                raise ValueError("a frame is damaged or cut short.")
+            ahead = chain(following, ahead)
+        yield packet
 
 
-def _display_matrix(frame: Any) -> np.ndarray:
+def display_matrix(frame: Any) -> np.ndarray:
     data = frame.side_data.get("DISPLAYMATRIX")
     if data is None:
         return np.eye(2)
     return np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
-def _upright(samples: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Move the pixel at (x, y) to (x, y) @ matrix, to the nearest quarter turn or mirror image."""
+def picture(frame: Any, matrix: np.ndarray) -> Picture:
+    """RGB, with the pixel at (x, y) moved to (x, y) @ matrix to the nearest quarter turn."""
+    deep = frame.format.components[0].bits > 8
+    samples = frame.to_ndarray(format="rgb48le" if deep else "rgb24", threads=1)
     if abs(matrix[0, 1]) > abs(matrix[0, 0]):
         samples, matrix = samples.swapaxes(0, 1), matrix[::-1]
-    return samples[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1]
+    return Picture(samples[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
 
 
 @contextmanager
@@ -127,7 +138,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
     fps = check_number("fps", fps)
     if not 0.001 <= fps <= 1e6:
         raise ValueError(f"fps must be from 0.001 to 1,000,000, but got {fps}.")
-    av, interrupt = _av(), None
+    av, interrupt = pyav(), None
     with atomic_path(path) as temporary, av.open(f"file:{temporary}", "w", kind) as container:
         stream = container.add_stream(codec, Fraction(float(fps)).limit_denominator(1001))
         encoder = _Encoder(path, stream)
@@ -163,7 +174,7 @@ class _Encoder:
                 f"{(stream.height, stream.width)}, but has {(height, width)}."
             )
         rgb = samples.repeat(3, axis=2) if channels == 1 else samples
-        picture = _av().VideoFrame.from_ndarray(rgb, format="rgb24")
+        picture = pyav().VideoFrame.from_ndarray(rgb, format="rgb24")
         picture.pts = self.count
         # Python raises an interrupt between bytecodes. Chained like this, none runs between
         # encoding and storing, where it would lose a packet that later frames refer to.
@@ -182,5 +193,5 @@ class _Encoder:
         stream.codec_context.options = {"crf": "18"}
         try:
             stream.codec_context.open()
-        except _av().FFmpegError as error:
+        except pyav().FFmpegError as error:
             raise ValueError(f"{stream.name} cannot encode frames of {width}x{height}.") from error

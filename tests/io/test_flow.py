@@ -25,6 +25,7 @@ GOOD = {
     "a.npy": npy(),
     "a.flo5": flo5(),
     "half.flo5": flo5(data=VECTORS.astype(">f2"), shuffle=True, fletcher32=True, compression=4),
+    "lzf.flo5": flo5(data=VECTORS, compression="lzf", shuffle=True),
     "little.pfm": pfm(),
     "big.pfm": pfm(b"PF\n3 2\n1.0\n", ">"),
     "spaces.pfm": pfm(b"PF \n3  2 \n-1.0 \n"),
@@ -41,7 +42,7 @@ BAD = {
     "large.flo": (flo(size=(8000, 8000)), "cut short"),
     "negative.flo": (flo(size=(-2, -3)), "must be positive"),
     "picture.png": (png([[[1, 2, 3]]], bits=8), "a picture, not a flow"),
-    "disparity.png": (png([[[256]]]), "three channels"),
+    "alpha.png": (png([[[256, 1]]]), "three channels"),
     "huge.png": (kitti(size=(10000, 10000)), "limit"),
     "large.png": (kitti(size=(8000, 8000)), "cut short"),
     "rows.png": (kitti(size=(3, 3)), "cut short"),
@@ -60,7 +61,7 @@ BAD = {
     "hollow.flo5": (flo5(shape=(8000, 8000, 2), dtype="f4", chunks=True), "missing"),
     "unwritten.flo5": (flo5(shape=(8000, 8000, 2), dtype="f4"), "missing"),
     "crumbs.flo5": (flo5(shape=(8000, 8000, 2), dtype="f4", chunks=(1, 1, 1)), "limit"),
-    "filter.flo5": (flo5(data=VECTORS, compression="lzf"), "plain or gzipped"),
+    "filter.flo5": (flo5(data=VECTORS, scaleoffset=2), "plain, gzip or LZF"),
     "a.txt": (b"", r"one of \.flo, "),
 }
 

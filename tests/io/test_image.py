@@ -50,10 +50,14 @@ GOOD = {
     "16-zip.tif": (tiff(RGB, photometric="rgb", byteorder=">", compression="zlib"), RGB / 65535),
     "16-lzw.tif": (cv2.imencode(".tif", RGB[..., ::-1])[1].tobytes(), RGB / 65535),
     "16-planes.tif": (tiff(PLANES, photometric="rgb", planarconfig="separate"), RGB / 65535),
+    "16-zip-planes.tif": (
+        tiff(PLANES, photometric="rgb", planarconfig="separate", compression="zlib"),
+        RGB / 65535,
+    ),
     "float.tif": (tiff(np.float32(GREY[..., 0] / 65535)), GREY / 65535),
 }
 BAD = {
-    "empty.png": (b"", "header is damaged"),
+    "empty.png": (b"", "header is not"),
     "short.png": (png(RGB)[:-40], "cut short"),
     "rows.png": (png(BYTES, 8, size=(6, 7)), "cut short"),
     "bomb.png": (png(RGB, size=(10**4, 10**4)), "limit"),
@@ -67,10 +71,6 @@ BAD = {
     "strips.tif": (tiff(RGB).replace(TIFF_HEIGHT + b"\5", TIFF_HEIGHT + b"\x50"), "cut short"),
     "signed.tif": (tiff(np.int16([[0, -3]])), "unsigned"),
     "signed-bytes.tif": (tiff(np.int8([[0, -3]])), "unsigned"),
-    "planes.tif": (
-        tiff(PLANES, photometric="rgb", planarconfig="separate", compression="zlib"),
-        "would lose 8 bits",
-    ),
     "a.pfm": (pfm(), "not as a picture"),
 }
 

@@ -1,0 +1,40 @@
+"""A picture as its file stores it, and its way to a tensor."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Picture(NamedTuple):
+    samples: np.ndarray  # (H, W, C)
+    white: float | None = None  # by default the largest integer of the samples' type, or 1.0
+    palette: np.ndarray | None = None  # uint8 (N, 3), if the samples are indices
+
+    def tensor(self, name: object = "image", *, bounded: bool = False) -> Tensor:
+        """Float32 ``(C, H, W)`` with white at 1, finite and, if ``bounded``, in [0, 1]."""
+        samples = self.samples
+        if self.palette is not None:
+            samples = self.palette.take(samples[..., 0], 0, mode="clip")
+        with np.errstate(over="ignore", invalid="ignore"):
+            planes = np.array(samples.transpose(2, 0, 1), np.float32, order="C")
+        if samples.dtype.kind != "f":
+            planes /= self.white or np.iinfo(samples.dtype).max
+        if samples.dtype.kind != "u":
+            if not np.isfinite(planes).all():
+                raise ValueError(f"{name}: samples must be finite, but some are NaN or infinite.")
+            if bounded and (planes.min() < 0 or planes.max() > 1):
+                raise ValueError(
+                    f"{name}: samples must be unsigned, or floats in [0, 1], but run from "
+                    f"{samples.min():g} to {samples.max():g}."
+                )
+        return torch.from_numpy(planes)
+
+
+def upright(samples: np.ndarray, orientation: object) -> np.ndarray:
+    """Turn and mirror stored rows as the orientation of EXIF or TIFF, from 1 to 8, says."""
+    if orientation in (5, 6, 7, 8):
+        samples = samples.swapaxes(0, 1)
+    down, right = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return samples[:: -1 if down else 1, :: -1 if right else 1]

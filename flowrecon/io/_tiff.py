@@ -1,0 +1,110 @@
+"""TIFF pictures and stacks, through tifffile."""
+
+import math
+import struct
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from flowrecon.io import _pillow
+from flowrecon.io._guards import check_frame_size, decoding
+from flowrecon.io._picture import Picture, upright
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 2, 3, 6, 7
+_ORIENTATION, _PREMULTIPLIED = 274, 1
+_SAMPLE_TAGS = {258, 320, 339}  # their bits, palette and format
+
+
+def is_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in SIGNATURES
+
+
+def _open(file: BinaryIO) -> Any:
+    from tifffile import TiffFile
+
+    # Each file of an OME set stands for itself.
+    return TiffFile(file, offset=0, _multifile=False)
+
+
+def read(file: BinaryIO, number: int = 0, offset: int = 0, skip: int = 0) -> Picture:
+    """Read page ``number``, whose tags lie at ``offset``, or the ``skip``-th raster after it."""
+    from tifffile import TiffPage
+
+    with decoding("a TIFF"), _open(file) as tiff:
+        page = tiff.pages.first
+        if number:
+            file.seek(offset)
+            page = TiffPage(tiff, number)
+        _check_tags(tiff, page)
+        check_frame_size(page.imagelength, page.imagewidth)
+        check_frame_size(1, math.prod(page.chunks) * page.shaped[0] * page.imagedepth // 16 + 1)
+        if len(page.dataoffsets) < math.prod(page.chunked):
+            raise ValueError("the file is cut short: its strips do not cover the picture.")
+        jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
+        premultiplied = page.bitspersample == 8 and _PREMULTIPLIED in page.extrasamples
+        if (page.photometric <= _PALETTE or jpeg) and not premultiplied:
+            page.dataoffsets = tuple(start + skip * page.nbytes for start in page.dataoffsets)
+            return _picture(page)
+    return _pillow.read(file, number)  # which turns CMYK, YCbCr and Lab into RGB
+
+
+def _check_tags(tiff: Any, page: Any) -> None:
+    """tifffile would drop a tag that it cannot read, and take a default in its place."""
+    layout = tiff.tiff
+    tiff.filehandle.seek(page.offset)
+    (count,) = struct.unpack(layout.tagnoformat, tiff.filehandle.read(layout.tagnosize))
+    entries = np.frombuffer(tiff.filehandle.read(count * layout.tagsize), f"{layout.byteorder}u2")
+    for code in _SAMPLE_TAGS.intersection(entries[:: layout.tagsize // 2].tolist()):
+        if code not in page.tags:
+            raise ValueError(f"the file is damaged or cut short: its tag {code} cannot be read.")
+
+
+def _picture(page: Any) -> Picture:
+    if page.dtype is None or page.dtype.kind not in "buif":
+        raise ValueError("its samples must be integers or floats.")
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    samples = np.dstack(planes)[..., : 3 if page.photometric in (_RGB, _YCBCR) else 1]
+    samples = upright(samples, page.tags.valueof(_ORIENTATION))
+    if samples.dtype.kind in "if":
+        return Picture(samples)
+    samples = samples.astype(np.uint8) if samples.dtype == bool else samples
+    if page.photometric == _PALETTE:
+        return Picture(samples, palette=(page.colormap.T >> 8).astype(np.uint8))
+    white = 2**page.bitspersample - 1
+    return Picture(white - samples if page.photometric == _WHITE_IS_ZERO else samples, white)
+
+
+def places(file: BinaryIO) -> list[tuple[int, int, int]]:
+    """The arguments of `read` for each frame of a stack."""
+    with decoding("a TIFF stack"), _open(file) as tiff:
+        return _places(tiff)
+
+
+def _places(tiff: Any) -> list[tuple[int, int, int]]:
+    first, count = tiff.pages.first, len(tiff.pages)
+    if count > 1 or tiff.is_imagej or tiff.is_shaped or tiff.is_ome:
+        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        if struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0]:
+            raise ValueError(f"the file is cut short after page {count}.")
+    pages = [(i, page.offset, page.shape, page.subfiletype) for i, page in enumerate(tiff.pages)]
+    # Previews and masks are flagged as such, or else no page is like the first.
+    pages = [page for page in pages if not page[3] & 0b101 or page[0] == 0]
+    if sum(page[2] == first.shape for page in pages) == 1:
+        pages = pages[:1]
+    series = tiff.series[0]
+    if len(pages) > 1 or series.is_truncated or first.imagedepth > 1:
+        axes = {name: size for name, size in series.sizes.items() if size > 1}
+        axes = {name: axes[name] for name in axes if name not in ("height", "width", "sample")}
+        if tiff.is_ome and len(tiff.series) > 1:
+            axes["position"] = len(tiff.series)
+        if len(axes) > 1 or first.imagedepth > 1:
+            raise ValueError(
+                f"its pages must run along one axis, but it has the axes {axes}. "
+                "Save one slice, channel or position as a stack of its own."
+            )
+    if series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
+        return [(0, 0, skip) for skip in range(series.size // first.size)]
+    return [(number, offset, 0) for number, offset, _, _ in pages]
