@@ -64,11 +64,11 @@ POSITIVE = _Positive()
 
 
 def _parse_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
-    name = name.strip().lower()
-    if gpu := re.fullmatch(r"(?:cuda|gpu)|(?:(?:cuda|gpu)[:\s]*)?(\d+)", name):
-        name = f"cuda:{int(gpu[1])}" if gpu[1] else "cuda"
+    full = name.strip().lower()
+    if gpu := re.fullmatch(r"(?:cuda|gpu)|(?:(?:cuda|gpu)[:\s]*)?(\d+)", full):
+        full = f"cuda:{int(gpu[1])}" if gpu[1] else "cuda"
     try:
-        device = torch.device(name)
+        device = torch.device(full)
         torch.ones(1, device=device).item()
     except Exception as error:  # each kind of device fails with an exception of its own
         cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")

@@ -42,7 +42,7 @@ def test_info_runs_as_a_module():
 
 @pytest.mark.parametrize("name", main.commands)
 def test_the_manual_and_the_help_name_every_option(run, name):
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    manual = "".join(path.read_text() for path in Path(__file__).parents[2].glob("docs/*.md"))
     assert f"flowrecon {name}" in manual
     for option in re.findall(r"--[a-z-]+", run(f"{name} --help").stdout):
         assert option in manual
