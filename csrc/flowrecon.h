@@ -60,6 +60,15 @@ typedef struct {
   int64_t triangle, adjoint;
 } FrShrink;
 
+// Convex upsampling. Without grad, writes out. With it, writes grad_logits if that is present, and
+// grad_flow if that and its scratch are: shares, (N, 18, h, w) in the type of the computation.
+typedef struct {
+  FrContext context;
+  FrTensor flow, logits, grad;
+  FrTensor out, shares, grad_flow, grad_logits;
+  int64_t factor;
+} FrUpsample;
+
 // Without grad, writes weight (the mask's sum for each sample) and either map or total. With
 // grad, the gradient of that map or total, writes those of grad_x and grad_y that are present.
 // A CPU kernel can also do both in one pass: given total and a gradient to write, grad is 1.
@@ -204,6 +213,7 @@ FR_API const char* flowrecon_flow_gradient(const FrWarp* args, int size);
 FR_API const char* flowrecon_scatter(const FrWarp* args, int size);
 FR_API const char* flowrecon_resize(const FrResize* args, int size);
 FR_API const char* flowrecon_shrink(const FrShrink* args, int size);
+FR_API const char* flowrecon_upsample(const FrUpsample* args, int size);
 FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
 FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);

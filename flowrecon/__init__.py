@@ -30,6 +30,7 @@ from flowrecon.ops import (
     spatial_correlation_sample,
     splat,
     to_pixels,
+    upsample_flow,
     visibility,
 )
 from flowrecon.reconstructor import Reconstruction, Reconstructor
@@ -89,6 +90,7 @@ __all__ = [
     "ssim",
     "ssim_loss",
     "to_pixels",
+    "upsample_flow",
     "use_backend",
     "visibility",
     "write_flow",

@@ -129,3 +129,19 @@ def lookup(a, b, flow, levels, radius):
         blocks = volume[..., : rows // 2 * 2, : columns // 2 * 2]
         volume = blocks.reshape(batch, height, width, rows // 2, 2, columns // 2, 2).mean((4, 6))
     return torch.from_numpy(out).flatten(1, 3)
+
+
+def upsample_flow(flow, logits):
+    """One fine pixel and one neighbour at a time."""
+    (batch, _, height, width), factor = flow.shape, round((logits.shape[1] / 9) ** 0.5)
+    flow, logits = flow.cpu().double(), logits.cpu().double()
+    out = torch.zeros(batch, 2, factor * height, factor * width, dtype=torch.float64)
+    for row in range(factor * height):
+        for column in range(factor * width):
+            (y, i), (x, j) = divmod(row, factor), divmod(column, factor)
+            weights = logits[:, i * factor + j :: factor**2, y, x].softmax(1)
+            for k in range(9):
+                v, u = y + k // 3 - 1, x + k % 3 - 1
+                if 0 <= v < height and 0 <= u < width:
+                    out[:, :, row, column] += factor * weights[:, k, None] * flow[:, :, v, u]
+    return out

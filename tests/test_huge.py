@@ -29,6 +29,8 @@ def call(name, x, y):
     options["patch"] = [1, 2]
     options["size"] = [(side + 1) // 2 for side in x.shape[2:]]
     op = CASES[name][0]
+    if name == "upsample_flow":
+        y = y[:, :1].expand(-1, 9, -1, -1)
     pair = (x, y)[: 1 if name in ("resize", "_shrink") else 2]
     rest = [options[key] for key in list(arguments(name))[len(pair) :]]
     return first(fr.backend.run(op, *pair, *rest))

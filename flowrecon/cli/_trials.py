@@ -35,6 +35,8 @@ def _draw(name: str, size: Size) -> Tensor:
         return (3 * noise(2, 16)[..., :1, :1]).floor() - 0.8 + 0.6 * noise(2, shrink)
     if name.startswith("features"):
         return noise(16, 2) - 0.5
+    if name == "logits":
+        return 8 * noise(576, 8)
     # Steps of a few grey levels, which do not saturate the census transform.
     return noise(1) if name == "mask" else 0.2 + 0.06 * noise(3)
 
@@ -148,6 +150,7 @@ TRIALS = {
     "warp, nearest": Trial(_nearest, ("flow2",)),
     "splat": Trial(lambda x, flow: fr.splat(x, flow)),
     "resize": Trial(lambda flow4: fr.resize_flow(flow4, (4 * flow4.shape[2], 4 * flow4.shape[3]))),
+    "convex upsampling": Trial(lambda flow8, logits: fr.upsample_flow(flow8, logits)),
     "shrink": Trial(_shrunk, ("flow4",)),
     "cost volume": Trial(lambda features, features2: fr.correlation(features, features2)),
     "cost volume, dilated": Trial(

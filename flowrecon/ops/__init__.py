@@ -7,6 +7,7 @@ from flowrecon.ops.pyramid import resize_flow, to_pixels
 from flowrecon.ops.sampler import SpatialCorrelationSampler, spatial_correlation_sample
 from flowrecon.ops.sparse import resize_sparse_flow
 from flowrecon.ops.splatting import splat
+from flowrecon.ops.upsampling import upsample_flow
 from flowrecon.ops.warp import Resample2d, in_frame, resample2d
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "spatial_correlation_sample",
     "splat",
     "to_pixels",
+    "upsample_flow",
     "visibility",
 ]

@@ -21,6 +21,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
         "splat": {"image": x, "flow": flow},
         "resize": {"image": flow, "size": [9, 4], "as_flow": True},
         "_shrink": {"image": x, "size": [4, 3], "triangle": True},
+        "upsample_flow": {"flow": flow, "logits": rand(2, 36, *size, device=device, dtype=dtype)},
         "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
         "photometric": {**images, **penalty, "rim": 1, "reduce": True},
         "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},

@@ -15,6 +15,7 @@ from flowrecon._kernels.resize import RESIZE
 from flowrecon._kernels.shrink import SHRINK
 from flowrecon._kernels.smoothness import SMOOTHNESS
 from flowrecon._kernels.ssim import SSIM
+from flowrecon._kernels.upsample import UPSAMPLE
 from flowrecon.losses.ssim import window_taps
 
 # Empty, one pixel, and around each vector and tile width.
@@ -122,6 +123,13 @@ def _resize(draw):
     return draw.image(2 if as_flow else draw.choice([1, 3])), size, as_flow
 
 
+def _upsample(draw):
+    factor = draw.choice([1, 2, 3, 4, 5, 8])
+    draw.height = min(draw.height, 1 + 16 // factor)
+    logits = draw.choice([1.0, 30.0]) * torch.randn(draw.shape(9 * factor**2))
+    return draw.stored(5 * torch.randn(draw.shape(2))), draw.stored(logits)
+
+
 def _photometric(draw):
     x, y = draw.pair()
     y = y if draw.random() < 0.7 else None
@@ -165,6 +173,7 @@ CASES = {
     "splat": (SPLAT, _splat, 2),
     "resize": (RESIZE, _resize, 1),
     "_shrink": (SHRINK, _resize, 1),
+    "upsample_flow": (UPSAMPLE, _upsample, 2),
     "photometric": (PHOTOMETRIC, _photometric, 2),
     "ssim": (SSIM, _ssim, 2),
     "census": (CENSUS, _census, 2),

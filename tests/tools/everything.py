@@ -50,6 +50,10 @@ def _objective(m, x, y, flow, back):
     return m.objective(clip, [flow], [steady]).mean()
 
 
+def _upsample(m, x, y, flow, back):
+    return fr.upsample_flow(flow, torch.cat([k * image for k in range(6) for image in (x, -y)], 1))
+
+
 def _visible(m, x, y, flow, back):
     return fr.visibility(flow, back) * fr.visibility(flow, back, method="consistency")
 
@@ -64,6 +68,7 @@ PARTS = {
     "correlation": lambda m, x, y, flow, back: fr.correlation(x, y, radius=1, normalize="cosine"),
     "sampler": lambda m, x, y, flow, back: m.sampler(x, y),
     "resize_flow": lambda m, x, y, flow, back: fr.resize_flow(_coarse(flow), x.shape[2:]),
+    "upsample_flow": _upsample,
     "visibility": _visible,
     "Reconstructor": _reconstruct,
     "photometric": lambda m, x, y, flow, back: m.photometric(x, y, fr.in_frame(flow)),
@@ -88,6 +93,7 @@ class EveryKernel(nn.Module):
             "splat of the warp": fr.splat(fr.resample2d(x, flow), back),
             "resize": fr.resize_flow(flow, (flow.shape[2] + 1, 6)),
             "correlation": fr.correlation(x, y, radius=1),
+            "upsample": fr.upsample_flow(flow, torch.cat((x, y, -x), 1)),
             "photometric": fr.photometric_loss(x, y, reduction="none"),
             "ssim": fr.ssim_loss(x, y, reduction="batch").total,
             "census": fr.census_distance(x, y),
