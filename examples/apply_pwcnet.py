@@ -7,9 +7,7 @@ from pathlib import Path
 
 import click
 import torch
-from frame_pairs import as_rgb
-from progress import estimate
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 import flowrecon as fr
@@ -20,14 +18,14 @@ EXISTING = click.Path(exists=True, path_type=Path)
 NEW = click.Path(path_type=Path)
 
 
-def flows_of(model: fr.models.PWCNet, frames: Iterable[Tensor]) -> Iterator[Tensor]:
+def flows_of(model: nn.Module, frames: Iterable[Tensor]) -> Iterator[Tensor]:
     """The flow ``(2, H, W)`` from each frame to the next."""
     index = 0
-    for index, (first, second) in enumerate(pairwise(map(as_rgb, frames)), 1):
-        if first.shape != second.shape:
+    for index, (first, second) in enumerate(pairwise(frames), 1):
+        if first.shape[1:] != second.shape[1:]:
             sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
             raise ValueError(f"The size changes from {sizes} at frame {index}.")
-        yield estimate(model, first[None], second[None])[0]
+        yield fr.models.estimate_flow(model, first, second)
     if not index:
         raise ValueError("A flow needs two frames: give a second picture, a video or a folder.")
 
@@ -56,7 +54,6 @@ def main(
         raise click.UsageError("An output would overwrite an input.")
     try:
         model, _ = fr.models.load_checkpoint(checkpoint)
-        model.bidirectional = False
         model.to("cuda" if torch.cuda.is_available() else "cpu")
         if second is None:
             apply_to_video(model, source, flow_path, colours, max_flow or 20)
@@ -71,7 +68,7 @@ def main(
 
 
 def apply_to_video(
-    model: fr.models.PWCNet, source: Path, folder: Path | None, video: Path | None, max_flow: float
+    model: nn.Module, source: Path, folder: Path | None, video: Path | None, max_flow: float
 ) -> None:
     frames = fr.read_frames(source)
     with ExitStack() as stack:

@@ -1,6 +1,8 @@
-"""Flow networks and their checkpoints."""
+"""Flow networks, their checkpoints, and the way from two frames to a flow."""
 
 from flowrecon.models.checkpoint import load_checkpoint, save_checkpoint
+from flowrecon.models.estimate import estimate_flow
 from flowrecon.models.pwcnet import PWCNet
+from flowrecon.models.raft import RAFT
 
-__all__ = ["PWCNet", "load_checkpoint", "save_checkpoint"]
+__all__ = ["RAFT", "PWCNet", "estimate_flow", "load_checkpoint", "save_checkpoint"]

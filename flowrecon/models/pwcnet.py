@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core import checks
-from flowrecon._core.clips import layout_hint
+from flowrecon._core.precision import widen
+from flowrecon.models._shared import Flows, by_clip, flow_head, frames_of, join, pair_up
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import resample2d
@@ -53,7 +54,7 @@ class PWCNet(nn.Module):
         )
         self.decoder = _PaperDecoder(widths[:0:-1]) if size == "paper" else _SmallDecoder()
 
-    def forward(self, clip: Tensor) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
+    def forward(self, clip: Tensor) -> Flows:
         """Estimate the flows.
 
         Args:
@@ -65,41 +66,15 @@ class PWCNet(nn.Module):
             pixels and in float32 at least; :func:`resize_flow` brings one to the frames' size.
             If ``bidirectional``, that list and the one of the backward flows.
         """
-        frames = self._frames(clip)
+        frames = frames_of(clip, self.channels)
         batch, count = frames.shape[:2]
         features = 2 * _stretch(frames.flatten(0, 1), 2 ** len(self.encoder)) - 1
         pairs = []
         for level, stage in enumerate(self.encoder):
             features = stage(features)
             if level:
-                pairs.append(self._pair(features.unflatten(0, (batch, count))))
-        flows = self.decoder(pairs[::-1])[::-1]
-
-        sides = 2 if self.bidirectional else 1
-        flows = [flow.unflatten(0, (sides, batch, count - 1)).flatten(2, 3) for flow in flows]
-        forward = [flow[0] for flow in flows]
-        return (forward, [flow[1] for flow in flows]) if self.bidirectional else forward
-
-    def _frames(self, clip: Tensor) -> Tensor:
-        """The clip as ``(N, T, C, H, W)``."""
-        checks.check_floating("clip", clip)
-        shape, channels = clip.shape, self.channels
-        if clip.dim() == 5 and shape[1] == channels and shape[2] > 1 and 0 not in shape[3:]:
-            return clip.transpose(1, 2)
-        stacked = clip.dim() == 4 and shape[1] % channels == 0 and shape[1] > channels
-        if stacked and 0 not in shape[2:]:
-            return clip.unflatten(1, (shape[1] // channels, channels))
-        raise ValueError(
-            f"clip must be (N, {channels}, T, H, W) or (N, T*{channels}, H, W) with at least 2 "
-            f"frames that are not empty, but got {tuple(shape)}.{layout_hint(clip, channels)}"
-        )
-
-    def _pair(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """From ``(N, T, C, h, w)``, the features on which each flow starts and ends."""
-        first, second = features[:, :-1].flatten(0, 1), features[:, 1:].flatten(0, 1)
-        if self.bidirectional:
-            return torch.cat((first, second)), torch.cat((second, first))
-        return first, second
+                pairs.append(pair_up(features.unflatten(0, (batch, count)), self.bidirectional))
+        return by_clip(self.decoder(pairs[::-1])[::-1], batch, count - 1, self.bidirectional)
 
     def extra_repr(self) -> str:
         return f"{self.size!r}, channels={self.channels}, bidirectional={self.bidirectional}"
@@ -127,14 +102,14 @@ class _PaperDecoder(nn.Module):
         hidden, flow = self.estimators[0](self._costs(*_normalize(*pairs[0])))
         flows = [flow]
         for level, (first, second) in enumerate(pairs[1:]):
-            flow = _wide(self.enlarge_flow[level](flow))
+            flow = widen(self.enlarge_flow[level](flow))
             anchor, other = _normalize(first, second)
             warped = resample2d(other, flow * scales[level + 1], padding="zeros")
             parts = self._costs(anchor, warped), first, flow, self.enlarge_hidden[level](hidden)
-            hidden, flow = self.estimators[level + 1](_join(parts, first))
+            hidden, flow = self.estimators[level + 1](join(parts, first))
             flows.append(flow)
-        flows[-1] = _wide(flow) + self.context(hidden)
-        return [_wide(flow) * scale for flow, scale in zip(flows, scales, strict=True)]
+        flows[-1] = widen(flow) + self.context(hidden)
+        return [widen(flow) * scale for flow, scale in zip(flows, scales, strict=True)]
 
     @staticmethod
     def _costs(first: Tensor, second: Tensor) -> Tensor:
@@ -151,12 +126,12 @@ class _DenseEstimator(nn.Module):
         for width in (128, 128, 96, 64, 32):
             self.layers.append(_layer(self.width, width))
             self.width += width
-        self.head = _head(self.width)
+        self.head = flow_head(self.width)
 
     def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         for layer in self.layers:
             made = layer(hidden)
-            hidden = _join((made, hidden), made)
+            hidden = join((made, hidden), made)
         return hidden, self.head(hidden)
 
 
@@ -174,7 +149,7 @@ class _SmallDecoder(nn.Module):
         self.estimator = nn.Sequential(
             _layer(steps.shape[1] + 4, 48, 1), _layer(48, 48), _layer(48, 32)
         )
-        self.head = _head(32)
+        self.head = flow_head(32)
         self.gates = nn.Conv2d(32, 2, 1)
         self.context = _context((34, 32, 32, 32), (2, 4, 1))
 
@@ -187,14 +162,14 @@ class _SmallDecoder(nn.Module):
                 flow = resize_flow(flows[-1].detach(), (first.shape[2], first.shape[3]))
                 other = resample2d(other, flow)
             else:
-                flow = _wide(torch.zeros_like(first[:, :2]))
+                flow = widen(torch.zeros_like(first[:, :2]))
             costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
             # The soft argmax is a hint that makes sense before anything has been learnt.
             hint = functional.conv2d((20 * _blur(costs, 3)).softmax(1), self.steps)
-            hidden = self.estimator(_join((costs, hint, _relief(flow)), first))
-            trust, doubt = _wide(self.gates(hidden)).sigmoid().chunk(2, 1)
+            hidden = self.estimator(join((costs, hint, _relief(flow)), first))
+            trust, doubt = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
             flows.append(_fill(flow + self.head(hidden), trust, doubt))
-        flows[-1] = flows[-1] + self.context(_join((hidden, _relief(flows[-1])), hidden))
+        flows[-1] = flows[-1] + self.context(join((hidden, _relief(flows[-1])), hidden))
         return flows
 
 
@@ -207,20 +182,12 @@ def _layer(
     return nn.Sequential(convolution, nn.LeakyReLU(_SLOPE, inplace=True))
 
 
-def _head(inputs: int) -> nn.Module:
-    """Emits a flow, which starts near zero: a large random one would be masked as occluded."""
-    convolution = nn.Conv2d(inputs, 2, 3, padding=1)
-    nn.init.normal_(convolution.weight, std=0.01 / (9 * inputs) ** 0.5)
-    nn.init.zeros_(convolution.get_parameter("bias"))
-    return convolution
-
-
 def _context(widths: Sequence[int], dilations: Sequence[int]) -> nn.Module:
     layers = [
         _layer(before, after, dilation=dilation)
         for (before, after), dilation in zip(pairwise(widths), dilations, strict=True)
     ]
-    return nn.Sequential(*layers, _head(widths[-1]))
+    return nn.Sequential(*layers, flow_head(widths[-1]))
 
 
 def _bilinear_doubling() -> nn.Module:
@@ -243,7 +210,7 @@ def _stretch(frames: Tensor, multiple: int) -> Tensor:
 
 def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Centre and scale by each pair's own moments, so that its batch does not matter."""
-    a, b = _wide(first), _wide(second)
+    a, b = widen(first), widen(second)
     mean = (a.mean((2, 3), keepdim=True) + b.mean((2, 3), keepdim=True)) / 2
     a, b = a - mean, b - mean
     scale = ((a * a + b * b).mean((1, 2, 3), keepdim=True) / 2 + 1e-6).rsqrt()
@@ -271,11 +238,3 @@ def _fill(flow: Tensor, trust: Tensor, doubt: Tensor) -> Tensor:
     weight = trust * trust + 1e-4
     sums = _blur(torch.cat((flow * weight, weight), 1), 7)
     return flow + doubt * (sums[:, :2] / sums[:, 2:] - flow)
-
-
-def _join(parts: Sequence[Tensor], like: Tensor) -> Tensor:
-    return torch.cat([part.to(like.dtype, memory_format=torch.channels_last) for part in parts], 1)
-
-
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from flowrecon.models import PWCNet, load_checkpoint, save_checkpoint
+from flowrecon.models import RAFT, PWCNet, load_checkpoint, save_checkpoint
 
 
 @pytest.fixture
@@ -29,6 +29,17 @@ def test_options_weights_and_extras_come_back(tmp_path, dtype):
     clip = torch.rand(1, 1, 2, 20, 30, dtype=dtype)
     torch.testing.assert_close(loaded(clip), model(clip), rtol=0, atol=0)
     torch.testing.assert_close(extra, {"rates": (0.5, torch.ones(2))})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_raft_comes_back_with_its_options(tmp_path, size):
+    model = RAFT(size, bidirectional=True)
+    model.iterations = np.int64(1)
+    save_checkpoint(tmp_path / "net.pt", model)
+    loaded, clip = load_checkpoint(tmp_path / "net.pt")[0], torch.rand(1, 6, 20, 30)
+    assert repr(loaded) == repr(model)
+    torch.testing.assert_close(loaded(clip), model(clip), rtol=0, atol=0)
 
 
 def test_loading_draws_no_random_numbers(path):

@@ -1,0 +1,126 @@
+"""RAFT's weights under the names of princeton-vl/RAFT and of torchvision, and the way to ours."""
+
+import argparse
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowrecon.models._reading import read_saved
+
+# torchvision's training script saves its command line beside the weights.
+COMPANY = [argparse.Namespace]
+# Each origin's first key, by which it is recognised behind any prefix.
+_FIRST_KEYS = "fnet.conv1.weight", "feature_encoder.convnormrelu.0.weight"
+# Patterns in our keys, applied in order, and what princeton and torchvision have in their place.
+_RENAMES = [
+    (r"\.stem\.0\.", ".conv1.", ".convnormrelu.0."),
+    (r"\.stem\.1\.", ".norm1.", ".convnormrelu.1."),
+    *((rf"\.branch\.{k}\.0\.", f".conv{k + 1}.", f".convnormrelu{k + 1}.0.") for k in range(3)),
+    *((rf"\.branch\.{k}\.1\.", f".norm{k + 1}.", f".convnormrelu{k + 1}.1.") for k in range(3)),
+    (r"\.skip\.", ".downsample.", ".downsample."),
+    (r"\.head\.", ".conv2.", ".conv."),
+    (r"^feature_encoder\.", "fnet.", "feature_encoder."),
+    (r"^context_encoder\.", "cnet.", "context_encoder."),
+    *((rf"\.costs\.{2 * k}\.", f".convc{k + 1}.", f".convcorr{k + 1}.0.") for k in range(2)),
+    *((rf"\.flow\.{2 * k}\.", f".convf{k + 1}.", f".convflow{k + 1}.0.") for k in range(2)),
+    (r"\.joint\.0\.", ".conv.", ".conv.0."),
+    (r"^motion_encoder\.", "update_block.encoder.", "update_block.motion_encoder."),
+    *((rf"^flow_head\.{2 * k}\.", *[f"update_block.flow_head.conv{k + 1}."] * 2) for k in range(2)),
+    (r"^logits_head\.0\.", "update_block.mask.0.", "mask_predictor.convrelu.0."),
+    (r"^logits_head\.2\.", "update_block.mask.2.", "mask_predictor.conv."),
+]
+# Counters that nothing reads, and princeton's second name for the norm of a skip.
+_SPARE = re.compile(r".*\.num_batches_tracked|cnet\.layer[23]\.0\.norm3\..*")
+
+
+class Weights:
+    """A published state dict, found in what the user gave."""
+
+    def __init__(self, source: object) -> None:
+        self._name = "weights"
+        if isinstance(source, (str, os.PathLike)):
+            self._name = os.fspath(source)
+            source = read_saved(Path(source), COMPANY)
+        elif not isinstance(source, Mapping):
+            raise TypeError(
+                f"weights must be a path or a state dict, but got {type(source).__name__}."
+            )
+        if (found := find(source)) is None:
+            raise ValueError(
+                f"{self._name}: found no RAFT of princeton-vl or of torchvision, since no key ends "
+                f"in {' or '.join(_FIRST_KEYS)}. What save_checkpoint wrote opens with "
+                "load_checkpoint."
+            )
+        self._origin, self._left = found
+        stem = self._left[_FIRST_KEYS[self._origin]]
+        self.size = "small" if stem.shape[:1] == (32,) else "large"
+        self.dtype = torch.float64 if stem.dtype == torch.float64 else torch.float32
+
+    def convert(self, blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The state dict of our network, given one with the right keys and shapes."""
+        state: dict[str, Tensor] = {}
+        for key, like in blank.items():
+            if match := re.fullmatch(r"gru\.(\d)\.context\.weight", key):
+                state |= self._gru(int(match[1]), blank)
+            elif _SPARE.fullmatch(key):
+                state[key] = like
+            elif not key.startswith("gru."):
+                state[key] = self._take(self._rename(key), like.shape)
+        if unused := [key for key in self._left if not _SPARE.fullmatch(key)]:
+            raise self._misfit(f"{unused[0]} has no place in it")
+        return state
+
+    def _rename(self, key: str) -> str:
+        for pattern, *names in _RENAMES:
+            key = re.sub(pattern, names[self._origin], key)
+        return key
+
+    def _gru(self, step: int, blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Regroups three convolutions over the state, the context and the motion."""
+        digit = step + 1 if self.size == "large" else ""
+        name = (f"gru.conv{{}}{digit}", f"recurrent_block.convgru{step + 1}.conv{{}}")[self._origin]
+        names = [f"update_block.{name.format(gate)}" for gate in "zrq"]
+        state, varying, *kernel = blank[f"gru.{step}.proposal.weight"].shape
+        context = blank[f"gru.{step}.context.weight"].shape[1]
+        shape = state, varying + context, *kernel
+        weight = torch.cat([self._take(f"{name}.weight", shape) for name in names])
+        of_state, of_context, of_motion = weight.split((state, context, varying - state), 1)
+        gates, proposal = torch.cat((of_state, of_motion), 1).split(2 * state)
+        parts = {
+            "context.weight": of_context,
+            "context.bias": torch.cat([self._take(f"{name}.bias", (state,)) for name in names]),
+            "gates.weight": gates,
+            "proposal.weight": proposal,
+        }
+        return {f"gru.{step}.{key}": part for key, part in parts.items()}
+
+    def _take(self, key: str, shape: tuple[int, ...]) -> Tensor:
+        tensor = self._left.pop(key, None)
+        if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+            raise self._misfit(f"{key} is {'missing' if tensor is None else 'no float tensor'}")
+        if tensor.shape != shape:
+            raise self._misfit(f"{key} has shape {tuple(tensor.shape)} and not {tuple(shape)}")
+        return tensor.detach()
+
+    def _misfit(self, reason: str) -> ValueError:
+        return ValueError(f"{self._name}: not the plain {self.size} RAFT, since {reason}.")
+
+
+def find(contents: object) -> tuple[int, dict[str, Any]] | None:
+    """The index of the origin, and the network's entries without their prefix."""
+    if not isinstance(contents, Mapping):
+        return None
+    for state in (contents, *(part for part in contents.values() if isinstance(part, Mapping))):
+        named = {key: value for key, value in state.items() if isinstance(key, str)}
+        for key, value in named.items():
+            for origin, first in enumerate(_FIRST_KEYS):
+                if f".{key}".endswith(f".{first}") and isinstance(value, Tensor):
+                    prefix = key.removesuffix(first)
+                    inside = [name for name in named if name.startswith(prefix)]
+                    return origin, {name.removeprefix(prefix): named[name] for name in inside}
+    return None

@@ -1,0 +1,30 @@
+"""Files of ``torch.save``, read without running any code in them."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def read_saved(path: Path, allowed: Sequence[type] = ()) -> Any:
+    """The contents, with every tensor on the CPU. Objects of the allowed classes may be there."""
+    with path.open("rb") as file:
+        try:
+            # torch.load ignores an archive's checksums, and would return altered weights. Files
+            # from before torch 1.6, as the authors' RAFT is, are no archives and have none.
+            if zipfile.is_zipfile(file):
+                with zipfile.ZipFile(file) as archive:
+                    if damaged := archive.testzip():
+                        raise zipfile.BadZipFile(f"Bad checksum for {damaged}")
+            file.seek(0)
+            # Leaving the block forbids its classes again, so it names none that the user allowed.
+            known = torch.serialization.get_safe_globals()
+            with torch.serialization.safe_globals([kind for kind in allowed if kind not in known]):
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # Damage makes an unpickler raise almost anything.
+            raise ValueError(
+                f"{path}: not a checkpoint, or a damaged one ({type(error).__name__}). Only "
+                "tensors, numbers and strings are read, since other objects could run code."
+            ) from error

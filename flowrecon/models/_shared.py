@@ -1,0 +1,63 @@
+"""What the networks have in common, above all the way from a clip to rows of pairs and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon._core import checks
+from flowrecon._core.clips import layout_hint
+
+Flows = list[Tensor] | tuple[list[Tensor], list[Tensor]]
+_Network = TypeVar("_Network")
+
+
+def blank(kind: Callable[..., _Network], options: Mapping[str, Any]) -> _Network:
+    """A network on the CPU whose weights will be replaced, so the caller's seed does not move."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        return kind(**options)
+
+
+def frames_of(clip: Tensor, channels: int) -> Tensor:
+    """The clip as ``(N, T, C, H, W)``."""
+    checks.check_floating("clip", clip)
+    shape = clip.shape
+    if clip.dim() == 5 and shape[1] == channels and shape[2] > 1 and 0 not in shape[3:]:
+        return clip.transpose(1, 2)
+    stacked = clip.dim() == 4 and shape[1] % channels == 0 and shape[1] > channels
+    if stacked and 0 not in shape[2:]:
+        return clip.unflatten(1, (shape[1] // channels, channels))
+    raise ValueError(
+        f"clip must be (N, {channels}, T, H, W) or (N, T*{channels}, H, W) with at least 2 "
+        f"frames that are not empty, but got {tuple(shape)}.{layout_hint(clip, channels)}"
+    )
+
+
+def pair_up(features: Tensor, bidirectional: bool) -> tuple[Tensor, Tensor]:
+    """From ``(N, T, C, h, w)``, the features on which each flow starts and ends."""
+    first, second = features[:, :-1].flatten(0, 1), features[:, 1:].flatten(0, 1)
+    if bidirectional:
+        return torch.cat((first, second)), torch.cat((second, first))
+    return first, second
+
+
+def by_clip(flows: Sequence[Tensor], batch: int, pairs: int, bidirectional: bool) -> Flows:
+    """Flows in the rows of :func:`pair_up`, as ``(N, 2*(T-1), h, w)`` for each direction."""
+    sides = 2 if bidirectional else 1
+    flows = [flow.unflatten(0, (sides, batch, pairs)).flatten(2, 3) for flow in flows]
+    forward = [flow[0] for flow in flows]
+    return (forward, [flow[1] for flow in flows]) if bidirectional else forward
+
+
+def flow_head(inputs: int) -> nn.Module:
+    """Emits a flow, which starts near zero: a large random one would be masked as occluded."""
+    convolution = nn.Conv2d(inputs, 2, 3, padding=1)
+    nn.init.normal_(convolution.weight, std=0.01 / (9 * inputs) ** 0.5)
+    nn.init.zeros_(convolution.get_parameter("bias"))
+    return convolution
+
+
+def join(parts: Sequence[Tensor], like: Tensor) -> Tensor:
+    """Along the channels, which come last in memory, and in the dtype of ``like``."""
+    return torch.cat([part.to(like.dtype, memory_format=torch.channels_last) for part in parts], 1)
