@@ -1,11 +1,7 @@
 """Training pairs from videos and folders of frames, cropped and flipped at random."""
 
 import functools
-import glob
 import math
-from collections.abc import Iterator
-from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon.io.frames import count_frames, natural_key
 
 Pair = tuple[Tensor, Tensor]
 
@@ -47,37 +42,20 @@ def panning_clip(frames: int, size: tuple[int, int], motion: tuple[int, int] = (
     return torch.stack([picture[:, y : y + size[0], x : x + size[1]] for x, y in corners], 1)
 
 
-def _frames(source: str) -> tuple[Iterator[Tensor], int]:
-    if Path(source).exists():
-        # Some kinds of video do not state their length.
-        count = count_frames(source) or sum(1 for _ in fr.read_frames(source))
-        return fr.read_frames(source), count
-    paths = sorted(map(Path, glob.glob(source)), key=natural_key)  # noqa: PTH207
-    if not paths:
-        raise ValueError(f"{source}: no such video or folder, and no picture matches it.")
-    return map(fr.read_image, paths), len(paths)
-
-
 def to_bytes(frame: Tensor) -> Tensor:
     return (as_rgb(frame).clamp(0, 1) * 255).round().byte()
 
 
 def read_pairs(source: str, limit: int) -> list[Pair]:
-    """At most ``limit`` pairs, spread evenly over a video, a folder or a pattern of pictures."""
-    frames, count = _frames(source)
-    every = max(1, math.ceil((count - 1) / limit))
-    pairs = []
-    for index, (first, second) in enumerate(pairwise(frames)):
-        if first.shape[1:] != second.shape[1:]:
-            sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
-            raise ValueError(f"{source}: the size changes from {sizes} at frame {index + 1}.")
-        if index % every == 0:
-            pairs.append((to_bytes(first), to_bytes(second)))
-        if len(pairs) == limit:
-            break
-    if not pairs:
-        raise ValueError(f"{source}: a source needs at least two frames.")
-    return pairs
+    """At most ``limit`` pairs, in bytes, spread evenly over one source of `Recordings`."""
+    pairs = fr.datasets.Recordings(source)
+    kept = []
+    for index in range(0, len(pairs), math.ceil(len(pairs) / limit)):
+        clip = pairs[index].clip
+        if clip.min() < 0 or clip.max() > 1:
+            raise ValueError(f"{source}: samples must be unsigned, or floats in [0, 1].")
+        kept.append((to_bytes(clip[:, 0]), to_bytes(clip[:, 1])))
+    return kept
 
 
 class RandomCrops(torch.utils.data.Dataset[Tensor]):

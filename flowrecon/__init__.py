@@ -1,6 +1,6 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
-from flowrecon import models, objective, ops
+from flowrecon import datasets, models, objective, ops
 from flowrecon._core.penalties import Penalty
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
@@ -65,6 +65,7 @@ __all__ = [
     "coordinate_map",
     "correlation",
     "crop_aligned",
+    "datasets",
     "distillation_loss",
     "epe",
     "fit_flow",
