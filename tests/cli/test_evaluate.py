@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from tests.datasets import trees
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +63,30 @@ def test_a_truth_without_a_flow_is_an_error(refused):
 def test_two_flows_of_one_name_are_an_error(refused):
     fr.write_flow("flows/a.npy", torch.zeros(2, 2, 3))
     assert "differ only in extension" in refused("eval flows truths")
+
+
+def test_numbered_flows_are_paired_by_order(run, refused):
+    for number, name in enumerate(("t9", "t10")):
+        trees.flow(f"numbered/{number:06}.flo", (number, 0))
+        trees.flow(f"named/{name}.flo", (number, 2))
+    files = json.loads(run("eval numbered named --json").stdout)["files"]
+    assert [(file["name"], file["epe"]) for file in files] == [("t9", 2), ("t10", 2)]
+    Path("numbered/000001.flo").rename("numbered/000002.flo")
+    assert "numbered in a row" in refused("eval numbered named")
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("a.flo b.png --encoding DSEC", 4),
+        ("a.png b.png --encoding dsec", 0),
+        ("a.png b.png --encoding dsec --flow-encoding kitti", 4),
+    ],
+)
+def test_an_encoding_says_whose_png_it_is(run, line, error):
+    for name in ("a.flo", "a.png", "b.png"):
+        trees.flow(name, (8, 0))  # DSEC's steps are half of KITTI's
+    assert json.loads(run(f"eval {line} --json").stdout)["mean"]["epe"] == error
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,23 @@
+import shutil
 import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 import torch
 
 import flowrecon as fr
+from flowrecon.io._picture import Picture
+from flowrecon.io.frames import frame_rate
 from flowrecon.io.video import video_writer
+from tests.datasets import trees
 
 pytestmark = pytest.mark.usefixtures("frames")
 
 
 def motions(folder):
-    paths = sorted(Path(folder).iterdir())
+    paths = sorted(Path(folder).glob("[!.]*"))
     return {path.name: round(fr.read_flow(path)[0][0].median().item()) for path in paths}
 
 
@@ -68,21 +74,23 @@ def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatc
     assert len(list(fr.read_frames("c.mp4"))) == 3
 
 
-def test_a_long_video_keeps_few_frames_and_flows_alive(run, monkeypatch):
+@pytest.mark.parametrize("source", ["in.mp4", "in.tif"])
+def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, source):
     with video_writer("in.mp4", 30) as write:
         for _ in range(30):
             write(torch.rand(3, 8, 10))
-    tensors, alive, read_frames = [], [], fr.read_frames
+    tifffile.imwrite("in.tif", np.zeros((30, 8, 10), np.uint16))
+    tensors, alive, to_tensor = [], [], Picture.tensor
 
     def watched(tensor):
         alive.append(sum(reference() is not None for reference in tensors))
         tensors.append(weakref.ref(tensor))
         return tensor
 
-    monkeypatch.setattr(fr, "read_frames", lambda *a, **k: map(watched, read_frames(*a, **k)))
+    monkeypatch.setattr(Picture, "tensor", lambda *a, **k: watched(to_tensor(*a, **k)))
     monkeypatch.setattr(fr, "fit_flow", lambda first, second, **_: watched(torch.ones(2, 8, 10)))
-    run("fit in.mp4 -o out --color c.mp4")
-    assert len(tensors) == 30 + 29
+    run(f"fit {source} -o out --color c.mp4")
+    assert len(motions("out")) == 29 and len(tensors) >= 30 + 29
     assert max(alive) <= 6
 
 
@@ -90,6 +98,109 @@ def test_a_frame_of_another_size_stops_the_run_and_keeps_the_flows(run):
     fr.write_image("frames/f10.png", torch.rand(3, 5, 7))
     assert "frame 2 is 7x5, but frame 1 is 36x22" in run("fit frames -o out", status=1).stderr
     assert motions("out") == {"000000.flo": 1}
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """An estimator whose u is the second frame's level less the first's, in steps of 1/255."""
+
+    def fit_flow(first, second, **_):
+        return (255 * (second - first).mean(0)).expand(2, -1, -1)
+
+    monkeypatch.setattr(fr, "fit_flow", fit_flow)
+    for folder, marks in (("a", (0, 1, 3, 6)), ("b", (0, 1, 9))):
+        for number, mark in enumerate(marks, 8):
+            trees.frame(f"{folder}/f{number}.png", mark)
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("a/f10.png a/f11.png a/f8.png a/f9.png", [1, 2, 3]),  # as a shell sorts them
+        ("'a/*.png'", [1, 2, 3]),
+        ("a/f11.png a/f10.png a/f8.png", [-3, -3]),
+    ],
+)
+def test_many_pictures_are_a_recording(run, source, expected):
+    run(f"fit {source} -o out")
+    assert list(motions("out").values()) == expected
+
+
+@pytest.mark.usefixtures("quick")
+def test_several_recordings_get_a_folder_each(run):
+    run("fit a b -o out")
+    assert [list(motions(f"out/{name}").values()) for name in "ab"] == [[1, 2, 3], [1, 8]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gain", "offset"), [("uint16", 4095, 0), ("int16", 900, -500), ("float64", 1e4, -3e3)]
+)
+def test_a_stack_of_any_range_is_fitted(run, dtype, gain, offset):
+    frames = [frame.mean(0).numpy() for frame in fr.read_frames("frames", start=2)]
+    pages = (np.stack(frames) * gain + offset).astype(dtype)
+    if dtype == "int16":
+        for name, page in zip("ab", pages, strict=True):
+            tifffile.imwrite(f"{name}.tif", page)
+        run("fit a.tif b.tif -o out/000000.flo")
+    else:
+        tifffile.imwrite("stack.tif", pages, photometric="minisblack")
+        run("fit stack.tif -o out")
+    assert motions("out") == {"000000.flo": 2}
+
+
+@pytest.mark.usefixtures("quick")
+def test_every_drawing_prints_its_scale(run):
+    assert "Full colour: 4.243 px" in run("fit a/f8.png a/f10.png -o a.flo --color a.jpg").stdout
+    assert "Full colour: 0.1875 px" in run("fit a -o x --color x.mp4").stdout
+    assert "Full colour: 7 px" in run("fit a -o y --color y.mp4 --max-flow 7 --fps 25/2").stdout
+    assert frame_rate("y.mp4") == 12.5
+
+
+@pytest.mark.usefixtures("quick")
+def test_resume_keeps_only_flows_of_the_same_frames_and_options(run, refused):
+    run("fit a -o out --stop 3")
+    for line in ("fit b -o out --resume", "fit b -o out --resume --force --stop 2"):
+        assert "000001.flo was made from" in refused(line)
+    for start in (0, 2):
+        line = f"fit a -o out --resume --smoothness 2 --start {start}"
+        assert "with --smoothness 1.0, not 2.0" in refused(line)
+    shutil.move("a", "moved")
+    line = "fit moved -o out --resume --start 1 --smoothness 1e0 --color c.mp4 --device CPU"
+    assert "1 file " in run(line).stdout
+    assert "3 files" in run("fit moved -o out --resume --format npy").stdout
+    trees.frame("moved/f11.png", 99)
+    assert "before its frames changed" in refused("fit moved -o out --resume")
+
+
+@pytest.mark.usefixtures("quick")
+def test_resume_tells_apart_two_videos_of_one_name(run, refused):
+    for attempt in (run, refused):
+        with video_writer("in.mp4", 30) as write:
+            for frame in torch.rand(3, 3, 8, 10):
+                write(frame)
+        result = attempt("fit in.mp4 -o out --resume")
+    assert "in.mp4, before its frames changed" in result
+
+
+@pytest.mark.usefixtures("quick")
+def test_an_unfinished_forced_run_does_not_adopt_the_flows_that_it_left(run, refused):
+    run("fit a -o out")
+    run("fit b -o out --force --stop 2")
+    assert "000001.flo was made from" in refused("fit b -o out --resume")
+    run("fit b -o out --force")
+    assert "0 files" in run("fit b -o out --resume").stdout
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize("journal", [None, b'\n{"flow": "000000.fl', b"\xff\n[]\n3"])
+def test_a_folder_without_a_sound_journal_resumes(run, refused, journal):
+    trees.flow("out/000000.flo", (7, 7))
+    if journal:
+        Path("out/.flowrecon.jsonl").write_bytes(journal)
+    run("fit a -o out --resume")
+    assert list(motions("out").values()) == [7, 2, 3]
+    assert "000001.flo was made from" in refused("fit b -o out --resume")
 
 
 PAIR = "fit frames/f8.png frames/f9.png"
@@ -119,6 +230,12 @@ PAIR = "fit frames/f8.png frames/f9.png"
         ("fit none.mp4 -o out", "none.mp4: No such file"),
         ("fit . -o out", "no pictures"),
         ("fit frames -o a.flo", "Give a folder"),
+        ("fit frames -o all.npz", "Give a folder"),
+        ("fit frames -o s.GIF", "add --color"),
+        (f"{PAIR} -o flows", "Two pictures give one flow"),
+        ("fit frames -o out --split test", "not the root of a data set"),
+        ("fit frames -o out --fps 30", "needs --color"),
+        ("fit 'frames/*.jpg' -o out", "none matches"),
         ("fit frames -o frames --force", "also an input"),
         ("fit frames -o out --start 3", "fewer than two frames"),
         ("fit frames -o out --start 2 --stop 3", "at least 4"),

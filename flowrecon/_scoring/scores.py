@@ -1,0 +1,164 @@
+"""The scores of each file, and those that each benchmark publishes."""
+
+from collections import defaultdict
+from itertools import product
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flowrecon import metrics
+from flowrecon._scoring.matching import Match
+from flowrecon.datasets._pair import check_size
+from flowrecon.datasets._truth import is_double, read_masks
+from flowrecon.io import read_flow
+
+
+class Score(NamedTuple):
+    """The scores are None where no pixel has a true flow."""
+
+    name: str
+    epe: float | None
+    outlier_rate: float | None
+    pixels: int
+
+
+class _Rule(NamedTuple):
+    """A measure's mean over a region: of all pixels together, or of each pair and then of those."""
+
+    measure: str
+    region: str = ""
+    pooled: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.measure}_{self.region}".rstrip("_")
+
+
+def _rules(measures: str, regions: str = "", pooled: bool = True) -> list[_Rule]:
+    return [_Rule(*both, pooled) for both in product(measures.split(), ["", *regions.split()])]
+
+
+_SPEEDS = "s0-10 s10-40 s40+"
+_SPRING = f"matched unmatched low_detail high_detail rigid non_rigid not_sky sky {_SPEEDS}"
+_KITTI = _rules("epe", "matched unmatched", pooled=False) + _rules("outlier_rate", "matched bg fg")
+_RULES = {
+    "Sintel": _rules("epe", f"matched unmatched {_SPEEDS} with_invalid") + _rules("outlier_rate"),
+    "KITTI 2012": _KITTI + _rules("outlier_rate_3px", "matched", pooled=False),
+    "KITTI 2015": _KITTI,
+    "Chairs": _rules("epe outlier_rate"),
+    "Things": _rules("epe", "matched unmatched") + _rules("outlier_rate"),
+    "Middlebury": _rules("epe outlier_rate angle", pooled=False),
+    "HD1K": _rules("epe outlier_rate"),
+    "Spring": _rules("epe outlier_rate outlier_rate_1px wauc", _SPRING),
+}
+# For each mask, the regions where it is false and where it is true.
+_SIDES = {
+    "occlusions": ("matched", "unmatched"),
+    "fg": ("bg", "fg"),
+    "high_detail": ("low_detail", "high_detail"),
+    "non_rigid": ("rigid", "non_rigid"),
+    "sky": ("not_sky", "sky"),
+}
+
+
+class Scoreboard:
+    """Gathers scores one file at a time. The encodings are those of PNG files."""
+
+    def __init__(
+        self, device: torch.device, flow_encoding: str | None, truth_encoding: str | None
+    ) -> None:
+        self.device, self.encodings = device, (flow_encoding, truth_encoding)
+        self.files: list[Score] = []
+        # By part and rule, each pair's sum and number of pixels.
+        self._sums: dict[str, dict[_Rule, list[tuple[float, int]]]] = {}
+
+    def add(self, match: Match) -> None:
+        (flow, known), (truth, valid) = (
+            [tensor.to(self.device) for tensor in read_flow(path, encoding=encoding)]
+            for path, encoding in zip((match.flow, match.truth), self.encodings, strict=True)
+        )
+        dataset = match.entry.track.dataset if match.entry else None
+        if match.truth.suffix.lower() == ".flo5" and is_double(truth, flow):
+            dataset, truths, valid = "Spring", _quarters(truth), _quarters(valid).all(0)
+        else:
+            check_size(match.flow, flow, match.truth, truth)
+            truths = truth[None]
+        if holes := int((valid & ~known).sum()):
+            raise ValueError(
+                f"{match.flow} is unknown at {holes:,} pixels that have a truth. "
+                "Give a complete flow first, and the truth second."
+            )
+        pixels = _Pixels(flow, truths)
+        (error, count), (outliers, _) = (pixels.sum(m, valid) for m in ("epe", "outlier_rate"))
+        epe, rate = (total / count if count else None for total in (error, outliers))
+        self.files.append(Score(match.name, epe, rate, count))
+        if dataset:
+            masks = read_masks(match.entry, valid.cpu()) if match.entry else {}
+            regions = pixels.regions(valid, {k: mask.to(self.device) for k, mask in masks.items()})
+            sums = self._sums.setdefault(match.part, defaultdict(list))
+            for rule in _RULES[dataset]:
+                if rule.region in regions:
+                    sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
+
+    def total(self, name: str, pooled: bool) -> Score:
+        """The mean over all files, or over all of their pixels."""
+        known = [score for score in self.files if score.pixels]
+        if not known:
+            return Score(name, None, None, 0)
+        _, errors, rates, pixels = zip(*known, strict=True)
+        weights = pixels if pooled else None
+        return Score(name, fmean(errors, weights), fmean(rates, weights), sum(pixels))
+
+    def benchmark(self) -> dict[str, dict[str, float | None]]:
+        """Each part's scores by name. That of an empty region is None."""
+        parts: dict[str, dict[str, float | None]] = {}
+        for part, sums in self._sums.items():
+            parts[part] = {rule.name: _mean(pairs, rule.pooled) for rule, pairs in sums.items()}
+            parts[part]["pairs"] = max(map(len, sums.values()))
+        return parts
+
+
+class _Pixels:
+    """The errors of a flow against ``(K, 2, H, W)``: one true vector a pixel, or Spring's four."""
+
+    def __init__(self, flow: Tensor, truths: Tensor) -> None:
+        self.flow, self.truths = flow[None], truths
+        self.error = metrics._length(self.flow - truths).amin(0)
+        self.lengths = metrics._length(truths)
+        self._measures: dict[str, Tensor] = {}
+
+    def sum(self, measure: str, where: Tensor) -> tuple[float, int]:
+        if measure not in self._measures:
+            self._measures[measure] = {
+                "epe": lambda: self.error,
+                "outlier_rate": lambda: metrics._outliers(self.error, self.lengths.amax(0)),
+                "outlier_rate_1px": lambda: self.error > 1,
+                "outlier_rate_3px": lambda: self.error > 3,
+                "wauc": lambda: metrics._wauc(self.error),
+                "angle": lambda: metrics._angle(self.flow, self.truths)[0],
+            }[measure]()
+        return (self._measures[measure] * where).sum().item(), int(where.count_nonzero())
+
+    def regions(self, valid: Tensor, masks: dict[str, Tensor]) -> dict[str, Tensor]:
+        regions = {}
+        if "invalid" in masks:
+            regions["with_invalid"], valid = valid, valid & ~masks["invalid"]
+        speed = self.lengths.mean(0)
+        bins = speed < 10, (speed >= 10) & (speed < 40), speed >= 40
+        inside = dict(zip(_SPEEDS.split(), bins, strict=True))
+        for kind in _SIDES.keys() & masks.keys():
+            inside.update(zip(_SIDES[kind], (~masks[kind], masks[kind]), strict=True))
+        return {"": valid, **regions, **{name: valid & mask for name, mask in inside.items()}}
+
+
+def _quarters(tensor: Tensor) -> Tensor:
+    return torch.stack([tensor[:, y::2, x::2] for y in (0, 1) for x in (0, 1)])
+
+
+def _mean(pairs: list[tuple[float, int]], pooled: bool) -> float | None:
+    if not (known := [(total / count, count) for total, count in pairs if count]):
+        return None
+    means, counts = zip(*known, strict=True)
+    return fmean(means, counts if pooled else None)
