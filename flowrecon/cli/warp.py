@@ -1,13 +1,20 @@
 """``flowrecon warp``."""
 
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import click
+import numpy as np
 import torch
+from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.cli import _common, _files
-from flowrecon.io.image import IMAGE_SUFFIXES
+from flowrecon.io._picture import Picture
+from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
+
+Warp = Callable[[Tensor], Tensor]
 
 
 @click.command()
@@ -16,18 +23,25 @@ from flowrecon.io.image import IMAGE_SUFFIXES
 @_common.output_option("The picture to write.", required=True)
 @click.option(
     "--mode",
-    type=click.Choice(["bilinear", "nearest"], case_sensitive=False),
+    type=_common.Names(["bilinear", "nearest"], linear="bilinear"),
     default="bilinear",
     show_default=True,
     help="How to read between pixels.",
 )
 @click.option(
     "--padding",
-    type=click.Choice(["border", "zeros"], case_sensitive=False),
+    type=_common.Names(["border", "zeros"], zero="zeros", replicate="border"),
     default="border",
     show_default=True,
     help="What lies outside the picture.",
 )
+@click.option(
+    "--keep-depth",
+    is_flag=True,
+    help="Write the picture's own kind of samples instead of 8 bits, and with --mode nearest its "
+    "palette.",
+)
+@_common.encoding_option
 @_common.device_option
 @_common.force_option
 def warp(
@@ -36,6 +50,8 @@ def warp(
     output: Path,
     mode: str,
     padding: str,
+    keep_depth: bool,
+    encoding: str | None,
     device: torch.device,
     force: bool,
 ) -> None:
@@ -45,13 +61,55 @@ def warp(
 
     \b
       flowrecon warp b.png flow.flo -o rebuilt_a.png
+      flowrecon warp labels_b.png flow.flo -o labels_a.png --mode nearest --keep-depth
     """
     _common.backend_on(device)
     _files.check_apart([output], [picture, flow])
     _files.check_file(output, IMAGE_SUFFIXES, force)
-    image = fr.read_image(picture).to(device)
-    vectors, valid = (tensor.to(device) for tensor in fr.read_flow(flow))
-    _common.check_same_size(flow, vectors, picture, image)
-    warped = fr.resample2d(image[None], vectors[None], mode=mode, padding=padding)[0]
-    fr.write_image(_files.with_folder(output), warped * valid)
+    stored = read_picture(picture)
+    vectors, valid = (tensor.to(device) for tensor in fr.read_flow(flow, encoding=encoding))
+
+    def move(image: Tensor) -> Tensor:
+        _common.check_same_size(flow, vectors, picture, image)
+        batch = image[None].to(device), vectors[None].to(image.dtype)
+        return fr.resample2d(*batch, mode=mode, padding=padding)[0].where(valid, 0).cpu()
+
+    labels = stored.palette is not None and stored.samples.dtype == np.uint8 and mode == "nearest"
+    if keep_depth and (labels or stored.palette is None):
+        result = _at_full_depth(stored, move)
+    else:
+        result = _in_bytes(stored, move, picture)
+    write_picture(_files.with_folder(output), result)
+    if labels and not keep_depth:
+        warnings.warn(f"The palette of {picture} became RGB. --keep-depth keeps it.", stacklevel=1)
     _common.report(output)
+
+
+def _at_full_depth(stored: Picture, move: Warp) -> Picture:
+    dtype = stored.samples.dtype
+    exact = np.promote_types(dtype, np.float32)
+    moved = move(torch.from_numpy(stored.samples.transpose(2, 0, 1).astype(exact, order="C")))
+    samples = moved.permute(1, 2, 0).numpy()
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        # A white of 1023 or 4095 moves to the type's own, so the brightness stays.
+        gain = limits.max / (stored.white or limits.max)
+        samples = np.rint(samples.astype(float) * gain).clip(limits.min, limits.max)
+    return Picture(samples.astype(dtype), palette=stored.palette)
+
+
+def _in_bytes(stored: Picture, move: Warp, path: Path) -> Picture:
+    image, loss = stored.tensor(path), ""
+    low, high = image.aminmax()
+    if low < 0 or high > 1:
+        image = (image.double() - low).div((high.double() - low) or 1).float()
+        loss = (
+            f"was stretched from {stored.samples.min():g} to {stored.samples.max():g} onto 8 bits"
+        )
+    elif stored.samples.dtype != np.uint8:
+        before, after = (len(x.unique()) for x in (image, (255 * image).round()))
+        loss = f"has {before:,} levels, of which 8 bits keep {after}" if after < before else ""
+    samples = to_samples("picture", move(image))
+    if loss:
+        warnings.warn(f"{path} {loss}. --keep-depth keeps its values.", stacklevel=1)
+    return Picture(samples)

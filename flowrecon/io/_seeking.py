@@ -1,11 +1,12 @@
 """Any frame of a video, by an index of its packets."""
 
 import os
+import zlib
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice, takewhile
+from itertools import chain, count, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,17 +71,20 @@ class Video:
                 time = shown if packet.dts is None else packet.dts
                 flags = packet.is_keyframe, packet.is_discard or not packet.size
                 table.extend((number, time, *_mark(packet), shown, run, *flags))
+            reordered = stream.codec_context.has_b_frames
         rows = np.frombuffer(table, np.int64).reshape(-1, 9)
         times, runs, is_key, hidden = rows[:, 5:].T
         order = np.lexsort((times, runs))
         order, matrix = order[hidden[order] == 0], np.eye(2)
-        # Some formats lack true timestamps, or one packet for each frame. Decoding tells.
+        # FFmpeg makes up the times that a format lacks, and a packet need not hold one frame.
+        # At any sign of either, only decoding it all tells the order.
+        guessed = reordered and ((np.diff(order) > 0).all() or not rows[order[order > 0], 2].all())
         with suppress(ValueError):  # damage is reported when its frame is read
             trial: list[int] = []
             for frame in islice(_numbered(self.path), _TRIAL_FRAMES):
                 matrix = matrix if trial else video.display_matrix(frame)
                 trial.append(frame.pts)
-            if trial != order[:_TRIAL_FRAMES].tolist():
+            if guessed or trial != order[:_TRIAL_FRAMES].tolist():
                 order = np.fromiter((frame.pts for frame in _numbered(self.path)), int)
         frames = np.full(len(rows), -1, np.int32)
         frames[order] = np.arange(len(order))
@@ -94,8 +98,8 @@ class Video:
 
 
 def _mark(packet: Any) -> list[int]:
-    """What a packet is known by after seeking."""
-    return [packet.pos or 0, packet.size, packet.pts or 0]
+    """What a key frame is known by after seeking. Several may share a position or a time."""
+    return [packet.pos or 0, packet.pts or 0, zlib.crc32(packet) if packet.is_keyframe else 0]
 
 
 def _numbered(path: Path, key: list[int] | None = None) -> Iterator[Any]:
@@ -111,7 +115,12 @@ def _numbered(path: Path, key: list[int] | None = None) -> Iterator[Any]:
                 if (first := next((p for p in before if _mark(p) == mark), None)) is None:
                     continue  # to count the packets from the start
                 packets = chain([first], packets)
-            for number, packet in enumerate(islice(packets, 0 if seek else start, None), start):
-                packet.pts = number
-                yield from packet.decode()
+            yield from video.frames(
+                map(_with_number, islice(packets, 0 if seek else start, None), count(start))
+            )
             return
+
+
+def _with_number(packet: Any, number: int) -> Any:
+    packet.pts = number
+    return packet

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -85,10 +86,10 @@ def places(file: BinaryIO) -> list[tuple[int, int, int]]:
 
 def _places(tiff: Any) -> list[tuple[int, int, int]]:
     first, count = tiff.pages.first, len(tiff.pages)
-    if count > 1 or tiff.is_imagej or tiff.is_shaped or tiff.is_ome:
-        tiff.filehandle.seek(tiff.pages.next_page_offset)
-        if struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0]:
-            raise ValueError(f"the file is cut short after page {count}.")
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    cut = any(tiff.filehandle.read(tiff.tiff.offsetsize))  # the last page points to another
+    if cut and (count > 1 or tiff.is_imagej or tiff.is_shaped):
+        raise ValueError(f"the file is cut short after page {count}.")
     pages = [(i, page.offset, page.shape, page.subfiletype) for i, page in enumerate(tiff.pages)]
     # Previews and masks are flagged as such, or else no page is like the first.
     pages = [page for page in pages if not page[3] & 0b101 or page[0] == 0]
@@ -105,6 +106,10 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
                 f"its pages must run along one axis, but it has the axes {axes}. "
                 "Save one slice, channel or position as a stack of its own."
             )
-    if series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
+    if count == 1 and not series.is_truncated:
+        # Some writers leave these signs in a sound picture too.
+        if cut or (tiff.imagej_metadata or {}).get("images", 1) > 1:
+            warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
+    elif series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
         return [(0, 0, skip) for skip in range(series.size // first.size)]
     return [(number, offset, 0) for number, offset, _, _ in pages]

@@ -22,6 +22,7 @@ _FORMATS = {
     ".webp": "WEBP",
 }
 _OPTIONS: dict[str, dict] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+_PALETTE_FORMATS = ("PNG", "TIFF", "BMP")
 IMAGE_SUFFIXES = tuple(_FORMATS)
 
 
@@ -79,15 +80,38 @@ def write_image(path: StrPath, image: Tensor) -> None:
         ...     read_image(path)
         tensor([[[1., 1.]]])
     """
-    from PIL import Image
+    write_picture(path, Picture(to_samples("image", image)))
 
+
+def write_picture(path: StrPath, picture: Picture) -> None:
+    """Write samples that fill their type's range, in that type and with their palette."""
     path = as_path("path", path)
-    kind = _FORMATS[known_suffix(path, IMAGE_SUFFIXES)]
-    samples = to_samples("image", image)
+    kind, samples = _FORMATS[known_suffix(path, IMAGE_SUFFIXES)], picture.samples
+    height, width, channels = samples.shape
+    plain = np.ascontiguousarray(samples[..., 0] if channels == 1 else samples)
     with naming(path), atomic_path(path) as temporary:
-        check_frame_size(*samples.shape[:2])
-        picture = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-        picture.save(temporary, kind, **_OPTIONS.get(kind, {}))
+        check_frame_size(height, width)
+        if samples.dtype == np.uint8 and (picture.palette is None or kind in _PALETTE_FORMATS):
+            from PIL import Image
+
+            image = Image.fromarray(plain)
+            if picture.palette is not None:
+                image.putpalette(picture.palette.tobytes())
+            image.save(temporary, kind, **_OPTIONS.get(kind, {}))
+        elif kind == "TIFF":
+            from tifffile import imwrite
+
+            imwrite(temporary, plain, photometric="rgb" if channels == 3 else "minisblack")
+        elif samples.dtype == np.uint16 and kind == "PNG":
+            from imagecodecs import png_encode
+
+            temporary.write_bytes(png_encode(plain))
+        elif samples.dtype == np.uint16 and kind == "PPM":
+            header = b"P%d\n%d %d\n65535\n" % (5 if channels == 1 else 6, width, height)
+            temporary.write_bytes(header + plain.astype(">u2").tobytes())
+        else:
+            content = f"{samples.dtype} samples" if picture.palette is None else "a palette"
+            raise ValueError(f"{kind} cannot hold {content}. Write a .tif file.")
 
 
 def to_samples(name: str, image: Tensor) -> np.ndarray:

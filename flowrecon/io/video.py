@@ -1,6 +1,6 @@
 """Video files, through PyAV."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, islice
@@ -84,7 +84,7 @@ def probe(path: Path) -> VideoInfo:
 def decode(path: Path, start: int) -> Iterator[Picture]:
     """Yield the frames from ``start`` on. Those before it are decoded too."""
     with open_stream(path) as stream:
-        for index, frame in enumerate(f for packet in packets(stream) for f in packet.decode()):
+        for index, frame in enumerate(frames(packets(stream))):
             if index == 0:
                 # Only once, because side data ties a frame into a cycle that is freed late.
                 matrix = display_matrix(frame)
@@ -96,14 +96,30 @@ def packets(stream: Any) -> Iterator[Any]:
     ahead = stream.container.demux(stream)
     while (packet := next(ahead, None)) is not None:
         if packet.is_corrupt:  # some decoders would paint over the gap
-            # Where two transport streams are joined, the counters jump just before a key frame.
             following = list(islice(ahead, 2))
-            if stream.container.format.name != "mpegts" or not any(
-                p.is_keyframe for p in following
-            ):
+            if stream.container.format.name != "mpegts" or not _is_join(packet, following):
                 raise ValueError("a frame is damaged or cut short.")
             ahead = chain(following, ahead)
         yield packet
+
+
+def _is_join(packet: Any, following: list[Any]) -> bool:
+    """Whether a transport stream's counters jump because a second recording starts."""
+    # FFmpeg flags the packet two before its key frame, or one before if packets state their size.
+    return any(
+        key.is_keyframe and (gap == 2 or not 0 <= (key.dts or 0) - (packet.dts or 0) < 90_000)
+        for gap, key in enumerate(following, 1)
+    )
+
+
+def frames(packets: Iterable[Any]) -> Iterator[Any]:
+    joined = False
+    for packet in packets:
+        joined |= packet.is_corrupt
+        for frame in packet.decode():
+            if joined and frame.is_corrupt:  # so it was a gap after all
+                raise ValueError("a frame is damaged.")
+            yield frame
 
 
 def display_matrix(frame: Any) -> np.ndarray:

@@ -3,8 +3,11 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 import torch
+from PIL import Image
 
 import flowrecon as fr
 from flowrecon.io.frames import frame_rate
@@ -25,6 +28,118 @@ def test_warp_rebuilds_the_first_picture_and_blacks_out_the_unknown(run, frames)
     expected = fr.read_image("frames/f10.png")
     expected[:, 0] = expected[..., -2:] = 0
     assert torch.equal(fr.read_image("out.png"), expected)
+
+
+def shifted(samples):
+    """What a flow of 2 px to the right makes of a picture, with zeros beyond it."""
+    return np.concatenate([samples[:, 2:], 0 * samples[:, :2]], 1)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("shape", [(22, 36), (22, 36, 3)])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "u4", "f4", "f8"])
+def test_warp_keeps_the_depth_of_a_tiff(run, dtype, shape, mode):
+    span = np.iinfo(dtype) if dtype[0] != "f" else np.iinfo("i2")
+    samples = np.random.default_rng(0).uniform(span.min, span.max, shape).astype(dtype)
+    tifffile.imwrite("b.tif", samples)
+    write_motion("a.flo", 2)
+    result = run(f"warp b.tif a.flo -o a.tif --keep-depth --padding zeros --mode {mode}")
+    np.testing.assert_array_equal(tifffile.imread("a.tif"), shifted(samples), strict=True)
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("suffix", [".png", ".pnm"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_warp_rounds_a_dim_picture_to_its_own_levels(run, suffix, channels):
+    ramp = np.tile(10 * np.arange(36, dtype="u2")[:, None], (22, 1, channels))
+    tifffile.imwrite("b.tif", ramp.squeeze())
+    write_motion("a.flo", 0.27)
+    run(f"warp b.tif a.flo -o a{suffix} --keep-depth")
+    counts = (fr.read_image(f"a{suffix}") * 65535).round().permute(1, 2, 0)
+    np.testing.assert_array_equal(counts[:, :-1], ramp[:, :-1] + 3)
+    assert "36 levels, of which 8 bits keep 2" in run("warp b.tif a.flo -o 8.png").stderr
+
+
+def test_warp_keeps_the_brightness_of_10_bits(run):
+    Path("b.pgm").write_bytes(b"P2 36 22 1023 " + b"341 " * 36 * 22)
+    write_motion("a.flo", 1)
+    run("warp b.pgm a.flo -o a.png --keep-depth")
+    assert np.unique(Image.open("a.png")).tolist() == [65535 // 3]
+    assert run("warp b.pgm a.flo -o 8.png").stderr == ""
+
+
+def test_warp_stretches_onto_8_bits_what_lies_outside_0_to_1(run, refused):
+    tifffile.imwrite("b.tif", np.tile(np.float32([-100, 2, 410]), (22, 12)))
+    write_motion("a.flo", 0)
+    assert "stretched from -100 to 410" in run("warp b.tif a.flo -o a.png").stderr
+    assert np.asarray(Image.open("a.png"))[0, :3].tolist() == [0, 51, 255]
+    assert "PNG cannot hold float32" in refused("warp b.tif a.flo -o c.png --keep-depth")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".bmp"])
+def test_warp_keeps_labels_and_their_palette(run, refused, suffix):
+    labels, colours = np.random.default_rng(0).integers(0, 3, (22, 36), "u1"), [9, 0, 0] + [7] * 6
+    picture = Image.fromarray(labels)
+    picture.putpalette(colours)
+    picture.save(f"b{suffix}")
+    write_motion("a.flo", 2.25)
+    line = f"warp b{suffix} a.flo --mode nearest --padding zeros"
+    run(f"{line} -o a{suffix} --keep-depth")
+    with Image.open(f"a{suffix}") as result:
+        assert result.getpalette()[:9] == colours
+        np.testing.assert_array_equal(result, shifted(labels))
+    assert "--keep-depth" in run(f"{line} -o rgb.png").stderr
+    assert "JPEG cannot hold a palette" in refused(f"{line} -o a.jpg --keep-depth")
+
+
+def test_the_commands_that_read_flows_take_an_encoding(run, frames):
+    write_motion("a.png", 4)  # which is 2 px in DSEC's finer steps
+    assert "Full colour: 2 px" in run("show a.png -o a.jpg --encoding DSEC").stdout
+    run("convert a.png -o a.flo --encoding dsec")
+    assert fr.read_flow("a.flo")[0][0].unique().tolist() == [2]
+    run("warp frames/f11.png a.png -o out.png --encoding dsec")
+    assert torch.equal(
+        fr.read_image("out.png")[..., :-2], fr.read_image("frames/f10.png")[..., :-2]
+    )
+
+
+def test_a_tilde_is_the_home_folder(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write_motion("home/a.flo", 1)
+    run("convert '~/a.flo' --output=~/b.flo")
+    run("convert '~/a.flo' -o ~c.flo")
+    run("convert '~/a.flo' -o ./~/d.flo")
+    found = {path.as_posix() for path in Path().rglob("*.flo")}
+    assert found == {"home/a.flo", "home/b.flo", "~c.flo", "~/d.flo"}
+    assert fr.read_flow("~/b.flo")[0].max() == 1
+
+
+def test_numbers_and_names_are_taken_as_people_type_them(run):
+    write_motion("flows/a.flo", 1)
+    run("show flows -o a.mp4 --fps 30000/1001 --device ' CPU'")
+    assert frame_rate("a.mp4") == 30000 / 1001
+    for spelling, suffix in [(".npy", "npy"), ("*.PFM", "pfm"), ("kitti", "png")]:
+        run(f"convert flows -o run.v2 --format '{spelling}'")
+        assert Path(f"run.v2/a.{suffix}").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("0", "cuda:0"), ("GPU", "cuda"), ("cuda1", "cuda:1"), ("gpu:2", "cuda:2")]
+)
+def test_a_device_may_be_the_number_of_a_gpu(refused, monkeypatch, typed, meant):
+    def ones(size, device):
+        raise RuntimeError(f"asked for <{device}>")
+
+    monkeypatch.setattr(torch, "ones", ones)
+    assert f"<{meant}>" in refused(f"show a.flo -o a.png --device {typed}")
+
+
+def test_an_archive_counts_as_a_flow_only_in_a_folder_without_others(run):
+    write_motion("mixed/a.flo", 1)
+    np.savez("mixed/camera.npz", matrix=np.eye(3))
+    run("convert mixed -o archives --format npz")
+    run("convert archives -o out")
+    assert list(Path("out").iterdir()) == [Path("out/a.flo")]
 
 
 def test_show_colours_one_flow(run):
@@ -87,6 +202,11 @@ def test_a_missing_extra_is_named(refused, monkeypatch):
         ("show flows/far.flo -o o.png --max-flow 0", "above 0"),
         ("show flows/far.flo -o o.png --fps 3", "--fps is for a video"),
         ("show flows -o o.png", "Give a folder"),
+        ("show flows -o o.gif --fps 5", "or a video (.mp4"),
+        ("show flows -o o.mp4 --fps 1/0", "not a number"),
+        ("show flows -o o.mp4 --fps 29,97", "such as 25, 12.5"),
+        ("convert flows -o all.npz", "Give a folder"),
+        ("convert flows -o all.H5", "Give a folder"),
         ("show flows -o o.mp4", "small.flo is 4x3"),
         ("convert flows/far.flo -o o.png", "511.98"),
         ("convert flows/far.flo -o o.npy --format png", "--format is for folders"),

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 # The first byte of an input chooses among the chosen readers, and the rest is the file.
-READERS = ("flo", "pfm", "npy", "png", "flo5", "picture")
+READERS = ("flo", "pfm", "npy", "npz", "png", "flo5", "picture")
 
 
 def with_checksums(data):

@@ -66,6 +66,12 @@ def flo5(name="flow", **options):
     return buffer.getvalue()
 
 
+def npz(**arrays):
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)
+    return buffer.getvalue()
+
+
 def tiff(samples, **options):
     buffer = io.BytesIO()
     tifffile.imwrite(buffer, samples, **options)
@@ -89,6 +95,7 @@ def flow_files():
         "color.pfm": pfm(),
         "grey.pfm": b"Pf \r\n2 1 \r\n1.0\r\n" + struct.pack(">2f", 1, 2),
         "a.npy": npy(),
+        "a.npz": npz(flow=VECTORS, valid=np.ones((2, 3), bool)),
         "gzip.flo5": flo5(),
         "plain.flo5": flo5(data=VECTORS),
     }

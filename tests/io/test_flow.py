@@ -13,7 +13,7 @@ import torch
 from flowrecon.io import read_flow, write_flow
 from flowrecon.io.flow import FLOW_SUFFIXES
 from tests.data import real_file
-from tests.io.samples import VECTORS, flo, flo5, kitti, npy, pfm, png, png_chunk
+from tests.io.samples import VECTORS, flo, flo5, kitti, npy, npz, pfm, png, png_chunk
 
 FLOW = torch.from_numpy(VECTORS).permute(2, 0, 1)
 VALID = torch.tensor([[[True, False, True], [True, True, False]]])
@@ -23,6 +23,10 @@ GOOD = {
     "interlaced.png": kitti(interlace=True),
     "transparent.png": kitti(extra=png_chunk(b"tRNS", bytes(6))),
     "a.npy": npy(),
+    "nameless.npz": npz(arr_0=VECTORS),
+    "named.npz": npz(time=np.ones(3), flow=FLOW.numpy()),
+    "tartanair.npz": npz(flow_bwd=-VECTORS, flow_fwd=FLOW.numpy(), fov_mask_fwd=VALID[0].numpy()),
+    "components.npz": npz(v=VECTORS[..., 1], u=VECTORS[..., 0]),
     "a.flo5": flo5(),
     "half.flo5": flo5(data=VECTORS.astype(">f2"), shuffle=True, fletcher32=True, compression=4),
     "lzf.flo5": flo5(data=VECTORS, compression="lzf", shuffle=True),
@@ -55,6 +59,10 @@ BAD = {
     "header.npy": (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header"),
     "shape.npy": (npy(shape=(4, 3)), r"\(H, W, 2\)"),
     "picture.npy": (npy("|u1", data=bytes(12)), "holds uint8"),
+    "two.npy": (npy() * 2, "too long"),
+    "several.npz": (npz(a=VECTORS, b=VECTORS), r"has \['a', 'b'\]"),
+    "clip.npz": (npz(flow=np.stack([VECTORS] * 3)), r"not \(3, 2, 3, 2\)"),
+    "objects.npz": (npz(flow=VECTORS.astype(object)), "allow_pickle"),
     "text.flo5": (b"not HDF5", "signature"),
     "disparity.flo5": (flo5("disparity"), 'no dataset named "flow"'),
     "huge.flo5": (flo5(shape=(10**6, 10**6, 2), dtype="f4", chunks=True), "limit"),
@@ -137,6 +145,21 @@ def test_npy_is_read_in_the_layouts_that_people_save(tmp_path, array):
     assert torch.equal(read_flow(tmp_path / "a.npy")[0], FLOW)
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize("third", ["flags", "zeros", "depth"])
+def test_a_third_channel_in_npy_flags_pixels_only_if_it_is_0_and_1(tmp_path, third, channels_first):
+    flow, flags = torch.randn(2, 4, 5), torch.arange(20).view(1, 4, 5) % 3 > 0
+    array = torch.cat([flow, flags * {"flags": 1, "zeros": 0, "depth": 7.5}[third]])
+    np.save(tmp_path / "a.npy", array if channels_first else array.permute(1, 2, 0))
+    known = flags | (third != "flags")
+    torch.testing.assert_close(read_flow(tmp_path / "a.npy"), (flow * known, known), rtol=0, atol=0)
+
+
+def test_npz_may_say_where_the_flow_is_known(put):
+    flow, valid = read_flow(put("a.npz", npz(flow=VECTORS, valid=VALID[0].numpy())))
+    assert torch.equal(valid, VALID) and torch.equal(flow, FLOW * VALID)
+
+
 def test_npy_is_never_unpickled(put, tmp_path):
     class Trap:
         def __reduce__(self):
@@ -193,6 +216,7 @@ def test_other_readers_agree_with_our_writers(tmp_path):
     equal(codes, np.dstack([VECTORS * 64 + 32768, known]) * known)
     equal(cv2.imread(paths[".pfm"], cv2.IMREAD_UNCHANGED)[..., :0:-1], with_nan)
     equal(np.load(paths[".npy"]), with_nan)
+    equal(np.load(paths[".npz"])["flow"], with_nan)
     with h5py.File(paths[".flo5"]) as root:
         equal(root["flow"][()], with_nan)
 

@@ -54,6 +54,11 @@ GOOD = {
         tiff(PLANES, photometric="rgb", planarconfig="separate", compression="zlib"),
         RGB / 65535,
     ),
+    "12.tif": (tiff(GREY[..., 0] >> 4, bitspersample=12), (GREY >> 4) / 4095),
+    "bilevel.tif": (tiff(BYTES[..., 0] > 99, photometric="miniswhite"), BYTES[..., :1] <= 99),
+    "cmyk.tif": (saved(Image.new("CMYK", (1, 1), (0, 255, 255, 0)), "TIFF"), [[[1, 0, 0]]]),
+    "double.tif": (tiff(RGB / 65535, photometric="rgb", compression="lzw"), RGB / 65535),
+    "signed.tif": (tiff(np.int16([[0, 32767, 5]])), np.array([[[0], [32767], [5]]]) / 32767),
     "float.tif": (tiff(np.float32(GREY[..., 0] / 65535)), GREY / 65535),
 }
 BAD = {
@@ -68,6 +73,8 @@ BAD = {
     "bright.pgm": (b"P5 1 1 100 \xff", "above the header's maximum"),
     "few.pgm": (b"P2 2 2 9 1 2 3", "4 samples, but 3"),
     "float.tif": (tiff(np.float32([[0, 300]])), r"\[0, 1\], but run from 0 to 300"),
+    "nan.tif": (tiff(np.float32([[0, np.nan]])), "must be finite"),
+    "complex.tif": (tiff(np.complex64([[0, 1]])), "integers or floats"),
     "strips.tif": (tiff(RGB).replace(TIFF_HEIGHT + b"\5", TIFF_HEIGHT + b"\x50"), "cut short"),
     "signed.tif": (tiff(np.int16([[0, -3]])), "unsigned"),
     "signed-bytes.tif": (tiff(np.int8([[0, -3]])), "unsigned"),
@@ -93,6 +100,19 @@ def test_a_bad_picture_is_refused_by_name_and_cause(put, capfd, name):
     data, cause = BAD[name]
     with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
         read_image(put(name, data))
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("interlace", [False, True])
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_png_ignores_gamma_and_transparency(put, capfd, channels, bits, interlace):
+    samples = noise(9, 11, channels) >> (16 - bits)
+    extra = png_chunk(b"gAMA", struct.pack(">I", 35000))
+    if channels % 2:
+        extra += png_chunk(b"tRNS", samples[0, 0].astype(">u2").tobytes())
+    image = read_image(put("a.png", png(samples, bits, extra=extra, interlace=interlace)))
+    assert_picture(image, samples[..., : 1 if channels < 3 else 3] / (2**bits - 1))
     assert capfd.readouterr().err == ""
 
 

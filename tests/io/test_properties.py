@@ -16,11 +16,6 @@ FLOWS = flow_files()
 FILES = FLOWS | picture_files()
 
 
-def assert_quiet(capfd, name):
-    # A documented limit: libtiff, which unpacks compressed TIFFs, prints its own complaints.
-    assert capfd.readouterr().err == "" or name == "lzw.tif"
-
-
 @pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
 def test_random_flows_come_back(tmp_path, suffix):
     torch.manual_seed(0)
@@ -45,7 +40,7 @@ def test_a_truncated_file_is_refused_unless_it_keeps_all_its_pixels(put, capfd, 
     spare = 2 if name == "a.jpg" else 0  # the end marker
     for size in range(0, len(data) - spare, 1 + len(data) // 150):
         assert not is_read(put(name, data[:size]), as_flow=name in FLOWS), size
-    assert_quiet(capfd, name)
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -61,4 +56,4 @@ def test_an_altered_file_is_read_or_refused_cleanly(put, capfd, name):
         mended = with_checksums(data) if name.endswith(".png") else data
         outcomes.add(is_read(put(name, mended), as_flow=name in FLOWS))
     assert False in outcomes
-    assert_quiet(capfd, name)
+    assert capfd.readouterr().err == ""

@@ -100,6 +100,40 @@ def test_a_16_bit_video_keeps_its_bits(tmp_path):
     torch.testing.assert_close(read(tmp_path / "a.mkv"), expected, rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize("bits", [8, 10])
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize(
+    ("matrix", "red", "blue"), [(6, 0.299, 0.114), (1, 0.2126, 0.0722), (9, 0.2627, 0.0593)]
+)
+def test_colours_follow_the_matrix_and_range_of_the_file(
+    tmp_path, matrix, red, blue, full_range, bits
+):
+    """The samples come from the formulas of BT.601, BT.709 and BT.2020."""
+    luma = COLORS @ torch.tensor([red, 1 - red - blue, blue])
+    chroma = (COLORS[:, 2] - luma) / (2 - 2 * blue), (COLORS[:, 0] - luma) / (2 - 2 * red)
+    step, top = 2 ** (bits - 8), 2**bits - 1
+    black, white, swing = (0, top, top) if full_range else (16 * step, 219 * step, 224 * step)
+    codes = torch.stack([black + white * luma, *(128 * step + swing * c for c in chroma)], 1)
+    layout, dtype = ("yuv420p", "u1") if bits == 8 else ("yuv420p10le", "<u2")
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=34, height=18, pix_fmt=layout)
+        stream.colorspace, stream.color_range = matrix, 1 + full_range
+        for values in codes.round().tolist():
+            frame = av.VideoFrame(34, 18, layout)
+            frame.colorspace, frame.color_range = matrix, 1 + full_range
+            for plane, value in zip(frame.planes, values, strict=True):
+                np.frombuffer(plane, dtype)[:] = value
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    assert_alike(read(tmp_path / "a.mkv"), flat_frames())
+
+
+def test_a_pyav_that_misreads_colours_is_refused(put, monkeypatch):
+    monkeypatch.setattr(av, "__version__", "17.1.0")
+    with pytest.raises(ImportError, match="av>=18"):
+        read_frames(put("a.mp4", b""))
+
+
 def test_decoded_frames_do_not_pile_up(tmp_path):
     def alive():
         return sum(type(thing) is av.VideoFrame for thing in gc.get_objects())

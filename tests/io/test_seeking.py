@@ -1,0 +1,103 @@
+"""Frames of a video by their index. Each frame shows its own number, in black and white bars."""
+
+import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import av
+import numpy as np
+import pytest
+import torch
+
+from flowrecon.io import read_frames, video
+from flowrecon.io._recording import open_recording
+
+BITS = 1 << np.arange(8)
+OPEN_GROUPS = {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}
+VIDEOS = {
+    "closed.mp4": ("libx264", {}),
+    "open.mkv": ("libx264", OPEN_GROUPS),
+    "open.ts": ("libx264", OPEN_GROUPS),
+    "false-times.avi": ("libx264", OPEN_GROUPS),
+    "no-times.h264": ("libx264", OPEN_GROUPS),
+    "refresh.mp4": ("libx264", {"x264-params": "intra-refresh=1"}),
+    "a.mpg": ("mpeg2video", {"bf": "2"}),
+    "shared-positions.wmv": ("wmv2", {}),
+    "a.webm": ("libvpx", {}),
+}
+
+
+def write(path, numbers=range(60), codec="libx264", options=(), time=0):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 25, {"g": "10", **dict(options)}, width=64, height=16)
+        for tick, number in enumerate(numbers, time):
+            bars = np.where(number & BITS, 255, 0).astype("u1").repeat(8)
+            frame = av.VideoFrame.from_ndarray(np.tile(bars, (16, 1)), "gray")
+            frame.pts = tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+def shown(frame):
+    return int((frame[0, 8, 4::8] > 0.5).numpy() @ BITS)
+
+
+def assert_any_order(path, numbers):
+    recording, frames = open_recording(path), list(read_frames(path))
+    assert [shown(frame) for frame in frames] == list(numbers)
+    assert (len(recording), recording.origin(0)) == (len(numbers), path)
+    for index in random.Random(0).sample(range(len(numbers)), len(numbers)):
+        assert torch.equal(recording[index], frames[index]), index
+
+
+@pytest.mark.parametrize("name", VIDEOS)
+def test_an_index_gives_the_frame_that_streaming_gives(tmp_path, name):
+    assert_any_order(write(tmp_path / name, range(60), *VIDEOS[name]), range(60))
+
+
+def test_frames_that_an_edit_list_hides_do_not_count(tmp_path):
+    assert_any_order(write(tmp_path / "a.mp4", time=-7), range(7, 60))
+
+
+@pytest.mark.parametrize(("codec", "time"), [("libx264", 0), ("libx264", 30), ("mpeg2video", 0)])
+def test_joined_transport_streams_give_all_their_frames(tmp_path, put, codec, time):
+    first = write(tmp_path / "a.ts", range(30), codec).read_bytes()
+    second = write(tmp_path / "b.ts", range(30, 60), codec, time=time).read_bytes()
+    assert_any_order(put("joined.ts", first + second), range(60))
+
+
+def test_a_transport_stream_with_a_hole_is_damaged(tmp_path, put):
+    data = write(tmp_path / "a.ts").read_bytes()
+    with av.open(tmp_path / "a.ts") as container:
+        start = [packet.pos for packet in container.demux()][25]
+    with pytest.raises(ValueError, match=r"hole\.ts: .*damaged"):
+        list(read_frames(put("hole.ts", data[:start] + data[start + 188 :])))
+
+
+def test_a_pair_costs_one_group_of_frames(tmp_path, monkeypatch):
+    recording, packets, count = (
+        open_recording(write(tmp_path / "a.mp4", range(200))),
+        video.packets,
+        [],
+    )
+    assert (len(recording), recording.fps) == (200, 25)
+    monkeypatch.setattr(video, "packets", lambda s: (count.append(1) or p for p in packets(s)))
+    assert [shown(recording[index]) for index in (187, 188)] == [187, 188]
+    assert 0 < len(count) < 25
+
+
+def test_a_recording_in_use_serves_threads_forks_and_pickles(tmp_path):
+    recording, order = open_recording(write(tmp_path / "a.mp4")), [3, 4, 41, 5, 42, 6, 59, 0]
+    assert shown(recording[2]) == 2
+    options = {"sampler": order, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    assert list(map(shown, torch.utils.data.DataLoader(recording, None, **options))) == order
+    copy = pickle.loads(pickle.dumps(recording))
+    with ThreadPoolExecutor(3) as pool:
+        for source in (recording, copy):
+            assert list(map(shown, pool.map(source.__getitem__, order))) == order
+
+
+def test_a_video_that_is_replaced_is_read_anew(tmp_path):
+    assert shown(open_recording(write(tmp_path / "a.mp4"))[2]) == 2
+    assert shown(open_recording(write(tmp_path / "a.mp4", range(100, 110)))[3]) == 103
