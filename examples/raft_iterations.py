@@ -12,6 +12,8 @@ WIDTH = 16
 
 
 class TinyRaft(nn.Module):
+    """Small enough to learn in seconds. ``fr.models.RAFT`` is the real one."""
+
     def __init__(self, iterations: int = 4) -> None:
         super().__init__()
         self.iterations = iterations

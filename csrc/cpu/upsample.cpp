@@ -13,14 +13,18 @@ namespace {
 template <typename T>
 class Runs {
  public:
-  Runs(const FrTensor& tensor, int64_t apart)
-      : tensor_(tensor),
-        apart_(apart),
-        in_place_(usable_in_place<T>(tensor, width_of(tensor))),
-        buffer_(kNeighbours, in_place_ ? 0 : width_of(tensor)) {}
+  // With `loose`, what lies after the end of a run does no harm, so it may be read along.
+  Runs(const FrTensor& tensor, int64_t apart, bool loose)
+      : tensor_(tensor), apart_(apart), buffer_(kNeighbours, width_of(tensor)) {
+    const int width = width_of(tensor), padded = whole_vectors<T>(width);
+    if (!usable_in_place<T>(tensor, loose ? padded : width)) return;
+    const int64_t* size = tensor.size;
+    const int64_t end = index_of(tensor, size[0] - 1, size[1] - 1, size[2] - 1, width);
+    last_in_place_ = padded == width ? INT64_MAX : end - padded - (kNeighbours - 1) * apart;
+  }
 
   FR_INLINE void point_at(int64_t start) {
-    start_ = start;
+    start_ = start, in_place_ = start <= last_in_place_;
     first_ = in_place_ ? data_of<T>(tensor_) + start : buffer_[0];
     step_ = in_place_ ? apart_ : buffer_.pitch();
   }
@@ -40,9 +44,9 @@ class Runs {
  private:
   const FrTensor tensor_;
   const int64_t apart_;
-  const bool in_place_;
   Rows<T> buffer_;
-  int64_t start_ = 0, step_ = 0;
+  int64_t last_in_place_ = -1, start_ = 0, step_ = 0;
+  bool in_place_ = false;
   T* first_ = nullptr;
 };
 
@@ -59,8 +63,8 @@ class Upsampler {
         fine_(factor_ * factor_),
         width_(width_of(args.flow)),
         length_(kDeep ? fine_ : width_),
-        logits_(runs_of(args.logits)),
-        grad_logits_(runs_of(args.grad_logits)),
+        logits_(runs_of(args.logits, !kDeep)),
+        grad_logits_(runs_of(args.grad_logits, false)),
         near_(6, width_, kLanes<T>),
         block_(2 * int64_t{kDeep ? width_ : fine_}, length_),
         line_(1, int64_t{width_} * factor_),
@@ -81,9 +85,9 @@ class Upsampler {
   }
 
  private:
-  Runs<T> runs_of(FrTensor t) const {
+  Runs<T> runs_of(FrTensor t, bool loose) const {
     if (kDeep) t.size[3] = fine_, t.stride[3] = t.stride[1];
-    return {t, fine_ * t.stride[1]};
+    return {t, fine_ * t.stride[1], loose};
   }
 
   static int64_t start_of(const FrTensor& t, int64_t n, int y, int run) {

@@ -21,7 +21,7 @@ from flowrecon.models import pwcnet
 from . import eager, eager_recipes, inputs
 from .case import Case, Contestant, Problem, Setting, ours
 
-_TOLERANCE = 1e-2
+TOLERANCE = 1e-2
 
 
 class _Operations(NamedTuple):
@@ -56,6 +56,11 @@ def _flows(network: nn.Module, clip: Tensor, operations: _Operations) -> Any:
         return network(clip)
 
 
+def loss_and_gradients(network: nn.Module, loss: Tensor) -> list[Tensor]:
+    gradients = [p.grad.flatten() for p in network.parameters() if p.grad is not None]
+    return [loss, torch.cat(gradients)]
+
+
 def _step(setting: Setting) -> Problem:
     network, clip = _network_and_clip(setting)
     optimizer = torch.optim.Adam(network.parameters(), lr=0, fused=True)
@@ -67,15 +72,12 @@ def _step(setting: Setting) -> Problem:
         optimizer.step()
         return loss
 
-    def read(loss: Tensor) -> list[Tensor]:
-        gradients = [p.grad.flatten() for p in network.parameters() if p.grad is not None]
-        return [loss, torch.cat(gradients)]
-
+    read = partial(loss_and_gradients, network)
     contestants = [
         Contestant("flowrecon", "ours", partial(step, operations=_native()), read),
         Contestant("eager torch", "eager", partial(step, operations=_EAGER), read),
     ]
-    return Problem([clip], contestants, tolerance=_TOLERANCE)
+    return Problem([clip], contestants, tolerance=TOLERANCE)
 
 
 def _replay(tensors: Sequence[Tensor], run: Callable[..., Any]) -> Problem:
@@ -83,7 +85,7 @@ def _replay(tensors: Sequence[Tensor], run: Callable[..., Any]) -> Problem:
         ours(partial(run, _native())),
         Contestant("eager torch", "eager", partial(run, _EAGER)),
     ]
-    return Problem(tensors, contestants, tolerance=_TOLERANCE)
+    return Problem(tensors, contestants, tolerance=TOLERANCE)
 
 
 def _layer(setting: Setting, name: str) -> Problem:

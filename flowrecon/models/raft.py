@@ -84,11 +84,11 @@ class RAFT(nn.Module):
         self._split = widths.state, widths.context
 
         self.feature_encoder = Encoder(widths.encoder, widths.features, nn.InstanceNorm2d, small)
-        for layer in self.feature_encoder.modules():
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight, mode="fan_out")
         norm = nn.Identity if small else nn.BatchNorm2d
         self.context_encoder = Encoder(widths.encoder, sum(self._split), norm, small)
+        # The features start as the paper's. No norm scales the context, so its layers keep scale.
+        _draw_weights(self.feature_encoder, mode="fan_out")
+        _draw_weights(self.context_encoder, nonlinearity="linear")
 
         costs = _LEVELS * (2 * self.radius + 1) ** 2, *widths.costs
         self.motion_encoder = MotionEncoder(costs, widths.flow, widths.motion)
@@ -190,6 +190,12 @@ class RAFT(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.size!r}, iterations={self.iterations}, bidirectional={self.bidirectional}"
+
+
+def _draw_weights(encoder: nn.Module, **options: Any) -> None:
+    for layer in encoder.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, **options)
 
 
 def _margins(side: int) -> tuple[int, int]:

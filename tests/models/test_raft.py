@@ -11,6 +11,7 @@ from torch.nn import functional
 import flowrecon as fr
 from flowrecon.models import RAFT
 from tests.cpu_dataparallel import cpu_data_parallel
+from tests.helpers import gradients
 from tests.models.published import state_dict
 
 
@@ -87,8 +88,8 @@ def test_the_loss_takes_the_iterations_and_reaches_every_parameter(model, dtype)
     assert {flow.dtype for flow in flows} == {torch.float32}
     report = fr.UnsupervisedLoss.from_recipe("smurf-sintel")(clip, flows, backward_flows)
     assert report.visible.mean() > 0.9
-    gradients = torch.autograd.grad(report.mean(), list(model.parameters()))
-    for (name, _), gradient in zip(model.named_parameters(), gradients, strict=True):
+    found = torch.autograd.grad(report.mean(), list(model.parameters()))
+    for (name, _), gradient in zip(model.named_parameters(), found, strict=True):
         # An instance norm removes the bias before it.
         assert gradient.isfinite().all() and (gradient.any() or name.endswith("0.bias")), name
 
@@ -99,6 +100,19 @@ def test_no_gradient_passes_from_one_iteration_to_the_flow_before():
     # The bias moves the last flow by 8 pixels, once and not three times.
     (gradient,) = torch.autograd.grad(last[:, 0].mean(), model.flow_head[-1].bias)
     assert_close(gradient, torch.tensor([8.0, 0.0]))
+
+
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_the_frames_gradient_matches_finite_differences(size):
+    """This checks torch's own layers too, in the layouts in which the network calls them."""
+    model = lively(size, iterations=1).double()
+    clip, direction = torch.rand(2, 1, 6, 62, 64, dtype=torch.float64)
+    weights = torch.randn(1, 2, 62, 64, dtype=torch.float64)
+    (gradient,) = gradients(lambda clip: weights * model(clip)[0], clip)
+    with torch.no_grad():
+        above, below = (model(clip + step * direction)[0] for step in (1e-9, -1e-9))
+    slope = (weights * (above - below)).sum() / 2e-9
+    torch.testing.assert_close((gradient * direction).sum(), slope, rtol=1e-4, atol=0)
 
 
 def test_backends_agree(backend_device):

@@ -1,8 +1,9 @@
-"""PWCNet compiles to one graph, and runs in onnxruntime."""
+"""The networks compile to one graph, and run in onnxruntime."""
 
 import pytest
 import torch
 
+from tests.models import test_raft
 from tests.models.test_pwcnet import assert_close, lively
 
 slow = pytest.mark.slow
@@ -49,3 +50,44 @@ def test_onnx_export_uses_standard_operators_and_gives_the_same_flows(size):
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     flows = session.run(None, {"clip": clip.numpy()})
     assert_close(list(map(torch.from_numpy, flows)), model(clip))
+
+
+@pytest.mark.parametrize(
+    ("size", "backend", "dynamic"),
+    [
+        ("large", "eager", False),
+        pytest.param("small", "aot_eager", True, marks=slow),
+        pytest.param("large", "aot_eager", True, marks=slow),
+        pytest.param("large", "inductor", False, marks=slow),
+    ],
+)
+def test_raft_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
+    """In float64, where no rounding moves a ReLU's input past 0."""
+    model = test_raft.lively(size, bidirectional=True).double()
+    compiled = torch.compile(model, fullgraph=True, backend=backend, dynamic=dynamic)
+
+    def outcome(network, frame):
+        flows = network(torch.arange(6.0 * frame[0] * frame[1]).double().sin().view(1, 6, *frame))
+        return flows, torch.autograd.grad(flows[0][1].square().mean(), next(model.parameters()))
+
+    frames = [(131, 150), (144, 170)] if dynamic else [(20, 70)]
+    for index, frame in enumerate(frames):
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_close(outcome(compiled, frame), outcome(model, frame))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@slow
+@pytest.mark.parametrize("size", ["small", "large"])
+@torch.no_grad()
+def test_raft_exports_and_runs_in_onnxruntime(size):
+    import onnxruntime
+
+    model = test_raft.lively(size).eval()
+    example, clip = torch.rand(2, 1, 3, 2, 60, 75)
+    test_raft.assert_close(torch.export.export(model, (example,)).module()(clip), model(clip))
+    graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto
+    assert {node.domain for node in graph.graph.node} == {""}
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    flows = session.run(None, {"clip": clip.numpy()})
+    test_raft.assert_close(list(map(torch.from_numpy, flows)), model(clip))
