@@ -6,7 +6,7 @@ JOBS ?= 2
 NATIVE := $(shell find csrc -type f)
 CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
-KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample splat correlation pyramid) \
+KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample sample splat correlation pyramid) \
 	tests/objective/test_fused_kernels.py
 KERNEL_TESTS += tests/test_upsample.py
 

@@ -31,6 +31,14 @@ typedef struct {
   int64_t stride[4];
 } FrTensor;
 
+enum { FR_BILINEAR, FR_NEAREST, FR_BICUBIC };
+enum { FR_PAD_BORDER, FR_PAD_ZEROS, FR_PAD_REFLECTION };
+enum {
+  FR_FOR_WARP,
+  FR_FOR_UNSCATTER,  // a bilinear gather with zeros: weigh as scatter does; 0 for a NaN flow
+  FR_FOR_SAMPLE,     // every vector starts at pixel (0, 0), so the flow holds positions
+};
+
 // gather:        out = source, sampled where the flow points
 // flow_gradient: out = the gradient of sum(grad * gather) with respect to the flow
 // scatter:       out = the adjoint of gather, applied to source; contiguous float32 or float64
@@ -39,9 +47,7 @@ typedef struct {
 typedef struct {
   FrContext context;
   FrTensor source, flow, offset, grad, out;
-  int64_t nearest, zeros;
-  int64_t
-      unscatter;  // gather with zeros: weigh the taps as scatter does, and give 0 for a NaN flow
+  int64_t mode, padding, purpose;
 } FrWarp;
 
 // out = source, resized bilinearly; or the adjoint of resizing out to the size of source. The

@@ -23,7 +23,7 @@ class Reconstruction(NamedTuple):
     reconstructions: tuple[Tensor, ...]
     """Frame t+1, warped onto frame t."""
     flows: tuple[Tensor, ...]
-    """``(N*(T-1), 2, h, w)`` in pixels of the level, in float32 at least."""
+    """``(N*(T-1), 2, h, w)`` in pixels of the level, in float32 at least; see ``raw_flows``."""
 
 
 def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
@@ -50,9 +50,11 @@ class Reconstructor(nn.Module):
         mean: What was subtracted from the frames: one value a channel, or one for all.
         std: What they were then divided by. Both ``None``: the frames are in [0, 1] already.
         units: What the network emits; see :func:`to_pixels`.
-        padding: What lies outside a frame: its ``"border"``, or ``"zeros"``.
+        padding: What lies outside a frame: its ``"border"``, ``"zeros"`` or its ``"reflection"``.
         clamp: Clamp the frames to [0, 1] once the normalisation is undone.
         antialias: Filter the frames when shrinking them to a level.
+        raw_flows: Return the flows in the network's own units and dtype, as DeepEthogram does.
+            The warp converts them either way.
 
     Example:
         >>> clip = torch.randn(2, 3, 4, 32, 48)  # 2 clips of 4 frames
@@ -64,6 +66,7 @@ class Reconstructor(nn.Module):
 
     mean: Tensor | None
     std: Tensor | None
+    raw_flows = False  # for pickles that lack it
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class Reconstructor(nn.Module):
         padding: str = "border",
         clamp: bool = False,
         antialias: bool = False,
+        raw_flows: bool = False,
     ) -> None:
         super().__init__()
         checks.check_choice("units", units, UNITS)
@@ -88,6 +92,7 @@ class Reconstructor(nn.Module):
         self.padding = padding
         self.clamp = bool(clamp)
         self.antialias = bool(antialias)
+        self.raw_flows = bool(raw_flows)
 
     def forward(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """Reconstruct every frame but the last.
@@ -109,7 +114,8 @@ class Reconstructor(nn.Module):
             target, source = clips.split_pairs(level)
             targets.append(target)
             reconstructions.append(resample2d(source, flow, padding=self.padding))
-        return Reconstruction(tuple(targets), tuple(reconstructions), pixel_flows)
+        returned = tuple(rows) if self.raw_flows else pixel_flows
+        return Reconstruction(tuple(targets), tuple(reconstructions), returned)
 
     def reconstruct_images(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """The same as calling the module, under the name that older code uses."""
@@ -118,5 +124,5 @@ class Reconstructor(nn.Module):
     def extra_repr(self) -> str:
         return (
             f"units={self.units!r}, padding={self.padding!r}, clamp={self.clamp}, "
-            f"antialias={self.antialias}"
+            f"antialias={self.antialias}, raw_flows={self.raw_flows}"
         )

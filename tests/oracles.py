@@ -22,6 +22,23 @@ def _corners(x, y):
         yield row, column, (1 - abs(y - row)) * (1 - abs(x - column))
 
 
+def _keys(d, a=-0.75):
+    d = abs(d)
+    return (a + 2) * d**3 - (a + 3) * d**2 + 1 if d <= 1 else a * (d**3 - 5 * d**2 + 8 * d - 4)
+
+
+def _sixteen(x, y):
+    for row, column in itertools.product((-1, 0, 1, 2), repeat=2):
+        row, column = math.floor(y) + row, math.floor(x) + column
+        yield row, column, _keys(y - row) * _keys(x - column)
+
+
+def _inside(i, size, padding):
+    while padding == "reflection" and size > 1 and not 0 <= i < size:
+        i = -i if i < 0 else 2 * (size - 1) - i
+    return min(max(i, 0), size - 1)
+
+
 def resample(image, flow, mode="bilinear", padding="border", offset=None):
     image, flow = _array(image), _array(flow)
     height, width = image.shape[2:]
@@ -31,9 +48,9 @@ def resample(image, flow, mode="bilinear", padding="border", offset=None):
         x, y = np.array([j, i]) + flow[n, :, i, j] + offset[n]
         if mode == "nearest":
             x, y = math.floor(x + 0.5), math.floor(y + 0.5)
-        for row, column, weight in _corners(x, y):
-            inside = min(max(row, 0), height - 1), min(max(column, 0), width - 1)
-            if padding == "border" or inside == (row, column):
+        for row, column, weight in (_sixteen if mode == "bicubic" else _corners)(x, y):
+            inside = _inside(row, height, padding), _inside(column, width, padding)
+            if padding != "zeros" or inside == (row, column):
                 out[n, :, i, j] += weight * image[n, :, inside[0], inside[1]]
     return torch.from_numpy(out)
 

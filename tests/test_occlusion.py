@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import flowrecon as fr
+from tests import oracles
+from tests.helpers import smooth_at
 
 
 def moving_square(device):
@@ -39,6 +41,21 @@ def test_consistency_tolerates_the_published_miss(backend_device, length):
         assert fr.visibility(*flows, method="consistency", padding="border").item() == (share < 1)
 
 
+@pytest.mark.parametrize("padding", ["zeros", "reflection"])
+@pytest.mark.parametrize(
+    "tolerance", [(0, 4), (0.2, 0), (0.5, 1), (0.999, 0.5), (1, 0), (1.5, 0.1)]
+)
+def test_tolerance_sets_the_two_constants(backend_device, tolerance, padding):
+    flow, backward = (smooth_at(2, 2, 6, 9, reach=2) for _ in range(2))
+    back = oracles.resample(backward, flow, padding=padding)
+    lengths = (flow.square() + back.square()).sum(1, keepdim=True)
+    expected = (flow + back).square().sum(1, keepdim=True) <= tolerance[0] * lengths + tolerance[1]
+    flows = flow.to(backend_device), backward.to(backend_device)
+    mask = fr.visibility(*flows, method="consistency", padding=padding, tolerance=tolerance)
+    assert torch.equal(mask.cpu(), expected)
+    assert 0 < expected.sum() < expected.numel()
+
+
 def test_vectors_that_are_not_finite_are_not_consistent(backend_device):
     flow = torch.zeros(1, 2, 1, 4, device=backend_device)
     flow[0, 0, 0, :3] = torch.tensor([math.nan, math.inf, 3e38])
@@ -59,3 +76,7 @@ def test_bad_arguments_are_named():
         fr.visibility(flow, flow, method="fb")
     with pytest.raises(ValueError, match="backward_flow must have the shape of flow"):
         fr.visibility(flow, flow[:1])
+    with pytest.raises(TypeError, match=r"tolerance must be \(relative, absolute\)"):
+        fr.visibility(flow, flow, tolerance=0.5)
+    with pytest.raises(ValueError, match=r"tolerance\[1\] must be finite and at least 0"):
+        fr.visibility(flow, flow, tolerance=(0.01, -1))

@@ -40,6 +40,12 @@ CALLS = {
     ),
     "in_frame": lambda n, s: fr.in_frame(FLOW, size=s([n(20), n(190)])),
     "resize_flow": lambda n, s: fr.resize_flow(FLOW, s([n(200), n(100)])),
+    "resize_sparse_flow": lambda n, s: fr.resize_sparse_flow(
+        FLOW, FLOW[:, :1] > 0, s([n(200), n(100)])
+    ),
+    "visibility": lambda n, s: fr.visibility(
+        FLOW, BACK, method="consistency", tolerance=s([n(0.125), n(0.375)])
+    ),
     "to_pixels": lambda n, s: fr.to_pixels(FLOW.repeat(1, 1, 1, 2), s([n(48), n(7)]), "pwcnet"),
     "crop_aligned": lambda n, s: fr.crop_aligned(
         X.repeat(1, 1, 1, 2), fr.CoordinateMap(s([1, 1]), s([0, 200])), s([n(9), n(99)])

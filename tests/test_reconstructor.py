@@ -68,6 +68,26 @@ def test_every_layout_gives_each_pair_its_own_flow(backend_device, clip_layout, 
             assert_reconstructs(result, frames, flows)
 
 
+def test_reflection_padding(backend_device):
+    frames, flow = rand(1, 3, 3, 10, 14), smooth_at(1, 2, 2, 5, 7)
+    module = fr.Reconstructor(None, None, padding="reflection")
+    result = module(frames.to(backend_device), [flow.to(backend_device)])
+    assert_reconstructs(result, frames, [flow], padding="reflection")
+
+
+@pytest.mark.parametrize("layout", FLOW_LAYOUTS)
+def test_raw_flows_come_back_as_given_and_the_warp_keeps_its_gain(layout):
+    frames, flow = rand(2, 3, 3, 10, 16), smooth_at(2, 2, 2, 5, 8).requires_grad_()
+    module = fr.Reconstructor(None, None, units="deepethogram", raw_flows=True)
+    result = module(frames, [FLOW_LAYOUTS[layout](flow)])
+    gain = flow.new_tensor([8 / 7, 5 / 4]).view(2, 1, 1, 1)
+    assert_near(result.reconstructions[0], pair_by_pair(frames, flow * gain)[1], 1e-12)
+    assert torch.equal(result.flows[0], FLOW_LAYOUTS["flattened"](flow))
+    assert torch.autograd.grad(result.flows[0].sum(), flow)[0].eq(1).all()
+    del module.raw_flows  # as in an old pickle
+    assert_near(module(frames, [flow]).flows[0], FLOW_LAYOUTS["flattened"](flow * gain), 1e-12)
+
+
 def test_options(backend_device):
     clip = 4 * rand(1, 4, 3, 10, 14, device=backend_device) - 2
     flows = [smooth_at(1, 2, 2, *size, device=backend_device) for size in SIZES]

@@ -1,14 +1,17 @@
+import itertools
 import math
 
 import pytest
 import torch
+from torch.nn import functional
 
 import flowrecon as fr
 from tests import backends, oracles
 from tests.helpers import assert_near, gradcheck, gradients, rand, run_python, smooth_at
 
-modes = pytest.mark.parametrize("mode", ["bilinear", "nearest"])
-paddings = pytest.mark.parametrize("padding", ["border", "zeros"])
+MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["border", "zeros", "reflection"]
+modes = pytest.mark.parametrize("mode", MODES)
+paddings = pytest.mark.parametrize("padding", PADDINGS)
 
 
 def on_kornia():
@@ -39,6 +42,35 @@ def test_values_and_gradients_at_any_size(device, size, mode, padding):
 
 @modes
 @paddings
+def test_values_and_gradients_are_grid_samples(device, mode, padding):
+    # Smooth flow takes whole vectors of pixels, and a wild one crosses several reflections.
+    for size in [(9, 53), (3, 4), (2, 3)]:
+        image, flow = rand(3, 2, *size, device=device), smooth_at(3, 2, *size, reach=150)
+        flow[1], flow[2] = smooth_at(2, *size, reach=1), smooth_at(2, 1, 1)
+        weights = rand(3, 2, *size, device=device)
+
+        def warp(image, flow, weights=weights):
+            return fr.resample2d(image, flow, mode=mode, padding=padding) * weights.to(image)
+
+        def by_grid(image, flow, weights=weights, size=size):
+            y, x = torch.meshgrid(*map(torch.arange, size), indexing="ij")
+            grid = torch.stack(
+                ((x + flow[:, 0]) / (size[1] - 1), (y + flow[:, 1]) / (size[0] - 1)), 3
+            )
+            return functional.grid_sample(image, 2 * grid - 1, mode, padding, True) * weights.cpu()
+
+        flow = flow.float().double()
+        expected = by_grid(image.cpu(), flow), *gradients(by_grid, image.cpu(), flow)
+        for dtype, atol in [(torch.float64, 1e-11), (torch.float32, 1e-5)]:
+            args = image.to(dtype), flow.to(device, dtype)
+            for ours, exact in zip((warp(*args), *gradients(warp, *args)), expected, strict=True):
+                assert_near(
+                    ours, exact, atol * max(exact.abs().max(), 1) * (10 if on_kornia() else 1)
+                )
+
+
+@modes
+@paddings
 @pytest.mark.parametrize("offset", [[[3, 2], [-2, 6]], [[3.0625, 2.0], [-2.0, 5.96875]]])
 def test_offset_places_the_flow_in_a_larger_image(device, offset, mode, padding):
     image, flow = rand(2, 2, 10, 14, device=device), smooth_at(2, 2, 5, 7, device=device)
@@ -53,17 +85,44 @@ def test_offset_gets_its_gradient(device):
     gradcheck(lambda i, f, o: fr.resample2d(i, f, offset=o), image, flow, offset)
 
 
+@modes
 @paddings
-def test_zero_flow_returns_the_image(device, padding):
+def test_zero_flow_returns_the_image(device, mode, padding):
     image = torch.rand(2, 3, 48, 100, device=device)
-    out = fr.resample2d(image, constant_flow(image, 0), padding=padding)
+    out = fr.resample2d(image, constant_flow(image, 0), mode=mode, padding=padding)
     assert_near(out, image, 1e-5 if on_kornia() else 0)
 
 
-def test_zero_flow_does_not_spread_a_pixel_that_is_not_finite(exact_device):
+@modes
+@paddings
+def test_zero_flow_does_not_spread_a_pixel_that_is_not_finite(exact_device, mode, padding):
     image = torch.rand(1, 1, 6, 19, device=exact_device)
     image[0, 0, 2, 3], image[0, 0, 4, 11] = math.nan, math.inf
-    assert_near(fr.resample2d(image, constant_flow(image, 0)), image, 0)
+    out = fr.resample2d(image, constant_flow(image, 0), mode=mode, padding=padding)
+    assert_near(out, image, 0)
+
+
+@paddings
+@pytest.mark.parametrize(("mode", "reach"), [("bilinear", 1), ("bicubic", 2)])
+def test_a_nan_pixel_spoils_only_what_reads_it(exact_device, mode, reach, padding):
+    image = torch.rand(1, 1, 7, 19, device=exact_device)
+    image[0, 0, 3, 3] = math.nan
+    out = fr.resample2d(image, constant_flow(image, 0.5, 0.5), mode=mode, padding=padding)
+    assert out[0, 0, 3 - reach : 3 + reach, 3 - reach : 3 + reach].isnan().all()
+    assert out.isnan().sum() == 4 * reach**2
+
+
+@modes
+def test_reflection_repeats_exactly_however_far(exact_device, mode):
+    image = torch.rand(1, 1, 6, 19, device=exact_device)
+
+    def warp(u, v):
+        flow = constant_flow(image, u, v)
+        return fr.resample2d(image, flow, mode=mode, padding="reflection")
+
+    assert_near(warp(18, -5), image.flip(2, 3), 0)
+    assert_near(warp(0.25 + 36 * 10**4, -0.25 - 10 * 10**5), warp(0.25, -0.25), 0)
+    assert_near(warp(36 * 2**21, 0), image, 0)
 
 
 def test_nearest_rounds_halves_up(device):
@@ -109,9 +168,18 @@ def test_huge_flow_lies_outside_the_frame(device, far, mode, padding):
         (-far, far, image[..., -1:, :1]),
     ]:
         flow = constant_flow(image, u, v)
-        expected = edge.expand_as(image) * (padding == "border")
+        expected = edge.expand_as(image) * (padding != "zeros")
         assert_near(warp(image, flow), expected, 1e-5 if on_kornia() else 0)
         assert all(grad.isfinite().all() for grad in gradients(warp, image, flow))
+
+
+def test_bicubic_keeps_its_precision_on_a_wide_image(exact_device):
+    image = torch.rand(1, 1, 2, 4096, device=exact_device)
+    flow = constant_flow(image, torch.rand(2, 4096))
+    options = {"mode": "bicubic", "padding": "reflection"}
+    with fr.use_backend("kornia"):
+        exact = fr.resample2d(image.double(), flow.double(), **options)
+    assert_near(fr.resample2d(image, flow, **options), exact, 1e-6)
 
 
 def test_fraction_keeps_its_precision_on_a_wide_image(device):
@@ -162,6 +230,14 @@ def test_gradient_in_the_first_and_last_column(device, padding, last):
     assert_near(grad[0, 0, 1], [1, 1, 1, 1, last], 1e-5)
 
 
+def test_reflected_gradient_at_a_whole_pixel_is_the_right_hand_one(exact_device):
+    ramp = torch.arange(10.0, 15, device=exact_device).expand(1, 1, 3, 5)
+    for u, slopes in [(0, [1, 1, 1, 1, -1]), (-4, [-1, -1, -1, -1, 1])]:
+        flow = constant_flow(ramp, u)
+        (grad,) = gradients(lambda flow: fr.resample2d(ramp, flow, padding="reflection"), flow)
+        assert_near(grad[0, 0, 1], slopes, 0)
+
+
 def test_result_has_the_images_dtype_and_layout(kernel_device):
     image = torch.rand(2, 3, 6, 19, device=kernel_device).half()
     image = image.contiguous(memory_format=torch.channels_last)
@@ -191,8 +267,8 @@ IMAGE, FLOW = torch.zeros(2, 3, 4, 5), torch.zeros(2, 2, 4, 5)
         (IMAGE.numpy(), FLOW, {}, TypeError, "image must be a torch.Tensor, but got ndarray"),
         (IMAGE, FLOW.permute(0, 2, 3, 1), {}, ValueError, r"permute\(0, 3, 1, 2\)"),
         (IMAGE, FLOW.to("meta"), {}, ValueError, "flow must be on the device of image"),
-        (IMAGE, FLOW, {"mode": "bicubic"}, ValueError, "mode must be one of"),
-        (IMAGE, FLOW, {"padding": "reflection"}, ValueError, "padding must be one of"),
+        (IMAGE, FLOW, {"mode": "cubic"}, ValueError, "mode must be one of"),
+        (IMAGE, FLOW, {"padding": "reflect"}, ValueError, "padding must be one of"),
         (IMAGE, FLOW, {"offset": (1, 2)}, TypeError, "offset must be a torch.Tensor"),
         (IMAGE, FLOW, {"offset": torch.zeros(2)}, ValueError, r"offset must have shape \(2, 2\)"),
         (IMAGE[..., :0], FLOW, {"offset": torch.zeros(2, 2)}, ValueError, "pixels to sample"),
@@ -217,6 +293,8 @@ def test_module_is_called_like_flownet2s(backend_device, bilinear, mode):
     assert_near(fr.Resample2d(1, bilinear)(image, flow), oracles.resample(image, flow, mode), 1e-13)
     with pytest.raises(ValueError, match="kernel_size"):
         fr.Resample2d(kernel_size=3)
+    with pytest.raises(TypeError, match="bilinear is a flag"):
+        fr.Resample2d(1, "bicubic")
 
 
 def test_in_frame_is_where_no_padding_is_read():
@@ -237,9 +315,8 @@ def test_in_frame_includes_the_edge_and_nothing_past_it():
 if __name__ == "__main__":
     for name in backends.ALL:
         with backends.running_on(name) as where:
-            for how in ("bilinear", "nearest"):
-                check_nan_flow(where, how, "border")
-                check_nan_flow(where, how, "zeros")
+            for how in itertools.product(MODES, PADDINGS):
+                check_nan_flow(where, *how)
         print(name)
 
 

@@ -43,6 +43,33 @@ FR_INLINE auto is_lost(const Position<V>& x, const Position<V>& y) {
   return sum != sum;
 }
 
+// A position further out than this is not reflected, and reads the border. So does an infinite one.
+constexpr int kMostReflected = kFar / 4;
+
+template <typename I>
+FR_INLINE I magnitude(I i) {
+  return i < 0 ? -i : i;
+}
+
+// A tap that a reflected side of `size` pixels shows alike, less than one period from pixel 0.
+template <typename I>
+FR_INLINE I within_period(I tap, int size) {
+  return magnitude(tap) > kMostReflected ? tap : tap % at_least(2 * (size - 1), 1);
+}
+
+// The pixel that stands for tap + k, with k from -1 to 2. To reflect, pass a tap within_period.
+// The mirrors lie on the centres of the first and the last pixel.
+template <typename I>
+FR_INLINE I padded(I tap, int k, int size, bool reflects) {
+  const I last = I{} + (size - 1);
+  I pixel = tap + k;
+  if (reflects) {
+    const I once = magnitude(pixel), twice = at_most(once, magnitude(2 * last - once));
+    pixel = magnitude(tap) > kMostReflected ? pixel : twice;
+  }
+  return clamp(pixel, I{}, last);
+}
+
 // Values at the four pixels around a position.
 template <typename V>
 struct Quad {

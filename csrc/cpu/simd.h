@@ -192,6 +192,73 @@ FR_INLINE void add_pairs(T* base, const int32_t* at, Vec<T> left, Vec<T> right) 
   }
 }
 
+#if defined(FR_X86) || defined(FR_NEON)
+// Transposes four vectors within each group of four lanes.
+FR_INLINE void transpose_fours(Floats (&v)[4]) {
+  const auto zip = [](Floats a, Floats b, Floats& low, Floats& high) FR_LAMBDA {
+#if defined(FR_AVX512)
+    low = _mm512_maskz_unpacklo_ps(0xffff, a, b), high = _mm512_maskz_unpackhi_ps(0xffff, a, b);
+#elif defined(FR_AVX2)
+    low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+#elif defined(FR_SSE2)
+    low = _mm_unpacklo_ps(a, b), high = _mm_unpackhi_ps(a, b);
+#else
+    low = vzip1q_f32(a, b), high = vzip2q_f32(a, b);
+#endif
+  };
+  Floats even[2], odd[2];
+  zip(v[0], v[2], even[0], even[1]), zip(v[1], v[3], odd[0], odd[1]);
+  zip(even[0], odd[0], v[0], v[1]), zip(even[1], odd[1], v[2], v[3]);
+}
+#else
+FR_INLINE void transpose_fours(Floats (&v)[4]) {
+  const Floats old[] = {v[0], v[1], v[2], v[3]};
+  for (int k = 0; k < 4; ++k)
+    v[k] = by_lane<Floats>([&](int i) { return old[i % 4][i / 4 * 4 + k]; });
+}
+#endif
+
+// to[k][i] = base[at[i] + k], with one 128-bit load for each lane.
+FR_INLINE void load_fours(const float* base, const int32_t* at, Floats (&to)[4]) {
+  asm volatile("" : "+r"(at));  // as in load_pairs
+  for (int k = 0; k < 4; ++k) {
+#if defined(FR_AVX512) || defined(FR_AVX2)
+    const auto two = [&](int i) FR_LAMBDA {
+      const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(base + at[i]));
+      return _mm256_insertf128_ps(low, _mm_loadu_ps(base + at[i + 4]), 1);
+    };
+#endif
+#if defined(FR_AVX512)
+    to[k] = _mm512_insertf32x8(_mm512_castps256_ps512(two(k)), two(k + 8), 1);
+#elif defined(FR_AVX2)
+    to[k] = two(k);
+#elif FR_VECTOR_BYTES == 16
+    to[k] = load(base + at[k]);
+#else
+    to[k] = by_lane<Floats>([&](int i) { return base[at[i / 4 * 4 + k] + i % 4]; });
+#endif
+  }
+  transpose_fours(to);
+}
+
+// The adjoint of load_fours. Lanes that are four apart follow each other, and rarely overlap.
+FR_INLINE void add_fours(float* base, const int32_t* at, const Floats (&from)[4]) {
+  typedef float Quarter __attribute__((vector_size(16), aligned(4)));
+  Floats fours[] = {from[0], from[1], from[2], from[3]};
+  transpose_fours(fours);
+  asm("" : "+m"(fours));  // as in add_pairs
+  for (int k = 0; k < 4; ++k) {
+    for (int i = 0; i < kLanes<float>; i += 4) {
+      const float* four = reinterpret_cast<const float*>(&fours[k]) + i;
+      *reinterpret_cast<Quarter*>(base + at[i + k]) += load_as<Quarter>(four);
+    }
+  }
+}
+
+FR_INLINE void add_fours(double* base, const int32_t* at, const Doubles (&from)[4]) {
+  add_pairs(base, at, from[0], from[1]), add_pairs(base + 2, at, from[2], from[3]);
+}
+
 // Correct to the last bit or so, one lane at a time where that takes a library call.
 template <typename V, typename T, typename I>
 struct ExactMath {

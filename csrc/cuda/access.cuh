@@ -112,9 +112,8 @@ void with_access(std::initializer_list<FrTensor> tensors, std::initializer_list<
 }
 
 // Calls use(load()) `count` times, but loads several first, so that their latencies overlap.
-template <typename Index, typename Load, typename Use>
+template <int kAtOnce = 3, typename Index, typename Load, typename Use>
 FR_DEVICE void sweep(Index count, Load load, Use use) {
-  constexpr int kAtOnce = 3;
   FR_NO_UNROLL for (; count >= kAtOnce; count -= kAtOnce) {
     decltype(load()) loaded[kAtOnce];
     FR_UNROLL for (int k = 0; k < kAtOnce; ++k) loaded[k] = load();

@@ -1,12 +1,39 @@
 // The warp and its two adjoints. A thread locates one pixel, sweeps a slice of the channels, and
 // goes on to the pixel below.
 #include "cuda/line.cuh"
+#include "cuda/patch.cuh"
 #include "cuda/resample.cuh"
 
 namespace fr {
 namespace {
 
 constexpr int kThreads = 256, kMostSlices = kThreads / kWarp, kMostRows = 8;
+
+// The two ways to find a pixel's taps. The usual warp has its padding fixed at compile time.
+template <bool kZeros>
+struct Plain {
+  static constexpr bool kFlexible = false;
+  static constexpr int kSide = 2, kAtOnce = 3, kBlocks = 0;
+
+  template <typename A, typename T>
+  static FR_DEVICE auto around(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y,
+                               int) {
+    return Footprint<A, kZeros>(frame, plane, x, y);
+  }
+};
+
+// All else shares kernels, which take any padding, and positions as well as flows.
+template <int kTaps>
+struct Flexible {
+  static constexpr bool kFlexible = true;
+  static constexpr int kSide = kTaps, kAtOnce = kSide == 2 ? 3 : 1, kBlocks = kSide == 2 ? 4 : 2;
+
+  template <typename A, typename T>
+  static FR_DEVICE auto around(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y,
+                               int padding) {
+    return Patch<A, kSide>(frame, plane, x, y, padding);
+  }
+};
 
 // A tensor of which a thread takes one channel in every `slices`.
 template <typename A>
@@ -18,9 +45,10 @@ struct Sliced : View<A> {
 
 // How a block's threads divide into pixels, and into slices of each pixel's channels. A gather
 // mostly waits for memory, so many threads count for more than many registers.
-template <typename A, typename T = typename A::Type>
-struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : 0> {
+template <typename A, typename Way, typename T = typename A::Type>
+struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : Way::kBlocks> {
   using Index = typename A::Index;
+  using Taps = typename Patch<A, Way::kSide>::Taps;
 
   Strided<T> flow;  // its dtype is its own
   FrTensor offset;
@@ -30,14 +58,18 @@ struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : 0> {
   int rows = 1;  // of a thread
   Index channels;
   Tiling tiling;
+  int padding;
+  int step;  // between the starts of two neighbours' vectors
 
   Warp(const FrWarp& args, const FrTensor& sampled)
       : flow(args.flow),
         offset(args.offset),
-        nearest(args.nearest != 0),
+        nearest(args.mode == FR_NEAREST),
         interleaved(sampled.stride[1] == 1 && sampled.size[1] >= 8),
         channels(Index(sampled.size[1])),
-        tiling{args.flow.size[0], height_of(args.flow), width_of(args.flow)} {
+        tiling{args.flow.size[0], height_of(args.flow), width_of(args.flow)},
+        padding(int(args.padding)),
+        step(args.purpose != FR_FOR_SAMPLE) {
     // A slice keeps enough channels to pay for locating its pixel.
     while (slices < kMostSlices && slices * (interleaved ? 2 : 16) <= channels) {
       slices *= 2, ++slice_bits;
@@ -80,40 +112,49 @@ struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : 0> {
     int x = first_x(), y = first_y(), count = at_most(rows, tiling.height - y);
     Line<T> vector = flow.channels(n, y, x);
     auto next = vector.template fetch<2>();
+    const int pace = Way::kFlexible ? step : 1;
+    x *= pace, y *= pace;
     if (offset.data) x += origin_of(offset, n, 0), y += origin_of(offset, n, 1);
     FR_NO_UNROLL do {
       const Run<T, 2> shift = next.values();
       // Now, so that the thread waits once for each pixel, and not for its flow and then its taps.
       vector.start += flow.step[2];
       if (count > 1) next = vector.template fetch<2>();
-      visit(locate<T>(x, shift[0], nearest), locate<T>(y++, shift[1], nearest));
+      visit(locate<T>(x, shift[0], nearest), locate<T>(y, shift[1], nearest));
+      y += pace;
     }
     while (--count > 0);
   }
 };
 
-template <typename A, bool kZeros, bool kUnscatter, typename T = typename A::Type>
-struct Gather : Warp<A> {
+template <typename A, typename Way, bool kUnscatter, typename T = typename A::Type>
+struct Gather : Warp<A, Way> {
+  using Taps = typename Warp<A, Way>::Taps;
+
   Sliced<A> image, out;
 
   explicit Gather(const FrWarp& args)
-      : Warp<A>(args, args.source), image(args.source, this->slices), out(args.out, this->slices) {}
+      : Warp<A, Way>(args, args.source),
+        image(args.source, this->slices),
+        out(args.out, this->slices) {}
 
   FR_DEVICE void operator()() const {
     if (!this->is_inside()) return;
     const Element<A> plane = this->first_plane(image);
     Element<A> pixel = this->first_pixel(out);
     this->for_each_position([&](Position<T> x, Position<T> y) {
-      Footprint<A, kZeros> at(image, plane, x, y);
+      auto at = Way::around(image, plane, x, y, this->padding);
       Element<A> to = pixel;
       const auto load = [&] {
-        const Quad<T> q = at.load();
+        const Taps q = at.load();
         return at.move(image.next), q;
       };
-      sweep(this->slice_size(), load, [&](const Quad<T>& q) {
-        to.put(!kUnscatter     ? interpolate(q, x.fraction, y.fraction)
-               : is_lost(x, y) ? 0
-                               : weigh(q, x.fraction, y.fraction));
+      sweep<Way::kAtOnce>(this->slice_size(), load, [&](const Taps& q) {
+        if constexpr (kUnscatter) {
+          to.put(is_lost(x, y) ? 0 : weigh(q, x.fraction, y.fraction));
+        } else {
+          to.put(interpolate(q, x.fraction, y.fraction));
+        }
         to = to + out.next;
       });
       pixel = pixel + out.row;
@@ -121,16 +162,16 @@ struct Gather : Warp<A> {
   }
 };
 
-template <typename A, bool kZeros, typename T = typename A::Type>
-struct FlowGradient : Warp<A> {
-  using Warp<A>::slices;
+template <typename A, typename Way, typename T = typename A::Type>
+struct FlowGradient : Warp<A, Way> {
+  using Warp<A, Way>::slices;
   using Slopes = Run<T, 2>;
 
   Sliced<A> image, grad;
   Strided<T> out;
 
   explicit FlowGradient(const FrWarp& args)
-      : Warp<A>(args, args.source),
+      : Warp<A, Way>(args, args.source),
         image(args.source, this->slices),
         grad(args.grad, this->slices),
         out(args.out) {}
@@ -157,16 +198,16 @@ struct FlowGradient : Warp<A> {
   FR_DEVICE Slopes slice_sum(Element<A> plane, Element<A> from, Position<T> x,
                              Position<T> y) const {
     struct Channel {
-      Quad<T> taps;
+      typename Warp<A, Way>::Taps taps;
       T grad;
     };
-    Footprint<A, kZeros> at(image, plane, x, y);
+    auto at = Way::around(image, plane, x, y, this->padding);
     const auto load = [&] {
       const Channel in{at.load(), from.get()};
       return at.move(image.next), from = from + grad.next, in;
     };
     Slopes sum{};
-    sweep(this->slice_size(), load, [&](const Channel& in) {
+    sweep<Way::kAtOnce>(this->slice_size(), load, [&](const Channel& in) {
       add_slopes(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
     });
     return is_lost(x, y) ? Slopes{} : sum;
@@ -186,29 +227,36 @@ struct FlowGradient : Warp<A> {
   }
 };
 
-template <typename A, bool kZeros, typename T = typename A::Type>
-struct Scatter : Warp<A> {
+template <typename A, typename Way, typename T = typename A::Type>
+struct Scatter : Warp<A, Way> {
   using Wide = typename A::Wide;
 
   Sliced<A> values;
   Sliced<Wide> out;
 
   explicit Scatter(const FrWarp& args)
-      : Warp<A>(args, args.out), values(args.source, this->slices), out(args.out, this->slices) {}
+      : Warp<A, Way>(args, args.out),
+        values(args.source, this->slices),
+        out(args.out, this->slices) {}
 
   FR_DEVICE void operator()() const {
     if (!this->is_inside()) return;
     const Element<Wide> plane = this->first_plane(out);
     Element<A> pixel = this->first_pixel(values);
     this->for_each_position([&](Position<T> x, Position<T> y) {
-      Footprint<Wide, kZeros> at(out, plane, x, y);
+      auto at = Way::around(out, plane, x, y, this->padding);
       Element<A> from = pixel;
       const auto load = [&] {
         const T value = from.get();
         return from = from + values.next, value;
       };
-      sweep(is_lost(x, y) ? 0 : this->slice_size(), load, [&](T value) {
-        at.add(this->nearest ? Quad<T>{value, 0, 0, 0} : share_out(value, x.fraction, y.fraction));
+      sweep<Way::kAtOnce>(is_lost(x, y) ? 0 : this->slice_size(), load, [&](T value) {
+        if constexpr (Way::kSide == 4) {
+          at.add(share_out_cubic(value, x.fraction, y.fraction));
+        } else {
+          at.add(this->nearest ? Quad<T>{value, 0, 0, 0}
+                               : share_out(value, x.fraction, y.fraction));
+        }
         at.move(out.next);
       });
       pixel = pixel + values.row;
@@ -222,20 +270,29 @@ void launch(const FrWarp& args, size_t shared_size = 0) {
   Stream(args.context).launch(kernel, shared_size, kernel.block());
 }
 
+// Calls run with the way that the options need.
+template <typename Run>
+void with_way(const FrWarp& args, Run run) {
+  if (args.mode == FR_BICUBIC) return run(Flexible<4>{});
+  if (args.padding == FR_PAD_REFLECTION || args.purpose == FR_FOR_SAMPLE) return run(Flexible<2>{});
+  args.padding == FR_PAD_ZEROS ? run(Plain<true>{}) : run(Plain<false>{});
+}
+
 void gather(const FrWarp& args) {
   with_access({args.source, args.out}, {}, [&](auto access) {
     using A = decltype(access);
-    if (args.unscatter) return launch<Gather<A, true, true>>(args);
-    args.zeros ? launch<Gather<A, true, false>>(args) : launch<Gather<A, false, false>>(args);
+    if (args.purpose == FR_FOR_UNSCATTER) return launch<Gather<A, Plain<true>, true>>(args);
+    with_way(args, [&](auto way) { launch<Gather<A, decltype(way), false>>(args); });
   });
 }
 
 void flow_gradient(const FrWarp& args) {
   with_access({args.source, args.grad}, {}, [&](auto access) {
     using A = decltype(access);
-    const size_t shared_size = kThreads * sizeof(typename FlowGradient<A, true>::Slopes);
-    args.zeros ? launch<FlowGradient<A, true>>(args, shared_size)
-               : launch<FlowGradient<A, false>>(args, shared_size);
+    with_way(args, [&](auto way) {
+      using Kernel = FlowGradient<A, decltype(way)>;
+      launch<Kernel>(args, kThreads * sizeof(typename Kernel::Slopes));
+    });
   });
 }
 
@@ -245,7 +302,7 @@ void scatter(const FrWarp& args) {
   Stream(args.context).zero(out.data, size_t(count) * (out.dtype == FR_FLOAT64 ? 8 : 4));
   with_access({args.source}, {out}, [&](auto access) {
     using A = decltype(access);
-    args.zeros ? launch<Scatter<A, true>>(args) : launch<Scatter<A, false>>(args);
+    with_way(args, [&](auto way) { launch<Scatter<A, decltype(way)>>(args); });
   });
 }
 

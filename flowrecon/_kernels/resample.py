@@ -1,4 +1,6 @@
-"""The backward warp, and its adjoint, the forward splat. They share three kernels."""
+"""The backward warp, sampling at positions, and the forward splat. They share three kernels."""
+
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,8 +11,10 @@ from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels import bilinear
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
-MODES = ("bilinear", "nearest")
-PADDINGS = ("border", "zeros")
+# In the order of their numbers in flowrecon.h.
+MODES = ("bilinear", "nearest", "bicubic")
+PADDINGS = ("border", "zeros", "reflection")
+_WARP, _UNSCATTER, _SAMPLE = range(3)
 
 
 class Resample(Call):
@@ -20,22 +24,28 @@ class Resample(Call):
     mode: str
     padding: str
 
+    absolute: ClassVar[bool] = False
+    """Whether every vector starts at pixel (0, 0), so that the flow holds positions."""
+
     def check(self) -> None:
         image, flow, offset = self.image, self.flow, self.offset
+        name = "positions" if self.absolute else "flow"
         checks.check_choice("mode", self.mode, MODES)
         checks.check_choice("padding", self.padding, PADDINGS)
         checks.check_image("image", image)
-        checks.check_image("flow", flow, 2)
-        if offset is None:
-            return checks.check_same_frame("flow", flow, "image", image)
-        checks.check_same_batch("flow", flow, "image", image)
-        checks.check_offset(offset, flow)
-        if offset.dtype != torch.int64:
-            raise TypeError(f"offset must be torch.int64, but got {offset.dtype}.")
+        checks.check_image(name, flow, 2)
+        if offset is None and not self.absolute:
+            return checks.check_same_frame(name, flow, "image", image)
+        checks.check_same_batch(name, flow, "image", image)
+        if offset is not None:
+            checks.check_offset(offset, flow)
+            if offset.dtype != torch.int64:
+                raise TypeError(f"offset must be torch.int64, but got {offset.dtype}.")
         return checks.check_pixels("image", image, "sample")
 
     def twin(self) -> Tensor:
-        return bilinear.gather(self.image, self.flow, self.offset, self.mode, self.padding)
+        options = self.mode, self.padding, self.absolute
+        return bilinear.gather(self.image, self.flow, self.offset, *options)
 
     def fallback(self) -> Tensor:
         """Through kornia's ``remap``, guarded against what goes wrong in ``grid_sample``."""
@@ -47,11 +57,11 @@ class Resample(Call):
         if must_repeat or self.image.is_mps or self.image.numel() == 0 or self.flow.numel() == 0:
             return self.twin()
 
-        source, border = widen(self.image), self.padding == "border"
+        source, zeros = widen(self.image), self.padding == "zeros"
         # A side of one pixel cannot be normalised to [-1, 1].
         extra = (0, int(source.shape[3] == 1), 0, int(source.shape[2] == 1))
         if any(extra):
-            source = functional.pad(source, extra, "replicate" if border else "constant")
+            source = functional.pad(source, extra, "constant" if zeros else "replicate")
 
         # A NaN coordinate crashes grid_sample's backward, and a huge one overflows its indices.
         flow, lost = bilinear.usable_flow(self.flow, source.dtype)
@@ -59,9 +69,9 @@ class Resample(Call):
         if self.mode == "nearest":  # grid_sample rounds halves to even
             whole = flow.detach().floor()
             shift = whole + (flow - whole >= 0.5)
-        x, y = bilinear.pixel_origins(flow, self.offset)
-        x = _normalize(x[:, 0] + shift[:, 0], source.shape[3])
-        y = _normalize(y[:, 0] + shift[:, 1], source.shape[2])
+        x, y = (0, 0) if self.absolute else bilinear.pixel_origins(flow, self.offset)
+        x = _normalize((x + shift[:, :1])[:, 0], source.shape[3], self.padding)
+        y = _normalize((y + shift[:, 1:])[:, 0], source.shape[2], self.padding)
         out = remap(
             source, x, y, self.mode, self.padding, align_corners=True, normalized_coordinates=True
         )
@@ -69,7 +79,7 @@ class Resample(Call):
 
     def forward(self, kernels: Kernels, unscatter: bool = False) -> Tensor:
         image = self.image
-        if self.offset is None and image.is_contiguous():
+        if self.offset is None and not self.absolute and image.is_contiguous():
             out = torch.empty_like(image)
         else:
             interleaved = image.stride(1) == 1 and image.shape[1] > 1
@@ -77,7 +87,7 @@ class Resample(Call):
             shape = (*image.shape[:2], *self.flow.shape[2:])
             out = torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=layout)
             image = _addressable(image)
-        options = (self.mode == "nearest", self.padding == "zeros", unscatter)
+        options = self._options(unscatter)
         kernels.launch("gather", (image, self._computed_flow(), self.offset, None), (out,), options)
         return out
 
@@ -86,14 +96,15 @@ class Resample(Call):
         return grad_image, self.flow_gradient(kernels, grad) if needs[1] else None
 
     def scatter(self, kernels: Kernels, values: Tensor) -> Tensor:
-        like, mode, padding = self.image, self.mode, self.padding
+        like = self.image
         if kernels.is_cuda and torch.are_deterministic_algorithms_enabled():
             # The CUDA kernel adds with atomics, in any order; torch's own scatter sorts.
-            return bilinear.scatter(values, self.flow, self.offset, like.shape[2:], mode, padding)
+            options = self.mode, self.padding, self.absolute
+            return bilinear.scatter(values, self.flow, self.offset, like.shape[2:], *options)
         dtype = working_dtype(like)
         out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
         inputs = (values, self._computed_flow(), self.offset, None)
-        kernels.launch("scatter", inputs, (out,), (mode == "nearest", padding == "zeros", False))
+        kernels.launch("scatter", inputs, (out,), self._options())
         return out if like.dtype is dtype else out.to(like.dtype)
 
     def flow_gradient(self, kernels: Kernels, grad: Tensor) -> Tensor:
@@ -102,13 +113,46 @@ class Resample(Call):
         flow = self._computed_flow()
         out = torch.empty_like(flow)
         inputs = (_addressable(self.image), flow, self.offset, grad)
-        kernels.launch("flow_gradient", inputs, (out,), (False, self.padding == "zeros", False))
+        kernels.launch("flow_gradient", inputs, (out,), self._options())
         return out if flow is self.flow else out.double()
+
+    def _options(self, unscatter: bool = False) -> tuple[int, int, int]:
+        purpose = _SAMPLE if self.absolute else _UNSCATTER if unscatter else _WARP
+        return MODES.index(self.mode), PADDINGS.index(self.padding), purpose
 
     def _computed_flow(self) -> Tensor:
         """The image sets the precision. A CUDA kernel would follow the flow into float64."""
         flow = self.flow
         return flow.float() if flow.dtype is torch.float64 is not self.image.dtype else flow
+
+
+class _FromOrigin(Resample):
+    absolute = True
+
+
+class Sample(Call):
+    image: Tensor
+    positions: Tensor
+    mode: str
+    padding: str
+
+    def check(self) -> None:
+        self._warp().check()
+
+    def twin(self) -> Tensor:
+        return self._warp().twin()
+
+    def fallback(self) -> Tensor:
+        return self._warp().fallback()
+
+    def forward(self, kernels: Kernels) -> Tensor:
+        return self._warp().forward(kernels)
+
+    def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
+        return self._warp().backward(kernels, grad, needs)
+
+    def _warp(self) -> Resample:
+        return _FromOrigin(self.image, self.positions, None, self.mode, self.padding)
 
 
 class Splat(Call):
@@ -143,11 +187,21 @@ def _addressable(image: Tensor) -> Tensor:
     return image.contiguous() if isinstance(span, int) and span > checks.MAX_PIXELS else image
 
 
-def _normalize(position: Tensor, size: int) -> Tensor:
-    coordinate = (2 * position.clamp(-2, size + 1) - (size - 1)) / (size - 1)
-    # Under border padding, grid_sample gives no gradient at exactly the first pixel.
+def _normalize(position: Tensor, size: int, padding: str) -> Tensor:
+    if padding == "reflection":
+        # Whole periods go first and exactly, which keeps the fraction and the slope.
+        steady, period = position.detach(), 2 * (size - 1)
+        near = position - (steady - steady.fmod(period))
+        position = torch.where(
+            steady.abs() > bilinear.MOST_REFLECTED, steady.clamp(0, size - 1), near
+        )
+    else:
+        position = position.clamp(-3, size + 2)
+    coordinate = (2 * position - (size - 1)) / (size - 1)
+    # Unless the padding is zeros, grid_sample gives no gradient at exactly the first pixel.
     return coordinate.add(position == 0, alpha=torch.finfo(position.dtype).eps / 2)
 
 
 RESAMPLE = Op("resample", Resample)
+SAMPLE = Op("sample", Sample)
 SPLAT = Op("splat", Splat)

@@ -124,6 +124,11 @@ def _nearest(x: Tensor, flow2: Tensor) -> Tensor:
     return fr.resample2d(x, flow2, mode="nearest", offset=offset)
 
 
+def _sampled(x: Tensor, flow2: Tensor) -> Tensor:
+    # Bicubic taps have no kinks, so these positions may lie anywhere.
+    return fr.sample(x, 64 * flow2, mode="bicubic", padding="reflection")
+
+
 def _masked_by_bytes(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
     true_is_255 = ((mask > 0.5).byte() * 255).view(torch.bool)
     return fr.census_loss(x, y, true_is_255, window=5, reduction="sum")
@@ -148,6 +153,9 @@ TRIALS = {
         lambda features, flow2: fr.resample2d(features, flow2, padding="zeros")
     ),
     "warp, nearest": Trial(_nearest, ("flow2",)),
+    "warp, bicubic": Trial(lambda x, flow: fr.resample2d(x, flow, mode="bicubic", padding="zeros")),
+    "warp, reflected": Trial(lambda x, flow: fr.resample2d(x, flow, padding="reflection")),
+    "sample": Trial(_sampled),
     "splat": Trial(lambda x, flow: fr.splat(x, flow)),
     "resize": Trial(lambda flow4: fr.resize_flow(flow4, (4 * flow4.shape[2], 4 * flow4.shape[3]))),
     "convex upsampling": Trial(lambda flow8, logits: fr.upsample_flow(flow8, logits)),

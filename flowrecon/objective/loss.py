@@ -37,7 +37,7 @@ class UnsupervisedLoss(nn.Module):
         mean: As for :class:`Reconstructor`, but by default the frames are in [0, 1].
         std: Likewise.
         units: What the network emits; see :func:`to_pixels`.
-        padding: What lies outside a frame: its ``"border"``, or ``"zeros"``.
+        padding: What lies outside a frame: its ``"border"``, ``"zeros"`` or its ``"reflection"``.
         clamp: Clamp the frames to [0, 1] after undoing ``mean`` and ``std``, if they are given.
         shrink: How frames reach a level's size: ``"area"``, ``"bilinear"`` or ``"antialias"``.
         enlarge: How flows reach the frames' size: ``"once"``, or by ``"doubling"`` as in UFlow.

@@ -8,17 +8,27 @@ from flowrecon.ops.sampler import SpatialCorrelationSampler, spatial_correlation
 from flowrecon.ops.sparse import resize_sparse_flow
 from flowrecon.ops.splatting import splat
 from flowrecon.ops.upsampling import upsample_flow
-from flowrecon.ops.warp import Resample2d, in_frame, resample2d
+from flowrecon.ops.warp import (
+    Resample2d,
+    compose_flows,
+    disparity_to_flow,
+    in_frame,
+    resample2d,
+    sample,
+)
 
 __all__ = [
     "CorrelationPyramid",
     "Resample2d",
     "SpatialCorrelationSampler",
+    "compose_flows",
     "correlation",
+    "disparity_to_flow",
     "in_frame",
     "resample2d",
     "resize_flow",
     "resize_sparse_flow",
+    "sample",
     "spatial_correlation_sample",
     "splat",
     "to_pixels",

@@ -26,7 +26,12 @@ def matching_flows(flow: Tensor, backward_flow: Tensor) -> tuple[Tensor, Tensor]
 
 
 def visibility(
-    flow: Tensor, backward_flow: Tensor, *, method: str = "range", padding: str = "zeros"
+    flow: Tensor,
+    backward_flow: Tensor,
+    *,
+    method: str = "range",
+    padding: str = "zeros",
+    tolerance: tuple[float, float] = (RELATIVE_MISS, ABSOLUTE_MISS),
 ) -> Tensor:
     """The mask ``(N, 1, H, W)`` of the first frame's pixels that the second frame shows too.
 
@@ -40,7 +45,9 @@ def visibility(
             mask: ``|f + b|² <= 0.01 (|f|² + |b|²) + 0.5``, with ``b`` read where ``f`` ends.
             Untrained flows fail that test almost everywhere, so start with ``"range"``.
         padding: What ``"consistency"`` reads outside the frame: ``"zeros"``, so that a vector
-            which leaves counts as hidden, or the backward flow's ``"border"``.
+            which leaves counts as hidden, or the backward flow's ``"border"`` or ``"reflection"``.
+        tolerance: The two constants of ``"consistency"``: the share of the squared lengths, and
+            the squared pixels, by which a round trip may miss.
 
     Example:
         >>> flow = torch.zeros(1, 2, 1, 4)
@@ -52,11 +59,27 @@ def visibility(
     """
     checks.check_choice("method", method, METHODS)
     checks.check_choice("padding", padding, PADDINGS)
-    mask = float_visibility(flow, backward_flow, method, padding)
+    mask = float_visibility(flow, backward_flow, method, padding, _check_tolerance(tolerance))
     return mask if method == "range" else mask.bool()
 
 
-def float_visibility(flow: Tensor, backward_flow: Tensor, method: str, padding: str) -> Tensor:
+def _check_tolerance(tolerance: tuple[float, float]) -> tuple[float, float]:
+    pair = checks.items(tolerance)
+    if pair is None or len(pair) != 2:
+        raise TypeError(f"tolerance must be (relative, absolute), but got {tolerance!r}.")
+    relative, absolute = (
+        checks.check_number(f"tolerance[{i}]", pair[i], allow_zero=True) for i in (0, 1)
+    )
+    return relative, absolute
+
+
+def float_visibility(
+    flow: Tensor,
+    backward_flow: Tensor,
+    method: str,
+    padding: str,
+    tolerance: tuple[float, float] = (RELATIVE_MISS, ABSOLUTE_MISS),
+) -> Tensor:
     """The same, always in floating point, which spares a loss a slow pass through bool."""
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
@@ -64,11 +87,15 @@ def float_visibility(flow: Tensor, backward_flow: Tensor, method: str, padding: 
         ones = flow.new_ones(1, 1, 1, flow.shape[3]).expand_as(flow[:, :1])
         return splat(ones, backward_flow).clamp_max_(1)
     back = resample2d(backward_flow, flow, padding=padding)
+    relative, absolute = tolerance
+    if relative > 0.5:  # The shorter way below loses its digits towards 1.
+        excess = (flow + back).square() - relative * (flow.square() + back.square())
+        return (excess[:, :1] + excess[:, 1:]).le_(absolute)
     # The test times k, with the square in b completed so that it needs no temporary:
-    # |b + k f|² + (1 - k²) |f|² <= 0.5 k.
-    k = 1 / (1 - RELATIVE_MISS)
+    # |b + k f|² + (1 - k²) |f|² <= absolute k.
+    k = 1 / (1 - relative)
     excess = back.add_(flow, alpha=k).pow_(2).addcmul_(flow, flow, value=1 - k * k)
-    return (excess[:, :1] + excess[:, 1:]).le_(ABSOLUTE_MISS * k)
+    return (excess[:, :1] + excess[:, 1:]).le_(absolute * k)
 
 
 def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:

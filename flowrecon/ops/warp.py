@@ -7,7 +7,7 @@ from flowrecon import backend
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.bilinear import FAR, pixel_origins
-from flowrecon._kernels.resample import RESAMPLE
+from flowrecon._kernels.resample import RESAMPLE, SAMPLE
 
 
 def resample2d(
@@ -26,8 +26,10 @@ def resample2d(
     Args:
         image: ``(N, C, H, W)``, floating point.
         flow: ``(N, 2, h, w)`` in pixels; channel 0 points right, channel 1 down.
-        mode: ``"bilinear"``, or ``"nearest"``, which rounds halves up.
-        padding: What lies outside the image: its ``"border"``, or ``"zeros"``.
+        mode: ``"bilinear"``; ``"nearest"``, which rounds halves up; or ``"bicubic"``, with
+            ``grid_sample``'s kernel, which can overshoot the image's range.
+        padding: What lies outside the image: its ``"border"``, ``"zeros"``, or its
+            ``"reflection"`` about the centres of the outermost pixels.
         offset: ``(N, 2)``, x first: where the flow's top-left pixel lies in the image.
             Without it the two sizes must match.
 
@@ -45,6 +47,69 @@ def resample2d(
         checks.check_flow("flow", flow)
         flow, offset = _split_offset(flow, offset)
     return backend.run(RESAMPLE, image, flow, offset, mode, padding)
+
+
+def sample(
+    image: Tensor, positions: Tensor, *, mode: str = "bilinear", padding: str = "border"
+) -> Tensor:
+    """Read an image at absolute positions: ``out(p) = image(positions(p))``.
+
+    Args:
+        image: ``(N, C, H, W)``, floating point.
+        positions: ``(N, 2, h, w)`` of any size, in pixels, x first. Pixel centres lie on integers.
+        mode: As in :func:`resample2d`, whose rules for NaN and derivatives hold too.
+        padding: As in :func:`resample2d`.
+
+    Returns:
+        ``(N, C, h, w)``, in the image's dtype.
+
+    Example:
+        >>> image = torch.tensor([[[[0.0, 10.0, 20.0], [30.0, 40.0, 50.0]]]])
+        >>> points = torch.tensor([[1.5, 0.0], [2.0, 1.0]])  # each is (x, y)
+        >>> fr.sample(image, points.T[None, :, None])
+        tensor([[[[15., 50.]]]])
+    """
+    return backend.run(SAMPLE, image, positions, mode, padding)
+
+
+def compose_flows(first: Tensor, second: Tensor) -> Tensor:
+    """Follow one flow and then another: ``first(p) + second(p + first(p))``.
+
+    A vector that leaves the frame goes on as the nearest border pixel does. ``in_frame(first)``
+    tells which did not leave.
+
+    Args:
+        first: ``(N, 2, H, W)`` in pixels, from frame 0 to frame 1.
+        second: The same shape, from frame 1 to frame 2.
+
+    Returns:
+        The flow from frame 0 to frame 2, in the wider of the two dtypes.
+
+    Example:
+        >>> first, second = torch.zeros(2, 1, 2, 1, 3)
+        >>> first[:, 0], second[:, 0] = 1, torch.tensor([0.0, 10.0, 20.0])
+        >>> fr.compose_flows(first, second)[0, 0]
+        tensor([[11., 21., 21.]])
+    """
+    checks.check_flow("first", first)
+    checks.check_flow("second", second)
+    checks.check_same_shape("second", second, "first", first)
+    onward = resample2d(second.to(working_dtype(first, second)), first)
+    return (first + onward).to(torch.promote_types(first.dtype, second.dtype))
+
+
+def disparity_to_flow(disparity: Tensor) -> Tensor:
+    """The flow ``(-d, 0)`` from the left view of a rectified stereo pair to the right view.
+
+    Args:
+        disparity: ``(N, 1, H, W)`` in pixels, of the left view. Negate one of the right view.
+
+    Example:
+        >>> fr.disparity_to_flow(torch.full((1, 1, 1, 1), 3.0)).flatten()
+        tensor([-3.,  0.])
+    """
+    checks.check_image("disparity", disparity, 1)
+    return torch.cat((-disparity, torch.zeros_like(disparity)), 1)
 
 
 def _split_offset(flow: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,6 +133,8 @@ class Resample2d(nn.Module):
     def __init__(self, kernel_size: int = 1, bilinear: bool = True) -> None:
         super().__init__()
         checks.check_choice("kernel_size", kernel_size, (1,))
+        if isinstance(bilinear, str) and bilinear in ("nearest", "bicubic"):
+            raise TypeError(f"bilinear is a flag. For {bilinear!r}, give resample2d that mode.")
         self.kernel_size = checks.plain(kernel_size)
         self.bilinear = bool(bilinear)
 

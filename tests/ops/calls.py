@@ -18,6 +18,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
     variant = {"gaussian": False, "last_edge": False, "per_stencil": True}
     return {
         "resample": {"image": x, "flow": flow, **warp},
+        "sample": {"image": x, "positions": flow, "mode": "bicubic", "padding": "reflection"},
         "splat": {"image": x, "flow": flow},
         "resize": {"image": flow, "size": [9, 4], "as_flow": True},
         "_shrink": {"image": x, "size": [4, 3], "triangle": True},

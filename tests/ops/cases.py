@@ -10,7 +10,7 @@ from flowrecon import backend
 from flowrecon._kernels.census import CENSUS
 from flowrecon._kernels.correlation import CORRELATION
 from flowrecon._kernels.photometric import PHOTOMETRIC
-from flowrecon._kernels.resample import RESAMPLE, SPLAT
+from flowrecon._kernels.resample import MODES, PADDINGS, RESAMPLE, SAMPLE, SPLAT
 from flowrecon._kernels.resize import RESIZE
 from flowrecon._kernels.shrink import SHRINK
 from flowrecon._kernels.smoothness import SMOOTHNESS
@@ -109,8 +109,14 @@ def _resample(draw):
         image = draw.stored(torch.rand(draw.batch, channels, *size))
         offset = torch.randint(-3, 8, (2, draw.batch), device=draw.device).T
         offset = offset * 2**40 if draw.random() < 0.1 else offset
-    mode = draw.choice(["bilinear", "bilinear", "nearest"])
-    return image, draw.flow(), offset, mode, draw.choice(["border", "zeros"])
+    mode = draw.choice(["bilinear", *MODES])
+    return image, draw.flow(), offset, mode, draw.choice(PADDINGS)
+
+
+def _sample(draw):
+    size = draw.choice(HEIGHTS[1:]), draw.choice(WIDTHS[1:])
+    image = draw.stored(torch.rand(draw.batch, draw.choice([1, 3, 17]), *size))
+    return image, draw.flow(), draw.choice(MODES), draw.choice(PADDINGS)
 
 
 def _splat(draw):
@@ -170,6 +176,7 @@ def _correlation(draw):
 # Each op, what draws its arguments, and how many of them can have a gradient.
 CASES = {
     "resample": (RESAMPLE, _resample, 2),
+    "sample": (SAMPLE, _sample, 2),
     "splat": (SPLAT, _splat, 2),
     "resize": (RESIZE, _resize, 1),
     "_shrink": (SHRINK, _resize, 1),

@@ -1,6 +1,7 @@
 """What small random calls do not reach: the seams and interiors of tiles, and each variant."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -63,7 +64,15 @@ def test_warp_with_several_rows_to_a_thread(kernel_device, dtype, padding):
     )
 
 
-@pytest.mark.parametrize("function", [fr.resample2d, fr.splat])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("function", [fr.resample2d, fr.sample])
+def test_reflection_with_several_rows_to_a_thread(kernel_device, function, mode):
+    image = torch.rand(2, 1, 141, 125, device=kernel_device)
+    flow = 20 * torch.randn(2, 2, 141, 125, device=kernel_device)
+    assert_matches_twin(partial(function, mode=mode, padding="reflection"), image, flow)
+
+
+@pytest.mark.parametrize("function", [fr.resample2d, fr.splat, partial(fr.sample, mode="bicubic")])
 def test_warp_of_a_sample_that_32_bits_cannot_span(kernel_device, function):
     # Memory that is never touched costs nothing on a CPU.
     memory = torch.empty(2**31 + 128, dtype=torch.float16, device=kernel_device)

@@ -35,6 +35,8 @@ SPOILT_TENSORS = {
 HARMLESS = {
     ("resample", "image", "a smaller last side"),
     ("resample", "flow", "a smaller last side"),
+    ("sample", "image", "a smaller last side"),
+    ("sample", "positions", "a smaller last side"),
     *(
         (name, "image", how)
         for name in ("resize", "_shrink")

@@ -63,6 +63,15 @@ PARTS = {
     "offset": lambda m, x, y, flow, back: fr.resample2d(
         x, _coarse(flow), padding="zeros", offset=back[:, :, 0, 0]
     ),
+    "sample": lambda m, x, y, flow, back: fr.sample(
+        x, 3 * _coarse(flow), mode="bicubic", padding="reflection"
+    ),
+    "compose_flows": lambda m, x, y, flow, back: fr.compose_flows(
+        flow, back + fr.disparity_to_flow(y[:, :1])
+    ),
+    "resize_sparse_flow": lambda m, x, y, flow, back: fr.resize_sparse_flow(
+        _coarse(flow), fr.in_frame(_coarse(back)), x.shape[2:]
+    )[0],
     "Resample2d": lambda m, x, y, flow, back: m.warp(x, flow),
     "splat": lambda m, x, y, flow, back: fr.splat(x, flow, mode="softmax", weight=y[:, :1]),
     "correlation": lambda m, x, y, flow, back: fr.correlation(x, y, radius=1, normalize="cosine"),
@@ -91,6 +100,7 @@ class EveryKernel(nn.Module):
     def forward(self, x, y, flow, back):
         return {
             "splat of the warp": fr.splat(fr.resample2d(x, flow), back),
+            "sample": fr.sample(y, flow, mode="bicubic", padding="reflection"),
             "resize": fr.resize_flow(flow, (flow.shape[2] + 1, 6)),
             "correlation": fr.correlation(x, y, radius=1),
             "upsample": fr.upsample_flow(flow, torch.cat((x, y, -x), 1)),

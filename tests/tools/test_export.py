@@ -72,7 +72,7 @@ def assert_runs_in_onnxruntime(module, shape, **options):
     ("name", "options"),
     [
         ("native", {}),
-        ("kornia", {"mode": "nearest"}),
+        ("kornia", {"mode": "nearest", "padding": "reflection"}),
         ("reference", {"mode": "nearest", "padding": "zeros"}),
     ],
 )
@@ -82,8 +82,11 @@ def test_onnx(name, options):
 
 
 @pytest.mark.slow
-def test_onnx_at_any_size():
-    module = WarpAndCorrelate(padding="zeros")
+@pytest.mark.parametrize(
+    "options", [{"padding": "zeros"}, {"mode": "bicubic", "padding": "reflection"}]
+)
+def test_onnx_at_any_size(options):
+    module = WarpAndCorrelate(**options)
     assert_runs_in_onnxruntime(module, OTHER, dynamic_shapes=[ANY_SIZE] * 3)
 
 

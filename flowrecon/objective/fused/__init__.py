@@ -33,7 +33,7 @@ def evaluate(
         return None
     if torch_state.needs_standard_operators(flows) or not torch_state.are_ordinary(flows):
         return None
-    if scene.frames.colour.requires_grad:
+    if scene.frames.colour.requires_grad or "reflection" in (scene.padding, scene.masking.padding):
         return None
     if not flows[0].shape[0] or backend.active_backend(flows[0].device) != "native":
         return None

@@ -5,7 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 from flowrecon._core import checks
-from flowrecon._kernels import resample, ssim
+from flowrecon._kernels import ssim
 from flowrecon._kernels.census import check_window
 from flowrecon._kernels.loss import check_power
 from flowrecon._kernels.smoothness import check_order
@@ -147,7 +147,8 @@ def _job(listed: Any) -> Job:
     )
     reads, masking = job.reads, job.masking
     _require(len([checks.check_number("gain", gain) for gain in job.gain]) == 2, "two gains")
-    checks.check_choice("padding", job.padding, resample.PADDINGS)
+    for padding in (job.padding, (masking or job).padding):
+        checks.check_choice("padding", padding, ("border", "zeros"))
     if job.pixelwise or job.structure:
         _require(NONE not in (reads.source, reads.target), "frames to compare")
     _require(reads.offset == NONE or reads.source != NONE, "a source for each offset")
