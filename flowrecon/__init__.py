@@ -1,6 +1,6 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
-from flowrecon import datasets, models, objective, ops
+from flowrecon import compat, datasets, models, objective, ops
 from flowrecon._core.penalties import Penalty
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
@@ -64,6 +64,7 @@ __all__ = [
     "active_backend",
     "census_distance",
     "census_loss",
+    "compat",
     "compose_flows",
     "consistency_loss",
     "coordinate_map",

@@ -50,11 +50,11 @@ def ends(flow: Tensor) -> Tensor:
     return flow + _pixels(*flow.shape[2:], flow.dtype, flow.device)
 
 
-def warp(image: Tensor, flow: Tensor, padding: str = "border") -> Tensor:
+def warp(image: Tensor, flow: Tensor, padding: str = "border", mode: str = "bilinear") -> Tensor:
     """``grid_sample`` after one pass over the flow. A half-precision grid would miss by pixels."""
     layout = (*flow.shape[2:], flow.dtype, flow.device)
     grid = torch.addcmul(_base_grid(*layout), flow, _pixel_size(*layout)).permute(0, 2, 3, 1)
-    warped = functional.grid_sample(image.to(flow.dtype), grid, "bilinear", padding, True)
+    warped = functional.grid_sample(image.to(flow.dtype), grid, mode, padding, True)
     return warped.to(image.dtype)
 
 

@@ -17,6 +17,7 @@ class Everything(nn.Module):
         super().__init__()
         self.names = tuple(names or PARTS)
         self.warp = fr.Resample2d(bilinear=False)
+        self.norm, self.flownet2 = fr.compat.ChannelNorm(), fr.compat.Correlation(2, 3, 1, 2, 2)
         self.reconstructor = fr.Reconstructor(units="pwcnet")
         self.sampler = fr.SpatialCorrelationSampler(kernel_size=2, patch_size=(1, 2), stride=2)
         self.photometric = fr.PhotometricLoss(penalty=fr.Robust())
@@ -72,6 +73,9 @@ PARTS = {
     "resize_sparse_flow": lambda m, x, y, flow, back: fr.resize_sparse_flow(
         _coarse(flow), fr.in_frame(_coarse(back)), x.shape[2:]
     )[0],
+    "softsplat": lambda m, x, y, flow, back: fr.compat.softsplat(x, flow, y[:, :1], "soft-zeroeps"),
+    "ChannelNorm": lambda m, x, y, flow, back: m.norm(x),
+    "Correlation": lambda m, x, y, flow, back: m.flownet2(x, y),
     "Resample2d": lambda m, x, y, flow, back: m.warp(x, flow),
     "splat": lambda m, x, y, flow, back: fr.splat(x, flow, mode="softmax", weight=y[:, :1]),
     "correlation": lambda m, x, y, flow, back: fr.correlation(x, y, radius=1, normalize="cosine"),

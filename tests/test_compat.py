@@ -1,0 +1,233 @@
+"""Other projects' layers, each against a loop over its published definition."""
+
+import copy
+import itertools
+import math
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import flowrecon as fr
+from flowrecon import compat
+from tests import oracles
+from tests.data import ROOT
+from tests.helpers import assert_near, gradcheck, gradients, rand, smooth_at
+
+
+def flownet2_correlation(a, b, pad, kernel, reach, stride, step):
+    half, radius = (kernel - 1) // 2, reach // step
+    a, b = (np.pad(t.cpu().numpy(), [(0, 0)] * 2 + [(pad, pad)] * 2) for t in (a, b))
+    size = [math.ceil((side - 2 * (reach + half)) / stride) for side in a.shape[2:]]
+    shifts = list(itertools.product(range(-radius * step, radius * step + 1, step), repeat=2))
+    out = np.zeros((len(a), len(shifts), *size))
+    for (k, (dy, dx)), i, j in itertools.product(enumerate(shifts), *map(range, size)):
+        y, x, side = i * stride + reach, j * stride + reach, 2 * half + 1
+        first = a[:, :, y : y + side, x : x + side]
+        second = b[:, :, y + dy : y + dy + side, x + dx : x + dx + side]
+        out[:, k, i, j] = (first * second).sum((1, 2, 3)) / (kernel**2 * a.shape[1])
+    return out
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        (4, 1, 4, 1, 1),  # PWC-Net's
+        (6, 1, 6, 1, 2),
+        (5, 1, 5, 2, 2),
+        (1, 1, 3, 1, 1),
+        (0, 1, 2, 3, 2),
+        (4, 1, 2, 2, 1),
+        (3, 3, 2, 1, 2),
+        (2, 2, 2, 1, 1),
+        (1, 4, 2, 2, 1),
+    ],
+)
+def test_flownet2s_correlation(backend_device, options):
+    a, b = rand(2, 2, 3, 7, 10, device=backend_device)
+    layer = compat.Correlation(*options)
+    out = layer(a, b)
+    assert out.is_contiguous()
+    assert_near(out, flownet2_correlation(a, b, *options), 1e-14)
+    assert torch.equal(compat.CorrelationFunction.apply(a, b, *options, 1), out)
+    assert layer(a.half(), b.half()).dtype == torch.float16
+    gradcheck(lambda a, b: functional.leaky_relu_(layer(a, b), 0.1), a, b)
+
+
+def test_flownet2s_keywords_and_defaults():
+    a, b = rand(2, 1, 2, 38, 39)
+    options = {"pad_size": 20, "kernel_size": 1, "max_displacement": 20, "corr_multiply": 1}
+    out = compat.Correlation(**options)(input1=a, input2=b)
+    assert torch.equal(out, fr.correlation(a, b, radius=10, dilation=2))
+    expected = flownet2_correlation(a, b, 3, 3, 20, 1, 2)
+    assert_near(compat.CorrelationFunction.apply(a, b), expected, 1e-14)
+    flow = smooth_at(1, 2, 38, 39)
+    assert_near(compat.Resample2d()(input1=a, input2=flow), oracles.resample(a, flow), 1e-13)
+
+
+@pytest.mark.parametrize("norm_deg", [2, 1])
+def test_channel_norm_is_euclidean_with_no_gradient_at_zero(norm_deg):
+    x = rand(2, 3, 4, 5) - 0.5
+    x[0, :, 1, 2] = 0
+    layer, length = compat.ChannelNorm(norm_deg=norm_deg), np.hypot.reduce(x.numpy(), 1)[:, None]
+    assert_near(layer(input1=x), length, 1e-15)
+    assert_near(gradients(layer, x)[0], x.numpy() / (length + 1e-9), 1e-7)
+    # Their squares would overflow float16.
+    assert layer(torch.tensor([300.0, 400.0]).half().view(1, 2, 1, 1)).item() == 500
+
+
+@pytest.mark.parametrize(
+    "names", [("tenOne", "tenTwo"), ("tenFirst", "tenSecond"), ("tensorFirst", "tensorSecond")]
+)
+def test_pytorch_pwcs_correlation_under_each_spelling(names):
+    a, b = rand(2, 2, 3, 6, 7)
+    expected = flownet2_correlation(a, b, 4, 1, 4, 1, 1)
+    for function in (compat.FunctionCorrelation, compat.ModuleCorrelation()):
+        assert_near(function(a, b), expected, 1e-14)
+        assert_near(function(**{names[1]: b, names[0]: a}), expected, 1e-14)
+
+
+GUARDS = {
+    "": lambda mass: mass + 1e-7,
+    "-addeps": lambda mass: mass + 1e-7,
+    "-zeroeps": lambda mass: mass + (mass == 0),
+    "-clipeps": lambda mass: mass.maximum(torch.tensor(1e-7, dtype=mass.dtype)),
+    "-unknown": lambda mass: mass,
+}
+
+
+def splat_inputs(mode, device="cpu"):
+    """With holes, and weights so faint that the guards differ."""
+    image, flow, metric = rand(2, 3, 6, 9), smooth_at(2, 2, 6, 9), -24 * rand(2, 1, 6, 9)
+    weight = metric.exp() if mode in ("linear", "soft") else torch.ones_like(metric)
+    total, mass = oracles.splat(image * weight, flow), oracles.splat(weight, flow)
+    assert (mass == 0).any()
+    metric = {"linear": weight.to(device), "soft": metric.to(device)}.get(mode)
+    return (image.to(device), flow.to(device), metric), total, mass
+
+
+@pytest.mark.parametrize("suffix", GUARDS)
+@pytest.mark.parametrize("mode", ["sum", "avg", "linear", "soft"])
+def test_softsplat(backend_device, mode, suffix):
+    (image, flow, metric), total, mass = splat_inputs(mode, backend_device)
+    out = compat.softsplat(tenIn=image, tenFlow=flow, tenMetric=metric, strMode=mode + suffix)
+    assert_near(out, total if mode == "sum" else total / GUARDS[suffix](mass), 1e-11)
+
+
+@pytest.mark.parametrize("mode", ["linear", "soft-zeroeps", "soft-clipeps"])
+def test_softsplat_has_all_three_gradients(backend_device, mode):
+    args = rand(1, 2, 5, 7), smooth_at(1, 2, 5, 7, reach=1), 0.5 + rand(1, 1, 5, 7)
+    gradcheck(lambda *args: compat.softsplat(*args, mode), *(t.to(backend_device) for t in args))
+
+
+def test_softsplat_skips_a_target_that_is_not_finite_and_adds_in_float32():
+    image, flow = torch.ones(1, 1, 1, 4).half(), torch.zeros(1, 2, 1, 4)
+    flow[0, 0, 0, :2] = torch.tensor([math.nan, math.inf])
+    out = compat.softsplat(image, flow, 20 * image, "soft")  # e²⁰ overflows float16
+    torch.testing.assert_close(out.flatten(), torch.tensor([0, 0, 1, 1]).half())
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("summation", "sum"), ("average", "avg"), ("linear", "linear"), ("softmax", "soft")],
+)
+def test_softsplats_older_names(kind, mode):
+    (image, flow, metric), total, mass = splat_inputs(mode)
+    expected = total if mode == "sum" else total / GUARDS["-zeroeps"](mass)
+    named = {"tenInput": image, "tenFlow": flow, "tenMetric": metric}
+    assert_near(compat.FunctionSoftsplat(**named, strType=kind), expected, 1e-11)
+    named["tenMetric"] = image[:, :1] if metric is None else metric
+    assert_near(compat.ModuleSoftsplat(strType=kind)(**named), expected, 1e-11)
+
+
+def princeton(block):
+    return lambda a, b, coords, **options: block(fmap1=a, fmap2=b, **options)(coords=coords)
+
+
+def torchvision(a, b, coords, **options):
+    block = compat.CorrBlock(**options)
+    block.build_pyramid(b, a)
+    block.build_pyramid(fmap1=a, fmap2=b)
+    out = block.index_pyramid(centroids_coords=coords)
+    assert out.shape[1] == block.out_channels
+    return out
+
+
+@pytest.mark.parametrize("case", [0, 1])
+@pytest.mark.parametrize(
+    "lookup", [princeton(compat.CorrBlock), princeton(compat.AlternateCorrBlock), torchvision]
+)
+def test_corr_block_gives_rafts_own_numbers(backend_device, lookup, case):
+    with np.load(ROOT / "tests" / "golden" / "raft_ops.npz") as file:
+        golden = {name: torch.from_numpy(file[name]) for name in file}
+    names, step = ("fmap1", "fmap2", "coords"), int(golden["step"][case])
+    args = [golden[f"{name}_{case}"].to(backend_device, torch.float64) for name in names]
+    options = {name: int(golden[name][case]) for name in ("num_levels", "radius")}
+    out = lookup(*(arg.requires_grad_() for arg in args), **options)
+    assert_near(out[..., ::step, ::step], golden[f"output_{case}"], 1e-6)
+    grads = torch.autograd.grad(out, args, golden[f"grad_output_{case}"].to(out))
+    for name, grad in zip(names, grads, strict=True):
+        expected = golden[f"grad_{name}_{case}"]
+        assert_near(grad, expected, 1e-6 * expected.abs().max())
+
+
+def test_corr_block_answers_in_float32_under_autocast():
+    a, b, coords = *torch.rand(2, 1, 4, 16, 18).bfloat16(), 9 * torch.rand(1, 2, 16, 18)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = compat.CorrBlock(a, b)(coords)
+    assert out.shape == (1, 324, 16, 18)
+    torch.testing.assert_close(out, compat.CorrBlock(a.float(), b.float())(coords))
+
+
+def test_corr_block_can_be_made_inside_compiled_code():
+    def lookup(a, b, coords):
+        return compat.CorrBlock(a, b, 2, 1)(coords)
+
+    args = *rand(2, 1, 4, 6, 7), 5 * rand(1, 2, 6, 7)
+    assert_near(torch.compile(lookup, fullgraph=True, backend="eager")(*args), lookup(*args), 1e-14)
+
+
+def test_layers_add_nothing_to_a_state_dict_and_survive_a_pickle():
+    layers = torch.nn.Sequential(
+        compat.Correlation(4, 1, 4, 1, 1),
+        compat.ChannelNorm(),
+        compat.ModuleCorrelation(),
+        compat.ModuleSoftsplat("average"),
+        compat.CorrBlock(radius=3),
+    )
+    features = rand(1, 2, 16, 16).requires_grad_()
+    layers[-1].build_pyramid(features, features)
+    assert not layers.state_dict()
+    for copied in (pickle.loads(pickle.dumps(layers)), copy.deepcopy(layers)):
+        assert repr(copied) == repr(layers)
+
+
+X, FLOW = torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (compat.Correlation, "kernel_size must be at least 1, but got 0"),
+        (lambda: compat.Correlation(0, 1, 2)(X, X), "Inputs of 4x5 leave no result"),
+        (lambda: compat.Correlation(10**6, 1, 2)(X, X), "The cost volume would hold"),
+        (lambda: compat.Correlation(1, 1, 1)(X, FLOW), "input2 must have the shape of input1"),
+        (lambda: compat.ChannelNorm()(X[0]), "input1 must have shape"),
+        (lambda: compat.FunctionCorrelation(X), "exactly one of tenTwo, .* but got 0"),
+        (lambda: compat.FunctionCorrelation(X, X, tenFirst=X), "exactly one of tenOne"),
+        (lambda: compat.softsplat(X, FLOW, None, "softmax"), "strMode must be one of"),
+        (lambda: compat.softsplat(X, FLOW, None, "soft"), "needs a tenMetric"),
+        (lambda: compat.softsplat(X, FLOW, X[:, :1], "avg"), "takes no tenMetric"),
+        (lambda: compat.softsplat(X, FLOW, X, "soft"), r"tenMetric must have shape \(N, 1"),
+        (lambda: compat.FunctionSoftsplat(X, FLOW, None, "softmax"), "'softmax' needs a tenMetric"),
+        (lambda: compat.ModuleSoftsplat("soft"), "strType must be one of"),
+        (lambda: compat.CorrBlock(X), r"fmap2 must be a torch\.Tensor"),
+        (lambda: compat.CorrBlock()(FLOW), "call build_pyramid first"),
+        (lambda: compat.CorrBlock(X, X)(X), r"coords must have shape \(N, 2"),
+    ],
+)
+def test_bad_call_is_named(call, message):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
+        call()
