@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from flowrecon._driver import journal
 from flowrecon.datasets._pair import check_size
-from flowrecon.datasets._scenes import Scene, find_scenes
+from flowrecon.datasets._scenes import Scene, find_scenes, is_numbered
 from flowrecon.io import read_flow, write_flow
 from flowrecon.io.image import read_picture
 
@@ -80,11 +79,7 @@ class Job:
         stop: int | None = None,
     ) -> None:
         self.scenes = find_scenes(sources, benchmark=True, split=split)
-        self.folder = folder
-        track = self.scenes[0].entries[0].track if self.scenes[0].entries else None
-        self.suffix = suffix or (track.suffix if track else ".flo")
-        # A server takes no other format, and KITTI's own writers clamp too.
-        self._clamps = track is not None and track.suffix == self.suffix == ".png"
+        self.folder, self.suffix = folder, suffix
         self._ranges = list(_ranges(self.scenes, start, stop))
         self._digest = functools.lru_cache(4)(journal.digest)
         if not any(len(list(islice(s.frames.stream(*r), 2))) == 2 for s, r in self._ranges):
@@ -120,7 +115,7 @@ class Job:
         notes, settings = journal.read(self.folder), json.loads(json.dumps(estimator.settings))
         for scene in self.scenes if notes else ():
             for number in self._written(scene):
-                note = notes.get(scene.flow_name(number) + self.suffix)
+                note = notes.get(self._name(scene, number))
                 if note and (cause := self._conflict(scene, number, note, settings)):
                     raise ValueError(
                         f"{self._path(scene, number)} was made {cause}, so --resume cannot keep "
@@ -144,19 +139,24 @@ class Job:
                     flow = estimator.estimate(first, second, scene, None)
                     digests = [self._digest(file), self._digest(next_file)]
                     note = journal.Note(str(file.absolute()), digests, estimator.settings)
-                    _write(path, flow.clamp(*_PNG_RANGE) if self._clamps else flow)
-                    journal.append(self.folder, scene.flow_name(number) + self.suffix, note)
+                    # A server takes no other format, and KITTI's own writers clamp too.
+                    clamps = path.suffix == scene.suffix == ".png"
+                    _write(path, flow.clamp(*_PNG_RANGE) if clamps else flow)
+                    journal.append(self.folder, self._name(scene, number), note)
                 yield Step(scene, number, path, first, second, flow, kept)
 
+    def _name(self, scene: Scene, number: int) -> str:
+        return scene.flow_name(number) + (self.suffix or scene.suffix)
+
     def _path(self, scene: Scene, number: int) -> Path:
-        return self.folder / (scene.flow_name(number) + self.suffix)
+        return self.folder / self._name(scene, number)
 
     def _written(self, scene: Scene) -> list[int]:
         if scene.entries:
             return [n for n in range(len(scene.entries)) if self._path(scene, n).exists()]
         # A video may not say how long it is, so look at every name that it could need.
-        stems = (path.stem for path in (self.folder / scene.folder).glob(f"*{self.suffix}"))
-        return sorted(int(stem) for stem in stems if re.fullmatch("[0-9]{6,}", stem))
+        paths = (self.folder / scene.folder).glob(f"*{self.suffix or scene.suffix}")
+        return sorted(int(path.stem) for path in paths if is_numbered(path.stem))
 
     def _conflict(
         self, scene: Scene, number: int, note: journal.Note, settings: Mapping[str, Any]

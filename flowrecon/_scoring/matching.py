@@ -1,7 +1,6 @@
 """Finds the truth of each flow: by name, by order, or by its place in a data set."""
 
 import os
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from flowrecon._driver import journal
 from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._layouts import PASSES
+from flowrecon.datasets._scenes import is_numbered
 from flowrecon.datasets._tree import Branch, Entry, Tree
 from flowrecon.io.flow import FLOW_SUFFIXES
 
@@ -75,7 +75,11 @@ def _by_order(folder: Path, flows: Files, truths: Files) -> Files:
     ours, theirs = _by_folder(flows), _by_folder(truths)
     for place, names in theirs.items():
         numbered = ours.get(place, [])
-        if not numbered or set(numbered) & set(names) or not all(map(_is_numbered, numbered)):
+        if (
+            not numbered
+            or set(numbered) & set(names)
+            or not all(is_numbered(n.name) for n in numbered)
+        ):
             continue
         numbers = [int(name.name) for name in numbered]
         if numbers != list(range(numbers[0], numbers[0] + len(names))):
@@ -93,10 +97,6 @@ def _by_folder(names: Iterable[Path]) -> dict[Path, list[Path]]:
     for name in names:
         folders[name.parent].append(name)
     return folders
-
-
-def _is_numbered(name: Path) -> bool:
-    return bool(re.fullmatch("[0-9]{6,}", name.name))
 
 
 def _require(folder: Path, missing: list[Path]) -> None:
@@ -128,9 +128,14 @@ class _Benchmark:
                 self.within[truth.relative_to(tree.folder).with_suffix("")] = truth
 
     def match(self, flows: Files) -> list[Match]:
-        truths = {name: self._truth(name, path) for name, path in flows.items()}
+        # An older run that was resumed has notes for its later flows only.
+        noted = all(self._note(path) for name, path in flows.items() if is_numbered(name.name))
+        truths = {name: self._truth(name, path, noted) for name, path in flows.items()}
         if not any(truths.values()):
-            within = self.within or {Path(Path(*n).name): t for n, t in self.names.items()}
+            one_scene = len({name[:-1] for name in self.names}) == 1
+            within = self.within or {
+                Path(*name[-1:] if one_scene else name): truth for name, truth in self.names.items()
+            }
             flows = {Path(m.name): m.flow for m in _by_name(self.folder, flows, within)}
             truths = dict(within)
         matches: list[Match] = []
@@ -147,12 +152,14 @@ class _Benchmark:
                 others = (self.given / f"{name}{suffix}" for suffix in FLOW_SUFFIXES)
                 matches += [Match(name.as_posix(), path, p) for p in others if p.is_file()][:1]
         self._check_complete(passes.values())
+        if self.tree.dataset.startswith(("KITTI", "HD1K")):
+            self._check_origin(passes.values())
         return [*_named_apart(list(passes.values())), *matches]
 
-    def _truth(self, name: Path, path: Path) -> Path | None:
+    def _truth(self, name: Path, path: Path, noted: bool) -> Path | None:
         if name in self.within:
             return self.within[name]
-        if _is_numbered(name) and (entry := self._noted(path)):
+        if noted and is_numbered(name.name) and (entry := self._noted(path)):
             return entry.truth
         # The folder that was given may itself be a pass's or a scene's.
         parts = (*self.above, *name.parts)
@@ -160,9 +167,12 @@ class _Benchmark:
         endings = (parts[-length:] for length in range(shortest, len(parts)))
         return next((self.names[ending] for ending in endings if ending in self.names), None)
 
+    def _note(self, path: Path) -> journal.Note | None:
+        return self.notes.get(path.relative_to(self.folder).as_posix())
+
     def _noted(self, path: Path) -> Entry | None:
         """The pair that the journal says a flow was made from."""
-        note = self.notes.get(path.relative_to(self.folder).as_posix())
+        note = self._note(path)
         parts = Path(note.source).parts if note else ()
         endings = (parts[start:] for start in range(len(parts)))
         return next((self.frames[ending] for ending in endings if ending in self.frames), None)
@@ -183,6 +193,14 @@ class _Benchmark:
             if render in by_pass:
                 return by_pass[render], render
         return entries[0], None
+
+    def _check_origin(self, matches: Iterable[Match]) -> None:
+        """The names of the training split recur in the test split, and would match in silence."""
+        notes = {found.flow: self._note(found.flow) for found in matches}
+        for folder, flow in {Path(n.source).parent: f for f, n in notes.items() if n}.items():
+            tree = _tree.recognise(folder)
+            if tree and not any(branch.track.truth for branch in tree.branches):
+                raise ValueError(f"{flow} was made from {folder}, whose frames have no truth.")
 
     def _check_complete(self, matches: Iterable[Match]) -> None:
         """A part or a camera may be left out, but no pair within one whose frames are there."""

@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     Attributes:
         clip: ``(C, 2, H, W)`` in float32, with all the bits of the files.
         truth: The flow from the first frame to the second, ``(2, H, W)`` in pixels, or None.
-        valid: Where the truth is known, bool ``(1, H, W)``, or None. Elsewhere the truth is 0.
+        valid: Where the truth is known, bool ``(1, H, W)``, or None.
         occlusions: Which pixels the second frame does not show, bool ``(1, H, W)``, or None.
         name: Such as ``"clean/alley_1/frame_0001"``.
     """

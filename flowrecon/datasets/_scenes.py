@@ -27,9 +27,19 @@ class Scene(NamedTuple):
     folder: str = ""
     entries: Sequence[Entry] = ()
 
+    @property
+    def suffix(self) -> str:
+        """The usual format of its flows."""
+        return self.entries[0].track.suffix if self.entries else ".flo"
+
     def flow_name(self, index: int) -> str:
         """Of a pair's flow, without an extension: the truth's in a data set, or else a number."""
         return self.folder + (self.entries[index].name if self.entries else f"{index:06}")
+
+
+def is_numbered(stem: str) -> bool:
+    """Whether a flow is named as those of a recording are."""
+    return bool(re.fullmatch("[0-9]{6,}", stem))
 
 
 def find_scenes(
@@ -44,6 +54,13 @@ def find_scenes(
         split: The data set's split. By default the first that is there.
     """
     path = paths[0]
+    if len(paths) > 1 and all(place.is_dir() for place in paths):
+        places = list(dict.fromkeys(paths))
+        return [
+            scene._replace(folder=folder + scene.folder)
+            for place, folder in zip(places, _folders(places), strict=True)
+            for scene in find_scenes([place], benchmark=benchmark, split=split)
+        ]
     if len(paths) == 1 and path.is_dir():
         pictures = len(list(islice(filter(_is_picture, path.glob("[!.]*")), 2)))
         tree = _tree.recognise(path)
@@ -103,7 +120,10 @@ def _of_files(files: list[Path]) -> list[Scene]:
     """Each video and stack is a scene, and so are the pictures of each folder."""
     groups: dict[Path, list[Path]] = {}
     for file in files:
-        groups.setdefault(file.parent if is_still(file) else file, []).append(file)
+        if is_still(file):
+            groups.setdefault(file.parent, []).append(file)
+        else:
+            groups[file] = [file]
     scenes: list[Scene] = []
     for (place, group), folder in zip(groups.items(), _folders(list(groups)), strict=True):
         tree = _tree.recognise(place) if place.is_dir() else None

@@ -78,7 +78,7 @@ class _Standard(Dataset[Pair]):
         masks = read_masks(entry, valid, ("occlusions", "invalid"))
         if "invalid" in masks:
             valid &= ~masks["invalid"]
-        return Pair(clip, truth.masked_fill_(~valid, 0), valid, masks.get("occlusions"), name)
+        return Pair(clip, truth, valid, masks.get("occlusions"), name)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self._root)!r}, {len(self)} pairs)"

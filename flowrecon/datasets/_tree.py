@@ -221,7 +221,7 @@ def split_named(name: str | None) -> str | None:
 
 def root_hint(folder: Path, dataset: str = "") -> str:
     """Archives unpack into a folder of their own, so a root is often given one level too high."""
-    for child in sorted(folder.iterdir())[:200] if folder.is_dir() else []:
+    for child in sorted(folder.iterdir())[:50] if folder.is_dir() else []:
         if os.access(child, os.R_OK | os.X_OK) and (tree := recognise(child, dataset)):
             return f" {child} holds {tree.dataset}: give that folder."
     return ""

@@ -108,6 +108,12 @@ def test_a_test_split_is_laid_out_for_its_server(run, refused, build, source, ex
         assert "publishes none for these frames" in refused(f"eval out {source}")
 
 
+@pytest.mark.usefixtures("perfect")
+def test_a_submission_is_not_scored_against_the_training_truth_of_its_names(run, refused):
+    run(f"fit {trees.kitti(ROOT, 2012)}/testing -o out")
+    assert "testing/colored_0, whose frames have no truth" in refused("eval out set")
+
+
 def test_a_stray_vector_does_not_stop_a_kitti_submission(run, monkeypatch):
     monkeypatch.setattr(fr, "fit_flow", lambda a, b, **_: torch.full((2, *a.shape[1:]), -600.0))
     run(f"fit {trees.kitti(ROOT)}/testing -o out")
@@ -143,6 +149,9 @@ def test_one_scene_keeps_its_numbers_and_is_paired_by_order(run, scores, build, 
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
     Path("out/.flowrecon.jsonl").unlink()
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
+    Path("out/000001.flo").unlink()
+    run(f"fit set/{frames} -o out --resume")
+    assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
 
 
 @pytest.mark.usefixtures("perfect")
@@ -162,11 +171,20 @@ def test_no_flow_spans_two_scenes(run, scores):
     run("fit 'set/training/clean/*/*.png' -o out")
     assert names() == ["alley_1/000000.flo", "alley_1/000001.flo", "cave_2/000000.flo"]
     assert summary(scores("out set/training/flow")) == {"clean": (0, 3)}
+    Path("out/.flowrecon.jsonl").unlink()
+    assert summary(scores("out set/training/clean")) == {"clean": (0, 3)}
     images = trees.kitti(Path("kitti")) / "training/image_2"
     for out, source in (("a", images), ("b", " ".join(map(str, sorted(images.iterdir()))))):
         run(f"fit {source} -o {out} --color {out}.mp4")
         assert names(out) == ["000000_10.flo", "000001_10.flo"]
         assert summary(scores(f"{out} kitti/training/flow_occ")) == {"training": (0, 2)}
+
+
+@pytest.mark.usefixtures("perfect")
+def test_several_folders_of_a_data_set_may_be_named(run, scores):
+    trees.sintel(ROOT)
+    run("fit set/training/albedo set/training/final -o out")
+    assert summary(scores("out set")) == {"albedo": (0, 3), "final": (0, 3)}
 
 
 @pytest.mark.usefixtures("perfect")

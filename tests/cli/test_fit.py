@@ -131,6 +131,8 @@ def test_many_pictures_are_a_recording(run, source, expected):
 def test_several_recordings_get_a_folder_each(run):
     run("fit a b -o out")
     assert [list(motions(f"out/{name}").values()) for name in "ab"] == [[1, 2, 3], [1, 8]]
+    tifffile.imwrite("s.tif", np.zeros((2, 8, 10), np.uint8))
+    assert "1 file " in run("fit s.tif s.tif -o once").stdout
 
 
 @pytest.mark.parametrize(

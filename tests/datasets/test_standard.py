@@ -22,7 +22,6 @@ def firsts(dataset):
             assert pair.truth.shape[1:] == pair.valid.shape[1:] == pair.clip.shape[2:]
             known = pair.truth[:, pair.valid[0]].T.tolist()
             assert set(map(tuple, known)) == {marks(pair.clip)}
-            assert not pair.truth[:, ~pair.valid[0]].any()
     assert len({pair.name for pair in dataset}) == len(dataset)
     return [marks(pair.clip)[0] for pair in dataset]
 
