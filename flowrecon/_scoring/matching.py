@@ -138,11 +138,12 @@ class _Benchmark:
             }
             flows = {Path(m.name): m.flow for m in _by_name(self.folder, flows, within)}
             truths = dict(within)
+        usual = self._usual_pass(flows)
         matches: list[Match] = []
         passes: dict[tuple[Path, str | None], Match] = {}
         for name, path in flows.items():
             if truth := truths[name]:
-                entry, render = self._pass(name, path, self.entries[truth])
+                entry, render = self._pass(name, truth, usual)
                 # Of two flows for one pair, the one that lies less deep is meant.
                 rival = passes.get((truth, render))
                 if entry and (rival is None or len(name.parts) < rival.name.count("/") + 1):
@@ -177,22 +178,26 @@ class _Benchmark:
         endings = (parts[start:] for start in range(len(parts)))
         return next((self.frames[ending] for ending in endings if ending in self.frames), None)
 
-    def _pass(
-        self, name: Path, path: Path, entries: list[Entry]
-    ) -> tuple[Entry | None, str | None]:
+    def _usual_pass(self, flows: Files) -> str | None:
+        """For flows in no pass's folder: the journal's, the folder's own, or the only one there."""
+        entries = (self._noted(path) for name, path in flows.items() if name.parts[0] not in PASSES)
+        one_scene = all(len(name.parts) == 1 for name in flows)
+        for passes in (
+            {entry.track.render for entry in entries if entry},
+            {self.above[-2:][0 if one_scene else -1]} & {*PASSES},
+            {branch.track.render for branch in self.tree.branches if branch.frames},
+        ):
+            if len(passes) == 1:
+                return next(iter(passes))
+        return None
+
+    def _pass(self, name: Path, truth: Path, usual: str | None) -> tuple[Entry | None, str | None]:
         """The entry of a flow's pass, and that pass if it can be told."""
+        entries = self.entries[truth]
         by_pass = {entry.track.render: entry for entry in entries}
-        if None in by_pass:
-            return entries[0], None
-        if name.parts[0] in PASSES:
+        if name.parts[0] in PASSES and None not in by_pass:
             return by_pass.get(name.parts[0]), name.parts[0]
-        noted = self._noted(path)
-        parts = (*self.above, *name.parts)[: -entries[0].name.count("/") - 1]
-        there = [render for render, entry in by_pass.items() if entry.frames[0].exists()]
-        for render in (noted and noted.track.render, *parts[-1:], *there * (len(there) == 1)):
-            if render in by_pass:
-                return by_pass[render], render
-        return entries[0], None
+        return (by_pass[usual], usual) if usual and usual in by_pass else (entries[0], None)
 
     def _check_origin(self, matches: Iterable[Match]) -> None:
         """The names of the training split recur in the test split, and would match in silence."""

@@ -128,10 +128,12 @@ def test_one_pass_mirrors_the_truth_and_is_scored_under_its_name(run, scores):
     for truth in ("set", "set/training", "set/training/flow", "set/training/final"):
         assert summary(scores(f"out {truth}")) == {"final": (0, 3)}
     Path("out/.flowrecon.jsonl").unlink()  # as another program would leave them
+    for render in ("clean", "albedo"):
+        Path(f"set/training/{render}/cave_2/frame_0001.png").unlink()
     assert summary(scores("out set")) == {"training": (0, 3)}
     Path("out").rename("clean")
     assert summary(scores("clean set")) == {"clean": (0, 3)}
-    assert summary(scores("clean/cave_2 set/training/flow/cave_2")) == {"clean": (0, 1)}
+    assert summary(scores("clean/alley_1 set/training/flow/alley_1")) == {"clean": (0, 2)}
 
 
 @pytest.mark.usefixtures("perfect")
