@@ -7,6 +7,7 @@ import pytest
 
 PACKAGES = {"av", "cv2", "h5py", "hypothesis", "kornia", "lightning", "markdown_it", "matplotlib"}
 PACKAGES |= {"mypy", "onnx", "onnxruntime", "onnxscript", "pytorch_msssim", "tifffile"}
+PACKAGES |= {"imagecodecs"}
 # Python's messages, and that of flowrecon's extras. Each may come from a child process.
 MISSING = re.compile(
     r"No module named '(\w+)|import of (\w+) halted|need the package (\w+)\. Install"

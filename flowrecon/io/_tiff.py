@@ -9,12 +9,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from flowrecon.io import _pillow
-from flowrecon.io._guards import check_frame_size, decoding
+from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding
 from flowrecon.io._picture import Picture, upright
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 2, 3, 6, 7
-_ORIENTATION, _PREMULTIPLIED = 274, 1
+_PHOTOMETRIC, _ORIENTATION, _PREMULTIPLIED = 262, 274, 1
+_RARE_COMPRESSIONS = {2, 3, 4, 6, 32771, 32809}  # fax, the first JPEG and ThunderScan
+_PREVIEW_OR_MASK = 0b101
 _SAMPLE_TAGS = {258, 320, 339}  # their bits, palette and format
 
 
@@ -39,21 +41,22 @@ def read(file: BinaryIO, number: int = 0, offset: int = 0, skip: int = 0) -> Pic
         if number:
             file.seek(offset)
             page = TiffPage(tiff, number)
-        _check_tags(tiff, page)
-        check_frame_size(page.imagelength, page.imagewidth)
-        check_frame_size(1, math.prod(page.chunks) * page.shaped[0] * page.imagedepth // 16 + 1)
-        if len(page.dataoffsets) < math.prod(page.chunked):
-            raise ValueError("the file is cut short: its strips do not cover the picture.")
+        _check(tiff, page)
         jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
-        premultiplied = page.bitspersample == 8 and _PREMULTIPLIED in page.extrasamples
-        if (page.photometric <= _PALETTE or jpeg) and not premultiplied:
+        rare = _PREMULTIPLIED in page.extrasamples or page.compression in _RARE_COMPRESSIONS
+        if (page.photometric <= _PALETTE or jpeg) and not (rare and page.bitspersample <= 8):
             page.dataoffsets = tuple(start + skip * page.nbytes for start in page.dataoffsets)
             return _picture(page)
-    return _pillow.read(file, number)  # which turns CMYK, YCbCr and Lab into RGB
+    return _pillow.read(file, number)  # which knows those, and CMYK, YCbCr and Lab
 
 
-def _check_tags(tiff: Any, page: Any) -> None:
-    """tifffile would drop a tag that it cannot read, and take a default in its place."""
+def _check(tiff: Any, page: Any) -> None:
+    check_frame_size(page.imagelength, page.imagewidth)
+    if (size := max(page.size, math.prod(page.chunks))) > 8 * MAX_FILE_PIXELS:
+        raise ValueError(f"a page has {size:,} samples, but the limit is {8 * MAX_FILE_PIXELS:,}.")
+    # tifffile would paint black what the strips leave out, and guess a tag that it cannot read.
+    if len(page.dataoffsets) < math.prod(page.chunked):
+        raise ValueError("the file is cut short: its strips do not cover the picture.")
     layout = tiff.tiff
     tiff.filehandle.seek(page.offset)
     (count,) = struct.unpack(layout.tagnoformat, tiff.filehandle.read(layout.tagnosize))
@@ -66,8 +69,11 @@ def _check_tags(tiff: Any, page: Any) -> None:
 def _picture(page: Any) -> Picture:
     if page.dtype is None or page.dtype.kind not in "buif":
         raise ValueError("its samples must be integers or floats.")
+    channels = 3 if page.photometric in (_RGB, _YCBCR) else 1
+    if channels == 1 and page.samplesperpixel > 2:
+        raise ValueError(f"a page has {page.samplesperpixel} channels, but must be grey or RGB.")
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    samples = np.dstack(planes)[..., : 3 if page.photometric in (_RGB, _YCBCR) else 1]
+    samples = np.dstack(planes)[..., :channels]
     samples = upright(samples, page.tags.valueof(_ORIENTATION))
     if samples.dtype.kind in "if":
         return Picture(samples)
@@ -75,7 +81,9 @@ def _picture(page: Any) -> Picture:
     if page.photometric == _PALETTE:
         return Picture(samples, palette=(page.colormap.T >> 8).astype(np.uint8))
     white = 2**page.bitspersample - 1
-    return Picture(white - samples if page.photometric == _WHITE_IS_ZERO else samples, white)
+    # Cameras that leave the tag out of a deep picture mean that black is 0.
+    negative = page.photometric == _WHITE_IS_ZERO and (white < 256 or _PHOTOMETRIC in page.tags)
+    return Picture(white - samples if negative else samples, white)
 
 
 def places(file: BinaryIO) -> list[tuple[int, int, int]]:
@@ -90,15 +98,13 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
     cut = any(tiff.filehandle.read(tiff.tiff.offsetsize))  # the last page points to another
     if cut and (count > 1 or tiff.is_imagej or tiff.is_shaped):
         raise ValueError(f"the file is cut short after page {count}.")
-    pages = [(i, page.offset, page.shape, page.subfiletype) for i, page in enumerate(tiff.pages)]
-    # Previews and masks are flagged as such, or else no page is like the first.
-    pages = [page for page in pages if not page[3] & 0b101 or page[0] == 0]
-    if sum(page[2] == first.shape for page in pages) == 1:
-        pages = pages[:1]
+    # Previews and masks are flagged as such, or else no other page has the first one's shape.
+    pages = [(page.index, page.offset, page.shape) for page in tiff.pages if not page.subfiletype & _PREVIEW_OR_MASK]
+    pages = pages if sum(shape == first.shape for *_, shape in pages) > 1 else [(0, 0, ())]
     series = tiff.series[0]
     if len(pages) > 1 or series.is_truncated or first.imagedepth > 1:
-        axes = {name: size for name, size in series.sizes.items() if size > 1}
-        axes = {name: axes[name] for name in axes if name not in ("height", "width", "sample")}
+        within = ("height", "width", "sample")
+        axes = {name: n for name, n in series.sizes.items() if n > 1 and name not in within}
         if tiff.is_ome and len(tiff.series) > 1:
             axes["position"] = len(tiff.series)
         if len(axes) > 1 or first.imagedepth > 1:
@@ -112,4 +118,4 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
             warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
     elif series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
         return [(0, 0, skip) for skip in range(series.size // first.size)]
-    return [(number, offset, 0) for number, offset, _, _ in pages]
+    return [(number, offset, 0) for number, offset, _ in pages]

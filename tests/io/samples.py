@@ -6,6 +6,7 @@ import zlib
 
 import cv2
 import h5py
+import imagecodecs  # noqa: F401, so that the tests skip where tifffile could not compress
 import numpy as np
 import tifffile
 from PIL import Image
