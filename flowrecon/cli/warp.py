@@ -23,14 +23,14 @@ Warp = Callable[[Tensor], Tensor]
 @_common.output_option("The picture to write.", required=True)
 @click.option(
     "--mode",
-    type=_common.Names(["bilinear", "nearest"], linear="bilinear"),
+    type=_common.Names(["bilinear", "nearest", "bicubic"], linear="bilinear", cubic="bicubic"),
     default="bilinear",
     show_default=True,
     help="How to read between pixels.",
 )
 @click.option(
     "--padding",
-    type=_common.Names(["border", "zeros"], zero="zeros", replicate="border"),
+    type=_common.Names(["border", "zeros", "reflection"], zero="zeros", reflect="reflection"),
     default="border",
     show_default=True,
     help="What lies outside the picture.",

@@ -99,23 +99,26 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
     if cut and (count > 1 or tiff.is_imagej or tiff.is_shaped):
         raise ValueError(f"the file is cut short after page {count}.")
     # Previews and masks are flagged as such, or else no other page has the first one's shape.
-    pages = [(page.index, page.offset, page.shape) for page in tiff.pages if not page.subfiletype & _PREVIEW_OR_MASK]
+    pages = [
+        (page.index, page.offset, page.shape)
+        for page in tiff.pages
+        if not page.subfiletype & _PREVIEW_OR_MASK
+    ]
     pages = pages if sum(shape == first.shape for *_, shape in pages) > 1 else [(0, 0, ())]
-    series = tiff.series[0]
-    if len(pages) > 1 or series.is_truncated or first.imagedepth > 1:
-        within = ("height", "width", "sample")
-        axes = {name: n for name, n in series.sizes.items() if n > 1 and name not in within}
-        if tiff.is_ome and len(tiff.series) > 1:
-            axes["position"] = len(tiff.series)
-        if len(axes) > 1 or first.imagedepth > 1:
-            raise ValueError(
-                f"its pages must run along one axis, but it has the axes {axes}. "
-                "Save one slice, channel or position as a stack of its own."
-            )
-    if count == 1 and not series.is_truncated:
+    found, series = [(number, offset, 0) for number, offset, _ in pages], tiff.series[0]
+    if series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
+        found = [(0, 0, skip) for skip in range(series.size // first.size)]
+    elif count == 1 and (cut or (tiff.imagej_metadata or {}).get("images", 1) > 1):
         # Some writers leave these signs in a sound picture too.
-        if cut or (tiff.imagej_metadata or {}).get("images", 1) > 1:
-            warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
-    elif series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
-        return [(0, 0, skip) for skip in range(series.size // first.size)]
-    return [(number, offset, 0) for number, offset, _ in pages]
+        warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
+    axes = [axis for axis in zip(series.axes, series.shape, strict=True) if axis[0] not in "YXS"]
+    axes += [("position", len(tiff.series))] if tiff.is_ome else []
+    sizes = [size for _, size in axes if size > 1]
+    # An OME file may hold one axis of a set that has more.
+    if (len(sizes) > 1 and len(found) not in (1, *sizes)) or first.imagedepth > 1:
+        named = " and ".join(f"{name} ({size})" for name, size in axes if size > 1)
+        raise ValueError(
+            f"its frames must be pages along one axis, but it has the axes {named}. "
+            "Save one slice, channel or position as a stack of its own."
+        )
+    return found

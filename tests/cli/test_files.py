@@ -41,7 +41,7 @@ def shifted(samples):
 def test_warp_keeps_the_depth_of_a_tiff(run, dtype, shape, mode):
     span = np.iinfo(dtype) if dtype[0] != "f" else np.iinfo("i2")
     samples = np.random.default_rng(0).uniform(span.min, span.max, shape).astype(dtype)
-    tifffile.imwrite("b.tif", samples)
+    tifffile.imwrite("b.tif", samples, photometric="rgb" if len(shape) == 3 else None)
     write_motion("a.flo", 2)
     result = run(f"warp b.tif a.flo -o a.tif --keep-depth --padding zeros --mode {mode}")
     np.testing.assert_array_equal(tifffile.imread("a.tif"), shifted(samples), strict=True)
@@ -52,12 +52,24 @@ def test_warp_keeps_the_depth_of_a_tiff(run, dtype, shape, mode):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_warp_rounds_a_dim_picture_to_its_own_levels(run, suffix, channels):
     ramp = np.tile(10 * np.arange(36, dtype="u2")[:, None], (22, 1, channels))
-    tifffile.imwrite("b.tif", ramp.squeeze())
+    tifffile.imwrite("b.tif", ramp.squeeze(), photometric="rgb" if channels == 3 else None)
     write_motion("a.flo", 0.27)
     run(f"warp b.tif a.flo -o a{suffix} --keep-depth")
     counts = (fr.read_image(f"a{suffix}") * 65535).round().permute(1, 2, 0)
     np.testing.assert_array_equal(counts[:, :-1], ramp[:, :-1] + 3)
     assert "36 levels, of which 8 bits keep 2" in run("warp b.tif a.flo -o 8.png").stderr
+
+
+def test_warp_is_bicubic_and_reflects_as_torch_and_clips_what_overshoots(run):
+    samples = np.random.default_rng(0).choice(np.uint16([0, 30000, 65535]), (22, 36))
+    tifffile.imwrite("b.tif", samples)
+    write_motion("a.flo", 5.5)
+    run("warp b.tif a.flo -o a.tif --keep-depth --mode bicubic --padding reflection")
+    x, y = np.meshgrid((np.arange(36) + 5.5) / 17.5 - 1, np.linspace(-1, 1, 22))
+    image, grid = torch.tensor(1.0 * samples)[None, None], torch.tensor(np.dstack([x, y]))[None]
+    expected = torch.nn.functional.grid_sample(image, grid, "bicubic", "reflection", True)[0, 0]
+    assert expected.min() < 0 and expected.max() > 65535
+    np.testing.assert_allclose(tifffile.imread("a.tif"), expected.clamp(0, 65535), rtol=0, atol=0.6)
 
 
 def test_warp_keeps_the_brightness_of_10_bits(run):

@@ -69,8 +69,18 @@ def test_pages_added_one_by_one_are_frames_and_previews_are_not(tmp_path, count,
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {}])
 def test_two_axes_of_pages_are_refused_by_name(put, kind):
     path = put("a.tif", tiff(noise(2, 5, 6, 7), metadata={"axes": "TZYX"}, **kind))
-    with pytest.raises(ValueError, match=r"a\.tif: .*one axis.*time.* 2.*depth.* 5"):
+    with pytest.raises(ValueError, match=r"a\.tif: .*one axis.*T \(2\) and Z \(5\)"):
         read(path)
+
+
+def test_axes_without_names_and_positions_count_too(put, tmp_path):
+    with pytest.raises(ValueError, match="one axis"):
+        read(put("a.tif", tiff(noise(5, 5, 6, 7))))
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        for _ in range(2):
+            writer.write(PAGES, metadata={"axes": "TYX"})
+    with pytest.raises(ValueError, match=r"T \(5\) and position \(2\)"):
+        read(tmp_path / "a.ome.tif")
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ONE_HEADER_FIRST])
