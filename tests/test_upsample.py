@@ -96,6 +96,15 @@ def test_half_logits_under_autocast_leave_the_flow_its_precision(device, lay, dt
     assert_near(out, oracles.upsample_flow(flow, logits), 2e-4)
 
 
+def test_what_lies_between_the_rows_of_a_view_has_no_effect(kernel_device, lay):
+    flow, logits = inputs(3, (2, 5), kernel_device, torch.float32)
+    host = lay(torch.full((2, 90, 3, 40), math.nan, device=kernel_device))
+    view = host[:, 4:85, 1:, 35:].copy_(logits)
+    assert_near(fr.upsample_flow(flow, view), oracles.upsample_flow(flow, logits), 1e-5)
+    found, expected = (gradients(fr.upsample_flow, flow, given) for given in (view, logits))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
 def test_gradients_repeat_on_any_number_of_threads(kernel_device, lay):
     flow, logits = inputs(4, (20, 21), kernel_device, torch.float32, batch=1)
     threads, found = torch.get_num_threads(), []

@@ -68,7 +68,7 @@ class Upsampler {
         near_(6, width_, kLanes<T>),
         block_(2 * int64_t{kDeep ? width_ : fine_}, length_),
         line_(1, int64_t{width_} * factor_),
-        shares_(2 * kNeighbours, width_) {}
+        shares_(2 * kNeighbours, width_of(args.shares)) {}
 
   void operator()(int64_t n, int top, int bottom) {
     const bool backward = args_.grad.data;

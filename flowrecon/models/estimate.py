@@ -49,7 +49,10 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     if isinstance(lean, RAFT):
         lean._last_only = True
     with _evaluating(lean):
-        best = lean(torch.stack(frames, 2))[0]
+        flows = lean(torch.stack(frames, 2))
+    # A forward that was replaced on the object, as Accelerate's is, still follows the original.
+    flows = flows[0] if isinstance(flows, tuple) else flows
+    best = flows[-1] if isinstance(lean, RAFT) else flows[0]
     return resize_flow(best, (first.shape[2], first.shape[3])).contiguous().to(first.device)
 
 

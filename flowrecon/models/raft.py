@@ -129,7 +129,7 @@ class RAFT(nn.Module):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for layer in self.context_encoder.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            if isinstance(layer, (nn.BatchNorm2d, nn.SyncBatchNorm)):
                 layer.eval()
         return self
 

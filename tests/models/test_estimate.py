@@ -47,6 +47,13 @@ def test_wrappers_are_looked_through_and_hooks_still_run(model):
         assert_close(estimate_flow(wrapped, *frames), expected)
 
 
+def test_a_forward_that_is_bound_to_the_object_gives_the_same_flow(model, monkeypatch):
+    frames = torch.rand(2, 3, 20, 30)
+    expected = estimate_flow(model, *frames)
+    monkeypatch.setitem(vars(model), "forward", model.forward)
+    assert_close(estimate_flow(model, *frames), expected)
+
+
 def test_the_network_is_left_as_it_was_and_upsamples_once():
     model, calls = RAFT(iterations=2, bidirectional=True), []
     model.context_encoder.train()
