@@ -130,6 +130,27 @@ typedef struct {
   int64_t patch[2], dilation[2], mean;
 } FrCorrelation;
 
+// The table is contiguous (N, rows, channels rounded up to 16), in float32 or float64. It has a row
+// for each pixel: of a, over the root of its channels, and then of each level of b. The adjoint
+// reads the table, and writes a and b.
+typedef struct {
+  FrContext context;
+  FrTensor a, b, table;
+  int64_t levels, adjoint;
+} FrFeatureTable;
+
+// Without grad, writes the costs to out. With it, either writes each level's share of the flow's
+// gradient to out, as (N, 2 * levels, H, W), or adds the table's gradient to total. All have the
+// table's dtype, and only flow and grad may have any strides.
+typedef struct {
+  FrContext context;
+  FrTensor flow, table, grad;
+  FrTensor out, total;
+  FrTensor windows, places;  // CUDA scratch, for total
+  int64_t levels, radius;
+  int64_t repeatable;  // CUDA: use no atomics
+} FrLookup;
+
 // Several smaller copies of a clip, whose plane c * channel_step + t * time_step is channel c of
 // frame t. In each out that is present it is plane c * length + t. A pixel there is the mean of the
 // central taps by taps of a block of stride by stride; of each channel, or of their grey.
@@ -225,6 +246,8 @@ FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);
 FR_API const char* flowrecon_census(const FrCensus* args, int size);
 FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
+FR_API const char* flowrecon_feature_table(const FrFeatureTable* args, int size);
+FR_API const char* flowrecon_lookup(const FrLookup* args, int size);
 FR_API const char* flowrecon_pyramid(const FrPyramid* args, int size);
 
 FR_API const char* flowrecon_columns(const FrContext* columns, int size);

@@ -12,7 +12,7 @@ from flowrecon._core import checks
 from flowrecon._core.precision import working_dtype
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
-MAX_LEVELS = 16  # kMostLevels
+MAX_LEVELS = 16
 ALIGNMENT = 16
 
 

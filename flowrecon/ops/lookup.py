@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from flowrecon import backend
 from flowrecon._core import checks
-from flowrecon._kernels.feature_table import MAX_LEVELS, FeatureTable
-from flowrecon._kernels.lookup import MAX_RADIUS, Lookup
+from flowrecon._kernels.feature_table import FEATURE_TABLE, MAX_LEVELS
+from flowrecon._kernels.lookup import LOOKUP, MAX_RADIUS, sharing_gradients
 
 
 class CorrelationPyramid:
@@ -39,11 +40,11 @@ class CorrelationPyramid:
     def __init__(self, a: Tensor, b: Tensor, *, levels: int = 4, radius: int = 4) -> None:
         self._levels = checks.check_integer("levels", levels, 1, MAX_LEVELS)
         self._radius = checks.check_integer("radius", radius, 0, MAX_RADIUS)
-        checks.check_pair(a, b, ("a", "b"))
-        self._table = FeatureTable(a, b, self._levels).twin()
+        self._table = backend.run(FEATURE_TABLE, a, b, self._levels)
         self._dtype = torch.promote_types(a.dtype, b.dtype)
         # The frame and the device of a, without its memory.
         self._frame = a.new_empty(()).expand(a.shape)
+        self._op = sharing_gradients(self._table)
 
     def __call__(self, flow: Tensor) -> Tensor:
         """The costs around ``pixel + flow``.
@@ -60,6 +61,6 @@ class CorrelationPyramid:
         """
         checks.check_flow("flow", flow)
         checks.check_same_frame("flow", flow, "the features", self._frame)
-        table = self._table
-        costs = Lookup(flow.to(table.dtype), table, self._levels, self._radius).twin()
+        op, table = LOOKUP if torch.compiler.is_compiling() else self._op, self._table
+        costs = backend.run(op, flow.to(table.dtype), table, self._levels, self._radius)
         return costs.to(self._dtype)

@@ -56,6 +56,7 @@ cudaError_t run_grid(const std::function<void()>& thread, dim3 grid, dim3 block,
 cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared,
                    cudaStream_t stream);
 double shuffle(double value, int offset);
+unsigned ballot(bool vote);
 }  // namespace emulator
 
 template <typename Function, typename Params>
@@ -74,6 +75,21 @@ template <typename T>
 T __shfl_up_sync(unsigned, T value, int distance) {
   return static_cast<T>(emulator::shuffle(value, -distance));
 }
+
+// These two are for blocks that are a warp wide.
+template <typename T>
+T __shfl_sync(unsigned, T value, int lane) {
+  return static_cast<T>(emulator::shuffle(value, lane - int(threadIdx.x)));
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, int(threadIdx.x) ^ bits);
+}
+
+inline unsigned __ballot_sync(unsigned, bool vote) { return emulator::ballot(vote); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
 
 template <typename T>
 void atomicAdd(T* to, T value) {

@@ -107,6 +107,15 @@ double emulator::shuffle(double value, int offset) {
   return lane >= 0 && lane < kWarp ? self[offset].offered[slot] : value;
 }
 
+unsigned emulator::ballot(bool vote) {
+  const Fiber* const lanes = running - (running - fibers) % kWarp;
+  const int slot = running->shuffles % 2;
+  shuffle(vote, 0);
+  unsigned votes = 0;
+  for (int i = 0; i < kWarp; ++i) votes |= unsigned(lanes[i].offered[slot] != 0) << i;
+  return votes;
+}
+
 cudaError_t emulator::run_grid(const std::function<void()>& thread, dim3 grid, dim3 block,
                                size_t shared) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
