@@ -31,6 +31,8 @@ def call(name, x, y):
     op = CASES[name][0]
     if name == "upsample_flow":
         y = y[:, :1].expand(-1, 9, -1, -1)
+    if name == "_lookup":
+        return fr.CorrelationPyramid(x, y, levels=2, radius=1)(x)
     pair = (x, y)[: 1 if name in ("resize", "_shrink") else 2]
     rest = [options[key] for key in list(arguments(name))[len(pair) :]]
     return first(fr.backend.run(op, *pair, *rest))

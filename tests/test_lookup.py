@@ -1,13 +1,18 @@
 """CorrelationPyramid, against RAFT's own numbers and against a loop over the stored volume."""
 
+import math
+import sys
+
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import flowrecon as fr
+from flowrecon._core.checks import FLOATS
 from tests import oracles
 from tests.data import ROOT
-from tests.helpers import assert_near, gradcheck, rand, smooth_at
+from tests.helpers import assert_near, gradcheck, gradients, rand, run_python, smooth_at
 
 
 def lookup(a, b, flow, **options):
@@ -38,3 +43,226 @@ def test_levels_of_one_pixel_or_none_follow_the_same_rule(exact_device, size):
     flow = smooth_at(2, 2, *size, device=exact_device)
     assert_near(lookup(a, b, flow, radius=1), oracles.lookup(a, b, flow, 4, 1), 1e-14)
     gradcheck(lambda *inputs: lookup(*inputs, radius=1), a, b, flow)
+
+
+def beside_the_twin(device, shape, flow, dtype=torch.float32, **options):
+    """The costs and the three gradients, which must be the twin's in float64."""
+    inputs = [t.to(device, dtype) for t in (*torch.randn(2, *shape), flow)]
+    out = lookup(*(t.requires_grad_() for t in inputs), **options)
+    grad = torch.randn_like(out)
+    found = out, *torch.autograd.grad(out, inputs, grad)
+    with fr.use_backend("reference"):
+        inputs = [t.detach().cpu().double().requires_grad_() for t in inputs]
+        out = lookup(*inputs, **options)
+    expected = out, *torch.autograd.grad(out, inputs, grad.to(out))
+    for ours, exact in zip(found, expected, strict=True):
+        assert ours.dtype == dtype
+        bound = 1e-13 if dtype == torch.float64 else 2e-6 + torch.finfo(dtype).eps
+        assert_near(ours, exact, bound * exact.nan_to_num().abs().max())
+    return found
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("channels", [128, 300])  # one chunk of a warp's, and one and a bit
+def test_wide_features_in_each_dtype(kernel_device, dtype, channels):
+    flow = 2 * torch.randn(1, 2, 5, 9)
+    beside_the_twin(kernel_device, (1, channels, 5, 9), flow, dtype, levels=2, radius=2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_largest_radius(kernel_device, dtype):
+    flow = 6 * torch.randn(1, 2, 3, 30)
+    beside_the_twin(kernel_device, (1, 3, 3, 30), flow, dtype, levels=2, radius=12)
+
+
+@pytest.mark.parametrize("spread", [0.3, 30])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_frame_of_many_tiles(kernel_device, spread, deterministic):
+    flow = spread * torch.randn(1, 2, 26, 37)
+    flow[..., 11:, 14:] += 9  # a tear, across groups of pixels
+    torch.use_deterministic_algorithms(deterministic)
+    try:
+        beside_the_twin(kernel_device, (1, 4, 26, 37), flow, radius=1)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_every_pixel_may_point_at_one_place(kernel_device):
+    axes = torch.meshgrid(torch.arange(19), torch.arange(10), indexing="xy")
+    beside_the_twin(kernel_device, (1, 4, 10, 19), 3.5 - torch.stack(axes)[None], radius=1)
+
+
+def test_nan_stays_at_its_pixel_and_a_far_flow_finds_nothing(exact_device):
+    flow = torch.randn(1, 2, 5, 9)
+    flow[0, 1, 2, 3] = math.nan
+    flow[0, 0, 1, :5] = torch.tensor([math.inf, -math.inf, 3e38, -1e10, 2.0**31])
+    out, *grads = beside_the_twin(exact_device, (1, 3, 5, 9), flow, levels=3, radius=1)
+    assert out[0, :, 2, 3].isnan().all() and out.isnan().sum() == out.shape[1]
+    assert not out[0, :, 1, :5].any()
+    assert all(grad.isfinite().all() for grad in grads)
+
+
+def test_a_fraction_keeps_its_precision_on_a_wide_map(exact_device):
+    # Alternating columns, where an error in the position is twice that in the cost.
+    b = (-1.0) ** torch.arange(4100, device=exact_device).view(1, 1, 1, -1)
+    flow = torch.zeros(1, 2, 1, 4100, device=exact_device)
+    flow[:, 0] = 0.1
+    out = lookup(torch.ones_like(b), b, flow, levels=1, radius=0)
+    assert_near(out[..., :-1], 0.8 * b[..., :-1].cpu(), 1e-6)
+
+
+def test_gradient_at_zero_flow_is_the_right_hand_one(exact_device):
+    b = torch.tensor([10.0, 11, 13, 16], device=exact_device).view(1, 1, 1, 4)
+    flow = torch.zeros(1, 2, 1, 4, device=exact_device)
+    (grad,) = gradients(lambda flow: lookup(torch.ones_like(b), b, flow, levels=1, radius=0), flow)
+    assert grad[0, :, 0].tolist() == [[1, 2, 3, -16], [-10, -11, -13, -16]]
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 4, 5), (2, 3, 0, 5), (2, 3, 4, 0)])
+def test_no_samples_or_no_pixels(backend_device, shape):
+    a = torch.rand(shape, device=backend_device)
+    assert lookup(a, a, a[:, :2]).shape == (shape[0], 324, *shape[2:])
+    assert [grad.shape for grad in gradients(lookup, a, a, a[:, :2])[:2]] == [shape] * 2
+
+
+def test_half_features_under_autocast_keep_the_flows_precision(backend_device):
+    a, b = torch.randn(2, 1, 8, 3, 600, device=backend_device).bfloat16()
+    flow = 200 + torch.rand(1, 2, 3, 600, device=backend_device)
+    flow[:, 1] -= 200
+    with torch.autocast(backend_device.type, torch.bfloat16):
+        out = lookup(a, b, flow, levels=2, radius=1)
+    assert torch.equal(out, lookup(a.float(), b.float(), flow, levels=2, radius=1).bfloat16())
+
+
+def test_the_features_may_change_afterwards(backend_device):
+    a, b = torch.rand(2, 1, 4, 5, 16, device=backend_device).permute(0, 1, 4, 2, 3)
+    pyramid, flow = fr.CorrelationPyramid(a, b), a[:, :2].clone()
+    expected = pyramid(flow)
+    a.zero_(), b.zero_()
+    assert torch.equal(pyramid(flow), expected)
+
+
+def _one_pass(costs, features, flows):
+    return torch.autograd.grad(sum(cost.sum() for cost in costs()), features)
+
+
+def _after_other_passes(costs, features, flows):
+    first, second, third = (cost.sum() for cost in costs())
+    torch.autograd.grad(first + second, flows[:2], retain_graph=True)  # never reaches the features
+    early = torch.autograd.grad(first + third, features, retain_graph=True)
+    return list(map(torch.add, early, torch.autograd.grad(second, features)))
+
+
+def _after_a_failed_pass(costs, features, flows):
+    found = list(costs())
+    loss, hook = sum(cost.sum() for cost in found), found[0].register_hook(lambda grad: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        loss.backward(retain_graph=True)
+    hook.remove()
+    return torch.autograd.grad(loss, features)
+
+
+def _with_the_twin_between(costs, features, flows):
+    found = costs()
+    first = next(found)
+    with fr.use_backend("reference"):
+        second = next(found)
+    return torch.autograd.grad((first + second + next(found)).sum(), features)
+
+
+@pytest.mark.parametrize(
+    "differentiate", [_one_pass, _after_other_passes, _after_a_failed_pass, _with_the_twin_between]
+)
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_gradients_of_several_lookups_add_up(differentiate, checkpointed):
+    features = [rand(1, 3, 5, 6).requires_grad_() for _ in "ab"]
+    flows = [smooth_at(1, 2, 5, 6).requires_grad_() for _ in range(3)]
+
+    def costs():
+        pyramid = fr.CorrelationPyramid(*features, levels=2, radius=1)
+        for flow in flows:
+            # A recomputation would run on another backend than the first time.
+            again = checkpointed and fr.active_backend() == "native"
+            yield checkpoint(pyramid, flow, use_reentrant=False) if again else pyramid(flow)
+
+    with fr.use_backend("reference"):
+        expected = _one_pass(costs, features, flows)
+    with fr.use_backend("native"):
+        torch.testing.assert_close(differentiate(costs, features, flows), expected)
+
+
+def test_twelve_lookups_allocate_one_gradient():
+    a = torch.rand(1, 16, 5, 6, requires_grad=True)
+    with fr.use_backend("native"):
+        pyramid = fr.CorrelationPyramid(a, a)
+        loss = sum(pyramid(torch.randn(1, 2, 5, 6)).sum() for _ in range(12))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        loss.backward()
+    assert [event.name for event in profile.events()].count("aten::new_zeros") == 1
+
+
+def test_the_twin_holds_no_volume(monkeypatch):
+    monkeypatch.setattr("flowrecon._kernels.lookup._BLOCK", 10_000)
+    a, b = torch.randn(2, 1, 4, 24, 30)
+    inputs, saved = (a.requires_grad_(), b, torch.randn(1, 2, 24, 30)), {}
+
+    def keep(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with fr.use_backend("reference"), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
+        out = lookup(*inputs, levels=1, radius=1)
+    assert sum(saved.values()) < (24 * 30) ** 2  # a quarter of the volume's bytes
+    torch.testing.assert_close(out, lookup(*inputs, levels=1, radius=1))
+
+
+class Lookup(torch.nn.Module):
+    def forward(self, a, b, flow):
+        return lookup(a, b, flow, radius=1)
+
+
+def test_onnx_with_a_level_that_has_no_pixel():
+    import onnxruntime
+
+    a, b, flow = *torch.randn(2, 2, 3, 5, 11), 3 * torch.randn(2, 2, 5, 11)
+    model = torch.onnx.export(Lookup().eval(), (a, b, flow), dynamo=True, verbose=False).model_proto
+    flow[0, 0, 0, :3] = torch.tensor([torch.nan, torch.inf, -1e10])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (found,) = session.run(None, {"a": a.numpy(), "b": b.numpy(), "flow": flow.numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), Lookup()(a, b, flow), equal_nan=True)
+
+
+@pytest.mark.huge
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's units")
+def test_features_of_a_4k_frame_run_in_under_2_gb():
+    script = """
+import resource, torch, flowrecon as fr
+a, b = (torch.randn(1, 256, 270, 480).requires_grad_() for _ in "ab")
+pyramid = fr.CorrelationPyramid(a, b)
+sum(pyramid(torch.rand(1, 2, 270, 480)).sum() for _ in range(12)).backward()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    assert 1024 * int(run_python("-c", script, FLOWRECON_BACKEND="native")) < 2e9
+
+
+FEATURES = torch.zeros(2, 3, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"b": FEATURES[:1]}, ValueError, "b must have the shape of a"),
+        ({"a": FEATURES.byte()}, TypeError, "a must be float16.*Convert it"),
+        ({"a": FEATURES[:, :0], "b": FEATURES[:, :0]}, ValueError, "a must have a channel"),
+        ({"flow": FEATURES[:1, :2]}, ValueError, "flow must have the batch size of the features"),
+        ({"flow": FEATURES[:, :2].mT}, ValueError, "flow must have the height and width"),
+        ({"flow": FEATURES}, ValueError, r"flow must have shape \(N, 2, H, W\)"),
+        ({"flow": FEATURES[:, :2].to("meta")}, ValueError, "flow must be on the device"),
+        ({"levels": 0}, ValueError, "levels must be at least 1"),
+        ({"radius": 13}, ValueError, "radius must be at most 12"),
+        ({"radius": 2.0}, TypeError, "radius must be an integer"),
+    ],
+)
+def test_bad_arguments_are_named(changes, error, message):
+    with pytest.raises(error, match=message):
+        lookup(**{"a": FEATURES, "b": FEATURES, "flow": FEATURES[:, :2], **changes})

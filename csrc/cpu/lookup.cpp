@@ -19,10 +19,10 @@ constexpr int kHeld = FR_VECTOR_BYTES == 64 ? 16 : 8;
 constexpr int kSlice = 64;
 
 // sums[k * P + p] is the product of own[p] and the table's row at others[k]. Both `others` and
-// `sums` have room for a last step that is whole.
+// `sums` have room for a last step that is whole. Inlined, the loop would spill its pointers.
 template <int P, typename T>
-void multiply(T* const* own, const T* table, const int64_t* others, int count, int64_t channels,
-              T* sums) {
+__attribute__((noinline)) void multiply(T* const* own, const T* table, const int64_t* others,
+                                        int count, int64_t channels, T* sums) {
   constexpr int kRows = P == 1 ? 8 : kHeld / P;
   for (int k = 0; k < count; k += kRows) {
     Vec<T> held[kRows * P] = {};

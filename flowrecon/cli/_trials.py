@@ -33,6 +33,8 @@ def _draw(name: str, size: Size) -> Tensor:
     if name.startswith("flow"):  # far from whole pixels, where the warp has its kinks
         shrink = int(name[4:5] or 1)
         return (3 * noise(2, 16)[..., :1, :1]).floor() - 0.8 + 0.6 * noise(2, shrink)
+    if name.startswith("wide"):
+        return noise(256, 8) - 0.5
     if name.startswith("features"):
         return noise(16, 2) - 0.5
     if name == "logits":
@@ -129,6 +131,11 @@ def _sampled(x: Tensor, flow2: Tensor) -> Tensor:
     return fr.sample(x, 64 * flow2, mode="bicubic", padding="reflection")
 
 
+def _lookups(wide: Tensor, wide2: Tensor, flow8: Tensor) -> Tensor:
+    pyramid = fr.CorrelationPyramid(wide, wide2)
+    return torch.cat((pyramid(flow8), pyramid(flow8.flip(1))), 1)
+
+
 def _masked_by_bytes(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
     true_is_255 = ((mask > 0.5).byte() * 255).view(torch.bool)
     return fr.census_loss(x, y, true_is_255, window=5, reduction="sum")
@@ -164,6 +171,7 @@ TRIALS = {
     "cost volume, dilated": Trial(
         lambda features, features2: fr.correlation(features, features2, radius=2, dilation=3)
     ),
+    "RAFT lookup": Trial(_lookups),
     "photometric": Trial(lambda x, y, mask: fr.photometric_loss(x, y, mask, reduction="sum")),
     "photometric map": Trial(
         lambda x, y: fr.photometric_loss(x, y, penalty=_POWER, reduction="none")

@@ -2,6 +2,7 @@
 
 import torch
 
+from flowrecon._kernels.feature_table import count_rows
 from tests.helpers import rand, smooth_at
 
 
@@ -16,7 +17,11 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
     window = {"taps": [0.25, 0.5, 0.25], "padding": "reflect", "data_range": 1.0}
     edges = {"flow": flow, "image": x, "order": 2, "edge": 3.0}
     variant = {"gaussian": False, "last_edge": False, "per_stencil": True}
+    if name == "_lookup":
+        table = rand(2, count_rows(*size, 2), 80, device=device, dtype=dtype)
+        return {"flow": flow, "table": table, "levels": 2, "radius": 1}
     return {
+        "_feature_table": {"a": x, "b": y, "levels": 3},
         "resample": {"image": x, "flow": flow, **warp},
         "sample": {"image": x, "positions": flow, "mode": "bicubic", "padding": "reflection"},
         "splat": {"image": x, "flow": flow},

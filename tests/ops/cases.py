@@ -9,6 +9,8 @@ import torch
 from flowrecon import backend
 from flowrecon._kernels.census import CENSUS
 from flowrecon._kernels.correlation import CORRELATION
+from flowrecon._kernels.feature_table import FEATURE_TABLE, count_rows
+from flowrecon._kernels.lookup import LOOKUP
 from flowrecon._kernels.photometric import PHOTOMETRIC
 from flowrecon._kernels.resample import MODES, PADDINGS, RESAMPLE, SAMPLE, SPLAT
 from flowrecon._kernels.resize import RESIZE
@@ -167,6 +169,22 @@ def _smoothness(draw):
     return flow, image, draw.choice([1, 2]), draw.choice([0.0, 3.0]), *penalty, *flags
 
 
+def _feature_table(draw):
+    draw.height = min(draw.height, 17)
+    return *draw.pair((1, 5, 16, 37)), draw.choice([1, 2, 4, 7])
+
+
+def _lookup(draw):
+    # A tile is 8 or 16 pixels wide, and each product is slow on the emulator.
+    draw.height, draw.width = draw.height % 12, draw.width % 28
+    levels, radius = draw.choice([1, 2, 5]), draw.choice([0, 1, 1, 2])
+    flow = draw.flow()
+    flow = flow if flow.dtype == torch.float64 else flow.float()
+    rows = count_rows(draw.height, draw.width, levels)
+    table = torch.randn(draw.batch, draw.choice([16, 48, 144]), rows).to(flow).mT
+    return flow, table if draw.flag() else table.contiguous(), levels, radius
+
+
 def _correlation(draw):
     patch = draw.choice([1, 2, 3]), draw.choice([1, 2, 3, 5, 9, 12])
     dilation = draw.choice([1, 2, 40]), draw.choice([1, 1, 2, 5, 100])
@@ -185,6 +203,8 @@ CASES = {
     "ssim": (SSIM, _ssim, 2),
     "census": (CENSUS, _census, 2),
     "smoothness": (SMOOTHNESS, _smoothness, 1),
+    "_feature_table": (FEATURE_TABLE, _feature_table, 2),
+    "_lookup": (LOOKUP, _lookup, 2),
     "correlation": (CORRELATION, _correlation, 2),
 }
 

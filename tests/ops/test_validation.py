@@ -53,6 +53,8 @@ BAD_OPTIONS = {
     "eps": [-1.0, math.nan],
     "exponent": [0.0, math.inf],
     "rim": [-1],
+    "levels": [0, 17, 2**32 + 2],
+    "radius": [-1, 13, 2**32 + 1],
     "taps": [[], [0.5, 0.5], [1 / 17] * 17, [0.2, 0.5, 0.3], [math.nan], [1.0] * 3, [-1.0, 3, -1]],
     "data_range": [0.0, math.nan],
     "window": [-3, 1, 4, 9, 2**32 + 3],

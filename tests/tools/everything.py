@@ -55,6 +55,11 @@ def _upsample(m, x, y, flow, back):
     return fr.upsample_flow(flow, torch.cat([k * image for k in range(6) for image in (x, -y)], 1))
 
 
+def _lookup(m, x, y, flow, back):
+    pyramid = fr.CorrelationPyramid(x, y, levels=2, radius=1)
+    return pyramid(flow) - pyramid(back)
+
+
 def _visible(m, x, y, flow, back):
     return fr.visibility(flow, back) * fr.visibility(flow, back, method="consistency")
 
@@ -79,6 +84,7 @@ PARTS = {
     "Resample2d": lambda m, x, y, flow, back: m.warp(x, flow),
     "splat": lambda m, x, y, flow, back: fr.splat(x, flow, mode="softmax", weight=y[:, :1]),
     "correlation": lambda m, x, y, flow, back: fr.correlation(x, y, radius=1, normalize="cosine"),
+    "CorrelationPyramid": _lookup,
     "sampler": lambda m, x, y, flow, back: m.sampler(x, y),
     "resize_flow": lambda m, x, y, flow, back: fr.resize_flow(_coarse(flow), x.shape[2:]),
     "upsample_flow": _upsample,
@@ -108,6 +114,7 @@ class EveryKernel(nn.Module):
             "resize": fr.resize_flow(flow, (flow.shape[2] + 1, 6)),
             "correlation": fr.correlation(x, y, radius=1),
             "upsample": fr.upsample_flow(flow, torch.cat((x, y, -x), 1)),
+            "lookup": fr.CorrelationPyramid(x, y, levels=2, radius=1)(flow),
             "photometric": fr.photometric_loss(x, y, reduction="none"),
             "ssim": fr.ssim_loss(x, y, reduction="batch").total,
             "census": fr.census_distance(x, y),
