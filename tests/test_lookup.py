@@ -58,7 +58,7 @@ def beside_the_twin(device, shape, flow, dtype=torch.float32, **options):
     for ours, exact in zip(found, expected, strict=True):
         assert ours.dtype == dtype
         bound = 1e-13 if dtype == torch.float64 else 2e-6 + torch.finfo(dtype).eps
-        assert_near(ours, exact, bound * exact.nan_to_num().abs().max())
+        assert_near(ours, exact, bound * exact.nan_to_num().abs().max().item())
     return found
 
 
@@ -218,7 +218,7 @@ def test_the_twin_holds_no_volume(monkeypatch):
 
 class Lookup(torch.nn.Module):
     def forward(self, a, b, flow):
-        return lookup(a, b, flow, radius=1)
+        return lookup(a, b, flow, radius=0)
 
 
 def test_onnx_with_a_level_that_has_no_pixel():

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon._kernels import bilinear
-from flowrecon._kernels.feature_table import ALIGNMENT, MAX_LEVELS, count_rows, level_sizes
+from flowrecon._kernels.feature_table import ALIGNMENT, MAX_LEVELS, count_rows
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op, torch_state
 
 # The windows of a CUDA warp's pixels must fit in shared memory.
@@ -44,40 +45,45 @@ class Lookup(Call):
 
     def twin(self) -> Tensor:
         flow, lost = bilinear.usable_flow(self.flow, self.flow.dtype)
-        (height, width), radius = flow.shape[2:], self.radius
-        whole, origins = flow.detach().floor(), bilinear.pixel_origins(flow, None)
-        # The fraction comes from the flow alone, so it loses no precision on wide maps.
-        ends = torch.cat([whole[:, i : i + 1].long() + origins[i] for i in (0, 1)], 1)
-        ends, fraction = ends.flatten(2), (flow - whole).flatten(2)
-        steps = torch.arange(-radius, radius + 2, device=flow.device)
-        costs, first = [], height * width
-        for level, (h, w) in enumerate(level_sizes(height, width, self.levels)):
-            taps = torch.div(ends, 2**level, rounding_mode="floor")
-            share = ((ends - taps * 2**level + fraction) / 2**level)[..., None, None]
-            x, y = taps[:, 0, :, None, None] + steps[:, None], taps[:, 1, :, None, None] + steps
-            inside = (x >= 0) & (x < w) & (y >= 0) & (y < h)
-            window = self._products(first, h * w, (y * w + x) * inside).masked_fill(~inside, 0)
-            along = bilinear._lerp(window[:, :, :-1], window[:, :, 1:], share[:, 0])
-            costs.append(bilinear._lerp(along[..., :-1], along[..., 1:], share[:, 1]).flatten(2))
-            first = first + h * w
-        out = torch.cat([cost.transpose(1, 2) for cost in costs], 1).unflatten(2, (height, width))
+        height, width = flow.shape[2:]
+        # The axes are: sample, pixel, level, and the window's x and y.
+        scales = (2 ** torch.arange(self.levels, device=flow.device)).view(-1, 1, 1)
+        steps = torch.arange(-self.radius, self.radius + 2, device=flow.device)
+        taps, fractions = [], []
+        for shift, origin in zip(flow.split(1, 1), bilinear.pixel_origins(flow, None), strict=True):
+            # The fraction comes from the flow alone, so it loses no precision on wide maps.
+            whole = shift.detach().floor()
+            end = (origin + whole.long()).flatten(1)[:, :, None, None, None]
+            taps.append(end // scales)
+            rest = (shift - whole).flatten(1)[:, :, None, None, None]
+            fractions.append((end - taps[-1] * scales + rest) / scales)
+        x, y = taps[0] + steps[:, None], taps[1] + steps
+        heights, widths = ((0 * scales + side) // scales for side in (height, width))
+        inside = (x >= 0) & (x < widths) & (y >= 0) & (y < heights)
+        first_rows = (heights * widths).cumsum(0) - heights * widths
+        windows = self._products((first_rows + y * widths + x) * inside).masked_fill(~inside, 0)
+        along = bilinear._lerp(windows[..., :-1, :], windows[..., 1:, :], fractions[0])
+        costs = bilinear._lerp(along[..., :-1], along[..., 1:], fractions[1])
+        out = costs.flatten(2).transpose(1, 2).unflatten(2, (height, width)).contiguous()
         return bilinear.restore_nan(out, flow, lost)
 
-    def _products(self, first: int, count: int, index: Tensor) -> Tensor:
-        """Of each pixel with the rows at its ``index``, among ``count`` rows from ``first`` on."""
+    def _products(self, index: Tensor) -> Tensor:
+        """Of each pixel with the rows at its ``index``, which counts from the first level on."""
         table, (batch, pixels) = self.table, index.shape[:2]
         a = table[:, :pixels]
-        if checks.is_concrete(table) and batch * count and not table.is_meta:
+        if checks.is_concrete(table) and table.numel() and not table.is_meta:
             # Far faster than gathering, and backward keeps only the indices. A compiler would
             # share the blocks among lookups, though, and so store the volume after all.
-            b, step = table[:, first : first + count].mT, max(_BLOCK // (batch * count), 1)
+            b = table[:, pixels:].mT
+            step = max(_BLOCK // (batch * b.shape[2]), 1)
             with torch.autocast(table.device.type, enabled=False):
                 blocks = zip(a.split(step, 1), index.split(step, 1), strict=True)
                 return torch.cat([_pick(rows @ b, wanted) for rows, wanted in blocks], 1)
-        samples = torch.arange(batch, device=table.device).view(-1, 1, 1)
-        # A level without pixels may start past the table's end. Its products are masked.
-        rows = (index + first) % table.shape[1]
-        return torch.stack([(table[samples, i] * a[:, :, None]).sum(3) for i in rows.unbind(2)], 2)
+        starts = pixels + table.shape[1] * torch.arange(batch, device=table.device)
+        columns = (index.flatten(2, 3) + starts.view(-1, 1, 1, 1)).unbind(2)
+        a, rows = a[:, :, None], table.flatten(0, 1)
+        products = [(a * functional.embedding(column, rows)).sum(3) for column in columns]
+        return torch.stack(products, 2).unflatten(2, index.shape[2:4])
 
     def forward(self, kernels: Kernels) -> Tensor:
         batch, _, height, width = self.flow.shape
@@ -120,7 +126,7 @@ class Lookup(Call):
 def _pick(volume: Tensor, index: Tensor) -> Tensor:
     """A gather along the last axis. ``torch.gather`` would keep the volume for its backward."""
     batch, rows, count = volume.shape
-    starts = count * torch.arange(batch * rows, device=index.device).view(batch, rows, 1, 1)
+    starts = count * torch.arange(batch * rows, device=index.device).view(batch, rows, 1, 1, 1)
     return volume.flatten().index_select(0, (index + starts).flatten()).view(index.shape)
 
 
