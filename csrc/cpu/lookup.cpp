@@ -250,28 +250,28 @@ class Scorer : Tiles<T> {
     return {load(left), load(right), load(left + kTile), load(right + kTile)};
   }
 
-  // A function that writes a vector of pixels to the next of this level's channels.
+  // A function that writes a vector of pixels to one of this level's channels.
   FR_INLINE auto writer(int channels, int pixel) const {
     const int x = this->x_of(pixel), count = at_most(kLanes<T>, this->width_ - x);
     const FrTensor& out = args_.out;
     T* const first =
         data_of<T>(out) + index_of(out, this->n_, this->index_ * channels, this->y_of(pixel), x);
-    return [=, step = out.stride[1], at = int64_t{0}](Vec<T> values) mutable FR_LAMBDA {
+    return [=, step = out.stride[1]](int c, Vec<T> values) FR_LAMBDA {
       if (count == kLanes<T>) {
-        store(first + at, values);
+        store(first + c * step, values);
       } else {
-        for (int i = 0; i < count; ++i) first[at + i] = values[i];
+        for (int i = 0; i < count; ++i) first[c * step + i] = values[i];
       }
-      at += step;
     };
   }
 
   void put_costs(int pixel) const {
     const int taps = side_ - 1;
     const Vec<T> right = load(right_ + pixel), down = load(down_ + pixel);
-    auto put = writer(taps * taps, pixel);
+    const auto put = writer(taps * taps, pixel);
     for (int i = 0; i < taps; ++i) {
-      for (int j = 0; j < taps; ++j) put(interpolate(corners(i, j, pixel), right, down));
+      for (int j = 0; j < taps; ++j)
+        put(i * taps + j, interpolate(corners(i, j, pixel), right, down));
     }
   }
 
@@ -286,8 +286,8 @@ class Scorer : Tiles<T> {
     }
     const auto known = right + down == right + down;
     const T unit = level_unit<T>(this->index_);
-    auto put = writer(2, pixel);
-    put(known ? along_x * unit : Vec<T>{}), put(known ? along_y * unit : Vec<T>{});
+    const auto put = writer(2, pixel);
+    put(0, known ? along_x * unit : Vec<T>{}), put(1, known ? along_y * unit : Vec<T>{});
   }
 };
 
