@@ -1,4 +1,4 @@
-"""Pictures through Pillow, or through libpng where Pillow would cut 16 bits to 8."""
+"""Pictures through Pillow, or through libpng where Pillow would cut 16 bits of colour to 8."""
 
 import warnings
 import zlib
@@ -11,6 +11,7 @@ from flowrecon.io._picture import Picture, upright
 
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
+_MODES = {"1": "L", "L": "L", "LA": "L", "I;16": "I;16", "P": "P"}
 _ORIENTATION = 274
 
 
@@ -30,25 +31,24 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
             ) from None
         image.seek(page)
         check_frame_size(image.height, image.width)
-        palette = None
-        if image.format == "PNG" and ";16" in str(image.tile[0].args):
+        mode, palette = _MODES.get(image.mode, "RGB"), None
+        if image.format == "PNG":
+            _check_png(file, image)
+        if image.format == "PNG" and mode == "RGB" and ";16" in str(image.tile[0].args):
             from imagecodecs import png_decode
 
-            _check_png(file, image)
             file.seek(0)
-            samples = np.atleast_3d(png_decode(file.read()))
+            samples = png_decode(file.read())
             # A transparent colour comes as a further channel.
             if not as_flow or "transparency" in image.info:
                 samples = samples[..., : 1 if samples.shape[2] < 3 else 3]
         else:
-            if image.format == "PNG":
-                _check_png(file, image)
-            mode = {"1": "L", "L": "L", "LA": "L", "P": "P"}.get(image.mode, "RGB")
-            samples = np.atleast_3d(np.asarray(image.convert(mode)))
-            if mode == "P":
-                palette = np.zeros((256, 3), np.uint8)
-                colors = image.getpalette() or []
-                palette.flat[: len(colors)] = colors
+            samples = np.atleast_3d(
+                np.asarray(image if mode == image.mode else image.convert(mode))
+            )
+        if mode == "P":
+            colors, palette = image.getpalette() or [], np.zeros((256, 3), np.uint8)
+            palette.flat[: len(colors)] = colors
         orientation = None if as_flow else image.getexif().get(_ORIENTATION)
         return Picture(upright(samples, orientation), palette=palette)
 
