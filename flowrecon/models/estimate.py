@@ -1,14 +1,14 @@
 """From two frames to one flow, whichever network it is."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks
 from flowrecon._core.grey import grey
+from flowrecon._core.levels import stretch_dim
+from flowrecon._core.modes import evaluating
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
 from flowrecon.ops import resize_flow
@@ -22,7 +22,8 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
         model: A ``PWCNet`` or a ``RAFT``, on any device. It runs in evaluation mode and in one
             direction, outside any ``DataParallel``, DDP or compiled wrapper, and is left as it was.
         first: ``(C, H, W)`` or ``(N, C, H, W)`` in [0, 1], of any size. Grey and RGB frames are
-            converted to whichever of the two the network takes.
+            converted to whichever of the two the network takes. A pair that spans less than 0.3,
+            as 12 bits in a 16-bit file do, or lies far outside [0, 1], is stretched to that range.
         second: A frame or a batch of the same size.
 
     Returns:
@@ -40,7 +41,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
         return estimate_flow(network, first[None], second[None])[0]
     weight = next(network.parameters())
     frames = [
-        _with_channels(name, frame.to(weight.device, weight.dtype), network.channels)
+        _with_channels(name, frame.to(weight.device), network.channels)
         for name, frame in (("first", first), ("second", second))
     ]
     # A shallow copy shares the layers and hooks, and takes the options that spare work.
@@ -48,8 +49,8 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     lean.bidirectional = False
     if isinstance(lean, RAFT):
         lean._last_only = True
-    with _evaluating(lean):
-        flows = lean(torch.stack(frames, 2))
+    with evaluating(lean):
+        flows = lean(stretch_dim(torch.stack(frames, 2)).to(weight.dtype))
     # A forward that was replaced on the object, as Accelerate's is, still follows the original.
     flows = flows[0] if isinstance(flows, tuple) else flows
     best = flows[-1] if isinstance(lean, RAFT) else flows[0]
@@ -91,14 +92,3 @@ def _with_channels(name: str, frames: Tensor, channels: int) -> Tensor:
     wanted = "1 or 3" if channels in (1, 3) else channels
     hint = f" If they come last, pass {name}.movedim(-1, -3)." if frames.shape[3] <= 4 else ""
     raise ValueError(f"{name} must have {wanted} channels for this network, but has {given}.{hint}")
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    training = [layer for layer in model.modules() if layer.training]
-    model.eval()
-    try:
-        yield
-    finally:
-        for layer in training:
-            layer.training = True

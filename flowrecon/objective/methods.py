@@ -73,7 +73,7 @@ _SMURF = _uflow(
 
 METHODS = {
     "default": Method(
-        term={"weight": 0.3, "decay": 0.5, "directions": (1.0, 0.0), "ramp": (500, 1000)},
+        term={"weight": 0.1, "decay": 0.5, "directions": (1.0, 0.0), "ramp": (500, 1000)},
         transform=partial(random_crop_and_zoom, zoom=(1.0, 1.3)),
         appearance=Appearance(brightness=0.2, contrast=0.2),
         shapes=2,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks, clips
+from flowrecon._core.modes import evaluating
 from flowrecon._core.precision import widen
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective import inputs, methods, occluders
@@ -106,8 +107,8 @@ class SelfSupervised(nn.Module):
 
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
         both = self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0
-        flows = self._run(seen, clip, both)
-        report = self.loss(frames, *flows, step, full_clip=full_clip, offset=offset)
+        flows = self._run(self.network, seen, clip, both)
+        report = self._score(frames, flows, step, full_clip=full_clip, offset=offset)
         if self.teacher is None:
             return report
         if method is None or not self.teacher.weight or waits(step, self.teacher.ramp):
@@ -116,22 +117,25 @@ class SelfSupervised(nn.Module):
 
         with torch.no_grad():
             if method.own_pass or flows.backward is None:
-                with _evaluating(self.network):
-                    flows = self._run(frames, clip, True)
+                with evaluating(self.network):
+                    flows = self._run(self.network, frames, clip, True)
             labels = [self._label(side, frames, bool(method.shapes)) for side in flows]
             harder, transform = _eagerly(_harder, method, widen(changed), labels[0], draws)
-        student = self._run(harder, clip, self.teacher.reads_backward)
+        student = self._run(self.network, harder, clip, self.teacher.reads_backward)
         forward, backward = (self._in_pixels(side, frames) for side in student)
         return report + self.teacher(forward, backward, *labels, transform, step)
 
-    def _run(self, frames: Tensor, like: Tensor, both: bool) -> Flows:
+    def _score(self, frames: Tensor, flows: Flows, step: Step, **uncropped: Any) -> LossReport:
+        return self.loss(frames, *flows, step, **uncropped)
+
+    def _run(self, network: nn.Module, frames: Tensor, like: Tensor, both: bool) -> Flows:
         """The network's flows. It gets the frames in the layout and the dtype of ``like``."""
         given = frames.transpose(1, 2).flatten(1, 2) if like.dim() == 4 else frames
-        with _directions(self.network, both):
-            flows = _as_flows(self.network(given.to(like.dtype)), frames)
+        with _directions(network, both):
+            flows = _as_flows(network(given.to(like.dtype)), frames)
         if not both or flows.backward is not None:
             return flows if both else Flows(flows.forward, None)
-        reverse = self._run(frames.flip(2), like, False).forward
+        reverse = self._run(network, frames.flip(2), like, False).forward
         pairs = len(frames), frames.shape[2] - 1
         return Flows(flows.forward, [f.unflatten(0, pairs).flip(1).flatten(0, 1) for f in reverse])
 
@@ -189,18 +193,6 @@ def _as_flows(output: Any, frames: Tensor) -> Flows:
         return [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(flows)]
 
     return Flows(rows(sides[0]), None if sides[1] is None else rows(sides[1]))
-
-
-@contextmanager
-def _evaluating(network: nn.Module) -> Iterator[None]:
-    """Afterwards each layer has the mode that it had, such as a frozen norm's."""
-    modes = [(module, module.training) for module in network.modules()]
-    network.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
 
 
 @contextmanager
