@@ -3,7 +3,7 @@
 import click
 import lightning
 import torch
-from frame_pairs import as_rgb, panning_clip
+from frame_pairs import panning_clip
 from torch import Tensor
 from torch.nn import functional
 
@@ -33,7 +33,7 @@ def main(source: str | None, frames: int, steps: int) -> None:
     """Train on the first 500 frames of the video or folder SOURCE, or on a built-in clip."""
     torch.manual_seed(0)
     video = fr.read_frames(source, stop=500) if source else panning_clip(40, (64, 96)).unbind(1)
-    small = [functional.adaptive_avg_pool2d(as_rgb(frame), (64, 96)) for frame in video]
+    small = [functional.adaptive_avg_pool2d(frame.expand(3, -1, -1), (64, 96)) for frame in video]
     if len(small) < frames:
         raise click.UsageError(f"--frames is {frames}, but the source has only {len(small)}.")
     stacks = [torch.cat(small[start : start + frames]) for start in range(len(small) - frames + 1)]

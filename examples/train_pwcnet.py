@@ -1,25 +1,22 @@
-"""Train PWC-Net on videos or folders of frames, with no labels. docs/training.md explains."""
+"""Train PWC-Net without labels, and score it on known flow meanwhile. docs/training.md explains."""
 
-import os
-import time
-from contextlib import nullcontext
+import functools
+import math
 from pathlib import Path
 from typing import Any
 
 import click
-import progress
 import torch
-from frame_pairs import MARGIN, RandomCrops, built_in_pair, read_pairs, to_bytes
-from torch import Tensor, nn
-from torch import distributed as dist
-from tqdm import tqdm
+from frame_pairs import built_in_pair
+from torch import Tensor
 
 import flowrecon as fr
-
-# torchrun sets these.
-RANK = int(os.environ.get("RANK", 0))
-PROCESSES = int(os.environ.get("WORLD_SIZE", 1))
-LOCAL_RANK = int(os.environ.get("LOCAL_RANK", 0))
+from flowrecon.io.frames import frame_paths
+from flowrecon.training import devices, progress
+from flowrecon.training.crops import Frames, RandomCrops, evenly, to_bytes
+from flowrecon.training.loop import Loop
+from flowrecon.training.objective import OnCrops
+from flowrecon.training.plan import check_repeats
 
 RATES = {"small": 3e-3, "paper": 1e-4}
 COUNT = click.IntRange(min=1)
@@ -27,26 +24,26 @@ RATE = click.FloatRange(0, 1, min_open=True)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-class Objective(nn.Module):
-    """The network and its loss in one module, so that each device computes its share of both."""
-
-    def __init__(self, model: fr.models.PWCNet, autocast: str | None) -> None:
-        super().__init__()
-        self.model = model
-        self.criterion = fr.UnsupervisedLoss()
-        self.dtype = autocast and getattr(torch, autocast)
-
-    def forward(self, full_clip: Tensor) -> fr.LossReport:
-        clip = full_clip[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
-        with torch.autocast(clip.device.type, self.dtype) if self.dtype else nullcontext():
-            flows, backward_flows = self.model(clip)
-        offset = clip.new_full((len(clip), 2), MARGIN)
-        return self.criterion(clip, flows, backward_flows, full_clip=full_clip, offset=offset)
+def read_pairs(source: str, limit: int) -> list[Frames]:
+    """At most ``limit`` pairs, spread evenly over a source."""
+    pairs = fr.datasets.Recordings(source)
+    indices = range(0, len(pairs), math.ceil(len(pairs) / limit))
+    return [to_bytes(*pairs[index].clip.unbind(1)) for index in indices]
 
 
-def schedule(step: int, steps: int) -> float:
-    """The share of the learning rate: a short warm-up, then a fall to zero over the last half."""
-    return min((step + 1) / 50, 1, 2 * (steps - step) / steps)
+def read_scene(folder: Path) -> tuple[Tensor, ...]:
+    """Two frames, their true flow (``*.flo``, or KITTI's ``flow*.png``) and where it is known."""
+    truths = sorted([*folder.glob("*.flo"), *folder.glob("flow*.png")])
+    frames = [path for path in frame_paths(folder) if path not in truths]
+    if len(frames) != 2 or len(truths) != 1:
+        raise ValueError(
+            f"{folder}: a scene needs two frames and one *.flo or flow*.png, but has "
+            f"{len(frames)} and {len(truths)}."
+        )
+    parts = *map(fr.read_image, frames), *fr.read_flow(truths[0])
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise ValueError(f"{folder}: the frames and the flow differ in size.")
+    return parts
 
 
 def restore(path: Path, plan: dict[str, Any]) -> tuple[fr.models.PWCNet, dict[str, Any]]:
@@ -55,10 +52,15 @@ def restore(path: Path, plan: dict[str, Any]) -> tuple[fr.models.PWCNet, dict[st
         torch.manual_seed(plan["seed"])
         return fr.models.PWCNet(plan["size"], bidirectional=True), {}
     model, state = fr.models.load_checkpoint(path)
-    for name, value in plan.items():
-        if (stored := state.get("plan", {}).get(name)) != value:
-            raise ValueError(f"{path} has {name}={stored}, not {value}. Choose another --out.")
+    check_repeats(path, state.get("plan", {}), plan, "Choose another --out.")
     return model, state
+
+
+def objective_of(model: fr.models.PWCNet) -> OnCrops:
+    """The default loss alone."""
+    step = fr.SelfSupervised(model)
+    step.teacher = None
+    return OnCrops(step)
 
 
 def train(
@@ -72,70 +74,27 @@ def train(
 ) -> None:
     """``plan`` holds the options that decide the result. A resumed run must repeat them."""
     model, state = restore(out / "checkpoint.pt", plan)
-    steps, batch, log = plan["steps"], plan["batch"], state.get("log", [])
-    start, began = state.get("step", 0), time.monotonic() - (log[-1]["seconds"] if log else 0)
-
-    scenes = {str(folder): progress.read_scene(folder) for folder in scored}
+    scenes = {str(folder): read_scene(folder) for folder in scored}
     sources = [read_pairs(source, plan["pairs"]) for source in plan["sources"]]
     if not sources:
-        first, second, _, _ = built_in_pair()
-        sources = [[(to_bytes(first), to_bytes(second))]]
-        scenes["built-in"] = progress.built_in_scene()
-    shown = [frame[None] / 255 for frame in sources[0][len(sources[0]) // 2]]
-    shares = (range(s * batch + RANK, (s + 1) * batch, PROCESSES) for s in range(start, steps))
-    crops = RandomCrops(sources, plan["crop"], plan["seed"])
-    loader = torch.utils.data.DataLoader(
-        crops, batch_sampler=map(list, shares), num_workers=workers
-    )
-
-    objective: nn.Module = Objective(model, plan["autocast"]).to(device)
-    if dist.is_initialized():
-        objective = nn.parallel.DistributedDataParallel(objective)
-    elif data_parallel:
-        objective = nn.DataParallel(objective)
-    optimizer = torch.optim.Adam(model.parameters())
-    scaler = torch.GradScaler(device.type, enabled=plan["autocast"] == "float16")
-    if state:
-        optimizer.load_state_dict(state["optimizer"])
-        scaler.load_state_dict(state["scaler"])
+        scenes["built-in"] = built_in_pair()
+        sources = [[to_bytes(*built_in_pair()[:2])]]
+    crops = RandomCrops(functools.partial(evenly, sources), plan["crop"], plan["seed"])
+    options = {"device": device, "autocast": plan["autocast"], "data_parallel": data_parallel}
+    loop = Loop(objective_of(model), plan, state, **options)
 
     out.mkdir(parents=True, exist_ok=True)
-    summaries = []
-    bar = tqdm(loader, initial=start, total=steps, unit="step", disable=RANK > 0)
-    for step, clips in enumerate(bar, start + 1):
-        optimizer.param_groups[0]["lr"] = plan["rate"] * schedule(step - 1, steps)
-        report = objective(clips.to(device))
-        optimizer.zero_grad()
-        scaler.scale(report.mean(distributed=True)).backward()
-        scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        scaler.step(optimizer)
-        scaler.update()
-        summaries.append(report.summary(distributed=True))
-        if step % every and step < steps:
-            continue
-
-        row = {name: mean([summary[name] for summary in summaries]) for name in summaries[0]}
-        # Flows that leave the frame escape the loss, and nothing brings them back.
-        if row["visible"] < 0.05 or not all(w.isfinite().all() for w in model.parameters()):
-            raise ValueError(f"Training diverged before step {step}. Start anew at a lower --rate.")
-        if RANK == 0:
-            row |= {f"epe {name}": progress.score(model, scene) for name, scene in scenes.items()}
-            log.append({"step": step, "seconds": time.monotonic() - began, **row})
-            bar.set_postfix(loss=row["loss"], visible=row["visible"])
-            # The checkpoint comes last, so that a finished run never lacks its log or picture.
-            progress.write_log(out / "log.csv", log)
-            fr.write_image(out / f"step{step:07}.jpg", progress.picture(model, *shown))
-            state = {"plan": plan, "step": step, "log": log}
-            state |= {"optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
-            fr.models.save_checkpoint(out / "checkpoint.pt", model, state)
-        summaries.clear()
-    if RANK == 0:
-        click.echo("\n".join(f"{name}: {round(value, 3)}" for name, value in log[-1].items()))
-
-
-def mean(scalars: list[Tensor]) -> float:
-    return torch.stack(scalars).mean().item()
+    for row in loop.run(crops, every, workers):
+        for name, (first, second, truth, valid) in scenes.items():
+            flow = fr.models.estimate_flow(model, first, second)
+            row[f"epe {name}"] = fr.epe(flow, truth, valid).item()
+        # The checkpoint comes last, so that a finished run never lacks its log or picture.
+        progress.write_log(out / "log.csv", loop.log)
+        shown = sources[0][len(sources[0]) // 2]
+        progress.write_picture(out / f"step{loop.step:07}.jpg", model, shown)
+        fr.models.save_checkpoint(out / "checkpoint.pt", model, loop.state())
+    if devices.rank() == 0:
+        click.echo("\n".join(f"{name}: {round(value, 3)}" for name, value in loop.log[-1].items()))
 
 
 @click.command(context_settings={"show_default": True})
@@ -159,22 +118,15 @@ def main(cpu: bool, **options: Any) -> None:
 
     Without any, it trains on the built-in pair.
     """
-    if options["batch"] < PROCESSES:
-        raise click.UsageError(f"--batch must be at least the number of processes, {PROCESSES}.")
+    if options["batch"] < (processes := devices.process_count()):
+        raise click.UsageError(f"--batch must be at least the number of processes, {processes}.")
     options["rate"] = options["rate"] or RATES[options["size"]]
-    gpu = torch.cuda.is_available() and not cpu
-    device = torch.device("cuda", LOCAL_RANK) if gpu else torch.device("cpu")
-    if gpu:
-        torch.cuda.set_device(device)
-    if PROCESSES > 1:
-        dist.init_process_group("nccl" if gpu else "gloo")
+    kind = "cuda" if torch.cuda.is_available() and not cpu else "cpu"
     try:
-        train(device=device, **options)
+        with devices.joined(torch.device(kind)) as device:
+            train(device=device, **options)
     except (ImportError, OSError, ValueError) as error:
         raise click.ClickException(str(error)) from error
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import click
 
 import flowrecon as fr
-from flowrecon.cli import check, convert, demo, evaluate, fit, show, warp
+from flowrecon.cli import apply, check, convert, demo, evaluate, fit, show, train, warp
 from flowrecon.cli._errors import OneLineGroup
 
 
@@ -11,6 +11,8 @@ from flowrecon.cli._errors import OneLineGroup
     cls=OneLineGroup,
     commands=[
         fit.fit,
+        train.train,
+        apply.apply,
         warp.warp,
         show.show,
         evaluate.evaluate,
@@ -22,7 +24,7 @@ from flowrecon.cli._errors import OneLineGroup
 )
 @click.version_option(package_name="flowrecon", prog_name="flowrecon")
 def main() -> None:
-    """Fit, apply, view, score and convert optical flow."""
+    """Fit, learn, view, score and convert optical flow."""
 
 
 @main.command()

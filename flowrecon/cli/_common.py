@@ -65,6 +65,8 @@ POSITIVE = _Positive()
 
 def _parse_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
     full = name.strip().lower()
+    if full == "auto":
+        full = "cuda" if torch.cuda.is_available() else "cpu"
     if gpu := re.fullmatch(r"(?:cuda|gpu)|(?:(?:cuda|gpu)[:\s]*)?(\d+)", full):
         full = f"cuda:{int(gpu[1])}" if gpu[1] else "cuda"
     try:
@@ -80,14 +82,18 @@ def output_option(help: str, **options: Any) -> Callable[[Callable], Callable]:
     return click.option("-o", "--output", type=PATH, help=help, **options)
 
 
-device_option = click.option(
-    "--device",
-    metavar="NAME",
-    default="cpu",
-    show_default=True,
-    callback=_parse_device,
-    help="Where to compute, such as cuda, cuda:1 or just 1.",
-)
+def _device_option(default: str) -> Callable[[Callable], Callable]:
+    return click.option(
+        "--device",
+        metavar="NAME",
+        default=default,
+        show_default=True,
+        callback=_parse_device,
+        help="Where to compute, such as cpu, cuda, cuda:1 or just 1. auto takes a GPU if it can.",
+    )
+
+
+device_option, gpu_option = _device_option("cpu"), _device_option("auto")
 force_option = click.option("-f", "--force", is_flag=True, help="Replace files that exist.")
 format_option = click.option(
     "--format",

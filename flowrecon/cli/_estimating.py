@@ -9,6 +9,7 @@ import click
 
 import flowrecon as fr
 from flowrecon._driver import Estimator, Job, Painter, Watcher, estimate_pair
+from flowrecon._driver.table import table_writer
 from flowrecon.cli import _common, _files
 from flowrecon.datasets._layouts import SPLITS
 from flowrecon.datasets._scenes import is_still
@@ -24,6 +25,11 @@ _OPTIONS = [
         "A flow file for two pictures, or a folder for many frames.", required=True
     ),
     click.option("--color", type=_common.PATH, help="Also write a colour picture, or video."),
+    click.option(
+        "--table",
+        type=_common.PATH,
+        help="Also write a CSV file with each pair's time, speed, direction and error.",
+    ),
     click.option(
         "--max-flow",
         type=_common.POSITIVE,
@@ -55,25 +61,28 @@ def options(command: Callable) -> Callable:
 
 def run(
     estimator: Estimator,
-    watchers: Sequence[Watcher] = (),
+    other_inputs: Sequence[Path] = (),
     *,
     source: Path,
     second: Path | None,
     more: tuple[Path, ...],
     output: Path,
     color: Path | None,
+    table: Path | None,
     max_flow: float | None,
     fps: float | None,
     force: bool,
     **many: Any,
 ) -> None:
-    """Check the options, write the flows, and show each pair to the watchers."""
+    """Check the options, and write the flows, their colours and their table."""
     sources = [source, *filter(None, [second]), *more]
-    _files.check_apart([output, color] if color else [output], sources)
+    _files.check_apart(filter(None, [output, color, table]), [*sources, *other_inputs])
+    if table:
+        _files.check_file(table, (".csv",), force)
     if color is None:
-        _common.refuse("needs --color", max_flow=max_flow, fps=None if watchers else fps)
+        _common.refuse("needs --color", max_flow=max_flow, fps=None if table else fps)
     if len(sources) != 2 or not _means_one_pair(sources, output):
-        _run_many(estimator, watchers, sources, output, color, max_flow, fps, force, **many)
+        _run_many(estimator, sources, output, color, table, max_flow, fps, force, **many)
         return
 
     many["format"] = many.pop("extension")
@@ -86,8 +95,10 @@ def run(
     with _common.fitting_bar() as progress:
         step = estimate_pair(estimator, source, sources[1], output, progress)
     _common.report(output)
-    for watch in watchers:
-        watch(step)
+    if table:
+        with table_writer(_files.with_folder(table), None) as watch:
+            watch(step)
+        _common.report(table)
     if color:
         max_flow = max_flow or _common.longest(step.flow)
         fr.write_image(_files.with_folder(color), fr.flow_to_rgb(step.flow, max_flow=max_flow))
@@ -102,10 +113,10 @@ def _means_one_pair(sources: list[Path], output: Path) -> bool:
 
 def _run_many(
     estimator: Estimator,
-    watchers: Sequence[Watcher],
     sources: list[Path],
     output: Path,
     color: Path | None,
+    table: Path | None,
     max_flow: float | None,
     fps: float | None,
     force: bool,
@@ -132,20 +143,25 @@ def _run_many(
             )
     if resume:
         job.check_resumable(estimator)
+    watchers: list[Watcher] = []
     with ExitStack() as stack:
         if color:
             _files.check_file(color, VIDEO_SUFFIXES, force)
             _files.check_apart([color], job.inputs())
-            fps = fps or job.scenes[0].frames.fps or _common.FPS
-            write = stack.enter_context(video_writer(_files.with_folder(color), fps))
+            rate = fps or job.scenes[0].frames.fps or _common.FPS
+            write = stack.enter_context(video_writer(_files.with_folder(color), rate))
             painter = Painter(write, max_flow)
-            watchers = [*watchers, painter]
+            watchers.append(painter)
+        if table:
+            watchers.append(stack.enter_context(table_writer(_files.with_folder(table), fps)))
         written, steps = 0, job.steps(estimator, resume)
         for step in stack.enter_context(_common.progress_bar(steps, total=job.count())):
             written += not step.kept
             for watch in watchers:
                 watch(step)
     _common.report(output, written)
+    if table:
+        _common.report(table)
     if color:
         _common.report(color)
         _common.report_scale(painter.max_flow)

@@ -1,4 +1,4 @@
-"""The examples' data: pairs of neighbours, cropped alike."""
+"""The examples' data: pairs of neighbours, and frames of known flow."""
 
 import pytest
 import torch
@@ -15,21 +15,12 @@ def test_pairs_are_neighbours_from_all_over_the_source(tmp_path, source):
     with video_writer(tmp_path / "a.mp4", 25) as mp4, video_writer(tmp_path / "a.mkv", 25) as mkv:
         for index in range(13):
             frame = torch.full((1, 16, 16), index / 15)
+            frame[:, 0], frame[:, 1] = 0, 1  # so that it is not taken for dim
             fr.write_image(tmp_path / f"{index}.png", frame)
             mp4(frame), mkv(frame)
-    pairs = frame_pairs.read_pairs(str(tmp_path / source), 3)
-    indices = [[round(frame.float().mean().item() / 17) for frame in pair] for pair in pairs]
+    pairs = load("train_pwcnet").read_pairs(str(tmp_path / source), 3)
+    indices = [[round(frame[:, 8:].float().mean().item() / 17) for frame in pair] for pair in pairs]
     assert indices == [[0, 1], [4, 5], [8, 9]]
-
-
-@pytest.mark.parametrize("size", [(1, 1), (30, 200), (200, 300)])
-def test_crops_depend_on_seed_and_index_alone(size):
-    pair = tuple(torch.randint(256, (2, 3, *size), dtype=torch.uint8))
-    crops, again, other = (frame_pairs.RandomCrops([[pair]], (16, 24), s) for s in (0, 0, 1))
-    clips = [crops[index] for index in range(20)]
-    assert {clip.shape for clip in clips} == {(3, 2, 48, 56)}
-    assert torch.equal(again[7], clips[7])
-    assert not all(torch.equal(other[index], clip) for index, clip in enumerate(clips))
 
 
 def test_the_built_in_flows_reconstruct_their_frames():

@@ -150,7 +150,7 @@ def test_autocast_rounds_differently_and_keeps_the_loss(scene, tmp_path, dtype):
 
 def test_without_sources_it_learns_the_built_in_pair(tmp_path):
     run("train_pwcnet", "--out", tmp_path, "--cpu", "--steps=200", "--batch=1")
-    _, _, truth, valid = load("progress").built_in_scene()
+    _, _, truth, valid = load("frame_pairs").built_in_pair()
     of_zero_flow = fr.epe(torch.zeros_like(truth), truth, valid).item()
     assert read_log(tmp_path)[-1]["epe built-in"] < of_zero_flow / 2
 

@@ -1,10 +1,13 @@
 """Train the small PWC-Net on the CPU and on ``cuda:0`` from the same start, and compare."""
 
 import sys
+from functools import partial
 
 import torch
 
 import flowrecon as fr
+from flowrecon.training.crops import RandomCrops, evenly, to_bytes
+from flowrecon.training.loop import schedule
 from tests.data import DATA
 from tests.examples.scripts import load
 
@@ -13,11 +16,10 @@ VIDEO = DATA / "video" / "bmx_trees"
 
 
 def batches(steps, size):
-    pairs = load("frame_pairs")
     print("Frames:", VIDEO if VIDEO.exists() else "the built-in pair")
-    built_in = [tuple(map(pairs.to_bytes, pairs.built_in_pair()[:2]))]
-    source = pairs.read_pairs(str(VIDEO), 40) if VIDEO.exists() else built_in
-    crops = pairs.RandomCrops([source], size, seed=0)
+    built_in = [to_bytes(*load("frame_pairs").built_in_pair()[:2])]
+    source = load("train_pwcnet").read_pairs(str(VIDEO), 40) if VIDEO.exists() else built_in
+    crops = RandomCrops(partial(evenly, [source]), size, seed=0)
     return [torch.stack([crops[4 * step + i] for i in range(4)]) for step in range(steps)]
 
 
@@ -26,12 +28,12 @@ def train(clips, device):
     script = load("train_pwcnet")
     torch.manual_seed(0)
     model = fr.models.PWCNet("small", bidirectional=True)
-    objective, losses = script.Objective(model, None).to(device), []
+    objective, losses = script.objective_of(model).to(device), []
     optimizer = torch.optim.Adam(model.parameters())
     for step, clip in enumerate(clips):
-        optimizer.param_groups[0]["lr"] = script.RATES["small"] * script.schedule(step, 5000)
+        optimizer.param_groups[0]["lr"] = script.RATES["small"] * schedule(step, 5000)
         optimizer.zero_grad()
-        loss = objective(clip.to(device)).mean()
+        loss = objective(clip.to(device), step, None).mean()
         loss.backward()
         gradient = torch.cat([weight.grad.flatten() for weight in model.parameters()]).cpu()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

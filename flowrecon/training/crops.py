@@ -1,0 +1,87 @@
+"""Training clips, cut from pairs of frames at random."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flowrecon._core.levels import stretch_dim
+
+# Two RGB frames ``(3, H, W)`` of bytes.
+Frames = tuple[Tensor, Tensor]
+Choose = Callable[[int, np.random.Generator], Frames]
+
+# The loss reads this far beyond the network's crop, so that pixels which leave the crop teach too.
+MARGIN = 16
+# The second crop lies up to this many pixels from the first, which adds motion in all directions.
+SHIFT = 12
+
+
+def to_bytes(first: Tensor, second: Tensor) -> Frames:
+    """Dim frames are stretched first, or few of their levels would survive the rounding."""
+    pair = stretch_dim(torch.stack(torch.broadcast_tensors(first, second))[None])[0]
+    first, second = (pair.clamp(0, 1) * 255).round().byte().expand(-1, 3, -1, -1)
+    return first, second
+
+
+def evenly(sources: Sequence[Sequence[Frames]], index: int, random: np.random.Generator) -> Frames:
+    """A pair from memory, from each source equally often."""
+    pairs = sources[int(random.integers(len(sources)))]
+    return pairs[int(random.integers(len(pairs)))]
+
+
+class RandomCrops(torch.utils.data.Dataset[Tensor]):
+    """Clips ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
+
+    Item i depends on the seed and on i alone. So a resumed run sees what the first would have
+    seen, and neither workers nor the number of devices change a batch.
+
+    Args:
+        choose: Gives the pair for an item's index, and may draw from its generator.
+        size: The ``(height, width)`` that the network sees.
+        seed: Decides every item.
+        tries: Of this many places for a crop, take the one where the frames differ most. Before a
+            fixed camera most places show no motion.
+    """
+
+    def __init__(self, choose: Choose, size: tuple[int, int], seed: int, tries: int = 1) -> None:
+        self.choose = choose
+        self.size = np.array(size) + 2 * MARGIN
+        self.seed = seed
+        self.tries = tries
+
+    def __getitem__(self, index: int) -> Tensor:
+        random = np.random.default_rng((self.seed, index))
+        pair = self.choose(index, random)
+        if random.random() < 0.5:
+            pair = pair[0].mT, pair[1].mT
+
+        frame = np.array(pair[0].shape[1:])
+        zoom = min(2 ** random.uniform(0, 1.25), *(frame / (self.size + SHIFT)))
+        extent = np.maximum(self.size * zoom, 1).astype(int)
+        reach = np.minimum(SHIFT * zoom * random.random(), frame - extent).astype(int)
+        shift = random.integers(-reach, reach + 1)
+        low, high = np.maximum(-shift, 0), frame - extent - np.maximum(shift, 0) + 1
+        corner = liveliest(pair, [random.integers(low, high) for _ in range(self.tries)], extent)
+        crops = [cut(pair[0], corner, extent), cut(pair[1], corner + shift, extent)]
+        # Bytes in this layout resize fastest.
+        clip = torch.stack(crops).contiguous(memory_format=torch.channels_last)
+        clip = functional.interpolate(clip, self.size.tolist(), mode="bilinear", antialias=True)
+        clip = clip.transpose(0, 1)[random.permutation(3).tolist()]
+        return clip.flip([axis for axis in (2, 3) if random.random() < 0.5]).contiguous() / 255
+
+
+def cut(frame: Tensor, corner: np.ndarray, extent: np.ndarray) -> Tensor:
+    return frame[:, corner[0] : corner[0] + extent[0], corner[1] : corner[1] + extent[1]]
+
+
+def liveliest(pair: Frames, corners: list[np.ndarray], extent: np.ndarray) -> np.ndarray:
+    """The corner of the window in which the two frames differ most."""
+
+    def change(corner: np.ndarray) -> int:
+        first, second = (cut(frame, corner, extent).numpy()[1, ::4, ::4] for frame in pair)
+        return int(np.square(first.astype(np.int64) - second).sum())
+
+    return max(corners, key=change) if len(corners) > 1 else corners[0]

@@ -1,0 +1,44 @@
+"""The device and the processes of a run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import distributed as dist
+
+
+def process_count() -> int:
+    """What torchrun has started. It is known before the processes have met."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[torch.device]:
+    """Under torchrun, join the other processes and yield this one's own GPU."""
+    several = process_count() > 1
+    if device.type == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", 0)) if several else device.index or 0
+        if index >= (count := torch.cuda.device_count()):
+            raise ValueError(f"Process {index} needs a GPU of its own, but there are {count}.")
+        device = torch.device("cuda", index)
+        torch.cuda.set_device(device)
+    if several:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device
+    finally:
+        if several:
+            dist.destroy_process_group()
+
+
+def best_precision(device: torch.device) -> str | None:
+    """The dtype for autocast. Tensor cores came with Volta, and bfloat16 with Ampere."""
+    if device.type != "cuda":
+        return None
+    major, _ = torch.cuda.get_device_capability(device)
+    return "bfloat16" if major >= 8 else "float16" if major == 7 else None

@@ -1,0 +1,129 @@
+"""The steps of a run, which can stop and go on at any row of its log."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+from tqdm import tqdm
+
+from flowrecon.training import devices
+from flowrecon.training.crops import RandomCrops
+
+Row = dict[str, float]
+
+
+class Loop:
+    """Adam on random crops. A run's batches are the same on any number of devices.
+
+    Args:
+        objective: Maps clips, the step and the clips' ``seeds`` to a report.
+        plan: Its ``steps``, ``batch``, ``rate`` and ``seed`` are read.
+        state: What :meth:`state` gave, or nothing for a new run.
+        device: This process's.
+        autocast: The name of a dtype, or ``None``.
+        data_parallel: Use all GPUs through ``nn.DataParallel``, unless torchrun is in use.
+    """
+
+    def __init__(
+        self,
+        objective: nn.Module,
+        plan: Mapping[str, Any],
+        state: Mapping[str, Any],
+        *,
+        device: torch.device,
+        autocast: str | None,
+        data_parallel: bool = False,
+    ) -> None:
+        self.plan, self.device, self.dtype = dict(plan), device, autocast
+        self.step: int = state.get("step", 0)
+        self.log: list[Row] = list(state.get("log", []))
+        self.objective = objective.to(device)
+        self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
+        if dist.is_initialized():
+            self.objective = nn.parallel.DistributedDataParallel(objective)
+        elif data_parallel:
+            self.objective = nn.DataParallel(objective)
+        self.optimizer = torch.optim.Adam(self.weights)
+        self.scaler = torch.GradScaler(device.type, enabled=autocast == "float16")
+        if state:
+            self.optimizer.load_state_dict(state["optimizer"])
+        if state.get("scaler"):
+            self.scaler.load_state_dict(state["scaler"])
+
+    def state(self) -> dict[str, Any]:
+        """All that a run needs to go on, besides the network."""
+        state = {"plan": self.plan, "step": self.step, "log": self.log}
+        return state | {
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def run(self, crops: RandomCrops, every: int, workers: int) -> Iterator[Row]:
+        """Train to the end, and pause after every ``every`` steps with a new row of the log.
+
+        The row holds the means since the one before. Only the first process yields.
+        """
+        steps, start = self.plan["steps"], self.step
+        began = time.monotonic() - (self.log[-1]["seconds"] if self.log else 0)
+        loader = torch.utils.data.DataLoader(
+            crops, batch_sampler=map(self._share, range(start, steps)), num_workers=workers
+        )
+        summaries = []
+        with tqdm(
+            loader, initial=start, total=steps, unit="step", disable=devices.rank() > 0
+        ) as bar:
+            for clips in bar:
+                summaries.append(self._descend(clips.to(self.device, non_blocking=True)))
+                self.step += 1
+                if self.step % every and self.step < steps:
+                    continue
+                row = self._mean(summaries)
+                summaries.clear()
+                if devices.rank() == 0:
+                    self.log.append({"step": self.step, "seconds": time.monotonic() - began, **row})
+                    bar.set_postfix(loss=row["loss"], visible=row["visible"])
+                    yield self.log[-1]
+
+    def _share(self, step: int) -> list[int]:
+        """The items of a step that this process takes."""
+        batch, count = self.plan["batch"], dist.get_world_size() if dist.is_initialized() else 1
+        return list(range(step * batch + devices.rank(), (step + 1) * batch, count))
+
+    def _descend(self, clips: Tensor) -> dict[str, Tensor]:
+        self.optimizer.param_groups[0]["lr"] = self.plan["rate"] * schedule(
+            self.step, self.plan["steps"]
+        )
+        seeds = [_seed(self.plan["seed"], item) for item in self._share(self.step)]
+        dtype = self.dtype and getattr(torch, self.dtype)
+        with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
+            report = self.objective(clips, self.step, torch.tensor(seeds))
+        self.optimizer.zero_grad()
+        self.scaler.scale(report.mean(distributed=True)).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.weights, 1.0)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return report.summary(distributed=True)
+
+    def _mean(self, summaries: list[dict[str, Tensor]]) -> Row:
+        row = {k: torch.stack([each[k] for each in summaries]).mean().item() for k in summaries[0]}
+        # Flows that leave the frame escape the loss, and nothing brings them back.
+        if row["visible"] < 0.05 or not all(w.isfinite().all() for w in self.weights):
+            raise ValueError(
+                f"Training diverged before step {self.step}. Start anew at a lower --rate."
+            )
+        return row
+
+
+def schedule(step: int, steps: int) -> float:
+    """The share of the learning rate: a short warm-up, then a fall to zero over the last half."""
+    return min((step + 1) / 50, 1, 2 * (steps - step) / steps)
+
+
+def _seed(run: int, item: int) -> int:
+    return int(np.random.SeedSequence((run, item), spawn_key=(1,)).generate_state(1)[0])

@@ -1,0 +1,160 @@
+"""A whole run in its folder: starting or resuming it, validating it, and keeping the best."""
+
+import copy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flowrecon._driver.journal import digest
+from flowrecon.datasets import Recordings
+from flowrecon.models import load_checkpoint, save_checkpoint
+from flowrecon.training import devices, objective, progress
+from flowrecon.training.crops import Frames, RandomCrops
+from flowrecon.training.folder import BEST, LAST, START, open_weights
+from flowrecon.training.loop import Loop, Row
+from flowrecon.training.pairs import Pairs
+from flowrecon.training.plan import (
+    Network,
+    Plan,
+    check_repeats,
+    fingerprint,
+    make_plan,
+    new_network,
+)
+from flowrecon.training.validation import validate
+
+# Of this many places for a crop, the one with the most motion is taken.
+_TRIES = 2
+
+
+def train(
+    sources: Sequence[Path],
+    folder: Path,
+    given: Plan,
+    *,
+    init: Path | None,
+    device: torch.device,
+    precision: str,
+    every: int | None,
+    workers: int,
+    say: Callable[[str], object],
+) -> None:
+    """Train into ``folder``, or go on with the run that is there.
+
+    Args:
+        sources: As for `Recordings`.
+        folder: It is made if need be.
+        given: The options of the plan that the user named. The others are the run's, or defaults.
+        init: The weights to start from.
+        device: Under torchrun, its kind alone counts.
+        precision: The name of a dtype, or ``"auto"``.
+        every: The steps between validations, which are also those between checkpoints.
+        workers: The processes that cut the crops.
+        say: Takes each message for the user.
+    """
+    start = open_weights(init).float() if init else None
+    given = given | ({} if start is None else {"init": fingerprint(start)})
+    network, start, state = _restore(folder, given, start)
+    plan = state["plan"] if state else make_plan(given, start, devices.process_count())
+    if plan["batch"] < (processes := devices.process_count()):
+        raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
+    pairs = Pairs(Recordings(sources), plan["seed"])
+    validated = pairs.for_validation()
+    if plan.setdefault("frames", frames := _identity(pairs)) != frames:
+        raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
+    if network is None:
+        network = new_network(plan) if start is None else copy.deepcopy(start)
+
+    with devices.joined(device) as device:
+        auto = devices.best_precision(device) if precision == "auto" else precision
+        dtype = None if auto == "float32" else auto
+        step = objective.build(network.train(), start, plan)
+        loop = Loop(step, plan, state, device=device, autocast=dtype)
+        record = _Record(folder, network, validated, loop)
+        if first := devices.rank() == 0:
+            say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
+            folder.mkdir(parents=True, exist_ok=True)
+            if not state:
+                record.begin(start)
+        crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES)
+        for row in loop.run(crops, every or min(max(plan["steps"] // 12, 1), 1000), workers):
+            record.add(row)
+    if first:
+        say(record.outcome())
+
+
+def _restore(
+    folder: Path, given: Plan, start: Network | None
+) -> tuple[Network | None, Network | None, dict[str, Any]]:
+    """The network of the run in a folder, the one that it started from, and its state."""
+    if not (path := folder / LAST).exists():
+        if taken := [name for name in (BEST, "log.csv") if (folder / name).exists()]:
+            raise ValueError(f"{folder} has a {taken[0]}, but no {LAST} to go on from.")
+        return None, start, {}
+    network, state = load_checkpoint(path)
+    if "frames" not in state.get("plan", {}):
+        raise ValueError(
+            f"{path} is not from flowrecon train. To start from its weights, pass it as --init and "
+            "choose another folder."
+        )
+    if not state["step"]:
+        return None, start, {}
+    check_repeats(path, state["plan"], given, "Choose another folder.")
+    if start is None and "init" in state["plan"]:
+        start = load_checkpoint(folder / START)[0]
+    return network, start, state
+
+
+def _identity(pairs: Pairs) -> list[Any]:
+    """Tells recordings apart by their lengths and some of their files, so that they may move."""
+    spans = pairs.recordings._spans
+    files = [span.scene.frames.origin(0) for span in spans[:: 1 + len(spans) // 16]]
+    return [pairs.counts, list(map(digest, files))]
+
+
+def _describe(plan: Plan, pairs: Pairs, step: int, where: str) -> str:
+    count, held = sum(map(len, pairs.sources)), len(pairs.held)
+    lines = [f"Training {plan['network']} for {plan['steps']} steps on {where}."]
+    lines.append(f"It learns from {count} pair{'s' * (count != 1)}")
+    lines[-1] += (
+        f", and {held} more score it." if held else ". Too few to hold any back, they score it too."
+    )
+    return " ".join([*lines, f"Resuming at step {step}."] if step else lines)
+
+
+class _Record:
+    """Writes the folder. The checkpoint comes last, so whatever it counts on is there."""
+
+    def __init__(self, folder: Path, network: Network, pairs: list[Frames], loop: Loop) -> None:
+        self.folder, self.network, self.pairs, self.loop = folder, network, pairs, loop
+
+    def begin(self, start: Network | None) -> None:
+        """A trained network competes with what becomes of it."""
+        self._save()
+        if start is not None:
+            save_checkpoint(self.folder / START, start)
+            self.loop.log.append({"step": 0, "seconds": 0})
+            self.add(self.loop.log[0])
+
+    def add(self, row: Row) -> None:
+        row |= validate(self.network, self.pairs)
+        if row is self._best():
+            save_checkpoint(self.folder / BEST, self.network, dict(row))
+        progress.write_log(self.folder / "log.csv", self.loop.log)
+        progress.write_curve(self.folder / "curve.png", self.loop.log)
+        shown = self.pairs[len(self.pairs) // 2]
+        progress.write_picture(self.folder / f"step{row['step']:07}.jpg", self.network, shown)
+        self._save()
+
+    def outcome(self) -> str:
+        best = self._best()
+        kept = "the weights that it started from" if not best["step"] else f"step {best['step']}"
+        return f"{self.folder / BEST} holds {kept}, with the best score, {best['score']:.3f}."
+
+    def _best(self) -> Row:
+        return min(self.loop.log, key=lambda row: row["score"])
+
+    def _save(self) -> None:
+        save_checkpoint(self.folder / LAST, self.network, self.loop.state())

@@ -1,0 +1,187 @@
+"""flowrecon train gives one result, however it is interrupted or spread over processes."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import flowrecon as fr
+from flowrecon.io.video import video_writer
+from flowrecon.objective.recipes import RECIPES
+from flowrecon.training import progress, validation
+from flowrecon.training import run as running
+from tests.examples.scripts import load
+
+SHORT = "--steps 4 --every 2 --batch 3 --crop 32 32 --device cpu"
+
+
+@pytest.fixture(autouse=True)
+def _video():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # convolutions round differently on other numbers of threads
+    Path("clip").mkdir()
+    for index, frame in enumerate(load("frame_pairs").panning_clip(14, (48, 64)).unbind(1)):
+        fr.write_image(f"clip/{index}.png", frame)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    """They take most of a tiny run's time."""
+    monkeypatch.setattr(progress, "write_curve", lambda *_: None)
+
+
+def log(folder):
+    with Path(folder, "log.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    return [{k: float(v) for k, v in row.items() if v and k != "seconds"} for row in rows]
+
+
+def weights(path):
+    return fr.models.load_checkpoint(path)[0].state_dict()
+
+
+def assert_same_run(folder, expected):
+    for name in ("checkpoint.pt", "best.pt"):
+        torch.testing.assert_close(
+            *(weights(f"{f}/{name}") for f in (folder, expected)), rtol=0, atol=0
+        )
+    assert log(folder) == log(expected)
+
+
+def test_two_commands_lead_from_a_video_to_a_table(run):
+    with video_writer("mouse.mp4", 50) as write:
+        for frame in fr.read_frames("clip"):
+            write(frame)
+    said = run("train mouse.mp4 -o run --steps 4 --every 2 --crop 32 32").stdout
+    assert "pwcnet-small for 4 steps" in said and "from 10 pairs, and 1 more score it" in said
+    assert sorted(path.name for path in Path("run").iterdir()) == [
+        *("best.pt", "checkpoint.pt", "curve.png", "log.csv", "step0000002.jpg", "step0000004.jpg")
+    ]
+    assert [row["step"] for row in log("run")] == [2, 4] and log("run")[-1]["teacher"] > 0
+    assert fr.read_image("run/curve.png").std() > 0.01
+    run("apply run mouse.mp4 -o flows --table motion.csv")
+    assert len(list(Path("flows").glob("*.flo"))) == 13
+    assert len(Path("motion.csv").read_text().splitlines()) == 14
+
+
+@pytest.mark.parametrize("init", ["", "--init start.pt"])
+def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
+    run, monkeypatch, no_curves, init
+):
+    fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
+    command, save, writes = f"train clip {SHORT} --batch 1 {init} -o", running.save_checkpoint, []
+
+    def counted(*arguments):
+        if len(writes) == limit:
+            raise KeyboardInterrupt
+        writes.append(save(*arguments))
+
+    monkeypatch.setattr(running, "save_checkpoint", counted)
+    limit = None
+    run(f"{command} whole")
+    for stop in range(len(writes)):
+        limit, writes = stop, []
+        run(f"{command} run{stop}", 130)
+        limit = None
+        run(f"{command} run{stop}")
+        assert_same_run(f"run{stop}", "whole")
+
+
+def test_a_run_remembers_its_options_and_refuses_others(run, refused, no_curves):
+    run(f"train clip {SHORT} --seed 5 -o run")
+    before = Path("run/checkpoint.pt").read_bytes()
+    shutil.move("clip", "moved")
+    assert "best.pt holds step" in run("train moved -o run").stdout
+    assert Path("run/checkpoint.pt").read_bytes() == before
+    assert "has seed=5, not 1" in refused("train moved -o run --seed 1")
+    assert "has init=None" in refused("train moved -o run --init run/best.pt")
+    fr.write_image("moved/0.png", torch.rand(3, 48, 64))
+    assert "other frames" in refused("train moved -o run")
+
+
+def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_curves):
+    fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
+    for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
+        monkeypatch.setattr(running, "validate", lambda *_, s=scores: {"score": s.pop(0)})
+        run(f"train clip {SHORT} --init start.pt -o {folder}")
+        assert fr.models.load_checkpoint(f"{folder}/best.pt")[1]["step"] == step
+    torch.testing.assert_close(weights("b/best.pt"), weights("start.pt"), rtol=0, atol=0)
+
+
+def test_the_score_rises_with_the_true_error(monkeypatch):
+    first, second = load("frame_pairs").panning_clip(2, (48, 64), (3, 1)).unbind(1)
+    truth = torch.tensor([[3.0, 1], [-3, -1]]).view(2, 2, 1, 1).expand(2, 2, 48, 64)
+    noise, scores = torch.randn(2, 2, 48, 64), []
+    pair = [(frame * 255).round().byte() for frame in (first, second)]
+    for flows in (truth, truth + 0.2 * noise, 0.8 * truth, 0 * truth, truth + 100):
+        monkeypatch.setattr(validation, "estimate_flow", lambda *_, flows=flows: flows)
+        scores.append(validation.validate(torch.nn.Linear(1, 1), [pair])["score"])
+    assert scores == sorted(scores)
+
+
+def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
+    start = fr.models.PWCNet("small")
+    fr.models.save_checkpoint("start.pt", start)
+    frames, drifts = list(fr.read_frames("clip", stop=2)), []
+    for anchor in (1e-6, 1e3):
+        options = f"--steps 20 --every 20 --batch 1 --crop 32 32 --rate 0.003 --anchor {anchor}"
+        run(f"train clip --init start.pt {options} -o {anchor}x")
+        tuned = fr.models.load_checkpoint(f"{anchor}x/checkpoint.pt")[0]
+        drifts.append(fr.epe(*(fr.models.estimate_flow(n, *frames) for n in (tuned, start))))
+    assert drifts[1] < 0.3 * drifts[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *(f"--recipe {name}" for name in RECIPES if "kitti" not in name),
+        "--recipe SMURF_Kitti --network raft_small --precision bf16",
+        "--init grey.pt",
+    ],
+)
+def test_every_recipe_and_kind_of_network_trains_on_one_pair(run, no_curves, options):
+    fr.models.save_checkpoint("grey.pt", fr.models.PWCNet("small", channels=1))
+    said = run(
+        f"train clip/0.png clip/1.png --steps 2 --every 2 --batch 1 --crop 32 32 {options} -o r"
+    )
+    assert "from 1 pair. Too few to hold any back" in said.stdout
+    moments = fr.models.load_checkpoint("r/checkpoint.pt")[1]["optimizer"]["state"].values()
+    assert log("r")[-1]["loss"] > 0 and any(entry["exp_avg"].any() for entry in moments)
+
+
+def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
+    run(f"train clip {SHORT} -o one")
+    torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    command = [sys.executable, *f"{torchrun} -m flowrecon train clip {SHORT} -o two".split()]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("best.pt holds") == 1
+    for ours, expected in zip(log("two"), log("one"), strict=True):
+        assert ours == pytest.approx(expected, abs=1e-3)
+
+
+def test_mistakes_are_named_before_anything_is_written(refused):
+    fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
+    Path("other").mkdir()
+    shutil.copy("net.pt", "other/checkpoint.pt")
+    for line, message in [
+        ("nothing.mp4 -o run", "nothing.mp4: no such"),
+        ("clip/0.png -o run", "at least two frames"),
+        ("clip -o clip", "also an input"),
+        ("clip -o run.pt", "names a file"),
+        ("clip -o other", "not from flowrecon train"),
+        ("clip -o run --init clip", "no run's folder"),
+        ("clip -o run --init clip/0.png", "not a checkpoint"),
+        ("clip -o run --init net.pt --network raft", "holds a pwcnet-small"),
+        ("clip -o run --anchor 1", "needs --init"),
+        ("clip -o run --rate nan", "finite"),
+    ]:
+        assert message in refused(f"train {line}")
