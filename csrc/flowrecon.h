@@ -11,6 +11,9 @@
 #define FR_ABI_VERSION 4
 #define FR_MAX_WINDOW 15
 #define FR_MAX_LEVELS 8
+// For CUDA, a sum of the fused step has a slot for each tile of this size. No kernel's is smaller.
+#define FR_SLOT_HEIGHT 32
+#define FR_SLOT_WIDTH 26
 
 enum { FR_FLOAT32, FR_FLOAT64, FR_FLOAT16, FR_BFLOAT16, FR_BOOL, FR_INT64 };
 enum { FR_REFLECT, FR_ZEROS, FR_VALID };
@@ -168,19 +171,23 @@ typedef struct {
 // all float32 or all float64, and one sample of each spans fewer than 2^31 elements.
 
 enum { FR_NO_OCCLUSION, FR_RANGE, FR_CONSISTENCY };
-// The sums of a view. The first three have a gradient.
-enum { FR_PIXELWISE, FR_STRUCTURE, FR_SMOOTHNESS, FR_MASK };
+// The sums of a view. FR_TRIP is the penalty on the round trip, and FR_HIDDEN that on 1 - mask.
+enum { FR_PIXELWISE, FR_STRUCTURE, FR_SMOOTHNESS, FR_TRIP, FR_HIDDEN, FR_MASK };
+// The first four give their flow a gradient. The round trip also gives one to the opposite flow.
+enum { FR_RETURNED = FR_HIDDEN, FR_GRADIENTS };
 
 // One flow with what it is scored on. A kernel is given only the tensors that it touches.
 typedef struct {
   FrTensor sums;     // contiguous (N, slots, 2): partial totals and weights, of all views
   FrTensor factors;  // (N, columns): the gradients of the totals; present in a backward pass
   FrTensor flow, opposite, source, target, offset;
-  FrTensor image;         // whose edges relax the smoothness
-  FrTensor valid, step;   // a factor of the mask; and the one int64 that `start` is compared with
-  FrTensor lent;          // another view's mask, which is subsampled in place of making one
-  FrTensor mask;          // a CPU keeps it only if it is present
-  FrTensor gradients[3];  // CPU: of each total. CUDA: the result, and what to add to it
+  FrTensor image;        // whose edges relax the smoothness
+  FrTensor valid, step;  // a factor of the mask; and the one int64 that `start` is compared with
+  FrTensor lent;         // another view's mask, which is subsampled in place of making one
+  FrTensor mask;         // a CPU keeps it only if it is present
+  // CPU: each of those; FR_RETURNED is contiguous. CUDA: the result, and what to add to it; for the
+  // round trip, those of the flow and of the opposite flow, which are added to.
+  FrTensor gradients[FR_GRADIENTS];
   // CUDA: the range map; the two images, with the mask applied under mask_images; the mask times
   // the slope of the census' penalty; and the gradient of the first of those images.
   FrTensor cover, warped, masked, slope, pull;
@@ -188,21 +195,24 @@ typedef struct {
 
 typedef struct {
   int64_t occlusion, start, in_frame, opposite_zeros;
+  int64_t margin, frame[2];  // in pixels of the frames, whose height and width follow
   int64_t zeros, mask_images;
-  int64_t radius, squared;  // FR_PIXELWISE is a census of one channel, or at radius 0 photometric
+  int64_t radius;           // FR_PIXELWISE is a census of one channel, or at radius 0 photometric
   int64_t window, padding;  // FR_STRUCTURE, which is SSIM and never stands beside a census
-  int64_t order, gaussian, last_edge, per_stencil, smooth_squared;
-  int64_t blocks;      // the slots of each sum
-  int64_t slots[4];    // the first of them, or -1 for a sum that the view lacks
-  int64_t columns[3];  // in factors
+  int64_t order, gaussian, last_edge, per_stencil;
+  int64_t diagonals;              // only with order 2, and without an image or per_stencil
+  int64_t squared[FR_MASK];       // of each sum's penalty
+  int64_t blocks;                 // the slots of each sum
+  int64_t slots[FR_MASK + 1];     // the first of them, or -1 for a sum to leave out
+  int64_t columns[FR_GRADIENTS];  // in factors
 } FrViewIntegers;
 
 typedef struct {
   double gain[2];    // takes flow and opposite to pixels, for all but the smoothness
   double threshold;  // 0: none
   double relative_miss, absolute_miss;
-  double eps, exponent;
-  double smooth_eps, smooth_exponent, edge;
+  double eps[FR_MASK], exponent[FR_MASK];
+  double edge;
   double taps[FR_MAX_WINDOW];
 } FrViewReals;
 
@@ -220,7 +230,7 @@ typedef struct {
 } FrColumnIntegers;
 
 typedef struct {
-  double bias, scale, divisor;       // total = (sum + bias) * scale / divisor
+  double scale, bias, divisor;       // total = (sum + bias) * scale / divisor
   double weight_scale, weight_bias;  // weight = sum * weight_scale + weight_bias
 } FrColumnReals;
 
@@ -260,6 +270,7 @@ FR_API const char* flowrecon_cover_views(const FrContext* views, int size);
 FR_API const char* flowrecon_warp_views(const FrContext* views, int size);
 FR_API const char* flowrecon_census_views(const FrContext* views, int size);
 FR_API const char* flowrecon_smooth_views(const FrContext* views, int size);
+FR_API const char* flowrecon_trip_views(const FrContext* views, int size);
 FR_API const char* flowrecon_pull_views(const FrContext* views, int size);
 
 #endif

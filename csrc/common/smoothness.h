@@ -49,6 +49,9 @@ struct Smoothness {
     return scale[axis] * Math<V>::exp(falloff * total_strength);
   }
 
+  // A diagonal stencil belongs to the top-left pixel of its 3x3 box. This is its column in row i.
+  static FR_INLINE int diagonal_column(bool rises, int i) { return rises ? 2 - i : i; }
+
   // at(i) is the value i pixels after the stencil's first. This is also its own adjoint, with
   // at(i) the gradient of the difference that starts i pixels earlier.
   template <typename At>

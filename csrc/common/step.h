@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/entry.h"
+#include "common/penalty.h"
 #include "common/resample.h"
 
 namespace fr {
@@ -33,13 +34,12 @@ const char* enter_all(const FrContext* context, int size, Run run) {
 
 struct FlowView : Record<FrViewTensors, FrViewIntegers, FrViewReals> {
   bool has(int part) const { return slots[part] >= 0; }
-  FrPenalty penalty() const { return {squared, eps, exponent}; }
+  FrPenalty penalty(int part) const { return {squared[part], eps[part], exponent[part]}; }
 
   // For a loss that lacks its images yet.
   FrSmoothness smoothness(FrLoss loss) const {
     loss.x = flow, loss.y = image;
-    const FrPenalty power{smooth_squared, smooth_eps, smooth_exponent};
-    return {loss, order, gaussian, last_edge, per_stencil, power, edge};
+    return {loss, order, gaussian, last_edge, per_stencil, penalty(FR_SMOOTHNESS), edge};
   }
 };
 
@@ -52,12 +52,6 @@ FrTensor narrowed(FrTensor t, int dim, int64_t first, int64_t count) {
   return t;
 }
 
-// A term that backward does not reach has a factor of 0, and must not spread its NaN.
-template <typename T, typename V>
-FR_INLINE V times_factor(T factor, V gradient) {
-  return factor == 0 ? V{} : factor * gradient;
-}
-
 // The warped image at one position, and its derivatives along the flow.
 template <typename V>
 struct Sample {
@@ -68,13 +62,59 @@ struct Sample {
   }
 };
 
+// The round trip of a vector, and its penalty's pull on both flows, in pixels.
+template <typename V>
+struct Trip {
+  Sloped<V> miss[2];
+
+  template <typename T>
+  FR_INLINE Trip(const Penalty<T>& penalty, V u, V v, V back_u, V back_v) {
+    const V misses[] = {u + back_u, v + back_v};
+    penalty.evaluate(misses, miss);
+  }
+
+  // `pulls` are the gradients of the two misses. They are also what the opposite flow's taps share.
+  static FR_INLINE V gradient(int axis, const V (&pulls)[2], const Sample<V> (&back)[2]) {
+    return pulls[axis] + (axis ? pulls[0] * back[0].along_y + pulls[1] * back[1].along_y
+                               : pulls[0] * back[0].along_x + pulls[1] * back[1].along_x);
+  }
+};
+
+// Along one axis, the share of each of `size` pixels that lies inside the margin of a frame's side.
+// Only the first and the last pixel that reach inside can do so in part.
+template <typename T>
+class Inside {
+ public:
+  Inside(int64_t margin, int64_t side, int64_t size) {
+    const auto share = [&](int64_t i) {
+      const int64_t start = i * side / size, end = ceil_div((i + 1) * side, size);
+      const int64_t inside = at_most(end, side - margin) - at_least(start, margin);
+      return T(at_least<int64_t>(inside, 0)) / T(at_least<int64_t>(end - start, 1));
+    };
+    const int64_t first = margin * size / side, last = ceil_div((side - margin) * size, side) - 1;
+    first_ = T(first), last_ = T(last), at_first_ = share(first), at_last_ = share(last);
+  }
+
+  template <typename V>
+  FR_INLINE V operator()(V pixel) const {
+    const V share = pixel == first_  ? broadcast<V>(at_first_)
+                    : pixel == last_ ? broadcast<V>(at_last_)
+                                     : broadcast<V>(1.0f);
+    return ((pixel >= first_) & (pixel <= last_)) ? share : V{};
+  }
+
+ private:
+  T first_, last_, at_first_, at_last_;
+};
+
 // A view's mask, without the factor that the caller gives.
 template <typename T>
 struct Masking {
   int occlusion;
-  bool in_frame, uncropped;
+  bool in_frame, uncropped, has_margin;
   T threshold, k, limit;
   T right, bottom, source_right, source_bottom;  // the last pixels of the flow and of the source
+  Inside<T> across, down;
   int64_t start;
   const int64_t* step;
 
@@ -82,6 +122,7 @@ struct Masking {
       : occlusion(int(view.occlusion)),
         in_frame(view.in_frame != 0),
         uncropped(view.offset.data != nullptr),
+        has_margin(view.margin != 0),
         threshold(T(view.threshold)),
         k(T(1 / (1 - view.relative_miss))),
         limit(T(view.absolute_miss / (1 - view.relative_miss))),
@@ -89,6 +130,8 @@ struct Masking {
         bottom(T(height_of(view.flow) - 1)),
         source_right(uncropped ? T(width_of(view.source) - 1) : right),
         source_bottom(uncropped ? T(height_of(view.source) - 1) : bottom),
+        across(view.margin, view.frame[1], view.flow.size[3]),
+        down(view.margin, view.frame[0], view.flow.size[2]),
         start(view.start),
         step(data_of<int64_t>(view.step)) {}
 
@@ -115,6 +158,7 @@ struct Masking {
     if (threshold > 0) seen = seen >= threshold ? one : V{};
     // Nothing comes back from outside the crop, which is no sign of an occlusion.
     if (uncropped) seen = lands(u, x, right, lands(v, y, bottom, seen, one), one);
+    if (has_margin) seen *= across(x) * down(y);
     if (!in_frame) return seen;
     return lands(u, source_x, source_right, lands(v, source_y, source_bottom, seen, V{}), V{});
   }

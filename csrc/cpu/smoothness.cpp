@@ -1,5 +1,6 @@
-#include "common/smoothness.h"
+#include "cpu/smoothness.h"
 
+#include "common/smoothness.h"
 #include "cpu/loss.h"
 #include "cpu/parallel.h"
 
@@ -19,7 +20,7 @@ class Recent {
   Rows<T> rows_;
 };
 
-template <typename T>
+template <typename T, bool kDiagonals>
 class Smoother {
   using V = Vec<T>;
 
@@ -33,6 +34,8 @@ class Smoother {
         image_(loss_.y.size[1], width_),
         vertical_(loss_.x.size[1], width_),
         horizontal_(1, width_),
+        falling_(kDiagonals ? loss_.x.size[1] : 0, width_),
+        rising_(kDiagonals ? loss_.x.size[1] : 0, width_),
         weights_(2, width_),
         rows_(loss_, sums, width_),
         out_(loss_.grad_x) {
@@ -51,6 +54,9 @@ class Smoother {
           penalize<false>(n, c, y, true);
         } else if (y < 0) {
           std::fill_n(vertical_.at(c, y), width_, T(0));
+          if (kDiagonals)
+            std::fill_n(falling_.at(c, y), width_, T(0)),
+                std::fill_n(rising_.at(c, y), width_, T(0));
         } else {
           penalize<true>(n, c, y, y >= top);
           if (y >= top) put_gradient(n, c, y);
@@ -113,8 +119,18 @@ class Smoother {
         store(horizontal + x, x < last ? load(along + x) * dx.slope * load(grad + x) : V{});
         store(vertical + x, fits_below ? load(down + x) * dy.slope * load(grad + x) : V{});
       }
-      return (x < last ? Math<V>::product(load(along + x), dx.value) : V{}) +
-             (fits_below ? Math<V>::product(load(down + x), dy.value) : V{});
+      V sum = (x < last ? Math<V>::product(load(along + x), dx.value) : V{}) +
+              (fits_below ? Math<V>::product(load(down + x), dy.value) : V{});
+      for (int rises = 0; kDiagonals && rises < 2; ++rises) {
+        const auto found = m.penalty.evaluate(m.difference(
+            [&](int i) FR_LAMBDA { return load(rows[i] + x + m.diagonal_column(rises, i)); }, 2));
+        const auto fits = (fits_below ? x : width_) < last;
+        if (kSlopes)
+          store((rises ? rising_ : falling_).at(c, y) + x,
+                fits ? m.scale[0] * found.slope * load(grad + x) : V{});
+        sum += fits ? m.scale[0] * found.value : V{};
+      }
+      return sum;
     };
     rows_.put(n, c, y, value, owned);
   }
@@ -124,8 +140,16 @@ class Smoother {
     const T* horizontal = horizontal_.at(0, 0);
     const T* above[3] = {vertical_.at(c, y), vertical_.at(c, y - 1), vertical_.at(c, y - 2)};
     out_.put(n, c, y, [&](int x) FR_LAMBDA {
-      return m.difference([&](int i) FR_LAMBDA { return load(horizontal + x - i); }) +
-             m.difference([&](int i) FR_LAMBDA { return load(above[i] + x); });
+      V sum = m.difference([&](int i) FR_LAMBDA { return load(horizontal + x - i); }) +
+              m.difference([&](int i) FR_LAMBDA { return load(above[i] + x); });
+      for (int rises = 0; kDiagonals && rises < 2; ++rises) {
+        const Recent<T>& slopes = rises ? rising_ : falling_;
+        sum += m.difference(
+            [&](int i)
+                FR_LAMBDA { return load(slopes.at(c, y - i) + x - m.diagonal_column(rises, i)); },
+            2);
+      }
+      return sum;
     });
   }
 
@@ -133,25 +157,28 @@ class Smoother {
   Smoothness<T> maths_;
   int height_, width_;
   Recent<T> flow_, image_;
-  Recent<T> vertical_, horizontal_;  // the gradients of the differences
+  Recent<T> vertical_, horizontal_, falling_, rising_;  // the gradients of the differences
   Rows<T> weights_;
   LossRows<T> rows_;
   Writer<T> out_;
 };
 
-void smoothness(const FrSmoothness& args) {
+}  // namespace
+
+void smoothness(const FrSmoothness& args, bool diagonals) {
   const FrTensor& flow = args.loss.x;
   RowSums sums(args.loss, height_of(flow));
   const Extent extent{flow.size[0], height_of(flow), 32 * flow.size[1] * flow.size[3], 2};
   with_working_type(flow, args.loss.y, [&](auto zero) {
-    for_each_band<Smoother<decltype(zero)>>(args.loss.context, extent, args, sums);
+    using T = decltype(zero);
+    diagonals ? for_each_band<Smoother<T, true>>(args.loss.context, extent, args, sums)
+              : for_each_band<Smoother<T, false>>(args.loss.context, extent, args, sums);
   });
   sums.write_totals();
 }
 
-}  // namespace
 }  // namespace fr
 
 const char* flowrecon_smoothness(const FrSmoothness* args, int size) {
-  return fr::enter(args, size, fr::smoothness);
+  return fr::enter(args, size, [](const FrSmoothness& given) { fr::smoothness(given, false); });
 }

@@ -1,8 +1,10 @@
 // The fused step. A thread takes one sample of one view through all its terms, so that what lies
 // between them stays in its caches. Each total comes with its gradient, which lacks only a factor.
+#include "cpu/smoothness.h"
 #include "cpu/view_census.h"
 #include "cpu/view_colour.h"
 #include "cpu/view_mask.h"
+#include "cpu/view_trip.h"
 
 namespace fr {
 namespace {
@@ -41,21 +43,24 @@ class Scorer {
   void operator()(const FrContext& context, const FlowView& view, int64_t n) {
     Scene s{view, context};
     for (FrTensor* t : {&s.sums, &s.flow, &s.opposite, &s.source, &s.target, &s.image, &s.valid,
-                        &s.lent, &s.mask, s.gradients, s.gradients + 1, s.gradients + 2}) {
+                        &s.lent, &s.mask}) {
       *t = sample_of<T>(*t, n);
     }
+    for (FrTensor& t : s.gradients) t = sample_of<T>(t, n);
     s.offset = sample_of<int64_t>(s.offset, n);
     if (s.has(FR_SMOOTHNESS)) {
       FrLoss loss = s.loss<T>(FR_SMOOTHNESS, {}, {});
       loss.grad_x = s.gradients[FR_SMOOTHNESS];
-      call(flowrecon_smoothness, s.smoothness(loss));
+      smoothness(s.smoothness(loss), s.diagonals);
     }
     if (s.gain[0] != 1 || s.gain[1] != 1) {
       s.flow = in_pixels(s, s.flow, flow_);
       if (s.opposite.data) s.opposite = in_pixels(s, s.opposite, opposite_);
     }
     if (s.has(FR_MASK)) make_mask(s);
-    if (s.radius) return score_census<T>(s);
+    if (s.has(FR_HIDDEN)) score_hidden(s);
+    if (s.has(FR_TRIP)) score_trip(s);
+    if (s.has(FR_PIXELWISE) && s.radius) return score_census<T>(s);
     if (s.has(FR_PIXELWISE) || s.has(FR_STRUCTURE)) score_colours(s);
   }
 
@@ -78,17 +83,39 @@ class Scorer {
     return out;
   }
 
+  FrTensor ones(const Scene& s) {
+    return {&one_, kDtype<T>, {1, 1, s.flow.size[2], s.flow.size[3]}, {}};
+  }
+
+  static void scatter(const Scene& s, const FrTensor& values, const FrTensor& flow,
+                      const FrTensor& out, int padding) {
+    FrWarp args{};
+    args.context = s.context, args.source = values, args.flow = flow, args.out = out;
+    args.mode = FR_BILINEAR, args.padding = padding;
+    call(flowrecon_scatter, args);
+  }
+
   void make_mask(Scene& s) {
     if (!s.mask.data) s.mask = mask_.like(s.flow, 1, s.flow.size[3]);
     FrLoss loss = s.loss<T>(FR_MASK, s.mask, s.valid);
     loss.map = s.mask;
     if (s.lent.data) return sum_rows<LentMask<T>>(s, loss, 8);
-    if (Masking<T>(s).occlusion_now() == FR_RANGE) {
-      T one = 1;
-      const FrTensor ones{&one, kDtype<T>, {1, 1, s.flow.size[2], s.flow.size[3]}, {}};
-      call(flowrecon_scatter, {s.context, ones, s.opposite, {}, {}, s.mask, false, true, false});
-    }
+    if (Masking<T>(s).occlusion_now() == FR_RANGE)
+      scatter(s, ones(s), s.opposite, s.mask, FR_PAD_ZEROS);
     sum_rows<ViewMask<T>>(s, loss, s.occlusion == FR_CONSISTENCY ? 40 : 8);
+  }
+
+  void score_hidden(const Scene& s) {
+    FrLoss loss = s.loss<T>(FR_HIDDEN, ones(s), {});
+    loss.y = s.mask;
+    call(flowrecon_photometric, {loss, 0, s.penalty(FR_HIDDEN)});
+  }
+
+  void score_trip(Scene s) {
+    const FrTensor& returned = s.gradients[FR_RETURNED];
+    if (returned.data) s.pull = padded(pull_, s.flow, 2);
+    sum_rows<ViewTrip<T>>(s, s.loss<T>(FR_TRIP, s.flow, s.mask), 80);
+    if (returned.data) scatter(s, s.pull, s.flow, returned, FR_PAD_BORDER);
   }
 
   void score_colours(Scene& s) {
@@ -116,6 +143,7 @@ class Scorer {
     if (pulls) for_each_band<ViewPull<T>>(s.context, extent, s);
   }
 
+  T one_ = 1;
   Scratch<T> flow_, opposite_, mask_, warped_, masked_, slope_, pull_;
 };
 
@@ -138,22 +166,24 @@ struct Combiner {
         : view(of), result(first), n(sample) {}
 
     void operator()(int64_t, int top, int bottom) const {
-      const int width = width_of(result);
-      const FrTensor* const parts = view.gradients;
-      Reader<T> readers[] = {{parts[0], width}, {parts[1], width}, {parts[2], width}};
-      Writer<T> out(result);
-      T factors[3] = {};
-      for (int i = 0; i < 3; ++i) {
-        if (parts[i].data)
-          factors[i] = read<T>(view.factors, index_of(view.factors, n, view.columns[i]));
+      std::vector<Reader<T>> readers;
+      T factors[FR_GRADIENTS];
+      readers.reserve(FR_GRADIENTS);
+      for (int i = 0; i < FR_GRADIENTS; ++i) {
+        if (!view.gradients[i].data) continue;
+        factors[readers.size()] = read<T>(view.factors, index_of(view.factors, n, view.columns[i]));
+        readers.emplace_back(view.gradients[i], width_of(result));
       }
+      Writer<T> out(result);
+      const size_t count = readers.size();
       for (int axis = 0; axis < 2; ++axis) {
         for (int y = top; y < bottom; ++y) {
-          const T* rows[3];
-          for (int i = 0; i < 3; ++i) rows[i] = readers[i].row(n, axis, y);
-          out.put(n, axis, y, [&, a = factors[0], b = factors[1], c = factors[2]](int x) FR_LAMBDA {
-            return times_factor(a, load(rows[0] + x)) + times_factor(b, load(rows[1] + x)) +
-                   times_factor(c, load(rows[2] + x));
+          const T* rows[FR_GRADIENTS];
+          for (size_t i = 0; i < count; ++i) rows[i] = readers[i].row(n, axis, y);
+          out.put(n, axis, y, [&](int x) FR_LAMBDA {
+            Vec<T> sum{};
+            for (size_t i = 0; i < count; ++i) sum += factors[i] * load(rows[i] + x);
+            return sum;
           });
         }
       }

@@ -25,7 +25,7 @@ class ViewCensus {
         height_(height_of(scene.flow)),
         width_(width_of(scene.flow)),
         sloped_(scene.gradients[FR_PIXELWISE].data != nullptr),
-        penalty_(scene.penalty()),
+        penalty_(scene.penalty(FR_PIXELWISE)),
         image_mask_(scene.image_mask()),
         source_(scene.source, scene.flow, scene.offset, scene.zeros),
         target_(scene.target, width_),

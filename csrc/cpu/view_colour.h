@@ -16,7 +16,7 @@ class ViewColour {
   ViewColour(const Scene& scene, const FrLoss& loss, RowSums& sums)
       : scene_(scene),
         width_(width_of(scene.flow)),
-        penalty_(scene.penalty()),
+        penalty_(scene.penalty(FR_PIXELWISE)),
         image_mask_(scene.image_mask()),
         source_(scene.source, scene.flow, scene.offset, scene.zeros),
         target_(scene.target, width_),

@@ -79,6 +79,10 @@ FR_DEVICE Line<T> of_type(const Line<T>& line) {
   return {line.start, line.step, {1u << kDtype<T>}};
 }
 
+constexpr bool fills_a_slot(int tile_height, int tile_width) {
+  return tile_height >= FR_SLOT_HEIGHT && tile_width >= FR_SLOT_WIDTH;
+}
+
 // The slots of one of a view's sums. Each tile fills one, and they share the zeroing of the rest.
 template <typename T>
 class Slots {
@@ -110,7 +114,7 @@ class Slots {
   int count_, tiles_;
 };
 
-// The gradient of one of a view's totals, for each sample. It is 0 if the view lacks that total.
+// The gradient of one of a view's totals, for each sample. The view must have that total.
 template <typename T>
 class Factor {
  public:
@@ -119,7 +123,7 @@ class Factor {
         sample_(view.factors.stride[0] * int64_t{sizeof(T)}) {}
 
   FR_DEVICE T of(int64_t n) const {
-    return first_ ? element_at<const T>(reinterpret_cast<uint64_t>(first_) + n * sample_) : 0;
+    return element_at<const T>(reinterpret_cast<uint64_t>(first_) + n * sample_);
   }
 
  private:

@@ -91,6 +91,20 @@ FR_DEVICE void map_and_sum(const Loss<T>& loss, const Tiling& tiling, Visit visi
   loss.partials.column(n, block, 0).store(Run<T, 2>{{sums.total, sums.weight}});
 }
 
+// The call operator of a kernel whose visit(n, top, left, sums) serves both passes.
+template <bool kBackward, typename T, typename Kernel>
+FR_DEVICE void visit_tiles(const Loss<T>& loss, const Kernel& kernel) {
+  const Tiling& tiling = kernel.tiling;
+  if constexpr (kBackward) {
+    Sums<T> unused;
+    kernel.visit(tiling.plane(), tiling.top(), tiling.left(), unused);
+  } else {
+    map_and_sum(loss, tiling, [&](int64_t n, int top, int left, Sums<T>& sums) {
+      kernel.visit(n, top, left, sums);
+    });
+  }
+}
+
 // One warp adds up the partial sums of each sample.
 struct Finish : Bounds<double, kWarp> {
   FrTensor partials, total, weight;

@@ -21,15 +21,7 @@ struct Photometric : Bounds<T> {
         tiling{args.loss.x.size[0], height_of(args.loss.x), width_of(args.loss.x), kWarps * kRun},
         rim(int(at_most<int64_t>(args.rim, tiling.width))) {}
 
-  FR_DEVICE void operator()() const {
-    if constexpr (kBackward) {
-      Sums<T> unused;
-      visit(tiling.plane(), tiling.top(), tiling.left(), unused);
-    } else {
-      map_and_sum(loss, tiling,
-                  [&](int64_t n, int top, int left, Sums<T>& sums) { visit(n, top, left, sums); });
-    }
-  }
+  FR_DEVICE void operator()() const { visit_tiles<kBackward>(loss, *this); }
 
   FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
     const int y = top + thread_y() * kRun, x = left + thread_x(), count = tiling.height - y;

@@ -12,6 +12,7 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
   static constexpr int kRun = sizeof(T) == 4 ? 4 : 1;
   // The rows of a strip set the rounding of its sum, so they depend on the view's size alone.
   static constexpr int kMostRows = kRadius == 1 ? 34 : 64 - 2 * kRadius;
+  static_assert(fills_a_slot(kMostRows, kWarps* Window::kWidth));
   using Values = Run<T, kRun>;
 
   Tiling tiling;
@@ -27,7 +28,7 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
         mask(view.mask),
         slope(view.slope),
         pull(view.pull),
-        penalty(view.penalty()),
+        penalty(view.penalty(FR_PIXELWISE)),
         slots(view, FR_PIXELWISE, tiling),
         factor(view, FR_PIXELWISE) {}
 

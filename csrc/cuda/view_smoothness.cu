@@ -5,10 +5,11 @@
 namespace fr {
 namespace {
 
-template <typename T, int kOrder, bool kBackward>
+template <typename T, int kOrder, bool kBackward, bool kDiagonals = false>
 struct ViewSmoother : Bounds<T> {
-  using Inner = Smoother<T, kOrder, kBackward, true>;
-  static constexpr int kRows = 32;
+  using Inner = Smoother<T, kOrder, kBackward, kDiagonals>;
+  static constexpr int kRows = FR_SLOT_HEIGHT;
+  static_assert(fills_a_slot(kRows, Inner::kColumns));
 
   Inner inner;
   Tiling tiling;
@@ -27,7 +28,9 @@ struct ViewSmoother : Bounds<T> {
     return view.smoothness(loss);
   }
 
-  static bool serves(const FlowView& view) { return view.order == kOrder; }
+  static bool serves(const FlowView& view) {
+    return view.order == kOrder && view.diagonals == kDiagonals;
+  }
 
   FR_DEVICE void operator()(const Tile& tile) const {
     Sums<T> sums;
@@ -42,8 +45,10 @@ template <typename T, bool kBackward>
 void smooth(const FrContext& context, const Views& views) {
   using First = ViewSmoother<T, 1, kBackward>;
   using Second = ViewSmoother<T, 2, kBackward>;
+  using Diagonal = ViewSmoother<T, 2, kBackward, true>;
   launch_each<First>(context, views, First::serves);
   launch_each<Second>(context, views, Second::serves);
+  launch_each<Diagonal>(context, views, Diagonal::serves);
 }
 
 }  // namespace

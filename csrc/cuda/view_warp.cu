@@ -1,106 +1,8 @@
-// What the fused step does pixel by pixel: the range map; the mask, the warp and the photometric
-// term; and the way back to the flow. A thread walks down a few rows of one column.
-#include "common/penalty.h"
-#include "cuda/batch.cuh"
-#include "cuda/resample.cuh"
+// The range map; the mask, the warp and the photometric term; and the way back to the flow.
+#include "cuda/view.cuh"
 
 namespace fr {
 namespace {
-
-// A tensor of T. It takes less room among the parameters than a View.
-template <typename T>
-struct Planes {
-  using At = Element<Access<T, T>>;
-
-  T* data;
-  int64_t sample;
-  int channel, row, column;
-
-  Planes(const FrTensor& t)
-      : data(data_of<T>(t)),
-        sample(t.stride[0]),
-        channel(int(t.stride[1])),
-        row(int(t.stride[2])),
-        column(int(t.stride[3])) {}
-
-  FR_DEVICE explicit operator bool() const { return data != nullptr; }
-  FR_DEVICE At top_of(int64_t n, int x) const {
-    return At{reinterpret_cast<uint64_t>(data) + n * sample * sizeof(T)} + x * column;
-  }
-};
-
-// One column of such a tensor.
-template <typename T>
-struct Walk {
-  const Planes<T>& planes;
-  typename Planes<T>::At top;
-
-  FR_DEVICE Walk(const Planes<T>& of, int64_t n, int x) : planes(of), top(of.top_of(n, x)) {}
-  FR_DEVICE auto at(int y, int c = 0) const { return top + (y * planes.row + c * planes.channel); }
-};
-
-template <typename T>
-struct Pixelwise : Bounds<T> {
-  using A = Access<T, T>;
-  static constexpr int kRows = 8;
-
-  Tiling tiling;
-  Planes<T> flow;
-  T gain[2];
-
-  Pixelwise(const FlowView& view, const FrTensor& vectors)
-      : tiling{vectors.size[0], height_of(vectors), width_of(vectors), kWarps * kRows},
-        flow(vectors),
-        gain{T(view.gain[0]), T(view.gain[1])} {}
-
-  // Calls visit(y, u, v) with the flow in pixels, for each of the thread's pixels in column x.
-  template <typename Visit>
-  FR_DEVICE void for_each_pixel(const Tile& tile, int x, Visit visit) const {
-    int y = tile.top + thread_y() * kRows;
-    if (!tiling.has(y, x)) return;
-    const int end = at_most(y + kRows, tiling.height);
-    const Walk<T> vectors(flow, tile.n, x);
-    T next_u = vectors.at(y).get(), next_v = vectors.at(y, 1).get();
-    FR_NO_UNROLL do {
-      const T u = gain[0] * next_u, v = gain[1] * next_v;
-      // Now, so that the thread waits once for each pixel, and not for its flow and then its taps.
-      if (y + 1 < end) next_u = vectors.at(y + 1).get(), next_v = vectors.at(y + 1, 1).get();
-      visit(y, u, v);
-    }
-    while (++y < end);
-  }
-};
-
-// The samples of one channel after another, at the end of a vector.
-template <typename T>
-class Taps {
-  using A = Access<T, T>;
-
- public:
-  FR_DEVICE Taps(const View<A>& frame, Element<A> plane, bool zeros, int x, int y, T u, T v)
-      : frame_(frame),
-        zeros_(zeros),
-        x_(locate<T>(x, u, false)),
-        y_(locate<T>(y, v, false)),
-        at_(frame, plane, x_, y_) {}
-
-  FR_DEVICE Sample<T> next(T gain = 1) {
-    Quad<T> q = at_.load();
-    at_.move(frame_.channel);
-    if (zeros_)
-      q = zero_outside(q, x_.tap, y_.tap, width_of(frame_.tensor), height_of(frame_.tensor));
-    q = {gain * q.top_left, gain * q.top_right, gain * q.bottom_left, gain * q.bottom_right};
-    return {q, x_.fraction, y_.fraction};
-  }
-
-  FR_DEVICE bool lost() const { return is_lost(x_, y_); }
-
- private:
-  const View<A>& frame_;
-  bool zeros_;
-  Position<T> x_, y_;
-  Footprint<A, false> at_;
-};
 
 template <typename T, typename Base = Pixelwise<T>>
 struct Cover : Base {
@@ -136,7 +38,7 @@ struct Warping : Pixelwise<T> {
         target(view.target),
         mask(view.mask),
         offset(view.offset),
-        penalty(view.penalty()),
+        penalty(view.penalty(FR_PIXELWISE)),
         channels(view.has(FR_PIXELWISE) || view.has(FR_STRUCTURE) ? int(view.source.size[1]) : 0),
         zeros(view.zeros != 0),
         mask_images(view.mask_images != 0),
@@ -220,16 +122,14 @@ struct Warp : Base {
 template <typename T, typename Base = Warping<T>>
 struct Pull : Base {
   Planes<T> pull, gradient, earlier;
-  Factor<T> pixelwise, structure, smoothness;
+  Factor<T> pixelwise;
 
   explicit Pull(const FlowView& view)
       : Base(view),
         pull(view.pull),
         gradient(view.gradients[0]),
         earlier(view.gradients[1]),
-        pixelwise(view, FR_PIXELWISE),
-        structure(view, FR_STRUCTURE),
-        smoothness(view, FR_SMOOTHNESS) {}
+        pixelwise(view, FR_PIXELWISE) {}
 
   FR_DEVICE void operator()(const Tile& tile) const {
     const int64_t n = tile.n;
@@ -238,24 +138,19 @@ struct Pull : Base {
     const Walk<T> targets(this->target, n, x), masks(this->mask, n, x), pulls(pull, n, x);
     const Walk<T> results(gradient, n, x), earliers(earlier, n, x);
     const auto plane = this->source.sample(n);
-    // As in times_factor, a total whose factor is 0 takes no part.
     const T factor = this->photometric ? pixelwise.of(n) : 0;
-    const bool pulled =
-        (this->photometric || structure.of(n) != 0 ? structure : pixelwise).of(n) != 0;
-    const bool adds = smoothness.of(n) != 0;
-    const int count = factor != 0 || pulled ? this->channels : 0;
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
       const T m = this->mask ? masks.at(y).get() : 1;
       const T inner = this->mask_images ? m : 1, outer = this->mask_images ? factor : factor * m;
-      const T earlier_x = adds ? earliers.at(y).get() : 0,
-              earlier_y = adds ? earliers.at(y, 1).get() : 0;
+      const T earlier_x = earlier ? earliers.at(y).get() : 0,
+              earlier_y = earlier ? earliers.at(y, 1).get() : 0;
       Taps<T> taps(this->source, plane, this->zeros, source_x, top + y, u, v);
       T along_x = 0, along_y = 0;
-      FR_NO_UNROLL for (int c = 0; c < count; ++c) {
-        T grad = pulled ? pulls.at(y, c).get() : 0;
-        const T b = factor != 0 ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
+      FR_NO_UNROLL for (int c = 0; c < this->channels; ++c) {
+        T grad = pull ? pulls.at(y, c).get() : 0;
+        const T b = this->photometric ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
         const Sample<T> sample = taps.next();
-        if (factor != 0)
+        if (this->photometric)
           grad += outer * this->penalty.slope(Math<T>::product(sample.value, inner) - b);
         along_x += grad * inner * sample.along_x, along_y += grad * inner * sample.along_y;
       }

@@ -9,7 +9,7 @@ from flowrecon._kernels.census import CENSUS, check_window
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Robust
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss, reducing
+from flowrecon.losses.results import Loss, reducing
 
 
 def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:

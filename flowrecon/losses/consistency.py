@@ -6,9 +6,14 @@ from flowrecon._core.penalties import Penalty
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss, reducing
+from flowrecon.losses.results import Loss, reducing
 from flowrecon.ops.occlusion import matching_flows
 from flowrecon.ops.warp import resample2d
+
+
+def round_trip(flow: Tensor, backward_flow: Tensor) -> Tensor:
+    flow, backward_flow = matching_flows(flow, backward_flow)
+    return flow + resample2d(backward_flow, flow)
 
 
 @reducing
@@ -36,8 +41,7 @@ def consistency_loss(
         >>> fr.consistency_loss(flow, -3 * flow, penalty=fr.L1())
         tensor(2.)
     """
-    flow, backward_flow = matching_flows(flow, backward_flow)
-    return penalize(flow + resample2d(backward_flow, flow), None, mask, penalty, reduction)
+    return penalize(round_trip(flow, backward_flow), None, mask, penalty, reduction)
 
 
 class ConsistencyLoss(PenaltyLossModule):

@@ -6,7 +6,7 @@ from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.photometric import penalize
-from flowrecon.losses.reduction import Loss, reducing
+from flowrecon.losses.results import Loss, reducing
 
 
 @reducing

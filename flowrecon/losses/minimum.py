@@ -8,7 +8,7 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import weigh
 from flowrecon._core.precision import widen
-from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
+from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 
 @reducing

@@ -6,7 +6,7 @@ from torch import nn
 
 from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1, Charbonnier, Robust, check_penalty, kernel_settings
-from flowrecon.losses.reduction import check_reduction
+from flowrecon.losses.results import check_reduction
 
 
 def plain_options(module: nn.Module) -> str:

@@ -8,7 +8,7 @@ from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.photometric import PHOTOMETRIC, Photometric
 from flowrecon.losses.module import PenaltyLossModule
 from flowrecon.losses.penalties import L1_SETTINGS, Charbonnier, kernel_settings
-from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
+from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 
 def penalize(

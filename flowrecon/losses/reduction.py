@@ -1,17 +1,15 @@
-"""Reductions that give the same number and gradient however the batch is sharded."""
+"""Sums whose mean gives the same number and gradient however the batch is sharded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, cast, overload
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from flowrecon._core.checks import check_choice, plain
+from flowrecon._core.checks import plain
 from flowrecon._core.penalties import as_scalar
-
-REDUCTIONS = ("mean", "sum", "none", "batch")
 
 
 class WeightedSum(NamedTuple):
@@ -108,47 +106,3 @@ def same_rows(tensors: list[Tensor]) -> list[Tensor]:
         t if t.shape[0] == most else torch.cat((t, t.new_zeros(most - t.shape[0], *t.shape[1:])))
         for t in tensors
     ]
-
-
-# A tensor, or a WeightedSum for "batch". As a union it would make every caller narrow the type.
-Loss: TypeAlias = Any
-_P = ParamSpec("_P")
-_Input: TypeAlias = Tensor | Sequence[Tensor] | None
-_Plain: TypeAlias = Literal["mean", "sum", "none"]
-
-
-class _Reducing(Protocol[_P]):
-    @overload
-    def __call__(self, *args: _Input, reduction: Literal["batch"], **rest: Any) -> WeightedSum: ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, *args: _Input, reduction: _Plain, **rest: Any) -> Tensor: ...
-    @overload
-    def __call__(self, *args: _Input, reduction: str, **rest: Any) -> Loss: ...
-    @overload
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Tensor: ...
-
-
-def reducing(function: Callable[_P, Loss]) -> _Reducing[_P]:
-    """Tell a type checker which result each ``reduction`` gives. The function stays as it is."""
-    return cast(_Reducing[_P], function)
-
-
-def check_reduction(reduction: str) -> None:
-    check_choice("reduction", reduction, REDUCTIONS)
-
-
-def needs_sums(reduction: str) -> bool:
-    """Whether an op should sum its map for each sample."""
-    check_reduction(reduction)
-    return reduction != "none"
-
-
-def finish(results: tuple[Tensor, Tensor], reduction: str) -> Loss:
-    """Turn what an op returned into what ``reduction`` asks for."""
-    values, weight = results
-    if reduction == "none":
-        return values
-    if reduction == "sum":
-        return values.sum()
-    sums = WeightedSum(values, weight)
-    return sums if reduction == "batch" else sums.mean()

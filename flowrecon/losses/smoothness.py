@@ -15,7 +15,7 @@ from flowrecon.losses.penalties import (
     keep_setting,
     kernel_settings,
 )
-from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
+from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 
 def smoothness(

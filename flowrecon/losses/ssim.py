@@ -12,7 +12,7 @@ from flowrecon._core import checks
 from flowrecon._core.precision import widen
 from flowrecon._kernels.ssim import MAX_WINDOW, PADDINGS, SSIM, Ssim
 from flowrecon.losses.module import LossModule
-from flowrecon.losses.reduction import Loss, finish, needs_sums, reducing
+from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 # Wang, Simoncelli and Bovik (2003), finest scale first.
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)

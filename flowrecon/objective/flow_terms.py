@@ -113,12 +113,18 @@ class Smoothness(FieldTerm):
         )
         if self.boundary == "flat":
             total = total + missing_stencils(self.order, view.size) * _at_zero(self.penalty, total)
-        if self.diagonals and height > 2 and width > 2:
-            centre = 2 * flow[:, :, 1:-1, 1:-1]
-            above, below = flow[:, :, :-2], flow[:, :, 2:]
-            for ends in (above[..., :-2] + below[..., 2:], above[..., 2:] + below[..., :-2]):
-                total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
+        for ends, centre in diagonal_stencils(flow) if self.diagonals else ():
+            total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
         return WeightedSum(total / min(height, width) if self.relative else total, weight)
+
+
+def diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The two sides of the second difference along each diagonal, if one fits."""
+    if flow.shape[2] <= 2 or flow.shape[3] <= 2:
+        return []
+    centre = 2 * flow[:, :, 1:-1, 1:-1]
+    above, below = flow[:, :, :-2], flow[:, :, 2:]
+    return [(above[..., :-2] + below[..., 2:], centre), (above[..., 2:] + below[..., :-2], centre)]
 
 
 def missing_stencils(order: int, size: tuple[int, int]) -> int:

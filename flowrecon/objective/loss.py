@@ -149,12 +149,12 @@ class UnsupervisedLoss(nn.Module):
 
     def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        ready, visible = fused.evaluate([term for _, term in named], scene, shares) or ({}, None)
-        idle = {
-            (d, i): View(scene, i, bool(d), False).flow
-            for d, side in enumerate([] if ready else scene.raw_flows)
-            for i in range(len(side))
-        }
+        ready, visible, unscored = fused.evaluate([term for _, term in named], scene, shares) or (
+            {},
+            None,
+            [(bool(d), i) for d, side in enumerate(scene.raw_flows) for i in range(len(side))],
+        )
+        idle = {(backward, level): scene.raw_flows[backward][level] for backward, level in unscored}
         idle_parameters: list[Tensor] = []
         full_size = False
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
@@ -169,15 +169,18 @@ class UnsupervisedLoss(nn.Module):
                 found[name].append(sums)
                 full_size = full_size or (term.full_size and view.level == 0)
                 if sums.total.requires_grad:
-                    idle.pop((int(view.backward), view.level), None)
+                    idle.pop((view.backward, view.level), None)
         terms = {name: _join(parts, scene.raw_flows[0][0]) for name, parts in found.items()}
 
         # DDP fails on an output or a parameter without a gradient, so give these zeros.
-        first = next(iter(terms))
-        for tensor in (*idle.values(), *idle_parameters):
-            if tensor.requires_grad:
-                zero = tensor[None][:0].sum()
-                terms[first] = WeightedSum(terms[first].total + zero, terms[first].weight)
+        empty = [
+            t[None][:0].flatten() for t in (*idle.values(), *idle_parameters) if t.requires_grad
+        ]
+        if empty:
+            first, (total, weight) = next(iter(terms.items()))
+            terms[first] = WeightedSum(
+                total + torch.cat([t.to(total) for t in empty]).sum(), weight
+            )
 
         if visible is None:
             seen = torch.stack([View(scene, 0, b, full_size).visible for b, _ in shares]).mean(0)

@@ -102,10 +102,16 @@ def _unoccluded(
     return mask
 
 
-def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> Tensor:
-    """The full-size frame without its margin, averaged down to the flow's size."""
+def margin_width(margin: float, frame_size: tuple[int, int]) -> int:
     # The slack keeps 0.07 * 100, which is a little over 7, from rounding up to 8.
-    rim = math.ceil(margin * min(frame_size) - 1e-9)
+    return math.ceil(margin * min(frame_size) - 1e-9)
+
+
+def inside_margin(margin: float, frame_size: tuple[int, int], flow: Tensor) -> Tensor | None:
+    """The full-size frame without its margin, if it has one, averaged down to the flow's size."""
+    if not margin:
+        return None
+    rim = margin_width(margin, frame_size)
     profiles = []
     for side, size in zip(frame_size, flow.shape[2:], strict=True):
         index = torch.arange(size, device=flow.device)

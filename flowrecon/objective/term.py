@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from flowrecon._core import checks
 from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum
+from flowrecon.objective.divisor import DIVISORS, named_divisor
 from flowrecon.objective.schedule import check_steps
 from flowrecon.objective.view import View
-
-DIVISORS = ("mask", "pixels", "sample", "sample-if-uncropped")
 
 
 class Term(nn.Module):
@@ -84,11 +82,4 @@ class MaskedTerm(Term):
 
     def _divide(self, sums: WeightedSum, view: View, elements: int) -> WeightedSum:
         """Apply ``divisor`` to the sums of a map that has ``elements`` in each row."""
-        total, weight = sums
-        if self.divisor == "pixels":
-            return WeightedSum(total, torch.full_like(weight, elements))
-        if self.mask_eps:
-            weight = weight + self.mask_eps * elements
-        if self.divisor == "sample" or (self.divisor != "mask" and view.uncropped):
-            return WeightedSum(total / weight.masked_fill(weight == 0, 1), torch.ones_like(weight))
-        return WeightedSum(total, weight)
+        return named_divisor(self.divisor, self.mask_eps, view.uncropped).apply(sums, elements)

@@ -144,7 +144,7 @@ class View:
         crop = None
         if scene.full_frames is not None and self.uncropped:
             crop = scene.full_frames.size, scene.offset
-        margin = inside_margin(masking.margin, scene.frames.size, flow) if masking.margin else None
+        margin = inside_margin(masking.margin, scene.frames.size, flow)
         valid = None if scene.valid is None else scene.valid.pair(self.size)[self.backward]
         return make_mask(masking, flow, opposite, scene.step, crop, [margin, valid])
 

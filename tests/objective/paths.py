@@ -56,7 +56,7 @@ def assert_paths_agree(criterion, *args, tolerance=1e-9, **keywords):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=limit, equal_nan=True)
 
 
-def _term(draw, gentle):
+def _term(draw, gentle, both_ways):
     pick, flip = draw.choice, lambda: draw.random() < 0.35
     options = {
         "weight": pick([1.0, 0.3]),
@@ -67,17 +67,25 @@ def _term(draw, gentle):
     }
     penalties = [fr.Charbonnier(0.1), fr.Charbonnier(0.2, 0.4), fr.Charbonnier(0.1, 1.0)]
     penalty = pick(penalties if gentle else [*penalties, fr.L1(), fr.Robust()])
-    kind = pick(["census", "census", "photometric", "ssim", "smoothness"])
-    if kind == "smoothness":
+    kinds = ["census", "census", "photometric", "ssim", "smoothness", "diagonals", "occluded"]
+    kind = pick(kinds + ["consistency"] * 2 * both_ways)
+    if kind == "occluded":
+        return objective.Occluded(penalty=penalty, **options)
+    if kind in ("smoothness", "diagonals"):
         flags = {name: flip() for name in ("gaussian", "last_edge", "relative")}
         options |= {"order": pick([1, 2]), "edge": pick([None, 3.0]), **flags}
         options |= {"boundary": pick(["skip", "count", "flat"])}
+        if kind == "diagonals":
+            options |= {"order": 2, "edge": None, "boundary": "count", "diagonals": True}
         options["raw"] = flip() and not options["full_size"]
         # An enlarged flow has second differences of 0, where the slope of |z| is all rounding.
         penalty = penalties[0] if options["full_size"] else penalty
         return objective.Smoothness(penalty=penalty, **options)
     options["divisor"] = pick(["mask", "mask", "pixels", "sample", "sample-if-uncropped"])
-    options |= {"mask_eps": pick([0.0, 0.01]), "mask_images": flip()}
+    options["mask_eps"] = pick([0.0, 0.01])
+    if kind == "consistency":
+        return objective.Consistency(penalty=penalty, **options)
+    options["mask_images"] = flip()
     if kind == "census":
         return objective.Census(window=pick([3, 5, 7, (7, 3)]), penalty=penalty, **options)
     if kind == "photometric":
@@ -91,7 +99,9 @@ def _criterion(draw, both_ways, gentle):
     if both_ways and not gentle and draw.random() < 0.25:
         names = [name for name in RECIPES if name not in ("smurf-kitti", "deepethogram")]
         return fr.UnsupervisedLoss.from_recipe(pick(names))
-    terms = {name: [_term(draw, gentle) for _ in range(pick([1, 1, 2]))] for name in "ab"}
+    terms = {
+        name: [_term(draw, gentle, both_ways) for _ in range(pick([1, 1, 2]))] for name in "ab"
+    }
     if flip():
         terms["composed"] = objective.Magnitude(decay=pick([0.0, 1.0]), full_size=flip())
     masking = objective.Masking(

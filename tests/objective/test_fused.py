@@ -11,6 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 import flowrecon as fr
 from flowrecon import objective
+from flowrecon.objective import fused
+from flowrecon.objective.fused import nodes, planner
 from flowrecon.objective.fused.op import STEP, FusedStep
 from flowrecon.objective.recipes import RECIPES
 from tests import backends
@@ -45,9 +47,9 @@ def is_fused(criterion, *args, **keywords):
 
 
 def op_arguments(criterion, *args, **keywords):
-    with mock.patch.object(STEP, "native", wraps=STEP.native) as native:
+    with mock.patch.object(nodes, "run", wraps=nodes.run) as run:
         criterion(*args, **keywords)
-    return native.call_args.args[2]
+    return list(vars(run.call_args.args[1]).values())
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -55,13 +57,14 @@ def test_every_recipe_is_fused(recipe, args):
     with launches() as names:
         fr.UnsupervisedLoss.from_recipe(recipe)(*args).mean().backward()
     assert "score_views" in names
-    assert not {"census", "ssim"} & set(names)
-    # UnFlow's terms on the flows themselves are composed.
-    assert recipe.startswith("unflow") or not {"gather", "photometric", "smoothness"} & set(names)
+    assert not {"census", "ssim", "gather", "scatter", "photometric", "smoothness"} & set(names)
 
 
 @pytest.mark.parametrize("library", ["emulated"], indirect=True)
-@pytest.mark.parametrize("file", ["deepethogram", "arflow_sintel", "smurf_full_warp"])
+@pytest.mark.parametrize(
+    "file",
+    ["deepethogram", "arflow_sintel", "smurf_full_warp", *[f for f in CASES if "unflow" in f]],
+)
 def test_the_cuda_kernels_give_the_golden_values(file):
     case = Case(file)
     loss = case.report().mean()
@@ -104,6 +107,28 @@ def test_options_may_change_between_calls(args):
         assert_paths_agree(criterion, *args)
         losses.append(criterion(*args).mean().item())
     assert len(set(losses)) == len(losses)
+
+
+def test_a_weight_that_changes_at_each_step_needs_no_new_plan(args):
+    criterion = fr.UnsupervisedLoss({"smooth": objective.Smoothness()}, directions=(1, 1))
+    once, plans = criterion(*args).mean(), planner.order.cache_info().misses
+    for weight in (0.25, 3.0):
+        criterion.terms["smooth"].weight, criterion.directions = weight, (weight, weight)
+        torch.testing.assert_close(criterion(*args).mean(), once * weight**2)
+    assert planner.order.cache_info().misses == plans
+
+
+def test_a_fault_of_the_planner_is_not_taken_for_a_call_to_compose(args):
+    def misread(scene, order):
+        flows, constants = gather(scene, order)
+        return flows, [constant[..., 1:] for constant in constants]
+
+    gather = fused.tensors.gather
+    with (
+        mock.patch.object(fused.tensors, "gather", misread),
+        pytest.raises(ValueError, match="shapes"),
+    ):
+        fr.UnsupervisedLoss()(*args)
 
 
 @pytest.mark.parametrize(
@@ -167,6 +192,9 @@ def test_what_the_kernels_do_not_take_is_composed(args):
                 ),
                 *args,
             )
+            with launches() as names:  # A round trip's gradient is a scatter.
+                fr.UnsupervisedLoss.from_recipe("unflow-kitti")(*args).mean().backward()
+            assert names.count("trip_views") == 1
         finally:
             torch.use_deterministic_algorithms(False)
 
@@ -239,7 +267,7 @@ def test_second_derivatives_are_those_of_the_composed_path():
         )
         return slopes, torch.autograd.grad(size, leaves)
 
-    for recipe in ("default", "deepethogram", "arflow-warmup"):
+    for recipe in ("default", "deepethogram", "arflow-warmup", "unflow-kitti"):
         criterion = fr.UnsupervisedLoss.from_recipe(
             recipe, terms={"coarse": None} if recipe == "default" else {}
         )
@@ -262,6 +290,7 @@ def test_the_twin_gives_the_kernels_results():
 @pytest.fixture
 def given():
     terms = {"census": objective.Census(), "smooth": objective.Smoothness()}
+    terms["trip"] = objective.Consistency()
     criterion = fr.UnsupervisedLoss.from_recipe("arflow-warmup", terms=terms, masking={"start": 1})
     clip, flows, backward = smooth_call((6, 8), [1, 2])
     keywords = {"full_clip": clip, "offset": torch.zeros(2, 2).long(), "mask": clip[:, :1] > 0}
@@ -287,24 +316,29 @@ def test_the_op_refuses_tensors_that_do_not_fit_its_plan(given):
                         with pytest.raises((TypeError, ValueError)):
                             call.check()
         with pytest.raises(ValueError, match="staged"):
-            STEP.registered(*given[:3], True)
+            STEP.registered(*given[:4], True, [])
+        with pytest.raises(ValueError, match="scales"):
+            STEP.registered(*given[:3], given[3][1:], *given[4:])
     assert not names
 
 
 @pytest.mark.parametrize(
     ("path", "value"),
     [
-        ((0, 0, 0), [7, 8]),  # a size
-        ((0, 0, 2, 1), 99),  # the source
-        ((0, 0, 2, 0), -1),  # the opposite flow
-        ((0, 0, 4), 0),  # the lender
-        ((0, 0, 7, 0), 9),  # the census' window
-        ((0, 0, 9, 0), 3),  # the order
-        ((1, 0, 0, 0), [99]),  # a column's jobs
-        ((1, 0, 0, 0), []),
-        ((1, 0, 0, 1), 4),  # its part
-        ((1,), []),
-        ((2, 0), [0, 0]),  # the jobs of the visible share
+        ((1, 0, 0), [7, 8]),  # a job's size
+        ((1, 0, 2, 0), 99),  # its source
+        ((1, 0, 4), 0),  # its lender
+        ((1, 0, 5), -1),  # its opposite flow
+        ((1, 0, 5), 0),
+        ((1, 0, 5), 2),
+        ((1, 0, 8, 0), 9),  # the census' window
+        ((1, 0, 10, 0), 3),  # the order
+        ((1, 0, 10, 6), True),  # the diagonals
+        ((2, 0, 0, 0), [99]),  # a column's jobs
+        ((2, 0, 0, 0), []),
+        ((2, 0, 0, 1), 6),  # its part
+        ((2,), []),
+        ((3, 0), [0, 0]),  # the jobs of the visible share
     ],
 )
 def test_the_op_refuses_a_spoilt_plan(given, path, value):
@@ -313,7 +347,7 @@ def test_the_op_refuses_a_spoilt_plan(given, path, value):
         part = part[index]
     part[path[-1]] = value
     with launches() as names, pytest.raises((TypeError, ValueError)):
-        STEP.registered(*given[:2], json.dumps(plan), False)
+        STEP.registered(*given[:2], json.dumps(plan), *given[3:])
     assert not names
 
 
@@ -358,17 +392,86 @@ def test_a_nan_in_a_smoothness_of_its_own_stays_out_of_other_terms(create_graph)
     assert not torch.autograd.grad(report.terms["coarse"].mean(), flows, **options)[0].any()
 
 
+def one_after_another(criterion, args, keywords, order):
+    """The leaves' gradients after each term's backward, until one meets a graph that was freed."""
+    clip, flows, backward, step = args
+    sides = [
+        [f.detach().requires_grad_(f.requires_grad) for f in side or ()]
+        for side in (flows, backward)
+    ]
+    # A product frees what it saved, so each of these can go through backward once.
+    flows, backward = ([leaf * torch.ones_like(leaf) for leaf in side] or None for side in sides)
+    found = []
+    for term in list(criterion(clip, flows, backward, step, **keywords).terms.values())[::order]:
+        try:
+            if term.total.requires_grad:
+                term.mean().backward()
+        except RuntimeError as error:
+            assert "a second time" in str(error)
+            break
+        grads = [leaf.grad for side in sides for leaf in side]
+        found.append([grad if grad is None else grad.clone() for grad in grads])
+    return found
+
+
 @both_kinds
-def test_terms_may_go_through_backward_one_after_another():
-    clip, flows, criterion = (
-        torch.rand(1, 3, 2, 16, 24),
-        leaves((8, 12), (4, 6)),
-        fr.UnsupervisedLoss(),
-    )
-    for term in criterion(clip, flows).terms.values():
+def test_each_term_reaches_the_flows_that_it_reaches_when_composed():
+    several = 0
+    for seed in range(16):
+        criterion, args, keywords = random_call(seed, "cpu")
+        terms = [term for term in criterion.modules() if isinstance(term, objective.Term)]
+        for place, term in enumerate(terms if seed % 4 else ()):
+            term.levels, term.decay = (0.0,) * (place % len(args[1])) + (1.0,), 0.0
+        call = criterion, args, keywords, (-1) ** seed
+        with composed():
+            expected = one_after_another(*call)
+        found = one_after_another(*call)[: len(expected)]
+        torch.testing.assert_close(found, expected, equal_nan=True)
+        several += len(expected) > 1
+    assert several > 3
+
+
+@both_kinds
+@pytest.mark.parametrize("units", ["level", "image", "deepethogram"])
+@pytest.mark.parametrize("full_size", [False, True])
+def test_terms_may_go_through_backward_one_after_another(units, full_size):
+    terms = {"census": {"full_size": full_size}, "smooth": {"raw": True}}
+    criterion = fr.UnsupervisedLoss.from_recipe("default", terms=terms, units=units)
+    clip, flows = torch.rand(1, 3, 2, 16, 24), leaves((8, 12), (4, 6))
+    for name, term in criterion(clip, flows).terms.items():
         term.mean().backward()
+        assert (flows[1].grad is None) == (name == "census")
     expected = torch.autograd.grad(criterion(clip, flows).mean(), flows)
     torch.testing.assert_close([flow.grad for flow in flows], list(expected))
+
+
+@both_kinds
+def test_only_a_terms_own_flows_must_stay_as_they_are_until_its_backward():
+    criterion = fr.UnsupervisedLoss(masking=objective.Masking(shared=True))
+    clip, flows = torch.rand(1, 3, 2, 16, 24), leaves((8, 12), (4, 6))
+    expected = torch.autograd.grad(criterion(clip, flows).terms["coarse"].mean(), flows[1])
+    terms = criterion(clip, flows).terms
+    terms["census"].mean().backward()
+    flows[0].detach().add_(30)
+    for create_graph in (True, False):
+        found = torch.autograd.grad(terms["coarse"].mean(), flows[1], create_graph=create_graph)
+        torch.testing.assert_close(found, expected)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        terms["smooth"].mean().backward()
+
+
+@both_kinds
+@pytest.mark.parametrize("name", ["census", "ssim", "smooth"])
+def test_a_factor_of_zero_does_not_hide_a_nan(name):
+    terms = {
+        "census": objective.Census(),
+        "ssim": objective.SSIM(),
+        "smooth": objective.Smoothness(),
+    }
+    clip, flows = torch.rand(1, 3, 2, 16, 24), leaves((16, 24))
+    clip[0, 0, 0, 7, 9] = torch.nan
+    (0 * fr.UnsupervisedLoss(terms)(clip, flows).terms[name].total.sum()).backward()
+    assert flows[0].grad[0, :, 7, 9].isnan().all()
 
 
 @both_kinds

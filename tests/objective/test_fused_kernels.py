@@ -8,7 +8,14 @@ import torch
 import flowrecon as fr
 from flowrecon import backend, objective
 from flowrecon._kernels.pyramid import PYRAMID, Pyramid
-from tests.objective.paths import assert_paths_agree, outcome, random_call, smooth_call
+from tests.objective.paths import (
+    assert_paths_agree,
+    composed,
+    launches,
+    outcome,
+    random_call,
+    smooth_call,
+)
 from tests.ops.cases import Draw
 
 SEEDS = int(os.environ.get("FLOWRECON_SEEDS", "20"))
@@ -33,8 +40,14 @@ def test_paths_agree_across_the_seams_of_tiles(kernel_device, dtype, tolerance):
         "census": [objective.Census(window=window, **gentle) for window in (3, 7)],
         "colour": [objective.Photometric(**gentle), objective.SSIM(window=3)],
         "smooth": [objective.Smoothness(order=order, edge=3.0, **gentle) for order in (1, 2)],
+        "diagonals": objective.Smoothness(
+            order=2, edge=None, boundary="count", diagonals=True, **gentle
+        ),
+        "trip": [objective.Consistency(**gentle), objective.Occluded(**gentle)],
     }
-    criterion = fr.UnsupervisedLoss(terms, directions=(1, 0))
+    criterion = fr.UnsupervisedLoss(
+        terms, masking=objective.Masking(margin=0.07), directions=(1, 0)
+    )
     args = smooth_call((61, 125), [1], kernel_device, dtype, batch=1, channels=1)
     assert_paths_agree(criterion, *args, tolerance=tolerance)
 
@@ -47,7 +60,7 @@ def test_paths_agree_on_more_views_than_a_launch_takes(kernel_device, shrink):
     assert_paths_agree(fr.UnsupervisedLoss(terms, shrink=shrink), *args)
 
 
-@pytest.mark.parametrize("recipe", ["default", "arflow-warmup"])
+@pytest.mark.parametrize("recipe", ["default", "arflow-warmup", "unflow-kitti"])
 def test_threads_change_no_bit(recipe):
     # With more threads than samples, they share the rows of each.
     criterion = fr.UnsupervisedLoss.from_recipe(recipe)
@@ -70,6 +83,44 @@ def test_a_term_that_backward_does_not_reach_spreads_no_nan(kernel_device):
     assert report.terms["census"].total.isnan().all()
     found = torch.autograd.grad(report.terms["smooth"].mean(), flows)
     torch.testing.assert_close(found, torch.autograd.grad(fr.smoothness_loss(flows[0]), flows))
+
+
+@pytest.mark.parametrize("margin", [0.05, 0.26, 0.49])
+def test_paths_agree_on_the_margin_at_any_size(kernel_device, margin):
+    masking = objective.Masking(occlusion=None, in_frame=False, margin=margin)
+    criterion = fr.UnsupervisedLoss({"colour": objective.Photometric(decay=1)}, masking=masking)
+    for size in [(3, 7), (21, 20)]:
+        clip = torch.rand(1, 1, 2, *size, dtype=torch.float64, device=kernel_device)
+        sizes = [(1, 1), (2, 3), (5, 4), (8, 19), size, (31, 45)]
+        assert_paths_agree(
+            criterion, clip, [clip.new_zeros(1, 2, *s).requires_grad_() for s in sizes]
+        )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "recipe", ["default", "deepethogram", "arflow-warmup", "smurf-kitti", "unflow-kitti"]
+)
+def test_cuda_graph_replays_on_new_inputs(recipe):
+    criterion = fr.UnsupervisedLoss.from_recipe(recipe)
+    clip, flows, backward = smooth_call((32, 48), [1, 2, 4], "cuda")
+    args = clip, flows, backward, torch.tensor(0, device="cuda")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        outcome(criterion, *args)
+    with launches() as names, torch.cuda.graph(graph, stream=stream):
+        found = outcome(criterion, *args)
+    assert "pull_views" in names
+    args[3].fill_(30_000)
+    for tensor in (clip, *flows, *backward):
+        tensor.detach().copy_(tensor.detach().flip(-1))
+    graph.replay()
+    with torch.cuda.stream(stream), composed():
+        torch.cuda.synchronize()
+        expected = outcome(criterion, *args)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(found, expected)
 
 
 def test_pyramid_matches_its_twin(kernel_device):

@@ -1,5 +1,6 @@
 """A sharded batch gives the loss and the gradients of the whole one."""
 
+import gc
 from datetime import timedelta
 from unittest import mock
 
@@ -97,6 +98,9 @@ def _check_one_process(rank, store):
             parallel.zero_grad()
             shared_loss.backward()
             assert_same((shared_loss, parallel.module.gains.grad), (loss, gradients[-1]))
+    # A DDP module that outlives the group joins gloo's threads under the GIL, which can deadlock.
+    del parallel
+    gc.collect()
     dist.destroy_process_group()
 
 

@@ -9,27 +9,22 @@ from flowrecon import backend
 from flowrecon._core import clips
 from flowrecon._kernels.pyramid import MAX_BOX, MAX_LEVELS, MAX_STRIDE, PYRAMID
 from flowrecon.objective.frames import Frames
-from flowrecon.objective.fused.planner import Flow, Order
-from flowrecon.objective.masking import inside_margin
+from flowrecon.objective.fused.groups import Flow
+from flowrecon.objective.fused.planner import Order
 from flowrecon.objective.view import Scene, View
 
 Size = tuple[int, int]
 Level = tuple[int, bool]  # a stride, and whether it is grey
 
 
-def gather(scene: Scene, order: Order, both_count: bool) -> tuple[list[Tensor], list[Tensor]]:
-    """The op's flows and constants. ``both_count`` says that both directions have a weight."""
+def gather(scene: Scene, order: Order) -> tuple[list[Tensor], list[Tensor]]:
+    """The op's flows and constants."""
     pairs = _pairs(scene.frames, order.frames)
     constants = [
         pairs[name[1:3]][name[3]] if name[0] == "frame" else _constant(scene, *name)
         for name in order.constants
     ]
-    # The caller may change a flow that only a mask reads, even before backward.
-    for place, name in enumerate(order.constants):
-        if name[0] == "flow" and not both_count:
-            constants[place] = constants[place].clone()
-    flows = [_flow(scene, f) if live else _flow(scene, f).detach() for f, live in order.flows]
-    return flows, constants
+    return [_flow(scene, flow) for flow in order.flows], constants
 
 
 def _pairs(frames: Frames, wanted: tuple[tuple[Size, bool], ...]) -> dict[Any, Any]:
@@ -87,8 +82,6 @@ def _flow(scene: Scene, flow: Flow) -> Tensor:
 
 def _constant(scene: Any, kind: str, *which: Any) -> Any:
     """The tensor that the planner means by this name."""
-    if kind == "flow":
-        return _flow(scene, *which).detach()
     if kind == "whole":
         frames, (grey, second) = scene.full_frames, which
         return (frames.grey() if grey else frames).pair(frames.size)[second]
@@ -100,12 +93,6 @@ def _constant(scene: Any, kind: str, *which: Any) -> Any:
 
 
 def _valid(scene: Any, size: tuple[int, int], backward: bool) -> Any:
-    given: Any = None if scene.valid is None else scene.valid.pair(size)[backward]
-    if not scene.masking.margin:
-        # At full size it may be the caller's own memory, which is free to change before backward.
-        return given.clone() if size == scene.frames.size else given
-    if (key := ("margin", *size, False)) not in scene.made:
-        best = scene.raw_flows[0][0]
-        like = best.new_empty(()).expand(best.shape[0], 1, *size)
-        scene.made[key] = inside_margin(scene.masking.margin, scene.frames.size, like)
-    return scene.made[key] if given is None else scene.made[key] * given
+    given = scene.valid.pair(size)[backward]
+    # At full size it may be the caller's own memory, which is free to change before backward.
+    return given.clone() if size == scene.frames.size else given
