@@ -121,6 +121,13 @@ def check_same_frame(name: str, tensor: Tensor, other_name: str, other: Tensor) 
     check_same_device(name, tensor, other_name, other)
 
 
+def check_same_size(name: object, tensor: Tensor, other_name: object, other: Tensor) -> None:
+    """Require the same height and width of two things that were read from files."""
+    if tensor.shape[-2:] != other.shape[-2:]:
+        size, other_size = (f"{t.shape[-1]}x{t.shape[-2]}" for t in (tensor, other))
+        raise ValueError(f"{name} is {size}, but {other_name} is {other_size}.")
+
+
 def check_same_shape(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
     """Require the shape and the device of ``other``."""
     if tensor.shape != other.shape:

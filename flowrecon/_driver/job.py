@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from flowrecon._core.checks import check_same_size
 from flowrecon._driver import journal
-from flowrecon.datasets._pair import check_size
 from flowrecon.datasets._scenes import Scene, find_scenes, is_numbered
 from flowrecon.io import read_flow, write_flow
 from flowrecon.io.image import read_picture
@@ -55,7 +56,7 @@ def estimate_pair(
 ) -> Step:
     """Write the flow between two pictures."""
     frames = [read_picture(path).tensor(path) for path in (first, second)]
-    check_size(second, frames[1], first, frames[0])
+    check_same_size(second, frames[1], first, frames[0])
     a, b = torch.broadcast_tensors(*frames)  # one may be grey and the other in colour
     flow = estimator.estimate(a, b, None, progress)
     _write(output, flow)
@@ -81,6 +82,7 @@ class Job:
         self.scenes = find_scenes(sources, benchmark=True, split=split)
         self.folder, self.suffix = folder, suffix
         self._ranges = list(_ranges(self.scenes, start, stop))
+        self._journal = journal.Journal()
         self._digest = functools.lru_cache(4)(journal.digest)
         if not any(len(list(islice(s.frames.stream(*r), 2))) == 2 for s, r in self._ranges):
             name = sources[0] if len(sources) == 1 else f"Each scene of {sources[0]} and the rest"
@@ -112,10 +114,10 @@ class Job:
 
     def check_resumable(self, estimator: Estimator) -> None:
         """Require that the flows in the folder are this run's, as far as the journal knows."""
-        notes, settings = journal.read(self.folder), json.loads(json.dumps(estimator.settings))
-        for scene in self.scenes if notes else ():
+        settings = json.loads(json.dumps(estimator.settings))
+        for scene in self.scenes:
             for number in self._written(scene):
-                note = notes.get(self._name(scene, number))
+                note = self._journal.read(self._path(scene, number))
                 if note and (cause := self._conflict(scene, number, note, settings)):
                     raise ValueError(
                         f"{self._path(scene, number)} was made {cause}, so --resume cannot keep "
@@ -129,27 +131,24 @@ class Job:
             for number, ((file, first), (next_file, second)) in enumerate(pairs, start):
                 names = f"{scene.name}: frame {number + 1}", f"frame {number}"
                 later, earlier = (next_file, file) if scene.entries else names
-                check_size(later, second, earlier, first)
+                check_same_size(later, second, earlier, first)
                 first, second = torch.broadcast_tensors(first, second)
                 path = self._path(scene, number)
                 if kept := resume and path.exists():
                     flow = read_flow(path)[0]
-                    check_size(path, flow, earlier, first)
+                    check_same_size(path, flow, earlier, first)
                 else:
                     flow = estimator.estimate(first, second, scene, None)
                     digests = [self._digest(file), self._digest(next_file)]
-                    note = journal.Note(str(file.absolute()), digests, estimator.settings)
+                    note = journal.Note(_absolute(file), digests, estimator.settings)
                     # A server takes no other format, and KITTI's own writers clamp too.
                     clamps = path.suffix == scene.suffix == ".png"
                     _write(path, flow.clamp(*_PNG_RANGE) if clamps else flow)
-                    journal.append(self.folder, self._name(scene, number), note)
+                    self._journal.write(path, note)
                 yield Step(scene, number, path, first, second, flow, kept)
 
-    def _name(self, scene: Scene, number: int) -> str:
-        return scene.flow_name(number) + (self.suffix or scene.suffix)
-
     def _path(self, scene: Scene, number: int) -> Path:
-        return self.folder / self._name(scene, number)
+        return self.folder / (scene.flow_name(number) + (self.suffix or scene.suffix))
 
     def _written(self, scene: Scene) -> list[int]:
         if scene.entries:
@@ -165,7 +164,7 @@ class Job:
             return None
         files = [scene.frames.origin(number + step) for step in (0, 1)]
         if note.digests != list(map(self._digest, files)):
-            same = note.source == str(files[0].absolute())
+            same = note.source == _absolute(files[0])
             return f"from {note.source}{', before its frames changed' * same}"
         for name in {**settings, **note.settings}:
             if (then := note.settings.get(name)) != settings.get(name):
@@ -184,6 +183,10 @@ def _ranges(
         if not length or start < length - 1:
             yield scene, (start, stop)
         start, stop = max(start - length, 0), None if stop is None else stop - length
+
+
+def _absolute(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 (links stay, but no "..")
 
 
 def _write(path: Path, flow: Tensor) -> None:

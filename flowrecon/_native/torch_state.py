@@ -57,6 +57,8 @@ _is_tracing = _private("_C._is_tracing") or torch.jit.is_tracing
 _has_dual_level = _private("autograd.forward_ad._current_level") is not None
 _saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
 _has_bare_apply = _private("_C._FunctionBase") is not None
+# The documentation of `default_collate` names this table as the way to extend it.
+_collate_rules = _private("utils.data._utils.collate.default_collate_fn_map")
 
 
 def constant_when_compiled(function: _Function) -> _Function:
@@ -66,6 +68,12 @@ def constant_when_compiled(function: _Function) -> _Function:
         return torch.compiler.assume_constant_result(function)
     setattr(function, mark, True)
     return function
+
+
+def collate_with(kind: type, rule: Callable[..., object]) -> None:
+    """Tell `DataLoader` how to stack this type. Without the table, torch's own rules apply."""
+    if _collate_rules is not None:
+        _collate_rules[kind] = rule
 
 
 def may_have_compiled() -> bool:

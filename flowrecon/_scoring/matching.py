@@ -1,5 +1,6 @@
 """Finds the truth of each flow: by name, by order, or by its place in a data set."""
 
+import functools
 import os
 import warnings
 from collections import defaultdict
@@ -79,6 +80,8 @@ def _by_order(folder: Path, flows: Files, truths: Files) -> Files:
             not numbered
             or set(numbered) & set(names)
             or not all(is_numbered(n.name) for n in numbered)
+            # Truths that are numbered in the same way are those of other frames.
+            or all(is_numbered(n.name) and len(n.name) == len(numbered[0].name) for n in names)
         ):
             continue
         numbers = [int(name.name) for name in numbered]
@@ -110,7 +113,7 @@ class _Benchmark:
 
     def __init__(self, tree: Tree, given: Path, folder: Path) -> None:
         self.tree, self.given, self.folder = tree, given, folder
-        self.notes = journal.read(folder)
+        self._note = functools.cache(journal.Journal().read)
         self.above = Path(os.path.abspath(folder)).parts  # noqa: PTH100 (links stay)
         self.entries: dict[Path, list[Entry]] = defaultdict(list)  # one for each pass
         self.names: dict[tuple[str, ...], Path] = {}
@@ -167,9 +170,6 @@ class _Benchmark:
         shortest = len(name.parts) - (name.parts[0] in PASSES)
         endings = (parts[-length:] for length in range(shortest, len(parts)))
         return next((self.names[ending] for ending in endings if ending in self.names), None)
-
-    def _note(self, path: Path) -> journal.Note | None:
-        return self.notes.get(path.relative_to(self.folder).as_posix())
 
     def _noted(self, path: Path) -> Entry | None:
         """The pair that the journal says a flow was made from."""

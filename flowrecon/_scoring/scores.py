@@ -1,5 +1,6 @@
 """The scores of each file, and those that each benchmark publishes."""
 
+import warnings
 from collections import defaultdict
 from itertools import product
 from statistics import fmean
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 
 from flowrecon import metrics
+from flowrecon._core.checks import check_same_size
 from flowrecon._scoring.matching import Match
-from flowrecon.datasets._pair import check_size
 from flowrecon.datasets._truth import is_double, read_masks
 from flowrecon.io import read_flow
 
@@ -71,6 +72,7 @@ class Scoreboard:
     ) -> None:
         self.device, self.encodings = device, (flow_encoding, truth_encoding)
         self.files: list[Score] = []
+        self._warned = False
         # By part and rule, each pair's sum and number of pixels.
         self._sums: dict[str, dict[_Rule, list[tuple[float, int]]]] = {}
 
@@ -83,7 +85,7 @@ class Scoreboard:
         if match.truth.suffix.lower() == ".flo5" and is_double(truth, flow):
             dataset, truths, valid = "Spring", _quarters(truth), _quarters(valid).all(0)
         else:
-            check_size(match.flow, flow, match.truth, truth)
+            check_same_size(match.flow, flow, match.truth, truth)
             truths = truth[None]
         if holes := int((valid & ~known).sum()):
             raise ValueError(
@@ -95,12 +97,23 @@ class Scoreboard:
         epe, rate = (total / count if count else None for total in (error, outliers))
         self.files.append(Score(match.name, epe, rate, count))
         if dataset:
-            masks = read_masks(match.entry, valid.cpu()) if match.entry else {}
-            regions = pixels.regions(valid, {k: mask.to(self.device) for k, mask in masks.items()})
+            masks = self._masks(match, valid)
+            regions = pixels.regions(valid, masks)
             sums = self._sums.setdefault(match.part, defaultdict(list))
             for rule in _RULES[dataset]:
                 if rule.region in regions:
                     sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
+
+    def _masks(self, match: Match, valid: Tensor) -> dict[str, Tensor]:
+        """A flow can be scored without them, so a truth that was resized is no error."""
+        try:
+            masks = read_masks(match.entry, valid.cpu()) if match.entry else {}
+        except ValueError as error:
+            if not self._warned:
+                self._warned = True
+                warnings.warn(f"Some pairs are scored without their masks: {error}", stacklevel=1)
+            return {}
+        return {kind: mask.to(self.device) for kind, mask in masks.items()}
 
     def total(self, name: str, pooled: bool) -> Score:
         """The mean over all files, or over all of their pixels."""
@@ -142,9 +155,9 @@ class _Pixels:
         return (self._measures[measure] * where).sum().item(), int(where.count_nonzero())
 
     def regions(self, valid: Tensor, masks: dict[str, Tensor]) -> dict[str, Tensor]:
-        regions = {}
+        regions = {"with_invalid": valid}
         if "invalid" in masks:
-            regions["with_invalid"], valid = valid, valid & ~masks["invalid"]
+            valid = valid & ~masks["invalid"]
         speed = self.lengths.mean(0)
         bins = speed < 10, (speed >= 10) & (speed < 40), speed >= 40
         inside = dict(zip(_SPEEDS.split(), bins, strict=True))

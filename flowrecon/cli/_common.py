@@ -126,12 +126,6 @@ def backend_on(device: torch.device) -> str:
         raise ValueError(f"FLOWRECON_BACKEND is native, but {error}") from None
 
 
-def check_same_size(name: object, tensor: Tensor, other_name: object, other: Tensor) -> None:
-    if tensor.shape[1:] != other.shape[1:]:
-        size, other_size = (f"{t.shape[2]}x{t.shape[1]}" for t in (tensor, other))
-        raise ValueError(f"{name} is {size}, but {other_name} is {other_size}.")
-
-
 def report(path: Path, count: int | None = None) -> None:
     """Say that a file was written, or ``count`` files in a folder."""
     files = "" if count is None else f"{count} file{'s' * (count != 1)} to "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import flowrecon as fr
+from flowrecon._core.checks import check_same_size
 from flowrecon.cli import _common, _files
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
@@ -62,7 +63,7 @@ def show(
         with video_writer(_files.with_folder(output), fps or _common.FPS) as write:
             for path in _common.progress_bar(paths):
                 frame = colours(path)
-                _common.check_same_size(path, frame, paths[0], first)
+                check_same_size(path, frame, paths[0], first)
                 write(frame)
         _common.report(output)
     else:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import flowrecon as fr
+from flowrecon._core.checks import check_same_size
 from flowrecon.cli import _common, _files
 from flowrecon.io._picture import Picture
 from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
@@ -70,7 +71,7 @@ def warp(
     vectors, valid = (tensor.to(device) for tensor in fr.read_flow(flow, encoding=encoding))
 
     def move(image: Tensor) -> Tensor:
-        _common.check_same_size(flow, vectors, picture, image)
+        check_same_size(flow, vectors, picture, image)
         batch = image[None].to(device), vectors[None].to(image.dtype)
         return fr.resample2d(*batch, mode=mode, padding=padding)[0].where(valid, 0).cpu()
 

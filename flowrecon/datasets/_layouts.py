@@ -83,9 +83,9 @@ def _kitti(year: int, folders: Mapping[str, str]) -> Iterator[Track]:
             )
 
 
-def _chairs() -> Iterator[Track]:
-    name = "{scene:05}_flow"
-    yield Track("Chairs", "training", "data/{scene:05}_img{n:01}.ppm", name, f"data/{name}.flo")
+def _chairs(top: str) -> Iterator[Track]:
+    name, frames = "{scene:05}_flow", "{scene:05}_img{n:01}.ppm"
+    yield Track("Chairs", "training", top + frames, name, f"{top}{name}.flo")
 
 
 _TIMES = {1: "future", -1: "past"}
@@ -178,7 +178,7 @@ LAYOUTS = [
         _sintel({"training": "training/", "test": "test/"}),
         _kitti(2015, _KITTI_FOLDERS),
         _kitti(2012, _KITTI_FOLDERS),
-        _chairs(),
+        _chairs("data/"),
         _things(),
         _things_subset(),
         _middlebury(),
@@ -188,5 +188,6 @@ LAYOUTS = [
         _kitti(2015, _COPIED),
         _kitti(2012, _COPIED),
         _spring(_COPIED),
+        _chairs("FlyingChairs_release/data/"),
     )
 ]

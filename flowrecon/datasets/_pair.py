@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-# The docstring of `default_collate` names this table as the way to extend it.
-from torch.utils.data._utils.collate import default_collate_fn_map
+from flowrecon._core.checks import check_same_size
+from flowrecon._native.torch_state import collate_with
 
 
 class Pair(NamedTuple):
@@ -32,18 +32,11 @@ class Pair(NamedTuple):
     name: str = ""
 
 
-def check_size(name: object, tensor: Tensor, other_name: object, other: Tensor) -> None:
-    """Require the same height and width of two things that were read from files."""
-    if tensor.shape[-2:] != other.shape[-2:]:
-        size, other_size = (f"{t.shape[-1]}x{t.shape[-2]}" for t in (tensor, other))
-        raise ValueError(f"{name} is {size}, but {other_name} is {other_size}.")
-
-
 def _collate(pairs: Sequence[Pair], **_: Any) -> Pair:
     """Torch's own rule would fail on a field that is None."""
     for pair in pairs:
         try:
-            check_size(pair.name, pair.clip, pairs[0].name, pairs[0].clip)
+            check_same_size(pair.name, pair.clip, pairs[0].name, pairs[0].clip)
         except ValueError as error:
             raise ValueError(f"{error} Crop the pairs to one size, or use batch_size=1.") from None
     clips, truths, valids, occlusions, names = zip(*pairs, strict=True)
@@ -63,4 +56,4 @@ def _stack(tensors: Sequence[Tensor | None]) -> Tensor | None:
     return default_collate([torch.zeros_like(like) if t is None else t for t in tensors])
 
 
-default_collate_fn_map[Pair] = _collate
+collate_with(Pair, _collate)

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from flowrecon._core import checks
 from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._layouts import CAMERAS, LAYOUTS, PASSES
-from flowrecon.datasets._pair import Pair, check_size
+from flowrecon.datasets._pair import Pair
 from flowrecon.datasets._truth import is_double, read_masks
 from flowrecon.io import read_flow, read_image
 from flowrecon.io._guards import StrPath, as_path
@@ -67,14 +67,14 @@ class _Standard(Dataset[Pair]):
         entry = self._entries[index]
         paths, name = entry.frames, entry.pass_folder + entry.name
         first, second = (read_image(path).expand(3, -1, -1) for path in paths)
-        check_size(paths[1], second, paths[0], first)
+        checks.check_same_size(paths[1], second, paths[0], first)
         clip = torch.stack((first, second), 1)
         if entry.truth is None or not entry.truth.exists():
             return Pair(clip, name=name)
         truth, valid = read_flow(entry.truth)
         if self._dataset == "Spring" and is_double(truth, first):
             truth, valid = (tensor[:, ::2, ::2].contiguous() for tensor in (truth, valid))
-        check_size(entry.truth, truth, paths[0], first)
+        checks.check_same_size(entry.truth, truth, paths[0], first)
         masks = read_masks(entry, valid, ("occlusions", "invalid"))
         if "invalid" in masks:
             valid &= ~masks["invalid"]
@@ -145,10 +145,10 @@ class Chairs(_Standard):
     """FlyingChairs.
 
     Args:
-        root: The folder that holds ``data``.
+        root: The folder that holds ``data`` or ``FlyingChairs_release``.
         split: ``"training"``, the default, or ``"validation"``. They are told apart by
-            ``FlyingChairs_train_val.txt``, in the root or beside it. Without that file, every pair
-            is for training.
+            ``FlyingChairs_train_val.txt``, beside either of those folders. Without that file, every
+            pair is for training.
     """
 
     _dataset = "Chairs"

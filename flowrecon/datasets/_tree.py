@@ -110,7 +110,8 @@ class Tree:
 
     @cached_property
     def _chairs_list(self) -> tuple[Path, list[str]] | None:
-        folders = (self.root, self.root / "data", self.root.parent)
+        data = (self.root / self.branches[0].track.frames).parent
+        folders = (data.parent, data, data.parent.parent)
         for path in (folder / CHAIRS_LIST for folder in folders if self.dataset == "Chairs"):
             if path.is_file():
                 marks = path.read_text(encoding="utf-8-sig", errors="replace").split()

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.datasets._pair import check_size
+from flowrecon._core.checks import check_same_size
 from flowrecon.datasets._tree import Entry
 from flowrecon.io import read_flow, read_image
 
@@ -23,7 +23,7 @@ def read_masks(entry: Entry, valid: Tensor, kinds: Collection[str] = ()) -> dict
         path, name = entry.path(template), "occlusions" if kind == "matched" else kind
         if (not kinds or name in kinds) and path.exists():
             mask = read_flow(path)[1] if kind == "matched" else _read_mask(entry, path, valid)
-            check_size(path, mask, "its flow", valid)
+            check_same_size(path, mask, "its flow", valid)
             masks[name] = valid & ~mask if kind == "matched" else mask
     return masks
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -29,8 +30,16 @@ def perfect(monkeypatch):
 
 
 def names(folder="out"):
-    paths = Path(folder).rglob("[!.]*.*")
+    paths = Path(folder).rglob("*.*")
     return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def forget_notes():
+    """Leave the flows in ``out`` as another program would have written them."""
+    shutil.copytree("out", "bare", copy_function=shutil.copyfile)
+    shutil.rmtree("out")
+    Path("bare").rename("out")
+    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "flowrecon"), ignore_errors=True)
 
 
 @pytest.fixture
@@ -64,6 +73,7 @@ def test_the_real_estimator_chains_on_sintel(run, scores):
         (trees.kitti, "000001_10.flo", {"training": 2}),
         (lambda root: trees.kitti(root, 2012, (9, 10, 11)), "000001_10.flo", {"training": 2}),
         (trees.chairs, "00003_flow.flo", {"training": 3}),
+        (lambda r: trees.chairs(r / "FlyingChairs_release"), "00003_flow.flo", {"training": 3}),
         (
             trees.things,
             "clean/TRAIN/B/0000/into_past/right/OpticalFlowIntoPast_0007_R.flo",
@@ -127,7 +137,7 @@ def test_one_pass_mirrors_the_truth_and_is_scored_under_its_name(run, scores):
     assert names() == SCENES
     for truth in ("set", "set/training", "set/training/flow", "set/training/final"):
         assert summary(scores(f"out {truth}")) == {"final": (0, 3)}
-    Path("out/.flowrecon.jsonl").unlink()  # as another program would leave them
+    forget_notes()
     for render in ("clean", "albedo"):
         Path(f"set/training/{render}/cave_2/frame_0001.png").unlink()
     assert summary(scores("out set")) == {"training": (0, 3)}
@@ -149,7 +159,7 @@ def test_one_scene_keeps_its_numbers_and_is_paired_by_order(run, scores, build, 
     run(f"fit set/{frames} -o out")
     assert names() == ["000000.flo", "000001.flo"]
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
-    Path("out/.flowrecon.jsonl").unlink()
+    forget_notes()
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
     Path("out/000001.flo").unlink()
     run(f"fit set/{frames} -o out --resume")
@@ -163,7 +173,7 @@ def test_a_partial_truth_is_never_paired_with_the_wrong_number(run, refused, sco
     Path("set/training/flow/alley_1/frame_0001.flo").unlink()
     run("fit set/training/clean/alley_1 -o out")
     assert summary(scores("out set/training/flow/alley_1")) == {"clean": (0, 1)}
-    Path("out/.flowrecon.jsonl").unlink()
+    forget_notes()
     assert "paired by order" in refused("eval out set/training/flow/alley_1")
 
 
@@ -173,7 +183,7 @@ def test_no_flow_spans_two_scenes(run, scores):
     run("fit 'set/training/clean/*/*.png' -o out")
     assert names() == ["alley_1/000000.flo", "alley_1/000001.flo", "cave_2/000000.flo"]
     assert summary(scores("out set/training/flow")) == {"clean": (0, 3)}
-    Path("out/.flowrecon.jsonl").unlink()
+    forget_notes()
     assert summary(scores("out set/training/clean")) == {"clean": (0, 3)}
     images = trees.kitti(Path("kitti")) / "training/image_2"
     for out, source in (("a", images), ("b", " ".join(map(str, sorted(images.iterdir()))))):
@@ -268,6 +278,28 @@ def test_sintel_pools_its_pixels_by_occlusion_and_speed(run, scores):
     rows = [line.split() for line in run("eval out set").stdout.split("\n\n")[1].splitlines()]
     assert rows[:2] == [["Benchmark", "clean"], ["epe", "0.933"]]
     assert rows[-2:] == [["outlier_rate", "6.67%"], ["pairs", "3"]]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_pair_without_usable_masks_still_counts(run, scores):
+    trees.sintel(ROOT)
+    for name, error in zip(SCENES, (1, 2, 6), strict=True):
+        trees.flow(f"set/training/flow/{name}", (0, 0))
+        trees.flow(f"out/clean/{name}", (error, 0))
+    Path("set/training/invalid/cave_2/frame_0001.png").unlink()
+    found = scores("out set")["clean"]
+    assert (found["epe"], found["epe_with_invalid"]) == pytest.approx((51 / 16, 3))
+    trees.flow("set/training/flow/cave_2/frame_0001.flo", (0, 0), (2, 3))  # unlike its mask
+    trees.flow("out/clean/cave_2/frame_0001.flo", (6, 0), (2, 3))
+    assert "without their masks" in run("eval out set").stderr
+    assert scores("out set")["clean"]["epe"] == pytest.approx((20 + 40 + 36) / 46)
+
+
+def test_numbered_truths_are_not_given_the_flows_of_other_frames(refused):
+    for number in range(2):
+        trees.flow(f"truth/{number:06}.flo", (0, 0))
+        trees.flow(f"out/{number + 5:06}.flo", (0, 0))
+    assert "has no flow for truth/000000.flo" in refused("eval out truth")
 
 
 @pytest.mark.parametrize("year", [2012, 2015])

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 import weakref
 from pathlib import Path
@@ -17,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("frames")
 
 
 def motions(folder):
-    paths = sorted(Path(folder).glob("[!.]*"))
+    paths = sorted(Path(folder).iterdir())
     return {path.name: round(fr.read_flow(path)[0][0].median().item()) for path in paths}
 
 
@@ -159,7 +161,32 @@ def test_every_drawing_prints_its_scale(run):
     assert frame_rate("y.mp4") == 12.5
 
 
-@pytest.mark.usefixtures("quick")
+@pytest.fixture
+def no_attributes(monkeypatch):
+    """A file system without extended attributes, as many network drives are."""
+
+    def unsupported(*_):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    for name in ("getxattr", "setxattr"):
+        monkeypatch.setattr(os, name, unsupported, raising=False)
+
+
+@pytest.fixture(params=["as it is", "without attributes", "as on macOS"])
+def any_system(request, monkeypatch):
+    if request.param == "without attributes":
+        request.getfixturevalue("no_attributes")
+    for name in ("getxattr", "setxattr") if request.param == "as on macOS" else ():
+        monkeypatch.delattr(os, name, raising=False)
+
+
+@pytest.mark.usefixtures("quick", "any_system")
+def test_nothing_but_flows_is_left_in_or_beside_the_folder(run):
+    run("fit b -o new/out")
+    assert {path.name for path in Path("new").rglob("*")} == {"out", "000000.flo", "000001.flo"}
+
+
+@pytest.mark.usefixtures("quick", "any_system")
 def test_resume_keeps_only_flows_of_the_same_frames_and_options(run, refused):
     run("fit a -o out --stop 3")
     for line in ("fit b -o out --resume", "fit b -o out --resume --force --stop 2"):
@@ -185,7 +212,7 @@ def test_resume_tells_apart_two_videos_of_one_name(run, refused):
     assert "in.mp4, before its frames changed" in result
 
 
-@pytest.mark.usefixtures("quick")
+@pytest.mark.usefixtures("quick", "any_system")
 def test_an_unfinished_forced_run_does_not_adopt_the_flows_that_it_left(run, refused):
     run("fit a -o out")
     run("fit b -o out --force --stop 2")
@@ -194,15 +221,32 @@ def test_an_unfinished_forced_run_does_not_adopt_the_flows_that_it_left(run, ref
     assert "0 files" in run("fit b -o out --resume").stdout
 
 
-@pytest.mark.usefixtures("quick")
-@pytest.mark.parametrize("journal", [None, b'\n{"flow": "000000.fl', b"\xff\n[]\n3"])
-def test_a_folder_without_a_sound_journal_resumes(run, refused, journal):
-    trees.flow("out/000000.flo", (7, 7))
-    if journal:
-        Path("out/.flowrecon.jsonl").write_bytes(journal)
+@pytest.mark.usefixtures("quick", "any_system")
+def test_flows_that_another_program_wrote_are_kept(run, refused):
+    run("fit a -o out --stop 2 --smoothness 2")
+    trees.flow("other.flo", (7, 7))
+    shutil.copyfile("other.flo", "out/000000.flo")  # in place, so the old note stays
     run("fit a -o out --resume")
     assert list(motions("out").values()) == [7, 2, 3]
     assert "000001.flo was made from" in refused("fit b -o out --resume")
+
+
+@pytest.mark.usefixtures("quick", "no_attributes")
+@pytest.mark.parametrize("damage", [b'\n{"flow": "000000.fl', b"\xff\n[]\n3"])
+def test_a_damaged_cache_stops_nothing(run, refused, damage):
+    run("fit a -o out --stop 2")
+    (cache,) = Path(os.environ["XDG_CACHE_HOME"]).rglob("*.jsonl")
+    cache.write_bytes(damage)
+    assert "2 files" in run("fit a -o out --resume").stdout
+    assert "000001.flo was made from" in refused("fit b -o out --resume")
+
+
+@pytest.mark.usefixtures("quick", "no_attributes")
+@pytest.mark.filterwarnings("always")
+def test_a_cache_that_cannot_be_written_costs_one_warning(run, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "a/f8.png")
+    assert run("fit a -o out").stderr.count("--resume will not be able") == 1
+    assert "0 files" in run("fit a -o out --resume").stdout
 
 
 PAIR = "fit frames/f8.png frames/f9.png"

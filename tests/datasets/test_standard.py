@@ -120,6 +120,8 @@ def test_chairs_are_split_by_their_numbers(tmp_path, place, text):
         Chairs(root, "val")
     (tmp_path / place / "FlyingChairs_train_val.txt").write_bytes(text.encode())
     assert firsts(Chairs(root)) == [11, 31]
+    root = root.rename(tmp_path / "FlyingChairs_release")
+    assert firsts(Chairs(tmp_path, "val")) == [21]
     (root / "data/00001_img2.ppm").unlink()
     assert (firsts(Chairs(root)), firsts(Chairs(root, "val"))) == ([31], [21])
 
