@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import flowrecon as fr
-from flowrecon.io.frames import frame_rate
+from flowrecon.io.frames import count_frames, frame_rate
 from flowrecon.io.video import video_writer
 
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -20,14 +20,11 @@ NEW = click.Path(path_type=Path)
 
 def flows_of(model: nn.Module, frames: Iterable[Tensor]) -> Iterator[Tensor]:
     """The flow ``(2, H, W)`` from each frame to the next."""
-    index = 0
     for index, (first, second) in enumerate(pairwise(frames), 1):
         if first.shape[1:] != second.shape[1:]:
             sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
             raise ValueError(f"The size changes from {sizes} at frame {index}.")
         yield fr.models.estimate_flow(model, first, second)
-    if not index:
-        raise ValueError("A flow needs two frames: give a second picture, a video or a folder.")
 
 
 @click.command()
@@ -70,10 +67,13 @@ def main(
 def apply_to_video(
     model: nn.Module, source: Path, folder: Path | None, video: Path | None, max_flow: float
 ) -> None:
-    frames = fr.read_frames(source)
+    if source.is_file() and count_frames(source) == 1:
+        raise ValueError("A flow needs two frames: give a second picture, a video or a folder.")
+    pairs = fr.datasets.Recordings(source)  # none of which spans two scenes of a data set
     with ExitStack() as stack:
         write = video and stack.enter_context(video_writer(video, frame_rate(source) or 25))
-        for index, flow in enumerate(tqdm(flows_of(model, frames), unit="pair")):
+        for index, pair in enumerate(tqdm(pairs, unit="pair")):
+            (flow,) = flows_of(model, pair.clip.unbind(1))
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)
                 fr.write_flow(folder / f"{index:06}.flo", flow)

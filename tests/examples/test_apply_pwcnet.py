@@ -5,6 +5,7 @@ import torch
 
 import flowrecon as fr
 from flowrecon.io.video import video_writer
+from tests.datasets import trees
 from tests.examples.scripts import run
 from tests.models.test_pwcnet import assert_close, lively
 
@@ -39,6 +40,14 @@ def test_a_video_or_folder_gives_a_flow_for_each_pair(model, source):
     written = torch.stack([fr.read_flow(f"flows/00000{index}.flo")[0] for index in (0, 1)])
     assert_close(written, flows_of(model, source))
     assert len(list(fr.read_frames("out.mp4"))) == 2
+
+
+def test_no_flow_spans_two_scenes(model, tmp_path):
+    for scene in (0, 1):
+        for number in (10, 11):
+            trees.frame(f"image_2/{scene:06}_{number}.png", 30 * scene + number, (22 + scene, 38))
+    run("apply_pwcnet", "net.pt", "image_2", "--flow=flows")
+    assert [fr.read_flow(path)[0].shape[1] for path in sorted(tmp_path.glob("flows/*"))] == [22, 23]
 
 
 @pytest.mark.parametrize(
