@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import flowrecon as fr
-from flowrecon.io.frames import count_frames, frame_rate
+from flowrecon.io.frames import frame_rate
 from flowrecon.io.video import video_writer
 
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -67,7 +67,7 @@ def main(
 def apply_to_video(
     model: nn.Module, source: Path, folder: Path | None, video: Path | None, max_flow: float
 ) -> None:
-    if source.is_file() and count_frames(source) == 1:
+    if len(list(fr.read_frames(source, stop=2))) < 2:
         raise ValueError("A flow needs two frames: give a second picture, a video or a folder.")
     pairs = fr.datasets.Recordings(source)  # none of which spans two scenes of a data set
     with ExitStack() as stack:
