@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from flowrecon.datasets._frames import open_recording
 from flowrecon.datasets._pair import Pair
 from flowrecon.datasets._scenes import Scene, find_scenes, is_still
 from flowrecon.io._guards import StrPath, as_path
-from flowrecon.io._recording import open_recording
 
 Source = StrPath | Iterable[StrPath]
 

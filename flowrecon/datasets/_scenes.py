@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowrecon.datasets import _tree
+from flowrecon.datasets._frames import Recording, open_recording
 from flowrecon.datasets._tree import Entry, Tree
-from flowrecon.io._recording import Recording, _files, _is_picture, natural_key, open_recording
+from flowrecon.io._sources import is_picture, list_files, natural_key
 
 
 class Scene(NamedTuple):
@@ -62,7 +63,7 @@ def find_scenes(
             for scene in find_scenes([place], benchmark=benchmark, split=split)
         ]
     if len(paths) == 1 and path.is_dir():
-        pictures = len(list(islice(filter(_is_picture, path.glob("[!.]*")), 2)))
+        pictures = len(list(islice(filter(is_picture, path.glob("[!.]*")), 2)))
         tree = _tree.recognise(path)
         if tree and not tree.is_one_scene and (tree.holds_frames or pictures < 2):
             return _of_tree(tree, benchmark, split)
@@ -79,7 +80,7 @@ def find_scenes(
 
 def is_still(path: Path) -> bool:
     """Whether a file is one picture, and no video or stack."""
-    return path.is_file() and _is_picture(path) and len(open_recording([path])) == 1
+    return path.is_file() and is_picture(path) and len(open_recording([path])) == 1
 
 
 def _of_tree(tree: Tree, benchmark: bool, split: str | None) -> list[Scene]:
@@ -113,7 +114,7 @@ def _in_order(paths: Sequence[Path]) -> list[Path]:
     folded = [name.casefold() for name in names]
     if any(keys == sorted(keys) for keys in (names, letters, folded)):
         paths = sorted(paths, key=lambda path: [natural_key(Path(part)) for part in path.parts])
-    return [file for path in paths for file in _files(path)]
+    return [file for path in paths for file in list_files(path)]
 
 
 def _of_files(files: list[Path]) -> list[Scene]:

@@ -9,14 +9,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from flowrecon.io import _pillow
-from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding
+from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding, naming
 from flowrecon.io._picture import Picture, upright
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 2, 3, 6, 7
 _PHOTOMETRIC, _ORIENTATION, _PREMULTIPLIED = 262, 274, 1
 _RARE_COMPRESSIONS = {2, 3, 4, 6, 32771, 32809}  # fax, the first JPEG and ThunderScan
-_PREVIEW_OR_MASK = 0b101
+_NO_FRAME = 0b101  # the flags of a preview and of a mask
 _SAMPLE_TAGS = {258, 320, 339}  # their bits, palette and format
 
 
@@ -43,8 +43,11 @@ def read(file: BinaryIO, number: int = 0, offset: int = 0, skip: int = 0) -> Pic
             page = TiffPage(tiff, number)
         _check(tiff, page)
         jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
-        rare = _PREMULTIPLIED in page.extrasamples or page.compression in _RARE_COMPRESSIONS
+        premultiplied = page.photometric == _RGB and _PREMULTIPLIED in page.extrasamples
+        rare = premultiplied or page.compression in _RARE_COMPRESSIONS
         if (page.photometric <= _PALETTE or jpeg) and not (rare and page.bitspersample <= 8):
+            if page.compression == 1:  # none, so libtiff ignores a predictor that was left over
+                page.predictor = 1
             page.dataoffsets = tuple(start + skip * page.nbytes for start in page.dataoffsets)
             return _picture(page)
     return _pillow.read(file, number)  # which knows those, and CMYK, YCbCr and Lab
@@ -86,9 +89,9 @@ def _picture(page: Any) -> Picture:
     return Picture(white - samples if negative else samples, white)
 
 
-def places(file: BinaryIO) -> list[tuple[int, int, int]]:
+def places(path: Path) -> list[tuple[int, int, int]]:
     """The arguments of `read` for each frame of a stack."""
-    with decoding("a TIFF stack"), _open(file) as tiff:
+    with path.open("rb") as file, naming(path), decoding("a TIFF stack"), _open(file) as tiff:
         return _places(tiff)
 
 
@@ -98,19 +101,22 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
     cut = any(tiff.filehandle.read(tiff.tiff.offsetsize))  # the last page points to another
     if cut and (count > 1 or tiff.is_imagej or tiff.is_shaped):
         raise ValueError(f"the file is cut short after page {count}.")
+    # Programs copy a stack's description into a picture cut from it, so the bytes decide.
+    claims_more = (tiff.imagej_metadata or {}).get("images", 1) != 1
+    start = first.dataoffsets[0]
+    spare = tiff.filehandle.size - start - first.nbytes if first.offset < start else 0
+    if count == first.imagedepth == 1 and spare < first.nbytes:
+        if cut or (claims_more and spare > 0):  # as careless writers leave a sound picture too
+            warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
+        return [(0, 0, 0)]
     # Previews and masks are flagged as such, or else no other page has the first one's shape.
-    pages = [
-        (page.index, page.offset, page.shape)
-        for page in tiff.pages
-        if not page.subfiletype & _PREVIEW_OR_MASK
-    ]
+    pages = [(p.index, p.offset, p.shape) for p in tiff.pages if not p.subfiletype & _NO_FRAME]
     pages = pages if sum(shape == first.shape for *_, shape in pages) > 1 else [(0, 0, ())]
     found, series = [(number, offset, 0) for number, offset, _ in pages], tiff.series[0]
     if series.is_truncated:  # as ImageJ saves over 4 GB: the first page's tags serve them all
         found = [(0, 0, skip) for skip in range(series.size // first.size)]
-    elif count == 1 and (cut or (tiff.imagej_metadata or {}).get("images", 1) > 1):
-        # Some writers leave these signs in a sound picture too.
-        warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)
+    elif count == 1 and (cut or claims_more):
+        raise ValueError("the file is cut short: it has the tags of only its first page.")
     axes = [axis for axis in zip(series.axes, series.shape, strict=True) if axis[0] not in "YXS"]
     axes += [("position", len(tiff.series))] if tiff.is_ome else []
     sizes = [size for _, size in axes if size > 1]

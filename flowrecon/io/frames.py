@@ -6,7 +6,7 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_integer
 from flowrecon.io._guards import StrPath, as_path
-from flowrecon.io._recording import frame_paths, natural_key, open_recording
+from flowrecon.io._sources import frame_paths, natural_key, open_parts, pictures, stated_length
 
 __all__ = ["count_frames", "frame_paths", "frame_rate", "natural_key", "read_frames"]
 
@@ -25,7 +25,7 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
 
     Returns:
         An iterator of ``(C, H, W)``, float32 in [0, 1], upright as the metadata says. A video
-        gives RGB, and any other source what `read_image` gives.
+        or a lone picture gives RGB, and any other source what `read_image` gives.
 
     Example:
         >>> import pathlib, tempfile
@@ -35,18 +35,21 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
         ...     [frame.item() for frame in read_frames(folder)]
         [0.5, 1.0]
     """
-    start = check_integer("start", start, 0)
+    source, start = as_path("source", source), check_integer("start", start, 0)
     if stop is not None:
         stop = check_integer("stop", stop, start)
-    return (frame for _, frame in open_recording(source).stream(start, stop, bounded=True))
+    parts = open_parts(source)
+    frames = (picture.tensor(path, bounded=True) for path, picture in pictures(parts, start, stop))
+    if source.is_file() and stated_length(parts) == 1:
+        return (frame.expand(3, -1, -1).contiguous() for frame in frames)
+    return frames
 
 
 def count_frames(source: StrPath) -> int | None:
     """The number of frames, without decoding: a video's own claim, or None if it makes none."""
-    recording = open_recording(source)
-    return recording.stated_length()
+    return stated_length(open_parts(source))
 
 
 def frame_rate(source: StrPath) -> float | None:
     """A video's mean number of frames a second; None for pictures, or if it states none."""
-    return None if as_path("source", source).is_dir() else open_recording(source).fps
+    return None if as_path("source", source).is_dir() else open_parts(source)[0].rate

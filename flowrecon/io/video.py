@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -36,11 +37,7 @@ _FORMATS = {
 }
 VIDEO_SUFFIXES = tuple(_FORMATS)
 _BT601 = 6
-
-
-class VideoInfo(NamedTuple):
-    frames: int | None
-    rate: float | None
+_TS_SECOND = 90_000
 
 
 def pyav() -> ModuleType:
@@ -74,22 +71,22 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
         yield stream
 
 
-def probe(path: Path) -> VideoInfo:
-    """What a video's header says."""
-    with open_stream(path) as stream:
-        rate = stream.average_rate or stream.guessed_rate
-        return VideoInfo(stream.frames or None, float(rate) if rate else None)
+class Video:
+    """A video file. Its length and its frames a second are its header's, or None."""
 
+    def __init__(self, path: Path) -> None:
+        with open_stream(path) as stream:
+            self.path, self.stated_length = path, stream.frames or None
+            self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
 
-def decode(path: Path, start: int) -> Iterator[Picture]:
-    """Yield the frames from ``start`` on. Those before it are decoded too."""
-    with open_stream(path) as stream:
-        for index, frame in enumerate(frames(packets(stream))):
-            if index == 0:
-                # Only once, because side data ties a frame into a cycle that is freed late.
-                matrix = display_matrix(frame)
-            if index >= start:
-                yield picture(frame, matrix)
+    def loaders(self) -> Iterator[Callable[[], Picture]]:
+        """For each frame, a function that converts it. One that is skipped is only decoded."""
+        with open_stream(self.path) as stream:
+            for index, frame in enumerate(frames(packets(stream))):
+                if index == 0:
+                    # Only once, because side data ties a frame into a cycle that is freed late.
+                    matrix = display_matrix(frame)
+                yield partial(picture, frame, matrix)
 
 
 def packets(stream: Any) -> Iterator[Any]:
@@ -106,10 +103,21 @@ def packets(stream: Any) -> Iterator[Any]:
 def _is_join(packet: Any, following: list[Any]) -> bool:
     """Whether a transport stream's counters jump because a second recording starts."""
     # FFmpeg flags the packet two before its key frame, or one before if packets state their size.
-    return any(
-        key.is_keyframe and (gap == 2 or not 0 <= (key.dts or 0) - (packet.dts or 0) < 90_000)
-        for gap, key in enumerate(following, 1)
-    )
+    for gap, (last, key) in enumerate(pairwise([packet, *following]), 1):
+        step = (key.dts or 0) - (last.dts or 0)
+        if key.is_keyframe and not 0 < step < _TS_SECOND:
+            return True
+        # Time goes on. If it leaves room for lost frames, the counter must be a new muxer's 0.
+        if key.is_keyframe and gap == 2:
+            return step < 1.5 * (last.duration or step) or _counter(key) == 0
+    return False
+
+
+def _counter(packet: Any) -> int:
+    with Path(packet.stream.container.name.removeprefix("file:")).open("rb") as file:
+        file.seek(packet.pos or 0)
+        header = file.read(8)
+    return header[3 if header[:1] == b"G" else 7] & 15  # M2TS puts four bytes in front
 
 
 def frames(packets: Iterable[Any]) -> Iterator[Any]:

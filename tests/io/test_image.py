@@ -45,6 +45,11 @@ GOOD = {
     "16-grey.tif": (tiff(GREY[..., 0], byteorder=">"), GREY / 65535),
     "16-negative.tif": (tiff(GREY[..., 0], photometric="miniswhite"), 1 - GREY / 65535),
     "16-untagged.tif": (tiff(GREY[..., 0]).replace(b"\6\1\3\0", b"\7\1\3\0"), GREY / 65535),
+    "idle-predictor.tif": (
+        saved(Image.fromarray(GREY[..., 0]), "TIFF", tiffinfo={317: 2}),
+        GREY / 65535,
+    ),
+    "grey-alpha.tif": (tiff(BYTES[..., :2], extrasamples=["assocalpha"]), BYTES[..., :1] / 255),
     "fax.tif": (saved(Image.new("1", (2, 1), 1), "TIFF", compression="group4"), [[[1], [1]]]),
     "16-little.tif": (tiff(RGB, photometric="rgb", rowsperstrip=2), RGB / 65535),
     "16-big.tif": (tiff(RGB, photometric="rgb", byteorder=">"), RGB / 65535),

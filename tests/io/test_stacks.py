@@ -10,8 +10,8 @@ import tifffile
 import torch
 from PIL import Image
 
+from flowrecon.datasets._frames import open_recording
 from flowrecon.io import read_frames, read_image
-from flowrecon.io._recording import open_recording
 from flowrecon.io.frames import count_frames, frame_rate
 from tests.io.samples import noise, png, tiff
 
@@ -30,7 +30,7 @@ KINDS = {
     "tiled": {"tile": (16, 16), "compression": "zlib"},
     "lzw": {"compression": "lzw", "predictor": True, "rowsperstrip": 4},
 }
-# Cut short, these look like one picture with careless tags.
+# Cut within their second page, these look like one picture with careless tags.
 ONE_HEADER_FIRST = ["plain", "imagej-one-header", "ome"]
 
 
@@ -63,7 +63,14 @@ def test_pages_added_one_by_one_are_frames_and_previews_are_not(tmp_path, count,
         for page in PAGES[:count]:
             writer.write(page)
             writer.write(page[::2, ::2], subfiletype=flag)
-    assert torch.equal(read(tmp_path / "a.tif"), FRAMES[:count])
+    assert torch.equal(read(tmp_path), FRAMES[:count])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_a_lone_grey_picture_gives_rgb_as_a_video_does(put, name):
+    path = put(name, tiff(PAGES[0]) if name == "a.tif" else png(PAGES[0, ..., None]))
+    assert torch.equal(read(path), FRAMES[:1].expand(1, 3, 18, 20))
+    assert torch.equal(read(path.parent), FRAMES[:1])
 
 
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {}])
@@ -83,10 +90,10 @@ def test_axes_without_names_and_positions_count_too(put, tmp_path):
         read(tmp_path / "a.ome.tif")
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ONE_HEADER_FIRST])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_stack_cut_short_raises_and_does_not_just_end(put, capfd, kind):
     data = tiff(PAGES, **KINDS[kind])
-    for share in (0.3, 0.55, 0.7):
+    for share in (0.48, 0.55, 0.7):
         with pytest.raises(ValueError, match=r"a\.tif: cannot be read"):
             read(put("a.tif", data[: int(share * len(data))]))
     assert capfd.readouterr().err == ""
@@ -94,8 +101,26 @@ def test_a_stack_cut_short_raises_and_does_not_just_end(put, capfd, kind):
 
 @pytest.mark.parametrize("kind", ONE_HEADER_FIRST)
 def test_a_stack_that_may_be_cut_short_warns(put, kind):
+    data = tiff(PAGES, **KINDS[kind])
+    path = put(
+        "a.tif",
+        data[: data.index(PAGES[1].astype(">u2" if data[0] == 77 else "<u2").tobytes()) + 100],
+    )
     with pytest.warns(UserWarning, match=r"a\.tif may be cut short"):
-        assert torch.equal(read(put("a.tif", tiff(PAGES, **KINDS[kind])[:2500])), FRAMES[:1])
+        assert torch.equal(read(path.parent), FRAMES[:1])
+
+
+@pytest.mark.parametrize(
+    "text", ['{"shape": [6, 18, 20]}', '{"shape": [2, 6, 18, 20]}', "ImageJ=1\nimages=6", "shape=("]
+)
+def test_a_picture_that_kept_the_description_of_a_stack_is_one_frame(tmp_path, text):
+    Image.fromarray(PAGES[0]).save(tmp_path / "a.tif", description=text)
+    assert torch.equal(read(tmp_path), FRAMES[:1])
+
+
+def test_a_stack_that_cannot_be_opened_raises_at_the_call(put):
+    with pytest.raises(ValueError, match=r"a\.tif: cannot be read"):
+        read_frames(put("a.tif", tiff(PAGES)[:20]))
 
 
 @pytest.mark.parametrize(("dtype", "white"), [("i2", 32767), ("f4", 1), ("f8", 1)])

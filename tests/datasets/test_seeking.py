@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+from flowrecon.datasets._frames import open_recording
 from flowrecon.io import read_frames, video
-from flowrecon.io._recording import open_recording
 
 BITS = 1 << np.arange(8)
 OPEN_GROUPS = {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}
@@ -60,19 +60,31 @@ def test_frames_that_an_edit_list_hides_do_not_count(tmp_path):
     assert_any_order(write(tmp_path / "a.mp4", time=-7), range(7, 60))
 
 
-@pytest.mark.parametrize(("codec", "time"), [("libx264", 0), ("libx264", 30), ("mpeg2video", 0)])
-def test_joined_transport_streams_give_all_their_frames(tmp_path, put, codec, time):
-    first = write(tmp_path / "a.ts", range(30), codec).read_bytes()
-    second = write(tmp_path / "b.ts", range(30, 60), codec, time=time).read_bytes()
-    assert_any_order(put("joined.ts", first + second), range(60))
+@pytest.mark.parametrize(
+    ("kind", "codec", "time"),
+    [
+        ("ts", "libx264", 0),
+        ("ts", "libx264", 30),
+        ("ts", "libx264", 40),
+        ("m2ts", "libx264", 40),
+        ("ts", "mpeg2video", 0),
+    ],
+)
+def test_joined_transport_streams_give_all_their_frames(tmp_path, kind, codec, time):
+    first = write(tmp_path / f"a.{kind}", range(30), codec).read_bytes()
+    second = write(tmp_path / f"b.{kind}", range(30, 60), codec, time=time).read_bytes()
+    (tmp_path / f"joined.{kind}").write_bytes(first + second)
+    assert_any_order(tmp_path / f"joined.{kind}", range(60))
 
 
-def test_a_transport_stream_with_a_hole_is_damaged(tmp_path, put):
-    data = write(tmp_path / "a.ts").read_bytes()
+@pytest.mark.parametrize("lost", [25, 29])  # within a group of frames, and its last
+def test_a_transport_stream_with_a_hole_is_damaged(tmp_path, lost):
+    data = write(tmp_path / "a.ts", options={"sc_threshold": "0"}).read_bytes()
     with av.open(tmp_path / "a.ts") as container:
-        start = [packet.pos for packet in container.demux()][25]
+        start = [packet.pos for packet in container.demux()][lost]
+    (tmp_path / "hole.ts").write_bytes(data[:start] + data[start + 188 :])
     with pytest.raises(ValueError, match=r"hole\.ts: .*damaged"):
-        list(read_frames(put("hole.ts", data[:start] + data[start + 188 :])))
+        list(read_frames(tmp_path / "hole.ts"))
 
 
 def test_a_pair_costs_one_group_of_frames(tmp_path, monkeypatch):

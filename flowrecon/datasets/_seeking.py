@@ -1,0 +1,64 @@
+"""Any frame of a video, at the cost of decoding from the key frame before it."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowrecon.datasets import _packets
+from flowrecon.io import video
+from flowrecon.io._picture import Picture
+
+Decoder = Iterator[tuple[int, Any]]  # frames, each after its index
+
+_KEYS_TO_TRY, _PAUSED_DECODERS = 3, 4
+# The decoders that were used last, each after the index that it gave, by process and video. They
+# have no threads, so a forked process can drop its parent's.
+_paused: dict[tuple[int, bytes], tuple[int, Decoder]] = {}
+
+
+class SeekableVideo:
+    """The frames of one video file, by index."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._token = os.urandom(8)
+
+    def __len__(self) -> int:
+        return self._index.length
+
+    def __getitem__(self, index: int) -> Picture:
+        name = os.getpid(), self._token
+        decoders = self._decoders(index, _paused.pop(name, None))
+        for decoder in decoders:
+            found, frame = next((pair for pair in decoder if pair[0] >= index), (None, None))
+            # If not even decoding from the start brings this frame, the next one stands for it.
+            if found == index or (frame and decoder is decoders[-1]):
+                _paused[name] = index, decoder
+                for old in list(_paused)[:-_PAUSED_DECODERS]:
+                    _paused.pop(old, None)
+                return video.picture(frame, self._index.matrix)
+        raise ValueError(f"{self.path}: frame {index} cannot be decoded.")
+
+    @cached_property
+    def _index(self) -> _packets.Index:
+        return _packets.scan(self.path)
+
+    def _decoders(self, index: int, paused: tuple[int, Decoder] | None) -> list[Decoder]:
+        """The ways to reach a frame, cheapest first. None does any work until it is asked."""
+        starts = self._index.frames[self._index.keys["number"]]
+        # A key frame may not bring a picture at once, so earlier ones and the start come next.
+        nearest = np.flatnonzero(starts <= index)[::-1][:_KEYS_TO_TRY]
+        decoders = [self._decode(self._index.keys[n], starts[n]) for n in nearest]
+        start = starts[nearest[0]] if len(nearest) else 0
+        going_on = [paused[1]] if paused and start - 1 <= paused[0] < index else []
+        return [*going_on, *decoders, self._decode(None, 0)]
+
+    def _decode(self, key: np.void | None, start: int) -> Decoder:
+        for frame in _packets.decode(self.path, key):
+            # What is shown before a key frame may need the packets before it.
+            if (index := self._index.frames[frame.pts]) >= start:
+                yield index, frame
