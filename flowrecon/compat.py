@@ -80,7 +80,7 @@ class CorrelationFunction:
         added = 2 * margin * (height + width + 2 * margin) if margin > 0 else 0
         check_volume(0, batch * (2 * radius + 1) ** 2 * added)
         volume = correlation(widen(input1), widen(input2), radius=radius, dilation=step)
-        volume = functional.pad(volume, (margin,) * 4)
+        volume = functional.pad(volume, (margin,) * 4).contiguous()  # MPS mispools other layouts
         # An even kernel has the taps of the odd one below it, but divides by its own area.
         volume = functional.avg_pool2d(volume, window, stride) * (window / kernel) ** 2
         return volume.to(torch.promote_types(input1.dtype, input2.dtype))
