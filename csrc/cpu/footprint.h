@@ -125,6 +125,7 @@ class Run {
 template <typename S, typename V>
 FR_INLINE void load_block_row(const S* plane, const int32_t* at, int step, V& left, V& right) {
   if constexpr (kIsHalf<S>) {
+    asm volatile("" : "+r"(at));  // as in load_pairs
     const auto both = [&](int i) FR_LAMBDA { return load_as<int32_t>(plane + at[i]); };
     const auto each = [&](int i) FR_LAMBDA {
       return int32_t(plane[at[i]].bits | uint32_t(plane[at[i] + step].bits) << 16);
