@@ -8,10 +8,11 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from flowrecon.datasets import _tree
+from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._frames import Recording, open_recording
 from flowrecon.datasets._tree import Entry, Tree
 from flowrecon.io._sources import is_picture, list_files, natural_key
+from flowrecon.io.video import VIDEO_SUFFIXES
 
 
 class Scene(NamedTuple):
@@ -67,7 +68,7 @@ def find_scenes(
         tree = _tree.recognise(path)
         if tree and not tree.is_one_scene and (tree.holds_frames or pictures < 2):
             return _of_tree(tree, benchmark, split)
-        if not pictures and (hint := _tree.root_hint(path)):
+        if not pictures and (hint := _hint(path)):
             raise ValueError(f"{path} holds no pictures.{hint}")
     if split:
         raise ValueError(f"{path} is not the root of a data set, so it has no {split} split.")
@@ -81,6 +82,21 @@ def find_scenes(
 def is_still(path: Path) -> bool:
     """Whether a file is one picture, and no video or stack."""
     return path.is_file() and is_picture(path) and len(open_recording([path])) == 1
+
+
+def _hint(folder: Path) -> str:
+    """What may have been meant by a folder without pictures."""
+    if tree := _tree.recognise(folder, by_truth=True):
+        frames = tree.root / _templates.example(tree.branches[0].track.frames)
+        return f" It holds true flows, and frames such as {frames} were expected."
+    if hint := _tree.root_hint(folder):
+        return hint
+    for path in sorted(folder.glob("[!.]*"), key=Path.is_dir):
+        if path.suffix.lower() in VIDEO_SUFFIXES:
+            return f' For each of its videos, give the pattern "{folder}/*{path.suffix}".'
+        if picture := next(filter(is_picture, path.glob("[!.]*")), None):
+            return f' For each of its folders, give the pattern "{folder}/*/*{picture.suffix}".'
+    return ""
 
 
 def _of_tree(tree: Tree, benchmark: bool, split: str | None) -> list[Scene]:

@@ -70,7 +70,10 @@ class _Standard(Dataset[Pair]):
         checks.check_same_size(paths[1], second, paths[0], first)
         clip = torch.stack((first, second), 1)
         if entry.truth is None or not entry.truth.exists():
-            return Pair(clip, name=name)
+            # KITTI has no file of occlusions: they are the difference of its two truths.
+            has_file = "occlusions" in entry.track.masks
+            masks = read_masks(entry, first, ("occlusions",)) if has_file else {}
+            return Pair(clip, occlusions=masks.get("occlusions"), name=name)
         truth, valid = read_flow(entry.truth)
         if self._dataset == "Spring" and is_double(truth, first):
             truth, valid = (tensor[:, ::2, ::2].contiguous() for tensor in (truth, valid))

@@ -231,6 +231,18 @@ def test_flows_that_another_program_wrote_are_kept(run, refused):
     assert "000001.flo was made from" in refused("fit b -o out --resume")
 
 
+@pytest.mark.usefixtures("quick")
+def test_notes_move_with_their_folder(run, refused):
+    try:
+        os.setxattr("a/f8.png", "user.test", b"")
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no extended attributes")
+    run("fit a -o out")
+    shutil.move("out", "moved")
+    assert "was made from" in refused("fit b -o moved --resume")
+    assert not any(Path(os.environ["XDG_CACHE_HOME"]).iterdir())
+
+
 @pytest.mark.usefixtures("quick", "no_attributes")
 @pytest.mark.parametrize("damage", [b'\n{"flow": "000000.fl', b"\xff\n[]\n3"])
 def test_a_damaged_cache_stops_nothing(run, refused, damage):

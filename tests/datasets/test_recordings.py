@@ -122,6 +122,21 @@ def test_a_long_video_costs_a_few_bytes_a_frame():
     assert len(pickle.dumps(pairs)) < 300 * 32
 
 
+def test_a_folder_without_pictures_is_told_what_to_give(tmp_path):
+    (tmp_path / "all").mkdir()
+    for name in ("day1", "day2"):
+        (tmp_path / name).rename(f"all/{name}")
+    with pytest.raises(ValueError, match=r'pattern "all/\*/\*\.png"'):
+        Recordings("all")
+    assert listed("all/*/*.png") == DAYS
+    (tmp_path / "all/mouse.MP4").touch()
+    with pytest.raises(ValueError, match=r'pattern "all/\*\.MP4"'):
+        Recordings("all")
+    trees.flow("extras/training/flow/alley_1/frame_0001.flo", (0, 0))
+    with pytest.raises(ValueError, match=r"extras/training/clean/SCENE/frame_NNNN\.png were"):
+        Recordings("extras")
+
+
 @pytest.mark.parametrize(
     ("sources", "error", "cause"),
     [

@@ -143,7 +143,8 @@ def test_a_partial_download_gives_what_is_there(tmp_path):
     pairs = Sintel(tmp_path)
     assert firsts(pairs) == [11, 12, 21]
     assert [pair.truth is None for pair in pairs] == [False, False, True]
-    assert [pair.occlusions is None for pair in pairs] == [True, False, True]
+    assert [pair.occlusions is None for pair in pairs] == [True, False, False]
+    assert torch.equal(pairs[2].occlusions, columns(0, 1))
     shutil.rmtree(training)
     assert firsts(Sintel(tmp_path)) == [91, 91]
 
