@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core import checks
-from flowrecon._core.precision import savable, widen
+from flowrecon._core.precision import widen
 from flowrecon._kernels.bilinear import pixel_origins
 from flowrecon._kernels.correlation import check_volume
 from flowrecon.ops import CorrelationPyramid, Resample2d, correlation, splat
+from flowrecon.ops.splatting import values_and_weight
 
 __all__ = [
     "AlternateCorrBlock",
@@ -218,13 +219,8 @@ def softsplat(tenIn: Tensor, tenFlow: Tensor, tenMetric: Tensor | None, strMode:
     if mode == "sum":
         return splat(tenIn, tenFlow)
 
-    values = savable(widen(tenIn))
-    if tenMetric is None:
-        weight = values.new_ones(values.shape[0], 1, *values.shape[2:])
-    else:
-        checks.check_image("tenMetric", tenMetric, 1)
-        checks.check_same_frame("tenMetric", tenMetric, "tenIn", tenIn)
-        weight = savable(tenMetric.to(values.dtype))
+    values, weight = values_and_weight(tenIn, tenMetric, ("tenIn", "tenMetric"))
+    if mode != "avg":
         weight = weight.exp() if mode == "soft" else weight
         values = values * weight
     total, mass = splat(torch.cat((values, weight), 1), tenFlow).split((values.shape[1], 1), 1)

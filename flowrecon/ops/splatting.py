@@ -47,18 +47,12 @@ def splat(
     if mode == "sum":
         return backend.run(SPLAT, image, flow)
 
-    checks.check_image("image", image)
-    values = savable(widen(image))
-    if weight is None:
-        weight = values.new_ones(image.shape[0], 1, *image.shape[2:])
-    else:
-        checks.check_image("weight", weight, 1)
-        checks.check_same_frame("weight", weight, "image", image)
-        weight = savable(weight.to(values.dtype))
-        if mode == "softmax" and weight.numel():
-            reach = _SOFTMAX_REACH[values.dtype]
-            largest = weight.detach().nan_to_num().amax((2, 3), keepdim=True)
-            weight = (weight - largest + reach).clamp(min=-reach).exp()
+    values, weight = values_and_weight(image, weight, ("image", "weight"))
+    if mode == "softmax" and weight.numel():
+        reach = _SOFTMAX_REACH[values.dtype]
+        largest = weight.detach().nan_to_num().amax((2, 3), keepdim=True)
+        weight = (weight - largest + reach).clamp(min=-reach).exp()
+    if mode != "average":
         values = values * weight
     sums = backend.run(SPLAT, torch.cat((values, weight), 1), flow)
     if sums.requires_grad and image.numel():
@@ -67,6 +61,19 @@ def splat(
         faint = sums[:, -1:].abs() < 64 * torch.finfo(sums.dtype).tiny * (1 + brightest)
         sums = torch.where(faint, sums.detach(), sums)
     return _divide(sums, rescale=mode == "softmax").to(image.dtype)
+
+
+def values_and_weight(
+    image: Tensor, weight: Tensor | None, names: tuple[str, str]
+) -> tuple[Tensor, Tensor]:
+    """Both, checked and in the dtype in which an average is taken. No weight counts as ones."""
+    checks.check_image(names[0], image)
+    values = savable(widen(image))
+    if weight is None:
+        return values, values.new_ones(image.shape[0], 1, *image.shape[2:])
+    checks.check_image(names[1], weight, 1)
+    checks.check_same_frame(names[1], weight, names[0], image)
+    return values, savable(weight.to(values.dtype))
 
 
 def _divide(sums: Tensor, *, rescale: bool) -> Tensor:
