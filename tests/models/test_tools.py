@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.models import test_raft
+from tests.models import test_pwcnet, test_raft
 from tests.models.test_pwcnet import assert_close, lively
 
 slow = pytest.mark.slow
@@ -38,18 +38,23 @@ def test_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @slow
-@pytest.mark.parametrize("size", ["small", "paper"])
+@pytest.mark.parametrize(
+    ("network", "size"),
+    [(test_pwcnet, "small"), (test_pwcnet, "paper"), (test_raft, "small"), (test_raft, "large")],
+    ids=["pwcnet-small", "pwcnet", "raft-small", "raft"],
+)
 @torch.no_grad()
-def test_onnx_export_uses_standard_operators_and_gives_the_same_flows(size):
+def test_export_and_onnx_with_standard_operators_give_the_same_flows(network, size):
     import onnxruntime
 
-    model = lively(size).eval()
+    model = network.lively(size).eval()
     example, clip = torch.rand(2, 1, 3, 2, 40, 72)
+    network.assert_close(torch.export.export(model, (example,)).module()(clip), model(clip))
     graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto
     assert {node.domain for node in graph.graph.node} == {""}
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     flows = session.run(None, {"clip": clip.numpy()})
-    assert_close(list(map(torch.from_numpy, flows)), model(clip))
+    network.assert_close(list(map(torch.from_numpy, flows)), model(clip))
 
 
 @pytest.mark.parametrize(
@@ -74,20 +79,3 @@ def test_raft_compiles_to_one_graph_with_the_same_gradient(size, backend, dynami
     for index, frame in enumerate(frames):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_close(outcome(compiled, frame), outcome(model, frame))
-
-
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-@slow
-@pytest.mark.parametrize("size", ["small", "large"])
-@torch.no_grad()
-def test_raft_exports_and_runs_in_onnxruntime(size):
-    import onnxruntime
-
-    model = test_raft.lively(size).eval()
-    example, clip = torch.rand(2, 1, 3, 2, 60, 75)
-    test_raft.assert_close(torch.export.export(model, (example,)).module()(clip), model(clip))
-    graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto
-    assert {node.domain for node in graph.graph.node} == {""}
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
-    flows = session.run(None, {"clip": clip.numpy()})
-    test_raft.assert_close(list(map(torch.from_numpy, flows)), model(clip))
