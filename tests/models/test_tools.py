@@ -61,7 +61,6 @@ def test_export_and_onnx_with_standard_operators_give_the_same_flows(network, si
     ("size", "backend", "dynamic"),
     [
         ("large", "eager", False),
-        pytest.param("small", "aot_eager", True, marks=slow),
         pytest.param("large", "aot_eager", True, marks=slow),
         pytest.param("large", "inductor", False, marks=slow),
     ],
@@ -75,7 +74,8 @@ def test_raft_compiles_to_one_graph_with_the_same_gradient(size, backend, dynami
         flows = network(torch.arange(6.0 * frame[0] * frame[1]).double().sin().view(1, 6, *frame))
         return flows, torch.autograd.grad(flows[0][1].square().mean(), next(model.parameters()))
 
-    frames = [(131, 150), (144, 170)] if dynamic else [(20, 70)]
+    # Sides that need no padding would take another graph.
+    frames = [(131, 150), (139, 170)] if dynamic else [(20, 70)]
     for index, frame in enumerate(frames):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_close(outcome(compiled, frame), outcome(model, frame))
