@@ -17,7 +17,8 @@ from flowrecon.objective.draws import Draws
 from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import Step, as_step, waits
-from flowrecon.objective.teacher import TeacherStudentLoss, Transform, teacher_report
+from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
+from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
 
@@ -159,7 +160,7 @@ def _eagerly(function: Any, *arguments: Any) -> Any:
 
 def _harder(
     method: methods.Method, frames: Tensor, label: Tensor, draws: Draws
-) -> tuple[Tensor, Transform]:
+) -> tuple[Tensor, PairTransform | occluders.Covered]:
     """The student's frames, and the transform of each of their pairs."""
     if not method.own_pass:
         frames = method.appearance(frames, draws)
@@ -173,7 +174,7 @@ def _harder(
         for moved in transform.frames(*clips.split_pairs(frames))
     )
     frames = torch.cat((first, second[:, -1:]), 1).transpose(1, 2)
-    result: Transform = transform
+    result: PairTransform | occluders.Covered = transform
     if method.shapes:
         drift = transform.flow(label).unflatten(0, (batch, length - 1)).mean((1, 3, 4))
         frames, shapes = occluders.paint(frames, drift.to(frames.dtype), method.shapes, draws)

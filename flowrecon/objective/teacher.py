@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,19 +17,12 @@ from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import inputs, methods
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import Step, as_step, check_steps, progress
+from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.occlusion import confidence, visibility
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import in_frame
 
 _TRUSTS = ("consistency", "confidence", "threshold", None)
-
-
-class Transform(Protocol):
-    """What the loss needs of a :class:`PairTransform`."""
-
-    def flow(self, flow: Tensor) -> Tensor: ...
-    def mask(self, mask: Tensor) -> Tensor: ...
-    def swapped(self) -> "Transform": ...
 
 
 class TeacherStudentLoss(nn.Module):
@@ -121,7 +114,7 @@ class TeacherStudentLoss(nn.Module):
         student_backward_flows: Sequence[Tensor] | None,
         teacher_flow: Tensor,
         teacher_backward_flow: Tensor | None,
-        transform: Transform,
+        transform: PairTransform,
         step: Step = None,
     ) -> LossReport:
         """Compute the term. All flows are in pixels of their own size.
@@ -143,6 +136,7 @@ class TeacherStudentLoss(nn.Module):
         """
         students = _read_students(student_flows, student_backward_flows)
         teachers = _read_teachers(teacher_flow, teacher_backward_flow, students[0][0])
+        # SelfSupervised passes its moving shapes in the same place.
         if not all(hasattr(transform, name) for name in ("flow", "mask", "swapped")):
             raise TypeError(f"transform must be a PairTransform, but got {type(transform)}.")
         if self.reads_backward and len(students) == 1:
