@@ -17,6 +17,8 @@ constexpr int kTileHeight = 2 * kGroupHeight, kTileWidth = 2 * kGroupWidth;
 constexpr int kStep = kWarp / kGroup;
 constexpr unsigned kAllLanes = 0xffffffff;
 
+// The shuffle tells the compiler that all lanes agree, so that it expects no divergence.
+FR_DEVICE int own_warp() { return __shfl_sync(kAllLanes, thread_y(), 0); }
 FR_DEVICE int own_member() { return thread_x() / kStep; }
 FR_DEVICE int own_step() { return thread_x() % kStep; }
 
@@ -60,7 +62,7 @@ struct Share {
   }
 
   FR_DEVICE uint64_t at(uint64_t first, int row) const {
-    return first + uint64_t{unsigned(row)} * unsigned(pitch);
+    return advance(first, row, unsigned(pitch));
   }
 };
 
@@ -133,12 +135,13 @@ struct Lookup : Bounds<T, kWarp * kWarps, 3> {
 
   template <typename Memory>
   FR_DEVICE Memory& warp_memory() const {
-    return *reinterpret_cast<Memory*>(shared<unsigned char>() + thread_y() * warp_bytes);
+    return *reinterpret_cast<Memory*>(shared<unsigned char>() + own_warp() * warp_bytes);
   }
 
   // The warp's group, in a block that starts at this corner.
   static FR_DEVICE Box group_at(int top, int left) {
-    top += thread_y() / 2 * kGroupHeight, left += thread_y() % 2 * kGroupWidth;
+    const int warp = own_warp();
+    top += warp / 2 * kGroupHeight, left += warp % 2 * kGroupWidth;
     return {left, top, left + kGroupWidth, top + kGroupHeight};
   }
 

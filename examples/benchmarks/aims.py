@@ -42,6 +42,8 @@ AIMS = [
     Aim(["losses/charbonnier", "losses/smoothness"], "eager", floor=4),
     Aim(["losses/charbonnier", "losses/smoothness"], "compiled", floor=1),
     Aim(["correlation/gradients"], "shift loop", floor=8, cpu=15, gpu=10),
+    Aim(["lookup/smooth-forward"], "stored volume", cpu=4),
+    Aim(["lookup/smooth-gradients"], "stored volume", cpu=3),
     Aim(_RECIPES, "eager", floor=6, cpu=10, gpu=8),
     Aim(["recipes/default"], "eager", cpu=10, gpu=8),
     Aim([*_RECIPES, "recipes/default"], "compiled", cpu=3, gpu=2),

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from . import correlation, losses, raft, recipes, training, upsampling, warp
+from . import correlation, lookup, losses, raft, recipes, training, upsampling, warp
 from .case import Case, Shape
 
 CASES = [*warp.CASES, *losses.CASES, *correlation.CASES, *recipes.CASES, *training.CASES]
-CASES += [*upsampling.CASES, *raft.CASES]
+CASES += [*lookup.CASES, *upsampling.CASES, *raft.CASES]
 
 # The frames, the warped features and the cost volume's inputs.
 SIZES: dict[str, tuple[Shape, Shape, Shape]] = {

@@ -1,8 +1,23 @@
-"""RAFT's lookups beside the stored volume of all pairs of pixels."""
+"""RAFT's lookups beside the stored volume of all pairs of pixels.
+
+A step sets either up from two feature maps, and looks up twelve flows that owe nothing to each
+other. All twelve results are kept. As in RAFT, the features get gradients and the flows do not.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+import flowrecon as fr
+
+from . import inputs
+from .case import Case, Contestant, Problem, Setting, Shape, ours
+
+# The features of a Sintel frame, and those of a quick run.
+_FEATURES, _FEW_FEATURES = (1, 256, 55, 128), (1, 8, 8, 12)
 
 
 class StoredVolume:
@@ -40,3 +55,27 @@ class StoredVolume:
         ]
         # The result is channels-last, which spares a copy.
         return torch.cat(costs, 1).view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _build(setting: Setting, draw: Callable[[Shape], Tensor], backward: bool) -> Problem:
+    shape = _FEATURES if setting.frames[2] > 64 else _FEW_FEATURES
+    a, b = (torch.randn(shape).to(setting.device).requires_grad_(backward) for _ in "ab")
+    flows = [draw(shape).to(setting.device) for _ in range(12)]
+
+    def look_up(kind: type, a: Tensor, b: Tensor) -> list[Tensor]:
+        return list(map(kind(a, b), flows))
+
+    peer = Contestant("stored volume", "eager", partial(look_up, StoredVolume))
+    return Problem((a, b), [ours(partial(look_up, fr.CorrelationPyramid)), peer])
+
+
+CASES = [
+    Case(
+        f"lookup/{name}-{'gradients' if backward else 'forward'}",
+        f"12 lookups, {name} flow{'' if backward else ', forward'}",
+        partial(_build, draw=draw, backward=backward),
+        memory=name == "smooth",
+    )
+    for name, draw in (("smooth", inputs.smooth_flow), ("random", inputs.random_flow))
+    for backward in (False, True)
+]

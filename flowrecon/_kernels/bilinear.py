@@ -85,7 +85,7 @@ def _rise(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
     return step.masked_fill((t == 0) & ~step.isfinite(), 0)
 
 
-def _lerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+def lerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
     return a + t * _rise(a, b, t)
 
 

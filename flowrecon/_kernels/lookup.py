@@ -62,8 +62,8 @@ class Lookup(Call):
         inside = (x >= 0) & (x < widths) & (y >= 0) & (y < heights)
         first_rows = (heights * widths).cumsum(0) - heights * widths
         windows = self._products((first_rows + y * widths + x) * inside).masked_fill(~inside, 0)
-        along = bilinear._lerp(windows[..., :-1, :], windows[..., 1:, :], fractions[0])
-        costs = bilinear._lerp(along[..., :-1], along[..., 1:], fractions[1])
+        along = bilinear.lerp(windows[..., :-1, :], windows[..., 1:, :], fractions[0])
+        costs = bilinear.lerp(along[..., :-1], along[..., 1:], fractions[1])
         out = costs.flatten(2).transpose(1, 2).unflatten(2, (height, width)).contiguous()
         return bilinear.restore_nan(out, flow, lost)
 
