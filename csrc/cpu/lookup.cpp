@@ -39,7 +39,7 @@ __attribute__((noinline)) void multiply(T* const* own, const T* table, const int
         for (int p = 0; p < P; ++p) held[j * P + p] += a[p] * b;
       }
     } while ((c += kLanes<T>) < channels);
-    store_sums<kRows * P, kLanes<T>>(sums + k * P, held);
+    store_sums<kRows * P>(sums + k * P, held);
   }
 }
 

@@ -7,52 +7,52 @@
 
 namespace fr {
 
-template <int kFirst, typename V, size_t... kLane>
-FR_INLINE V every_second(V a, V b, std::index_sequence<kLane...>) {
+// Lane i comes from a if it lacks kBit, and otherwise from b. It is their lane i with that bit
+// changed as kFromA or kFromB says.
+template <size_t kBit, size_t kFromA, size_t kFromB, typename V, size_t... kLane>
+FR_INLINE V weave(V a, V b, std::index_sequence<kLane...>) {
+#define FR_LANES (kLane & kBit ? sizeof...(kLane) + (kLane ^ kFromB) : kLane ^ kFromA)...
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+  return __builtin_shufflevector(a, b, FR_LANES);
 #else
-  return __builtin_shuffle(a, b, Int<V>{(2 * kLane + kFirst)...});
+  return __builtin_shuffle(a, b, Int<V>{FR_LANES});
 #endif
+#undef FR_LANES
 }
 
-// Every second lane of a and then of b, from lane kFirst on.
-template <int kFirst, typename V>
-FR_INLINE V every_second(V a, V b) {
-  return every_second<kFirst>(a, b, std::make_index_sequence<kLanes<Scalar<V>>>{});
-}
+template <typename T>
+using LaneSequence = std::make_index_sequence<kLanes<T>>;
 
 // Stores the sum of each vector's lanes. Less than a vector of sums is filled up with repeats.
-template <int kCount, int kParts, typename T>
+template <int kCount, int kBit = 1, typename T>
 FR_INLINE void store_sums(T* to, const Vec<T>* vectors) {
-  if constexpr (kParts == 1) {
+  if constexpr (kBit == kLanes<T>) {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) store(to + i * kLanes<T>, vectors[i]);
   } else {
     constexpr int kHalf = (kCount + 1) / 2;
+    constexpr LaneSequence<T> kAll{};
     Vec<T> folded[kHalf];
 #pragma GCC unroll 16
     for (int i = 0; i < kHalf; ++i) {
       const Vec<T> a = vectors[2 * i], b = vectors[2 * i + (kCount > 1)];
-      folded[i] = every_second<0>(a, b) + every_second<1>(a, b);
+      folded[i] = weave<kBit, 0, 0>(a, b, kAll) + weave<kBit, kBit, kBit>(a, b, kAll);
     }
-    store_sums<kHalf, kParts / 2>(to, folded);
+    store_sums<kHalf, 2 * kBit>(to, folded);
   }
 }
 
-template <typename T>
+template <typename T, int kBit = 1>
 FR_INLINE void transpose(Vec<T> (&square)[kLanes<T>]) {
-  constexpr int kHalf = kLanes<T> / 2;
-#pragma GCC unroll 4
-  for (int parts = kLanes<T>; parts > 1; parts /= 2) {
-    Vec<T> turned[kLanes<T>];
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      turned[i] = every_second<0>(square[2 * i], square[2 * i + 1]);
-      turned[kHalf + i] = every_second<1>(square[2 * i], square[2 * i + 1]);
-    }
+  if constexpr (kBit < kLanes<T>) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes<T>; ++i) square[i] = turned[i];
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (i & kBit) continue;
+      const Vec<T> a = square[i], b = square[i | kBit];
+      square[i] = weave<kBit, 0, kBit>(a, b, LaneSequence<T>{});
+      square[i | kBit] = weave<kBit, kBit, 0>(a, b, LaneSequence<T>{});
+    }
+    transpose<T, 2 * kBit>(square);
   }
 }
 
