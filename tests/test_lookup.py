@@ -174,9 +174,9 @@ def _with_the_twin_between(costs, features, flows):
     "differentiate", [_one_pass, _after_other_passes, _after_a_failed_pass, _with_the_twin_between]
 )
 @pytest.mark.parametrize("checkpointed", [False, True])
-def test_gradients_of_several_lookups_add_up(differentiate, checkpointed):
-    features = [rand(1, 3, 5, 6).requires_grad_() for _ in "ab"]
-    flows = [smooth_at(1, 2, 5, 6).requires_grad_() for _ in range(3)]
+def test_gradients_of_several_lookups_add_up(kernel_device, differentiate, checkpointed):
+    features = [rand(1, 3, 5, 6, device=kernel_device).requires_grad_() for _ in "ab"]
+    flows = [smooth_at(1, 2, 5, 6, device=kernel_device).requires_grad_() for _ in range(3)]
 
     def costs():
         pyramid = fr.CorrelationPyramid(*features, levels=2, radius=1)
@@ -191,11 +191,11 @@ def test_gradients_of_several_lookups_add_up(differentiate, checkpointed):
         torch.testing.assert_close(differentiate(costs, features, flows), expected)
 
 
-def test_twelve_lookups_allocate_one_gradient():
-    a = torch.rand(1, 16, 5, 6, requires_grad=True)
+def test_twelve_lookups_allocate_one_gradient(kernel_device):
+    a = torch.rand(1, 16, 5, 6, device=kernel_device, requires_grad=True)
     with fr.use_backend("native"):
         pyramid = fr.CorrelationPyramid(a, a)
-        loss = sum(pyramid(torch.randn(1, 2, 5, 6)).sum() for _ in range(12))
+        loss = sum(pyramid(torch.randn(1, 2, 5, 6).to(a)).sum() for _ in range(12))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         loss.backward()
     assert [event.name for event in profile.events()].count("aten::new_zeros") == 1
