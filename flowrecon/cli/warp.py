@@ -81,8 +81,9 @@ def warp(
     else:
         result = _in_bytes(stored, move, picture)
     write_picture(_files.with_folder(output), result)
-    if labels and not keep_depth:
-        warnings.warn(f"The palette of {picture} became RGB. --keep-depth keeps it.", stacklevel=1)
+    if stored.palette is not None and keep_depth != (mode == "nearest"):
+        option = "--mode nearest" if keep_depth else "--keep-depth"
+        warnings.warn(f"The palette of {picture} became RGB. {option} keeps it.", stacklevel=1)
     _common.report(output)
 
 

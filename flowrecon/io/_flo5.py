@@ -46,8 +46,8 @@ def _check_chunks(data: Any) -> None:
     h5z, properties = _h5py().h5z, data.id.get_create_plist()
     filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
     coders = [code for code in filters if code != h5z.FILTER_FLETCHER32]
-    shuffle, deflate = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
-    if coders[coders[:1] == [shuffle] :] not in ([], [deflate], [h5z.FILTER_LZF]):
+    coders = coders[1:] if coders[:1] == [h5z.FILTER_SHUFFLE] else coders
+    if coders not in ([], [h5z.FILTER_DEFLATE], [h5z.FILTER_LZF]):
         raise ValueError(f'"flow" must be plain, gzip or LZF, but has the HDF5 filters {filters}.')
     count = math.prod(-(-n // step) for n, step in zip(data.shape, data.chunks, strict=True))
     if count > _MAX_CHUNKS or math.prod(data.chunks) > 2 * MAX_FILE_PIXELS:
@@ -63,7 +63,7 @@ def _check_chunks(data: Any) -> None:
     def check(chunk: Any) -> None:
         if chunk.size > file_size:
             raise ValueError('a chunk of "flow" is larger than the file.')
-        if deflate in filters and chunk.size > _HARMLESS_BYTES:
+        if h5z.FILTER_DEFLATE in filters and chunk.size > _HARMLESS_BYTES:
             packed = data.id.read_direct_chunk(chunk.chunk_offset)[1]
             if len(zlib.decompressobj().decompress(packed, limit + 1)) > limit:
                 raise ValueError('a chunk of "flow" unpacks to more than its stated size.')

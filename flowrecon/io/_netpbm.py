@@ -35,16 +35,13 @@ def _read(file: BinaryIO) -> tuple[np.ndarray, float]:
                 f"its header calls for {count:,} samples, but {samples.size:,} follow."
             )
     else:
-        dtype = np.dtype(
-            ("<f4" if scale < 0 else ">f4") if floats else "u1" if scale < 256 else ">u2"
-        )
+        kind = ("<f4" if scale < 0 else ">f4") if floats else ("u1" if scale < 256 else ">u2")
+        size = count * np.dtype(kind).itemsize
         # One white character should end the header. People write trailing spaces and CRLF, but
         # the raster may itself begin with bytes that look like those.
-        if bytes_left(file) != count * dtype.itemsize or b"\n" in start[: header.start(5)]:
+        if bytes_left(file) != size or b"\n" in start[: header.start(5)]:
             file.seek(header.end())
-        samples = np.frombuffer(
-            read_raster(file, count * dtype.itemsize, allow_more=not floats), dtype
-        )
+        samples = np.frombuffer(read_raster(file, size, allow_more=not floats), kind)
     return samples.reshape(height, width, -1), scale
 
 
@@ -65,9 +62,8 @@ def read_pfm(file: BinaryIO) -> np.ndarray:
     samples, scale = _read(file)
     if scale == 0:
         raise ValueError("the scale must not be 0, because its sign gives the byte order.")
-    return (samples[..., :2] if tag == b"PF" else np.dstack([-samples, np.zeros_like(samples)]))[
-        ::-1
-    ]
+    vectors = samples[..., :2] if tag == b"PF" else np.dstack([-samples, np.zeros_like(samples)])
+    return vectors[::-1]
 
 
 def write_pfm(file: BinaryIO, vectors: np.ndarray) -> None:

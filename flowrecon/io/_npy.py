@@ -62,7 +62,10 @@ def read_archive(file: BinaryIO) -> np.ndarray:
             raise ValueError(f'it must hold one array, "flow", or "u" and "v", but has {names}.')
         if "valid" not in names:
             return vectors
-        return np.where(load("valid").reshape(*vectors.shape[:2], 1), vectors, np.nan)
+        valid, size = load("valid"), vectors.shape[:2]
+        if valid.squeeze().shape != vectors[..., 0].squeeze().shape:
+            raise ValueError(f'"valid" must have shape {size}, but has {valid.shape}.')
+        return np.where(valid.reshape(*size, 1), vectors, np.nan)
 
 
 def write(file: BinaryIO, vectors: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from flowrecon.io._guards import check_frame_size, decoding, read_raster
+from flowrecon.io._guards import bytes_left, check_frame_size, decoding, read_raster
 from flowrecon.io._picture import Picture, upright
 
 # Not all that Pillow knows: some of its readers run other programs.
@@ -26,9 +26,7 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
         try:
             image = Image.open(file, formats=formats)
         except UnidentifiedImageError:
-            raise ValueError(
-                f"its header is not that of a supported {' or '.join(formats)}."
-            ) from None
+            raise ValueError(f"its header is not that of a {' or '.join(formats)}.") from None
         image.seek(page)
         check_frame_size(image.height, image.width)
         mode, palette = _MODES.get(image.mode, "RGB"), None
@@ -43,9 +41,7 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
             if not as_flow or "transparency" in image.info:
                 samples = samples[..., : 1 if samples.shape[2] < 3 else 3]
         else:
-            samples = np.atleast_3d(
-                np.asarray(image if mode == image.mode else image.convert(mode))
-            )
+            samples = np.atleast_3d(image if mode == image.mode else image.convert(mode))
         if mode == "P":
             colors, palette = image.getpalette() or [], np.zeros((256, 3), np.uint8)
             palette.flat[: len(colors)] = colors
@@ -59,14 +55,18 @@ def _check_png(file: BinaryIO, image: Any) -> None:
 
     file.seek(8)
     chunks, rows, missing = ChunkStream(file), zlib.decompressobj(), 0
-    while (chunk := chunks.read())[0] != b"IEND":
-        data = read_raster(file, chunk[2], allow_more=True)
-        chunks.crc(chunk[0], data)
-        if chunk[0] == b"IHDR":
+    while True:
+        if bytes_left(file) < 12:  # an empty chunk's length, kind and checksum
+            raise ValueError("the file is cut short: its last PNG chunk is missing or partial.")
+        kind, _, size = chunks.read()
+        if kind == b"IEND":
+            break
+        data = read_raster(file, size, allow_more=True)
+        chunks.crc(kind, data)
+        if kind == b"IHDR":
             bits = data[8] * {2: 3, 4: 2, 6: 4}.get(data[9], 1)
             missing = image.height * (1 + (image.width * bits + 7) // 8)  # more if interlaced
-        elif chunk[0] == b"IDAT" and missing:
+        elif kind == b"IDAT" and missing:
             missing -= len(rows.decompress(data, missing))
-    read_raster(file, 4, allow_more=True)  # the last checksum
     if missing:
         raise ValueError(f"the file is cut short: it holds fewer than its {image.height} rows.")

@@ -104,7 +104,7 @@ def _places(tiff: Any) -> list[tuple[int, int, int]]:
     # Programs copy a stack's description into a picture cut from it, so the bytes decide.
     claims_more = (tiff.imagej_metadata or {}).get("images", 1) != 1
     start = first.dataoffsets[0]
-    spare = tiff.filehandle.size - start - first.nbytes if first.offset < start else 0
+    spare = (first.offset if first.offset > start else tiff.filehandle.size) - start - first.nbytes
     if count == first.imagedepth == 1 and spare < first.nbytes:
         if cut or (claims_more and spare > 0):  # as careless writers leave a sound picture too
             warnings.warn(f"{tiff.filehandle.path} may be cut short after page 1.", stacklevel=1)

@@ -101,6 +101,7 @@ def test_warp_keeps_labels_and_their_palette(run, refused, suffix):
         assert result.getpalette()[:9] == colours
         np.testing.assert_array_equal(result, shifted(labels))
     assert "--keep-depth" in run(f"{line} -o rgb.png").stderr
+    assert "--mode nearest" in run(f"warp b{suffix} a.flo -o mixed.png --keep-depth").stderr
     assert "JPEG cannot hold a palette" in refused(f"{line} -o a.jpg --keep-depth")
 
 

@@ -62,6 +62,7 @@ BAD = {
     "two.npy": (npy() * 2, "too long"),
     "several.npz": (npz(a=VECTORS, b=VECTORS), r"has \['a', 'b'\]"),
     "clip.npz": (npz(flow=np.stack([VECTORS] * 3)), r"not \(3, 2, 3, 2\)"),
+    "turned.npz": (npz(flow=VECTORS, valid=np.ones((3, 2))), r"must have shape \(2, 3\)"),
     "objects.npz": (npz(flow=VECTORS.astype(object)), "allow_pickle"),
     "text.flo5": (b"not HDF5", "signature"),
     "disparity.flo5": (flo5("disparity"), 'no dataset named "flow"'),

@@ -24,6 +24,13 @@ def palette(kind, **options):
     return saved(image, kind, **options), np.array([[[40, 50, 60], [10, 20, 30]]]) / 255
 
 
+def twelve_bits():
+    """Three bytes, retagged as two samples. Older releases of imagecodecs cannot write them."""
+    width, bits = struct.pack("<HHI", 256, 4, 1), struct.pack("<HHI", 258, 3, 1)
+    data = tiff(np.uint8([[0x12, 0x3F, 0xFF]]), metadata=None)
+    return data.replace(width + b"\3", width + b"\2").replace(bits + b"\x08", bits + b"\x0c")
+
+
 GOOD = {
     "grey.png": (png(BYTES[..., :1], 8), BYTES[..., :1] / 255),
     "grey-alpha.png": (png(BYTES[..., :2], 8), BYTES[..., :1] / 255),
@@ -61,7 +68,7 @@ GOOD = {
         tiff(PLANES, photometric="rgb", planarconfig="separate", compression="zlib"),
         RGB / 65535,
     ),
-    "12.tif": (tiff(GREY[..., 0] >> 4, bitspersample=12), (GREY >> 4) / 4095),
+    "12.tif": (twelve_bits(), np.array([[[0x123], [0xFFF]]]) / 4095),
     "bilevel.tif": (tiff(BYTES[..., 0] > 99, photometric="miniswhite"), BYTES[..., :1] <= 99),
     "cmyk.tif": (saved(Image.new("CMYK", (1, 1), (0, 255, 255, 0)), "TIFF"), [[[1, 0, 0]]]),
     "double.tif": (tiff(RGB / 65535, photometric="rgb", compression="lzw"), RGB / 65535),
@@ -71,6 +78,7 @@ GOOD = {
 BAD = {
     "empty.png": (b"", "header is not"),
     "short.png": (png(RGB)[:-40], "cut short"),
+    "no-end.png": (png(RGB)[:-12], "cut short"),
     "rows.png": (png(BYTES, 8, size=(6, 7)), "cut short"),
     "bomb.png": (png(RGB, size=(10**4, 10**4)), "limit"),
     "larger-bomb.png": (png(RGB, size=(10**6, 10**6)), "limit"),
