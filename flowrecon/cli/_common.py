@@ -1,6 +1,7 @@
 """Options, checks and progress bars that the commands share."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 import flowrecon as fr
+from flowrecon.cli import _files
 from flowrecon.io._guards import as_path
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 
@@ -26,7 +28,8 @@ class _Path(click.Path):
         # Path("") is the current folder, which an unset shell variable should not select.
         if value == "":
             self.fail("the path is empty.", param, ctx)
-        return as_path("path", value)
+        path = as_path("path", value)
+        return _files.Folder(path) if str(value).endswith(("/", os.sep)) else path
 
 
 class _Positive(click.ParamType):

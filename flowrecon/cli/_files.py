@@ -14,6 +14,10 @@ _OTHER_SUFFIXES = ".gif .apng .avif .heic .exr .svg .pdf .m4v .mpg .mpeg .wmv .f
 _OTHER_SUFFIXES += ".mat .nc .pt .pth .pkl .csv .json .txt .zip .tar .gz"
 
 
+class Folder(type(Path())):  # type: ignore[misc]
+    """A path that was typed with a slash at its end, so no file was meant."""
+
+
 def flow_files(folder: Path) -> dict[Path, Path]:
     """The flow files in and below a folder in natural order, by relative name without extension."""
     found: dict[Path, Path] = {}
@@ -53,7 +57,8 @@ def check_file(path: Path, suffixes: Collection[str], force: bool) -> None:
 def check_folder(path: Path, instead: str = "a folder") -> None:
     """Require a folder, or a name for a new one that was not meant for a file."""
     suffixes = (*FLOW_SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *_OTHER_SUFFIXES.split())
-    if not path.is_dir() and (path.exists() or path.suffix.lower() in suffixes):
+    like_a_file = path.suffix.lower() in suffixes and not isinstance(path, Folder)
+    if not path.is_dir() and (path.exists() or like_a_file):
         raise ValueError(f"{path} names a file, but several are written. Give {instead}.")
 
 

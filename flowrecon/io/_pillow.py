@@ -41,7 +41,8 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
             if not as_flow or "transparency" in image.info:
                 samples = samples[..., : 1 if samples.shape[2] < 3 else 3]
         else:
-            samples = np.atleast_3d(image if mode == image.mode else image.convert(mode))
+            converted = image if mode == image.mode else image.convert(mode)
+            samples = np.atleast_3d(np.asarray(converted))
         if mode == "P":
             colors, palette = image.getpalette() or [], np.zeros((256, 3), np.uint8)
             palette.flat[: len(colors)] = colors

@@ -127,6 +127,12 @@ def test_a_tilde_is_the_home_folder(run, monkeypatch, tmp_path):
     assert fr.read_flow("~/b.flo")[0].max() == 1
 
 
+def test_a_slash_at_the_end_makes_any_name_a_folder(run):
+    write_motion("flows/a.flo", 1)
+    run("convert flows/ -o all.npz/ --format npz")
+    assert list(Path("all.npz").iterdir()) == [Path("all.npz/a.npz")]
+
+
 def test_numbers_and_names_are_taken_as_people_type_them(run):
     write_motion("flows/a.flo", 1)
     run("show flows -o a.mp4 --fps 30000/1001 --device ' CPU'")
