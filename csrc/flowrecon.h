@@ -166,9 +166,15 @@ typedef struct {
   } levels[FR_MAX_LEVELS];
 } FrPyramid;
 
-// The fused step. Its kernels take any number of views or columns: a context, and then an array
-// each of their tensors, of their integers and of their reals. The floating tensors of a call are
-// all float32 or all float64, and one sample of each spans fewer than 2^31 elements.
+// The fused step. Its kernels take any number of records, which are views or columns: a context,
+// the tensors that are present in each record in turn, and then FrNumbers. The floating tensors of
+// a call are all float32 or all float64, and one sample of each spans fewer than 2^31 elements.
+typedef struct {
+  const int64_t* integers;  // for each record, a bit for each tensor that is present, and its own
+  int64_t integer_count;
+  const double* reals;
+  int64_t real_count;
+} FrNumbers;
 
 enum { FR_NO_OCCLUSION, FR_RANGE, FR_CONSISTENCY };
 // The sums of a view. FR_TRIP is the penalty on the round trip, and FR_HIDDEN that on 1 - mask.

@@ -1,6 +1,8 @@
 // The views and columns of the fused step, and the formulas that it adds to those of the ops.
 #pragma once
 
+#include <string.h>
+
 #include <vector>
 
 #include "common/entry.h"
@@ -16,19 +18,39 @@ struct Record : A, B, C {
   using Reals = C;
 };
 
+template <typename R>
+std::vector<R> read_records(const FrTensor* tensors, const FrTensor* end,
+                            const FrNumbers& numbers) {
+  constexpr int64_t kIntegers = 1 + sizeof(typename R::Integers) / 8;
+  constexpr int64_t kReals = sizeof(typename R::Reals) / 8;
+  const int64_t count = numbers.integer_count / kIntegers;
+  bool fits = count > 0 && numbers.integer_count == count * kIntegers &&
+              numbers.real_count == count * kReals;
+  std::vector<R> records(fits ? size_t(count) : 0);
+  for (size_t i = 0; i < records.size(); ++i) {
+    const int64_t* integers = numbers.integers + i * kIntegers;
+    FrTensor own[sizeof(typename R::Tensors) / sizeof(FrTensor)] = {};
+    for (size_t k = 0; k < sizeof own / sizeof *own; ++k) {
+      if ((*integers >> k & 1) && (fits = fits && tensors != end)) own[k] = *tensors++;
+    }
+    memcpy(static_cast<typename R::Tensors*>(&records[i]), own, sizeof own);
+    memcpy(static_cast<typename R::Integers*>(&records[i]), integers + 1, 8 * (kIntegers - 1));
+    memcpy(static_cast<typename R::Reals*>(&records[i]), numbers.reals + i * kReals, 8 * kReals);
+  }
+  if (!fits || tensors != end) throw Failure{"the library does not match the Python package"};
+  return records;
+}
+
 // Calls run(context, records, zero), with a zero of the type to compute in.
 template <typename R, typename Run>
 const char* enter_all(const FrContext* context, int size, Run run) {
-  const int count = (size - int(sizeof *context)) / int(sizeof(R));
-  return enter(context, count > 0 ? size - count * int(sizeof(R)) : 0, [&](const FrContext&) {
-    const auto* tensors = reinterpret_cast<const typename R::Tensors*>(context + 1);
-    const auto* integers = reinterpret_cast<const typename R::Integers*>(tensors + count);
-    const auto* reals = reinterpret_cast<const typename R::Reals*>(integers + count);
-    std::vector<R> records;
-    records.reserve(size_t(count));
-    for (int i = 0; i < count; ++i) records.push_back({{tensors[i], integers[i], reals[i]}});
-    const FrTensor& sums = tensors->sums;
-    with_working_type(sums, sums, [&](auto zero) { run(*context, records, zero); });
+  const int rest = size - int(sizeof(FrNumbers)), each = int(sizeof(FrTensor));
+  const int count = at_least((rest - int(sizeof *context)) / each, 1);
+  return enter(context, rest - count * each, [&](const FrContext&) {
+    const auto* tensors = reinterpret_cast<const FrTensor*>(context + 1);
+    const auto* numbers = reinterpret_cast<const FrNumbers*>(tensors + count);
+    const std::vector<R> records = read_records<R>(tensors, tensors + count, *numbers);
+    with_working_type(*tensors, *tensors, [&](auto zero) { run(*context, records, zero); });
   });
 }
 

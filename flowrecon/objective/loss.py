@@ -148,13 +148,11 @@ class UnsupervisedLoss(nn.Module):
         return self._report(scene, inputs.shares(self.directions, backward_flows is not None))
 
     def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
+        flows = scene.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        ready, visible, unscored = fused.evaluate([term for _, term in named], scene, shares) or (
-            {},
-            None,
-            [(bool(d), i) for d, side in enumerate(scene.raw_flows) for i in range(len(side))],
-        )
-        idle = {(backward, level): scene.raw_flows[backward][level] for backward, level in unscored}
+        done = fused.evaluate([term for _, term in named], scene, shares)
+        ready, visible, unscored = done or ({}, None, _every_flow(flows))
+        idle = {(backward, level): flows[backward][level] for backward, level in unscored}
         idle_parameters: list[Tensor] = []
         full_size = False
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
@@ -170,17 +168,12 @@ class UnsupervisedLoss(nn.Module):
                 full_size = full_size or (term.full_size and view.level == 0)
                 if sums.total.requires_grad:
                     idle.pop((view.backward, view.level), None)
-        terms = {name: _join(parts, scene.raw_flows[0][0]) for name, parts in found.items()}
+        terms = {name: _join(parts, flows[0][0]) for name, parts in found.items()}
 
         # DDP fails on an output or a parameter without a gradient, so give these zeros.
-        empty = [
-            t[None][:0].flatten() for t in (*idle.values(), *idle_parameters) if t.requires_grad
-        ]
-        if empty:
-            first, (total, weight) = next(iter(terms.items()))
-            terms[first] = WeightedSum(
-                total + torch.cat([t.to(total) for t in empty]).sum(), weight
-            )
+        if unused := [t for t in (*idle.values(), *idle_parameters) if t.requires_grad]:
+            first = next(iter(terms))
+            terms[first] = _reaching(terms[first], unused)
 
         if visible is None:
             seen = torch.stack([View(scene, 0, b, full_size).visible for b, _ in shares]).mean(0)
@@ -192,6 +185,10 @@ class UnsupervisedLoss(nn.Module):
             f"masking={self.masking}, directions={self.directions}, shrink={self.shrink!r}, "
             f"enlarge={self.enlarge!r}"
         )
+
+
+def _every_flow(flows: inputs.Pyramids) -> list[tuple[bool, int]]:
+    return [(bool(side), level) for side in range(len(flows)) for level in range(len(flows[0]))]
 
 
 def _parts(entry: Any) -> list[Any]:
@@ -222,6 +219,12 @@ def _evaluate(
                 total = total * ramped
             results.append((view, WeightedSum(total, sums.weight)))
     return results
+
+
+def _reaching(sums: WeightedSum, tensors: list[Tensor]) -> WeightedSum:
+    """The same sums, from which backward gives each of the tensors zeros."""
+    nothing = [(t if t.dim() else t[None])[:0].flatten().to(sums.total) for t in tensors]
+    return WeightedSum(sums.total + torch.cat(nothing).sum(), sums.weight)
 
 
 def _ramped(sums: WeightedSum, term: Term, step: Step) -> WeightedSum:

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import flowrecon as fr
 from flowrecon import objective
+from flowrecon._native.library import Library
 from flowrecon.objective import fused
 from flowrecon.objective.fused import nodes, planner
 from flowrecon.objective.fused.op import STEP, FusedStep
@@ -367,6 +368,25 @@ def test_the_pyramid_refuses_levels_that_it_cannot_make(strides, greys, box):
     with launches() as names, pytest.raises(ValueError, match=r"stride|power of 2"):
         torch.ops.flowrecon._pyramid(torch.rand(1, 3, 2, 48, 48), strides, greys, box)
     assert not names
+
+
+@both_kinds
+@pytest.mark.parametrize("spoilt", ["tensors", "integers", "reals"])
+def test_the_kernels_refuse_records_of_another_layout(args, spoilt):
+    def launch(library, name, tensors, outputs, numbers, *rest):
+        if name == "columns":
+            tensors = tensors[: -1 if spoilt == "tensors" else None]
+            numbers = (
+                numbers[0],
+                numbers[1] - (spoilt == "integers"),
+                numbers[2],
+                numbers[3] - (spoilt == "reals"),
+            )
+        return real(library, name, tensors, outputs, numbers, *rest)
+
+    real = Library.launch
+    with mock.patch.object(Library, "launch", launch), pytest.raises(RuntimeError, match="match"):
+        fr.UnsupervisedLoss({"smooth": objective.Smoothness()})(*args)
 
 
 def test_a_flow_without_a_term_gets_zeros(args):

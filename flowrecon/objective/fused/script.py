@@ -3,8 +3,8 @@
 A script knows tensors by name. To play it takes a pool: a dict from those names to tensors.
 """
 
+from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -44,7 +44,7 @@ class Script:
 
     def play(self, kernels: Kernels, pool: Pool) -> list[Any]:
         """The pool also holds ``"scales"``, ``None``, and a tensor to imitate as ``"like"``."""
-        new, batch = pool["like"].new_empty, len(pool["like"])
+        new, batch = pool["like"].new_empty, pool["like"].shape[0]
         for name, shape in self._shaped:
             pool[name] = new((batch, *shape))
         for name, other, make in self._alike:
@@ -71,11 +71,11 @@ class Script:
         return {"flow": named("flow", index), "opposite": named("flow", job.opposite), **constants}
 
     def views(self, kernel: str, views: Sequence[View], **common: str) -> None:
-        given = [{"sums": "sums", **common, **names} for _, _, names in views]
-        tensors = [names.get(field) for names in given for field in _FIELDS]
-        pick, integers, reals = _joined(tensors, [self.tables.view(*view[:2]) for view in views])
         if views:
-            self.steps.append(lambda k, pool: k.launch(kernel, pick(pool), (), integers, reals))
+            given = [{"sums": "sums", **common, **names} for _, _, names in views]
+            tensors = [[names.get(field) for field in _FIELDS] for names in given]
+            numbers = [self.tables.view(index, parts) for index, parts, _ in views]
+            self.steps.append(_Launch(kernel, tensors, numbers))
 
     def finish_columns(self) -> None:
         """Make the totals, the weights, the visible share and its weight, and then ``sums``."""
@@ -93,19 +93,29 @@ class Script:
         self._columns(sorted(set(places)), lambda t: ("sums", f"grad{t}", None, None, "factors"))
 
     def _columns(self, places: Sequence[int], tensors: Callable[[int], Any]) -> None:
-        names = [name for place in places for name in tensors(self.tables.columns[place][0])]
-        pick, integers, reals = _joined(names, list(map(self.tables.column, places)))
+        records = [tensors(self.tables.columns[place][0]) for place in places]
+        columns = _Launch("columns", records, list(map(self.tables.column, places)))
 
         def launch(kernels: Kernels, pool: Pool) -> None:
-            scales, scaled = (*pool["scales"], 1.0), list(reals)
-            scaled[:: len(reals) // len(places)] = [scales[place] for place in places]
-            kernels.launch("columns", pick(pool), (), integers, scaled)
+            scales, reals = (*pool["scales"], 1.0), columns.reals[:]
+            reals[:: len(reals) // len(places)] = array("d", [scales[place] for place in places])
+            columns(kernels, pool, reals)
 
         if places:
             self.steps.append(launch)
 
 
-def _joined(tensors: list[Any], numbers: list[Numbers]) -> tuple[Any, list[int], list[float]]:
-    integers = [int(value) for each in numbers for value in each.integers]
-    reals = [float(value) for each in numbers for value in each.reals]
-    return tensors and itemgetter(*tensors), integers, reals
+class _Launch:
+    """One call of a kernel on several records. Their numbers are packed once, as ``FrNumbers``."""
+
+    def __init__(self, kernel: str, tensors: Sequence[Any], numbers: Sequence[Numbers]) -> None:
+        self.kernel, self.names = kernel, [name for names in tensors for name in names if name]
+        self.integers, self.reals = array("q"), array("d")
+        for names, each in zip(tensors, numbers, strict=True):
+            present = sum(1 << place for place, name in enumerate(names) if name)
+            self.integers.extend(map(int, (present, *each.integers)))
+            self.reals.extend(each.reals)
+
+    def __call__(self, kernels: Kernels, pool: Pool, reals: Any = None) -> None:
+        numbers = self.integers.buffer_info() + (reals or self.reals).buffer_info()
+        kernels.launch(self.kernel, [pool[name] for name in self.names], (), numbers)
