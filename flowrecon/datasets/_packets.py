@@ -58,19 +58,22 @@ def scan(path: Path) -> Index:
             order = np.fromiter((frame.pts for frame in decode(path)), int)
     frames = np.full(len(packets), -1, np.int32)
     frames[order] = np.arange(len(order))
-    return Index(len(order), frames, packets[packets["key"] & (frames > 0)], matrix)
+    keys = packets[packets["key"] & (frames > 0) & (packets["number"] > 0)]
+    return Index(len(order), frames, keys, matrix)
 
 
 def decode(path: Path, key: np.void | None = None) -> Iterator[Any]:
     """Decode from one of `Index.keys`, or the start. A frame's ``pts`` is its packet's number."""
-    first = 0 if key is None else int(key["number"])
-    if key is not None:
+    if key is None:
         with video.open_stream(path, threads=1) as stream:
-            if packets := _seek(stream, key):
-                yield from video.frames(_numbered(packets, first))
+            yield from video.frames(_numbered(video.packets(stream), 0))
+        return
+    for reach in (_seek, _count):
+        with video.open_stream(path, threads=1) as stream:
+            _prime(stream)
+            if packets := reach(stream, key):
+                yield from video.frames(_numbered(packets, int(key["number"])))
                 return
-    with video.open_stream(path, threads=1) as stream:
-        yield from video.frames(_numbered(islice(video.packets(stream), first, None), first))
 
 
 def _describe(packets: Iterable[Any]) -> Iterator[tuple]:
@@ -90,6 +93,16 @@ def _mark(packet: Any) -> list[int]:
     return [packet.pos or 0, packet.pts or 0, zlib.crc32(packet) if packet.is_keyframe else 0]
 
 
+def _prime(stream: Any) -> None:
+    """Show the decoder the first packet, which alone names the encoder.
+
+    Without that name, FFmpeg makes noise of the 4:4:4 video that old releases of x264 wrote.
+    """
+    with suppress(video.pyav().FFmpegError):
+        next(stream.container.demux(stream)).decode()
+    stream.codec_context.flush_buffers()
+
+
 def _seek(stream: Any, key: np.void) -> Iterator[Any] | None:
     """The packets from a key frame on, or None if seeking to its time misses it."""
     with suppress(video.pyav().FFmpegError):
@@ -101,6 +114,11 @@ def _seek(stream: Any, key: np.void) -> Iterator[Any] | None:
         if mark[0] > wanted[0]:
             break
     return None
+
+
+def _count(stream: Any, key: np.void) -> Iterator[Any]:
+    """The packets from a key frame on, by passing over all that follow the first."""
+    return islice(video.packets(stream), int(key["number"]) - 1, None)
 
 
 def _numbered(packets: Iterable[Any], first: int) -> Iterator[Any]:

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from flowrecon.datasets import _packets
 from flowrecon.datasets._frames import open_recording
 from flowrecon.io import read_frames, video
+from tests.data import real_file
 
 BITS = 1 << np.arange(8)
 OPEN_GROUPS = {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}
@@ -54,6 +56,16 @@ def assert_any_order(path, numbers):
 @pytest.mark.parametrize("name", VIDEOS)
 def test_an_index_gives_the_frame_that_streaming_gives(tmp_path, name):
     assert_any_order(write(tmp_path / name, range(60), *VIDEOS[name]), range(60))
+
+
+def test_an_old_x264_video_needs_its_first_packet_wherever_it_is_read():
+    path = real_file("video/openfield_mouse/m3v1mp4.mp4")  # whose second key frame is 182
+    assert torch.equal(open_recording(path)[183], next(read_frames(path, start=183)))
+
+
+def test_a_key_frame_that_seeking_misses_is_found_by_counting(tmp_path, monkeypatch):
+    monkeypatch.setattr(_packets, "_seek", lambda stream, key: None)
+    assert_any_order(write(tmp_path / "a.mp4", range(30)), range(30))
 
 
 def test_frames_that_an_edit_list_hides_do_not_count(tmp_path):
