@@ -5,6 +5,7 @@ import math
 import pytest
 import skimage.data
 import torch
+from torch.nn import functional
 
 import flowrecon as fr
 from tests import oracles
@@ -27,6 +28,28 @@ def test_values_and_gradients_at_positions_of_another_size(device, mode, padding
     expected = oracles.resample(image, positions - pixels(3, 19), mode, padding)
     assert_near(read(image, positions.to(device)), expected, 1e-13)
     gradcheck(read, image, positions.to(device))
+
+
+@pytest.mark.parametrize("size", [(1031, 1), (1, 1000), (260, 3), (3, 260)])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 2, 1, 0)])
+def test_lists_of_positions_in_any_shape_and_layout(device, size, order):
+    def laid_out(tensor):
+        stored = tensor.to(device).permute(order).contiguous()
+        return stored.permute(*(order.index(axis) for axis in range(4)))
+
+    image, positions, weights = rand(2, 3, 5, 5), smooth_at(2, 2, *size) + 2, rand(2, 3, *size)
+
+    def by_grid(image, positions):
+        grid = positions.permute(0, 2, 3, 1) / 2 - 1
+        return functional.grid_sample(image, grid, "bilinear", "border", True) * weights
+
+    def read(image, positions):
+        return fr.sample(image, positions).mul_(laid_out(weights))
+
+    args = laid_out(image), laid_out(positions)
+    expected = by_grid(image, positions), *gradients(by_grid, image, positions)
+    for ours, exact in zip((read(*args), *gradients(read, *args)), expected, strict=True):
+        assert_near(ours, exact, 1e-11)
 
 
 def test_precision_does_not_depend_on_the_place_in_a_long_list(device):

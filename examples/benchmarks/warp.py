@@ -89,9 +89,12 @@ def _build(
     return Problem((image, flow), contestants, work)
 
 
-def _sample(setting: Setting) -> Problem:
+def _sample(setting: Setting, *, listed: bool = False) -> Problem:
     image = inputs.image(setting.frames).to(setting.device).requires_grad_()
-    positions = eager.ends(inputs.smooth_flow(setting.frames).to(setting.device)).requires_grad_()
+    positions = eager.ends(inputs.smooth_flow(setting.frames).to(setting.device))
+    if listed:  # a column of scattered points, as a tracker has them
+        positions = positions.flatten(2)[:, :, ::37, None].contiguous()
+    positions.requires_grad_()
     scale = 2 / (image.new_tensor(image.shape[:1:-1]).view(2, 1, 1) - 1)
 
     def by_grid(image: Tensor, positions: Tensor) -> Tensor:
@@ -103,7 +106,8 @@ def _sample(setting: Setting) -> Problem:
         Contestant("grid_sample", "eager", by_grid),
         *compiled(by_grid, setting),
     ]
-    return Problem((image, positions), contestants, limits.warp(image, positions))
+    work = None if listed else limits.warp(image, positions)
+    return Problem((image, positions), contestants, work)
 
 
 def _cases(name: str, title: str, *backward: str, **options: Any) -> list[Case]:
@@ -128,4 +132,9 @@ CASES = [
     *_cases("bicubic", "Bicubic warp", "both-gradients", mode="bicubic"),
     *_cases("reflection", "Warp with reflection", "both-gradients", padding="reflection"),
     Case("warp/sample-both-gradients", "Sampling at positions, with both gradients", _sample),
+    Case(
+        "warp/sample-points-both-gradients",
+        "Sampling at a list of points, with both gradients",
+        partial(_sample, listed=True),
+    ),
 ]

@@ -1,5 +1,6 @@
 """The backward warp, sampling at positions, and the forward splat. They share three kernels."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -87,8 +88,8 @@ class Resample(Call):
             shape = (*image.shape[:2], *self.flow.shape[2:])
             out = torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=layout)
             image = _addressable(image)
-        options = self._options(unscatter)
-        kernels.launch("gather", (image, self._computed_flow(), self.offset, None), (out,), options)
+        flow, to = self._in_rows(self._computed_flow(), out)
+        kernels.launch("gather", (image, flow, self.offset, None), (to,), self._options(unscatter))
         return out
 
     def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
@@ -103,7 +104,7 @@ class Resample(Call):
             return bilinear.scatter(values, self.flow, self.offset, like.shape[2:], *options)
         dtype = working_dtype(like)
         out = torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
-        inputs = (values, self._computed_flow(), self.offset, None)
+        inputs = (*self._in_rows(values, self._computed_flow()), self.offset, None)
         kernels.launch("scatter", inputs, (out,), self._options())
         return out if like.dtype is dtype else out.to(like.dtype)
 
@@ -111,10 +112,17 @@ class Resample(Call):
         if self.mode == "nearest":
             return torch.zeros_like(self.flow)
         flow = self._computed_flow()
-        out = torch.empty_like(flow)
+        out = flow.new_empty(flow.shape) if self.absolute else torch.empty_like(flow)
+        flow, grad, to = self._in_rows(flow, grad, out)
         inputs = (_addressable(self.image), flow, self.offset, grad)
-        kernels.launch("flow_gradient", inputs, (out,), self._options())
-        return out if flow is self.flow else out.double()
+        kernels.launch("flow_gradient", inputs, (to,), self._options())
+        return out if out.dtype is self.flow.dtype else out.double()
+
+    def _in_rows(self, *tensors: Tensor) -> Sequence[Tensor]:
+        """Tensors of the flow's size, as the kernels get them. A result must allow a view."""
+        if self.absolute and (size := _better_size(*self.flow.shape[2:])):
+            return [tensor.reshape(*tensor.shape[:2], *size) for tensor in tensors]
+        return tensors
 
     def _options(self, unscatter: bool = False) -> tuple[int, int, int]:
         purpose = _SAMPLE if self.absolute else _UNSCATTER if unscatter else _WARP
@@ -176,6 +184,18 @@ class Splat(Call):
 
     def _warp(self, image: Tensor) -> Resample:
         return Resample(image, self.flow, None, "bilinear", "zeros")
+
+
+def _better_size(height: int, width: int) -> tuple[int, int] | None:
+    """Other rows for a list of positions, if they would keep the kernels busier.
+
+    A narrow row leaves most of a vector or a warp idle, and a few rows leave threads idle.
+    """
+    count = height * width
+    if not isinstance(count, int) or (height >= 8 and width >= 32):
+        return None
+    rows = next((rows for rows in range(min(count // 256, 64), 1, -1) if count % rows == 0), 1)
+    return (rows, count // rows) if count // rows <= checks.MAX_SIDE else None
 
 
 def _addressable(image: Tensor) -> Tensor:

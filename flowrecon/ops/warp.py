@@ -57,6 +57,7 @@ def sample(
     Args:
         image: ``(N, C, H, W)``, floating point.
         positions: ``(N, 2, h, w)`` of any size, in pixels, x first. Pixel centres lie on integers.
+            Unless the image is float64, they are read in float32.
         mode: As in :func:`resample2d`, whose rules for NaN and derivatives hold too.
         padding: As in :func:`resample2d`.
 
