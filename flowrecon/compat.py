@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core import checks
-from flowrecon._core.precision import widen
+from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.bilinear import pixel_origins
 from flowrecon._kernels.correlation import check_volume
 from flowrecon.ops import CorrelationPyramid, Resample2d, correlation, splat
@@ -288,16 +288,18 @@ class CorrBlock(nn.Module):
         self.num_levels = checks.check_integer("num_levels", num_levels, 1)
         self.radius = checks.check_integer("radius", radius, 0)
         self.out_channels = self.num_levels * (2 * self.radius + 1) ** 2
-        self._pyramid: CorrelationPyramid | None = None
+        self._built: tuple[CorrelationPyramid, Tensor] | None = None
         if fmap1 is not None or fmap2 is not None:
             self.build_pyramid(fmap1, fmap2)  # type: ignore[arg-type]
 
     def build_pyramid(self, fmap1: Tensor, fmap2: Tensor) -> None:
         """Take the features of a pair of frames, in place of any before."""
         checks.check_pair(fmap1, fmap2, ("fmap1", "fmap2"))
-        self._pyramid = CorrelationPyramid(
-            widen(fmap1), widen(fmap2), levels=self.num_levels, radius=self.radius
-        )
+        a, b = (fmap.to(working_dtype(fmap1, fmap2)) for fmap in (fmap1, fmap2))
+        pyramid = CorrelationPyramid(a, b, levels=self.num_levels, radius=self.radius)
+        x, y = pixel_origins(a, None)
+        origins = torch.cat(torch.broadcast_tensors(x, y), 1).to(a.dtype)
+        self._built = pyramid, origins.expand(a.shape[0], -1, -1, -1)
 
     def index_pyramid(self, centroids_coords: Tensor) -> Tensor:
         """The same as calling the object."""
@@ -309,15 +311,16 @@ class CorrBlock(nn.Module):
         Args:
             coords: ``(N, 2, h, w)``: each pixel's own position plus its flow, x first.
         """
-        if self._pyramid is None:
+        if self._built is None:
             raise RuntimeError("CorrBlock has no features. Pass them, or call build_pyramid first.")
         checks.check_flow("coords", coords)
-        (u, v), (x, y) = widen(coords).split(1, 1), pixel_origins(coords, None)
-        return self._pyramid(torch.cat((u - x, v - y), 1))
+        pyramid, origins = self._built
+        checks.check_same_frame("coords", coords, "the features", origins)
+        return pyramid(coords - origins)
 
     def __getstate__(self) -> dict[str, object]:
         # A network keeps its block after a step, and the features' graph cannot be copied.
-        return {**super().__getstate__(), "_pyramid": None}
+        return {**super().__getstate__(), "_built": None}
 
     def extra_repr(self) -> str:
         return f"num_levels={self.num_levels}, radius={self.radius}"

@@ -181,6 +181,12 @@ def test_corr_block_answers_in_float32_under_autocast():
     torch.testing.assert_close(out, compat.CorrBlock(a.float(), b.float())(coords))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_corr_block_reads_coordinates_in_the_features_precision(dtype):
+    block, coords = compat.CorrBlock(*rand(2, 1, 4, 3, 300), 1, 1), rand(1, 2, 3, 300).to(dtype)
+    assert_near(block(coords), block(coords.double()), 1e-13)
+
+
 def test_corr_block_can_be_made_inside_compiled_code():
     def lookup(a, b, coords):
         return compat.CorrBlock(a, b, 2, 1)(coords)
@@ -226,6 +232,7 @@ X, FLOW = torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5)
         (lambda: compat.CorrBlock(X), r"fmap2 must be a torch\.Tensor"),
         (lambda: compat.CorrBlock()(FLOW), "call build_pyramid first"),
         (lambda: compat.CorrBlock(X, X)(X), r"coords must have shape \(N, 2"),
+        (lambda: compat.CorrBlock(X, X)(FLOW[..., :3]), "coords must have the height and width"),
     ],
 )
 def test_bad_call_is_named(call, message):
