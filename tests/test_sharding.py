@@ -1,16 +1,15 @@
 """The Reconstructor and the losses under nn.DataParallel and DDP."""
 
 import copy
-from datetime import timedelta
 
 import pytest
 import torch
-from torch import distributed as dist
 from torch import nn
 
 import flowrecon as fr
 from tests import backends
 from tests.cpu_dataparallel import cpu_data_parallel
+from tests.distributed import in_two_processes
 from tests.helpers import rand
 
 
@@ -120,12 +119,8 @@ def test_distributed_mean_without_a_process_group_is_the_mean():
     assert fr.WeightedSum(torch.tensor([2.0, 4.0]), torch.tensor([2.0, 1.0])).mean(True) == 2
 
 
-def _check_one_process(rank, store):
-    torch.set_num_threads(1)
+def _check_one_process(rank):
     torch.manual_seed(0)
-    dist.init_process_group(
-        "gloo", init_method=f"file://{store}", rank=rank, world_size=2, timeout=timedelta(minutes=5)
-    )
     network, inputs = Network(), batch(5)
     parallel = nn.parallel.DistributedDataParallel(copy.deepcopy(network))
     for name in ("native", "kornia", "reference"):
@@ -140,11 +135,10 @@ def _check_one_process(rank, store):
     alone = [torch.utils._pytree.tree_leaves(outcome(network, *shard))[1:] for shard in shards]
     averaged = [(first + second) / 2 for first, second in zip(*alone, strict=True)]
     assert_same(torch.utils._pytree.tree_leaves(found[0])[1:], averaged)
-    dist.destroy_process_group()
 
 
 def test_ddp_with_uneven_shards_and_masks_gives_the_single_process_result(tmp_path):
-    torch.multiprocessing.spawn(_check_one_process, (tmp_path / "store",), nprocs=2)
+    in_two_processes(_check_one_process, tmp_path)
 
 
 def test_parts_divided_by_the_whole_batchs_weights_accumulate_to_its_gradient():

@@ -11,6 +11,7 @@ from torch.nn import functional
 import flowrecon as fr
 from flowrecon.models import RAFT
 from tests.cpu_dataparallel import cpu_data_parallel
+from tests.distributed import in_one_process
 from tests.helpers import gradients
 from tests.models.published import state_dict
 
@@ -146,16 +147,15 @@ def test_data_parallel_gives_the_flows_and_gradients_of_one_device():
 
 def test_ddp_takes_two_steps_of_two_forward_passes_each(tmp_path):
     """As a teacher and a student make. DDP rewrites the buffers, and wants every gradient."""
-    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
-    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    try:
+
+    def check(rank):
         model = nn.parallel.DistributedDataParallel(RAFT(iterations=1))
         for clips in torch.rand(2, 2, 1, 6, 16, 16):
             sum(model(clip)[0].square().mean() for clip in clips).backward()
         assert all(parameter.grad is not None for parameter in model.parameters())
         assert fr.models.estimate_flow(model, *torch.rand(2, 3, 8, 9)).shape == (2, 8, 9)
-    finally:
-        torch.distributed.destroy_process_group()
+
+    in_one_process(check, tmp_path)
 
 
 @torch.no_grad()

@@ -1,7 +1,5 @@
 """A sharded batch gives the loss and the gradients of the whole one."""
 
-import gc
-from datetime import timedelta
 from unittest import mock
 
 import pytest
@@ -12,6 +10,7 @@ from torch import nn
 import flowrecon as fr
 from flowrecon.objective.recipes import RECIPES
 from tests.cpu_dataparallel import cpu_data_parallel
+from tests.distributed import in_two_processes
 
 SIZES = [(16, 24), (8, 12), (4, 6)]
 # The last entry is SMURF again, reading the uncropped frames.
@@ -77,11 +76,7 @@ def test_step_and_learnt_penalty_survive_a_batch_smaller_than_the_device_count()
             assert_same(outcome(parallel, clip, seeds, step=torch.full((3,), step)), expected)
 
 
-def _check_one_process(rank, store):
-    torch.set_num_threads(1)
-    dist.init_process_group(
-        "gloo", init_method=f"file://{store}", rank=rank, world_size=2, timeout=timedelta(minutes=2)
-    )
+def _check_one_process(rank):
     rows = slice(0, 2) if rank == 0 else slice(2, 3)
     for recipe, uncropped in VARIANTS:
         model = Model(recipe)
@@ -98,11 +93,7 @@ def _check_one_process(rank, store):
             parallel.zero_grad()
             shared_loss.backward()
             assert_same((shared_loss, parallel.module.gains.grad), (loss, gradients[-1]))
-    # A DDP module that outlives the group joins gloo's threads under the GIL, which can deadlock.
-    del parallel
-    gc.collect()
-    dist.destroy_process_group()
 
 
 def test_two_processes_give_the_single_process_loss_and_gradient(tmp_path):
-    torch.multiprocessing.spawn(_check_one_process, (tmp_path / "store",), nprocs=2)
+    in_two_processes(_check_one_process, tmp_path)

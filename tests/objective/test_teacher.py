@@ -1,11 +1,8 @@
 """The teacher-student term gives the published numbers, however the batch is sharded."""
 
-from datetime import timedelta
-
 import numpy
 import pytest
 import torch
-from torch import distributed as dist
 from torch import nn
 from torch.nn import functional
 
@@ -14,6 +11,7 @@ from flowrecon.objective import PairTransform, TeacherStudentLoss, crop_and_zoom
 from flowrecon.objective.methods import METHODS
 from tests.cpu_dataparallel import cpu_data_parallel
 from tests.data import ROOT
+from tests.distributed import in_two_processes
 from tests.objective.golden import assert_matches
 
 RECIPES = {"arflow": "arflow-sintel", "uflow": "uflow-sintel", "smurf": "smurf-sintel"}
@@ -182,21 +180,16 @@ def test_data_parallel_with_uneven_shards(recipe):
     torch.testing.assert_close(actual, expected, rtol=1e-10, atol=0)
 
 
-def _check_one_process(rank, store):
+def _check_one_process(rank):
     from tests.objective.test_self_supervised import check_shard
 
-    torch.set_num_threads(1)
-    dist.init_process_group(
-        "gloo", init_method=f"file://{store}", rank=rank, world_size=2, timeout=timedelta(minutes=2)
-    )
     rows = slice(0, 2) if rank == 0 else slice(2, 3)
     for recipe in METHODS:
         actual = outcome(nn.parallel.DistributedDataParallel(Student(recipe)), batch(recipe, rows))
         expected = outcome(Student(recipe), batch(recipe))
         torch.testing.assert_close(actual, expected, rtol=1e-10, atol=0)
         check_shard(recipe, rows)
-    dist.destroy_process_group()
 
 
 def test_two_processes_give_the_single_process_term_and_whole_step(tmp_path):
-    torch.multiprocessing.spawn(_check_one_process, (tmp_path / "store",), nprocs=2)
+    in_two_processes(_check_one_process, tmp_path)
