@@ -200,6 +200,22 @@ def test_what_the_kernels_do_not_take_is_composed(args):
             torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.parametrize("library", ["emulated"], indirect=True)
+def test_deterministic_mode_may_begin_between_forward_and_backward(args):
+    criterion, flows = fr.UnsupervisedLoss.from_recipe("unflow-kitti"), [*args[1], *args[2]]
+    loss = criterion(*args).mean()
+    with launches() as usual:
+        expected = torch.autograd.grad(loss, flows, retain_graph=True)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with launches() as names:
+            found = torch.autograd.grad(loss, flows)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert {"trip_views", "scatter"} & {*usual} and not {"trip_views", "scatter"} & {*names}
+    torch.testing.assert_close(found, expected)
+
+
 def test_the_report_holds_tensors_of_its_own(args):
     report = fr.UnsupervisedLoss()(*args)
     expected = 2 * report.mean()

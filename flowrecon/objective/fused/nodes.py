@@ -87,6 +87,8 @@ class _Node(torch.autograd.Function):
             with torch.enable_grad():
                 ctx.keeper = _Keeper.apply(kept, kept[0].new_empty(0).requires_grad_())
         plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(given)
+        if not of.atomic.isdisjoint(reached) and torch.are_deterministic_algorithms_enabled():
+            plain = False  # The mode began after forward. The twin can repeat its sums.
         if plain and library is not None and torch_state.may_skip_dispatcher(given):
             pool = new_pool(names, kept, options[1])
             pool |= {f"grad{term}": grad for term, grad in reached.items()}

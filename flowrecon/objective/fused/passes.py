@@ -23,6 +23,7 @@ class Passes:
     Attributes:
         inputs: The names of the op's flows, and then of its constants.
         results: The names of its results.
+        atomic: The terms whose gradients are added up with atomics.
     """
 
     def __init__(self, plan: plans.Plan, staged: bool) -> None:
@@ -31,6 +32,7 @@ class Passes:
         self.inputs = [f"flow{index}" for index in range(len(plan.jobs))]
         self.inputs += [f"constant{index}" for index in range(constants)]
         self.results = _forward(self, ()).results
+        self.atomic = {t for t, _, c in self.tables.columns if staged and c.part == plans.TRIP}
 
     def forward(self, kernels: Kernels, pool: Pool, early: Indices = ()) -> list[Tensor]:
         """The results. A CPU also leaves the pieces of the gradients of the ``early`` flows."""
