@@ -1,6 +1,7 @@
 """CorrelationPyramid, against RAFT's own numbers and against a loop over the stored volume."""
 
 import math
+import pickle
 import sys
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import flowrecon as fr
 from flowrecon._core.checks import FLOATS
 from tests import oracles
+from tests.cpu_dataparallel import cpu_data_parallel
 from tests.data import ROOT
 from tests.helpers import assert_near, gradcheck, gradients, rand, run_python, smooth_at
 
@@ -170,8 +172,34 @@ def _with_the_twin_between(costs, features, flows):
     return torch.autograd.grad((first + second + next(found)).sum(), features)
 
 
+def _with_lookups_after_a_pass(costs, features, flows):
+    found = costs()
+    early = torch.autograd.grad(next(found).sum(), features, retain_graph=True)
+    return list(map(torch.add, early, _one_pass(lambda: found, features, flows)))
+
+
+def _with_hooks_that_keep_and_replace(costs, features, flows):
+    found, log = list(costs()), []
+
+    def scrub(grads, _):
+        log.extend((grad, grad.flatten()) for grad in grads if grad is not None)
+        return tuple(grad if grad is None else grad.nan_to_num() for grad in grads)
+
+    for cost in found:
+        cost.grad_fn.register_hook(scrub)
+    return _one_pass(lambda: found, features, flows)
+
+
 @pytest.mark.parametrize(
-    "differentiate", [_one_pass, _after_other_passes, _after_a_failed_pass, _with_the_twin_between]
+    "differentiate",
+    [
+        _one_pass,
+        _after_other_passes,
+        _after_a_failed_pass,
+        _with_the_twin_between,
+        _with_lookups_after_a_pass,
+        _with_hooks_that_keep_and_replace,
+    ],
 )
 @pytest.mark.parametrize("checkpointed", [False, True])
 def test_gradients_of_several_lookups_add_up(kernel_device, differentiate, checkpointed):
@@ -191,14 +219,65 @@ def test_gradients_of_several_lookups_add_up(kernel_device, differentiate, check
         torch.testing.assert_close(differentiate(costs, features, flows), expected)
 
 
-def test_twelve_lookups_allocate_one_gradient(kernel_device):
+@pytest.mark.parametrize("logged", [False, True])
+def test_a_gradient_penalty_between_lookups(kernel_device, logged):
+    features = [rand(1, 3, 5, 6, device=kernel_device).requires_grad_() for _ in "ab"]
+    flows, log = [smooth_at(1, 2, 5, 6, device=kernel_device) for _ in range(3)], []
+
+    def differentiate(backend):
+        with fr.use_backend(backend):
+            pyramid = fr.CorrelationPyramid(*features, levels=2, radius=1)
+            first = pyramid(flows[0])
+            slopes = torch.autograd.grad(first.square().sum(), features, create_graph=True)
+            costs = [first, *map(pyramid, flows[1:])]
+        for cost in costs if logged else ():
+            cost.grad_fn.register_hook(lambda grads, _: log.append(grads))
+        return torch.autograd.grad(sum(t.square().sum() for t in (*slopes, *costs)), features)
+
+    torch.testing.assert_close(differentiate("native"), differentiate("reference"))
+
+
+def test_each_replica_has_its_own_gradient():
+    class Network(torch.nn.Module):
+        def forward(self, a, b, flow):
+            pyramid = fr.CorrelationPyramid(a, b, levels=2, radius=1)
+            return pyramid(flow) * pyramid(-flow)
+
+    inputs = *rand(2, 3, 4, 5, 6), smooth_at(3, 2, 5, 6)
+    with cpu_data_parallel(2, check_devices=False):
+        found = gradients(torch.nn.DataParallel(Network()), *inputs)
+    with fr.use_backend("reference"):
+        torch.testing.assert_close(found, gradients(Network(), *inputs))
+
+
+def test_backward_refuses_a_flow_that_was_edited(kernel_device):
+    a = rand(1, 2, 5, 6, device=kernel_device).requires_grad_()
+    flow = torch.zeros_like(a)
+    with fr.use_backend("native"):
+        costs = lookup(a, a, flow)
+    flow += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        costs.sum().backward()
+
+
+@pytest.mark.parametrize("learning", [False, True])
+def test_a_pyramid_may_be_pickled(learning):
+    a, flow = rand(1, 3, 5, 6).requires_grad_(learning), smooth_at(1, 2, 5, 6)
+    pyramid = fr.CorrelationPyramid(a, a)
+    assert torch.equal(pickle.loads(pickle.dumps(pyramid))(flow), pyramid(flow))
+
+
+@pytest.mark.parametrize(("has_use_count", "count"), [(True, 1), (False, 12)])
+def test_twelve_lookups_allocate_one_gradient(kernel_device, monkeypatch, has_use_count, count):
+    if not has_use_count:  # as if torch had dropped that private name
+        monkeypatch.setattr("flowrecon._native.torch_state._has_use_count", False)
     a = torch.rand(1, 16, 5, 6, device=kernel_device, requires_grad=True)
     with fr.use_backend("native"):
         pyramid = fr.CorrelationPyramid(a, a)
         loss = sum(pyramid(torch.randn(1, 2, 5, 6).to(a)).sum() for _ in range(12))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         loss.backward()
-    assert [event.name for event in profile.events()].count("aten::new_zeros") == 1
+    assert [event.name for event in profile.events()].count("aten::new_zeros") == count
 
 
 def test_the_twin_holds_no_volume(monkeypatch):

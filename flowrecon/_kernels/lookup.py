@@ -137,8 +137,8 @@ class _SharedLookup(Lookup):
     """One of several lookups that add the table's gradient into one tensor.
 
     The first that a backward pass reaches hands that tensor to autograd, which holds it until all
-    have run. The others add to it in place, and hand over nothing. Only autograd keeps it alive, so
-    once autograd has dropped or replaced it, the next lookup starts another.
+    have run. The others add to it in place, and hand over nothing. Once autograd has dropped or
+    replaced it, the next lookup starts another, even if a hook keeps the first alive.
     """
 
     totals: "weakref.WeakValueDictionary[int, Tensor]"  # by backward pass
@@ -149,9 +149,11 @@ class _SharedLookup(Lookup):
         # Autograd would not wait for what another stream adds.
         if key < 0 or _stream(self.table) != self.stream:
             return super()._total()
-        if (total := self.totals.get(key)) is not None:
+        total = self.totals.get(key)
+        if total is not None and torch_state.is_held_by_torch(total):
             return total, None
-        total = self.totals[key] = super()._total()[0]
+        # A view, since any view that a hook makes of it then holds the base and not this.
+        total = self.totals[key] = super()._total()[0].view_as(self.table)
         return total, total
 
 

@@ -57,6 +57,7 @@ _is_tracing = _private("_C._is_tracing") or torch.jit.is_tracing
 _has_dual_level = _private("autograd.forward_ad._current_level") is not None
 _saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
 _has_bare_apply = _private("_C._FunctionBase") is not None
+_has_use_count = hasattr(Tensor, "_use_count") and hasattr(Tensor, "_fix_weakref")
 # The documentation of `default_collate` names this table as the way to extend it.
 _collate_rules = _private("utils.data._utils.collate.default_collate_fn_map")
 
@@ -145,6 +146,14 @@ def _memory(tensor: Tensor) -> int | None:
         return tensor.untyped_storage().data_ptr()
     except RuntimeError:
         return None
+
+
+def is_held_by_torch(tensor: Tensor) -> bool:
+    """Whether torch's C++ is known to hold this tensor, and not only Python."""
+    if not _has_use_count:
+        return False
+    tensor._fix_weakref()  # type: ignore  # or an older torch may leave Python out of the count
+    return tensor._use_count() > 1  # type: ignore
 
 
 def manages_saved_tensors() -> bool:

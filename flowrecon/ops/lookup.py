@@ -64,3 +64,10 @@ class CorrelationPyramid:
         op, table = LOOKUP if torch.compiler.is_compiling() else self._op, self._table
         costs = backend.run(op, flow.to(table.dtype), table, self._levels, self._radius)
         return costs.to(self._dtype)
+
+    def __getstate__(self) -> dict[str, object]:
+        # A network may keep its pyramid, and be saved whole. An op cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "_op"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _op=LOOKUP)
