@@ -156,8 +156,8 @@ def random_call(seed, device, dtype=torch.float64):
             [reach * torch.randn(batch, 2, length - 1, *s, dtype=whole.dtype) for s in sizes]
         )
     if exact and flip():
-        wild = pick([torch.nan, torch.nan, 1e30, -3e9])
-        spoilt = pick([whole, *sides[0], *sides[-1]] if wild != wild else sides[0])
+        wild = pick([torch.nan, torch.nan, 1e30, -3e9, torch.inf])
+        spoilt = pick([*sides[0], *sides[-1], *[whole] * (wild != wild)])
         spoilt.view(-1)[draw.randrange(spoilt.numel())] = wild
     whole = whole.to(device, dtype)
     sides = [
