@@ -165,7 +165,8 @@ class _SmallDecoder(nn.Module):
                 flow = widen(torch.zeros_like(first[:, :2]))
             costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
             # The soft argmax is a hint that makes sense before anything has been learnt.
-            hint = functional.conv2d((20 * _blur(costs, 3)).softmax(1), self.steps)
+            chances = widen(20 * _blur(costs, 3)).softmax(1).to(costs.dtype)
+            hint = functional.conv2d(chances, self.steps)
             hidden = self.estimator(join((costs, hint, _relief(flow)), first))
             trust, doubt = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
             flows.append(_fill(flow + self.head(hidden), trust, doubt))

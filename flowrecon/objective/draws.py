@@ -1,11 +1,14 @@
 """Random numbers that each clip takes from a seed of its own, so its batch does not matter."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from flowrecon._core import checks
+
+_STARTS = 2**16
 
 
 class Draws:
@@ -44,8 +47,15 @@ class Draws:
         return sent[:, :, None, None, None]
 
     def normal(self) -> Tensor:
-        """A number for each element of the clip, drawn on its device."""
-        noise = torch.empty(self._like.shape, dtype=self._like.dtype, device=self._like.device)
-        for row, seed in zip(noise, self.uniform(1, 0, 2**31).long().flatten(), strict=True):
-            row.normal_(generator=torch.Generator(noise.device).manual_seed(int(seed)))
-        return noise
+        """A number for each element of the clip, the same on any device.
+
+        The host draws one long row for each clip, and each row of pixels is a piece of that.
+        """
+        shape, rows = self._like.shape, []
+        for generator in self.generators:
+            options: dict[str, Any] = {"generator": generator, "device": "cpu"}
+            noise = torch.randn(_STARTS + shape[-1], dtype=torch.float32, **options)
+            starts = torch.randint(_STARTS, shape[1:-1], **options)
+            noise, starts = (x.to(self._like.device, non_blocking=True) for x in (noise, starts))
+            rows.append(noise.unfold(0, shape[-1], 1)[starts])
+        return torch.stack(rows).to(self._like.dtype)

@@ -97,6 +97,7 @@ class SelfSupervised(nn.Module):
             full_clip: As for :class:`UnsupervisedLoss`.
             offset: Likewise.
         """
+        checks.check_floating("clip", clip)
         frames = clips.as_frames("clip", clip, clip, self.channels if clip.dim() == 4 else None)
         step = as_step(step, clip)
         method = methods.find(self.recipe) if self.training and len(clip) else None

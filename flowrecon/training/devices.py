@@ -37,8 +37,7 @@ def joined(device: torch.device) -> Iterator[torch.device]:
 
 
 def best_precision(device: torch.device) -> str | None:
-    """The dtype for autocast. Tensor cores came with Volta, and bfloat16 with Ampere."""
+    """The dtype for autocast. GPUs before Ampere only emulate bfloat16."""
     if device.type != "cuda":
         return None
-    major, _ = torch.cuda.get_device_capability(device)
-    return "bfloat16" if major >= 8 else "float16" if major == 7 else None
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

@@ -1,5 +1,6 @@
 """The steps of a run, which can stop and go on at any row of its log."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -74,8 +75,15 @@ class Loop:
             crops, batch_sampler=map(self._share, range(start, steps)), num_workers=workers
         )
         summaries = []
+        # A cluster's log file keeps every state of the bar.
+        pause = 0.1 if sys.stderr.isatty() else 30
         with tqdm(
-            loader, initial=start, total=steps, unit="step", disable=devices.rank() > 0
+            loader,
+            initial=start,
+            total=steps,
+            unit="step",
+            mininterval=pause,
+            disable=devices.rank() > 0,
         ) as bar:
             for clips in bar:
                 summaries.append(self._descend(clips.to(self.device, non_blocking=True)))

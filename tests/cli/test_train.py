@@ -156,6 +156,19 @@ def test_every_recipe_and_kind_of_network_trains_on_one_pair(run, no_curves, opt
     assert log("r")[-1]["loss"] > 0 and any(entry["exp_avg"].any() for entry in moments)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_gpu_is_used_with_mixed_precision(run, no_curves, precision):
+    options = "--steps 2 --every 2 --crop 32 32 --workers 0"
+    said = run(f"train clip {options} --precision {precision} -o gpu").stdout
+    assert "on cuda:0" in said and (precision == "auto" or precision in said)
+    run(f"train clip {options} --device cpu -o cpu")
+    assert log("gpu")[-1] == pytest.approx(log("cpu")[-1], abs=0.05)
+    for name, device in (("a", "auto"), ("b", "cpu")):
+        run(f"apply gpu clip/0.png clip/1.png -o {name}.flo --device {device}")
+    assert fr.epe(fr.read_flow("a.flo")[0], fr.read_flow("b.flo")[0]) < 0.01
+
+
 def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
     run(f"train clip {SHORT} -o one")
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"

@@ -235,7 +235,38 @@ def test_mistakes_name_their_cause():
         (lambda: fr.SelfSupervised(Network(), "unflow-kitti", teacher={"weight": 1}), "no teacher"),
         (lambda: fr.SelfSupervised(Network(), loss={"mean": 0.5, "std": 0.2}), "normalise"),
         (lambda: fr.SelfSupervised(Network())(clips(), seeds=[1]), "each of the 3 clips"),
+        (lambda: fr.SelfSupervised(Network())([clips()]), "clip must be a torch.Tensor"),
         (lambda: fr.SelfSupervised(nn.Identity())(clips()), "the network's flows"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_takes_the_steps_of_a_plain_loop():
+    import lightning
+
+    def make():
+        step = fr.SelfSupervised(Network(), teacher={"ramp": (0, 1)})
+        return step, torch.optim.SGD(step.parameters(), 0.1)
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.step, self.sgd = make()
+
+        def training_step(self, clip):
+            return self.step(clip, self.global_step, seeds=[1, 2, 3]).mean(distributed=True)
+
+        def configure_optimizers(self):
+            return self.sgd
+
+    module, (step, optimizer) = Module(), make()
+    lightning.Trainer(accelerator="cpu", max_steps=2, barebones=True).fit(
+        module, iter([clips()] * 2)
+    )
+    for count in range(2):
+        outcome(step, clips(), count, seeds=[1, 2, 3])
+        optimizer.step()
+    assert_same(module.step.state_dict(), step.state_dict())
+    assert not torch.equal(step.network.layer.weight, Network().layer.weight)
