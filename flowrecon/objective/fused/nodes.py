@@ -11,6 +11,7 @@ from torch.profiler import record_function
 
 from flowrecon._native import torch_state
 from flowrecon._native.library import Kernels
+from flowrecon.objective.fused import heap
 from flowrecon.objective.fused.groups import Group
 from flowrecon.objective.fused.op import STEP, Facts, FusedStep, new_pool
 from flowrecon.objective.fused.passes import belongings, passes
@@ -28,6 +29,8 @@ def run(library: Kernels, call: FusedStep, facts: Facts, groups: Sequence[Group]
         new_pool(of.inputs, tensors, call.scales),
         torch_state.may_skip_dispatcher(tensors),
     )
+    if not call.staged:
+        heap.retain(of, flows[0].shape[0])
     if direct:
         early: tuple[int, ...] = ()
         if not call.staged and not torch_state.manages_saved_tensors():
