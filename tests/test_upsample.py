@@ -26,8 +26,9 @@ def inputs(factor, size, device, dtype=torch.float64, batch=2):
 
 
 def test_values_and_gradients_are_those_of_rafts_authors(exact_device, lay):
-    with np.load(ROOT / "tests/golden/upsample.npz") as file:
-        golden = {key: torch.from_numpy(file[key]).double() for key in file}
+    with np.load(ROOT / "tests/golden/raft_ops.npz") as file:
+        keys = "flow", "mask", "grad_output", "output", "grad_flow", "grad_mask"
+        golden = {key: torch.from_numpy(file[f"up_{key}"]).double() for key in keys}
     flow, logits, grad = (golden[key].to(exact_device) for key in ("flow", "mask", "grad_output"))
     found = gradients(lambda *args: grad * fr.upsample_flow(*args), flow, lay(logits))
     found = fr.upsample_flow(flow, lay(logits)), *found

@@ -1,7 +1,7 @@
 """The large RAFT on our two operations, and the same network on a stored volume.
 
 The peer differs in those two alone: it looks its costs up in the volume of all pairs of pixels,
-and upsamples by the faster of the two plain forms. Both take a quarter of the other suites' batch.
+and upsamples by small matrix products. Both take a quarter of the other suites' batch.
 
 A forward pass is ``estimate_flow``. A training step is the network in one direction, SMURF's loss
 on every iteration, the backward pass and Adam. The learning rate is 0, so that all steps do the

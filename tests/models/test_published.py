@@ -35,6 +35,11 @@ def test_float64_weights_keep_their_precision():
     assert miss(flow, "princeton_large_flow_1") < 1e-10
 
 
+def test_the_first_of_several_networks_is_taken():
+    weights = {"student": state_dict("princeton_small"), "teacher": state_dict("princeton_large")}
+    assert_same_weights(RAFT.from_published(weights))
+
+
 def test_the_published_small_network_gives_its_authors_flow():
     model = RAFT.from_published(real_file("weights/raft-small.pth"))
     assert miss(estimate_flow(model, *golden_clip().unbind(2)), "pretrained_flow_12") < 1e-3
