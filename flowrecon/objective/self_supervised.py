@@ -100,11 +100,11 @@ class SelfSupervised(nn.Module):
         checks.check_floating("clip", clip)
         frames = clips.as_frames("clip", clip, clip, self.channels if clip.dim() == 4 else None)
         step = as_step(step, clip)
-        method = methods.find(self.recipe) if self.training and len(clip) else None
+        method = methods.find(self.recipe) if self.training else None
         seen = changed = frames
         if method is not None:
             draws = Draws(widen(frames), seeds)
-            if method.own_pass:
+            if method.own_pass and len(clip):
                 seen = changed = _eagerly(method.appearance, widen(frames), draws)
 
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
@@ -163,6 +163,8 @@ def _harder(
     method: methods.Method, frames: Tensor, label: Tensor, draws: Draws
 ) -> tuple[Tensor, PairTransform | occluders.Covered]:
     """The student's frames, and the transform of each of their pairs."""
+    if not len(frames):  # its report still needs the columns of the other shards'
+        return frames, PairTransform(*torch.empty(2, 0, 2, 3, device="cpu"))
     if not method.own_pass:
         frames = method.appearance(frames, draws)
     batch, _, length = frames.shape[:3]

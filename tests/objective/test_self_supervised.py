@@ -187,6 +187,16 @@ def test_data_parallel_gives_the_whole_batchs_step(recipe):
         assert_same(outcome(nn.DataParallel(step), clips(), 10**6, seeds=seeds), expected)
 
 
+@pytest.mark.parametrize("recipe", TAUGHT)
+def test_an_empty_shard_has_the_columns_that_the_others_all_reduce(recipe):
+    step = fr.SelfSupervised(fr.models.PWCNet("small"), recipe)
+    full, empty = (step(clips().float()[:count]) for count in (1, 0))
+    for name, sums in full.terms.items():
+        assert empty.terms[name].total.shape == (0, sums.total.shape[1]), name
+    empty.mean().backward()
+    assert all(weight.grad.eq(0).all() for weight in step.parameters())
+
+
 def check_shard(recipe, rows):
     """Runs in each process of test_teacher.py's test of DDP."""
     step = fr.SelfSupervised(Network(), recipe)
