@@ -1,6 +1,7 @@
 """Train PWC-Net without labels, and score it on known flow meanwhile. docs/training.md explains."""
 
 import functools
+import glob
 import math
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.io.frames import frame_paths
+from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.training import devices, progress
 from flowrecon.training.crops import Frames, RandomCrops, evenly, to_bytes
 from flowrecon.training.loop import Loop
@@ -26,7 +28,11 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 
 def read_pairs(source: str, limit: int) -> list[Frames]:
     """At most ``limit`` pairs, spread evenly over a source."""
-    pairs = fr.datasets.Recordings(source)
+    matches = [Path(name) for name in glob.glob(source)]  # noqa: PTH207
+    pictures = [path for path in matches if path.suffix.lower() in IMAGE_SUFFIXES]
+    # Each folder is a scene, unless each holds one frame. A list in the list is one recording.
+    apart = len({path.parent for path in pictures}) == len(pictures) > 1
+    pairs = fr.datasets.Recordings([[source]] if apart else source)
     indices = range(0, len(pairs), math.ceil(len(pairs) / limit))
     return [to_bytes(*pairs[index].clip.unbind(1)) for index in indices]
 

@@ -23,6 +23,15 @@ def test_pairs_are_neighbours_from_all_over_the_source(tmp_path, source):
     assert indices == [[0, 1], [4, 5], [8, 9]]
 
 
+def test_a_pattern_may_find_each_frame_in_a_folder_of_its_own(tmp_path):
+    for index in (9, 10, 11):
+        (tmp_path / f"t{index}").mkdir()
+        frame = torch.tensor([0, 0, index / 255, 1, 1]).expand(1, 4, 5)
+        fr.write_image(tmp_path / f"t{index}/{index}.png", frame)
+    pairs = load("train_pwcnet").read_pairs(str(tmp_path / "*/*.png"), 100)
+    assert [[frame[0, 0, 2].item() for frame in pair] for pair in pairs] == [[9, 10], [10, 11]]
+
+
 def test_the_built_in_flows_reconstruct_their_frames():
     first, second, flow, valid = (part[None] for part in frame_pairs.built_in_pair())
     errors = [fr.photometric_loss(x, first, valid) for x in (fr.resample2d(second, flow), second)]
