@@ -19,7 +19,13 @@ _PRECISIONS = _common.Names(
 )
 
 
-@click.command()
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        devices.claim_gpu()  # before --device is tried out
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Command)
 @click.argument("sources", type=_common.PATH, nargs=-1, required=True)
 @_common.output_option("The run's folder. Repeat the command to resume it.", required=True)
 @click.option("--network", type=_common.Names(NETWORKS), help="[default: pwcnet-small]")
@@ -32,7 +38,7 @@ _PRECISIONS = _common.Names(
 @click.option("--rate", type=_common.POSITIVE, help="The peak learning rate.")
 @click.option("--anchor", type=_common.POSITIVE, help="How firmly to keep to the flow of --init.")
 @click.option("--every", type=_COUNT, help="Steps between validations and checkpoints.")
-@click.option("--precision", type=_PRECISIONS, default="auto", help="[default: mixed on a GPU]")
+@click.option("--precision", type=_PRECISIONS, help="[default: mixed on a GPU]")
 @click.option("--workers", type=click.IntRange(0, 64), help="Processes that cut the crops.")
 @_common.gpu_option
 def train(
@@ -40,7 +46,7 @@ def train(
     output: Path,
     init: Path | None,
     every: int | None,
-    precision: str,
+    precision: str | None,
     workers: int | None,
     device: torch.device,
     **plan: Any,

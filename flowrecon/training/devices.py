@@ -17,12 +17,22 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
+def claim_gpu() -> None:
+    """Under torchrun, let ``"cuda"`` mean this process's GPU, or all would open the first too."""
+    if process_count() > 1 and _local_rank() < torch.cuda.device_count():
+        torch.cuda.set_device(_local_rank())
+
+
+def _local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 @contextmanager
 def joined(device: torch.device) -> Iterator[torch.device]:
     """Under torchrun, join the other processes and yield this one's own GPU."""
     several = process_count() > 1
     if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if several else device.index or 0
+        index = _local_rank() if several else device.index or 0
         if index >= (count := torch.cuda.device_count()):
             raise ValueError(f"Process {index} needs a GPU of its own, but there are {count}.")
         device = torch.device("cuda", index)

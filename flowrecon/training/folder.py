@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flowrecon.models.checkpoint import Network, load_network
 
-BEST, LAST, START = "best.pt", "checkpoint.pt", "start.pt"
+BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
 
 
 def open_weights(path: Path) -> Network:
@@ -14,6 +14,6 @@ def open_weights(path: Path) -> Network:
     if (path / BEST).exists():
         return load_network(path / BEST)
     # The example script keeps only its last weights.
-    if (path / LAST).exists() and (path / "log.csv").exists():
+    if (path / LAST).exists() and (path / LOG).exists():
         return load_network(path / LAST)
     raise ValueError(f"{path} holds no {BEST}: it is no run's folder, or the run has only begun.")

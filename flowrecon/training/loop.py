@@ -40,19 +40,22 @@ class Loop:
         autocast: str | None,
         data_parallel: bool = False,
     ) -> None:
-        self.plan, self.device, self.dtype = dict(plan), device, autocast
+        self.plan, self.device = dict(plan), device
         self.step: int = state.get("step", 0)
         self.log: list[Row] = list(state.get("log", []))
-        self.objective = objective.to(device)
+        self.objective: nn.Module = _Autocast(objective, autocast).to(device)
         self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
         if dist.is_initialized():
-            self.objective = nn.parallel.DistributedDataParallel(objective)
+            self.objective = nn.parallel.DistributedDataParallel(self.objective)
         elif data_parallel:
-            self.objective = nn.DataParallel(objective)
-        self.optimizer = torch.optim.Adam(self.weights)
+            self.objective = nn.DataParallel(self.objective)
+        # Only a fused optimizer can skip a step that overflowed without waiting for the GPU.
+        fused = True if device.type == "cuda" and autocast == "float16" else None
+        self.optimizer = torch.optim.Adam(self.weights, fused=fused)
         self.scaler = torch.GradScaler(device.type, enabled=autocast == "float16")
         if state:
-            self.optimizer.load_state_dict(state["optimizer"])
+            groups = [group | {"fused": fused} for group in state["optimizer"]["param_groups"]]
+            self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": groups})
         if state.get("scaler"):
             self.scaler.load_state_dict(state["scaler"])
 
@@ -72,7 +75,10 @@ class Loop:
         steps, start = self.plan["steps"], self.step
         began = time.monotonic() - (self.log[-1]["seconds"] if self.log else 0)
         loader = torch.utils.data.DataLoader(
-            crops, batch_sampler=map(self._share, range(start, steps)), num_workers=workers
+            crops,
+            batch_sampler=map(self._share, range(start, steps)),
+            num_workers=workers,
+            pin_memory=self.device.type == "cuda",
         )
         summaries = []
         # A cluster's log file keeps every state of the bar.
@@ -107,9 +113,7 @@ class Loop:
             self.step, self.plan["steps"]
         )
         seeds = [_seed(self.plan["seed"], item) for item in self._share(self.step)]
-        dtype = self.dtype and getattr(torch, self.dtype)
-        with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
-            report = self.objective(clips, self.step, torch.tensor(seeds))
+        report = self.objective(clips, self.step, torch.tensor(seeds))
         self.optimizer.zero_grad()
         self.scaler.scale(report.mean(distributed=True)).backward()
         self.scaler.unscale_(self.optimizer)
@@ -126,6 +130,19 @@ class Loop:
                 f"Training diverged before step {self.step}. Start anew at a lower --rate."
             )
         return row
+
+
+class _Autocast(nn.Module):
+    """Autocast must begin inside DataParallel, whose threads do not inherit its dtype."""
+
+    def __init__(self, objective: nn.Module, dtype: str | None) -> None:
+        super().__init__()
+        self.objective = objective
+        self.dtype = dtype and getattr(torch, dtype)
+
+    def forward(self, clips: Tensor, *arguments: Any) -> Any:
+        with torch.autocast(clips.device.type, self.dtype) if self.dtype else nullcontext():
+            return self.objective(clips, *arguments)
 
 
 def schedule(step: int, steps: int) -> float:

@@ -12,7 +12,7 @@ from flowrecon.datasets import Recordings
 from flowrecon.models import load_checkpoint, save_checkpoint
 from flowrecon.training import devices, objective, progress
 from flowrecon.training.crops import Frames, RandomCrops
-from flowrecon.training.folder import BEST, LAST, START, open_weights
+from flowrecon.training.folder import BEST, LAST, LOG, START, open_weights
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
@@ -36,7 +36,7 @@ def train(
     *,
     init: Path | None,
     device: torch.device,
-    precision: str,
+    precision: str | None,
     every: int | None,
     workers: int,
     say: Callable[[str], object],
@@ -49,8 +49,8 @@ def train(
         given: The options of the plan that the user named. The others are the run's, or defaults.
         init: The weights to start from.
         device: Under torchrun, its kind alone counts.
-        precision: The name of a dtype, or ``"auto"``.
-        every: The steps between validations, which are also those between checkpoints.
+        precision: The name of a dtype, or ``"auto"``. By default the run's, or else that.
+        every: The steps between validations and checkpoints. By default the run's.
         workers: The processes that cut the crops.
         say: Takes each message for the user.
     """
@@ -64,6 +64,9 @@ def train(
     validated = pairs.for_validation()
     if plan.setdefault("frames", frames := _identity(pairs)) != frames:
         raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
+    # A resumed run remembers these two, but may change them, as another GPU may require.
+    plan["precision"] = precision = precision or plan.get("precision", "auto")
+    plan["every"] = every or plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
     if network is None:
         network = new_network(plan) if start is None else copy.deepcopy(start)
 
@@ -79,7 +82,7 @@ def train(
             if not state:
                 record.begin(start)
         crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES)
-        for row in loop.run(crops, every or min(max(plan["steps"] // 12, 1), 1000), workers):
+        for row in loop.run(crops, plan["every"], workers):
             record.add(row)
     if first:
         say(record.outcome())
@@ -90,7 +93,7 @@ def _restore(
 ) -> tuple[Network | None, Network | None, dict[str, Any]]:
     """The network of the run in a folder, the one that it started from, and its state."""
     if not (path := folder / LAST).exists():
-        if taken := [name for name in (BEST, "log.csv") if (folder / name).exists()]:
+        if taken := [name for name in (BEST, START, LOG) if (folder / name).exists()]:
             raise ValueError(f"{folder} has a {taken[0]}, but no {LAST} to go on from.")
         return None, start, {}
     network, state = load_checkpoint(path)
@@ -133,7 +136,11 @@ class _Record:
     def begin(self, start: Network | None) -> None:
         """A trained network competes with what becomes of it."""
         self._save()
-        if start is not None:
+        if start is None:
+            # A run that stopped before it had trained may have left those of its --init.
+            for name in (LOG, BEST, START):
+                (self.folder / name).unlink(missing_ok=True)
+        else:
             save_checkpoint(self.folder / START, start)
             self.loop.log.append({"step": 0, "seconds": 0})
             self.add(self.loop.log[0])
@@ -142,7 +149,7 @@ class _Record:
         row |= validate(self.network, self.pairs)
         if row is self._best():
             save_checkpoint(self.folder / BEST, self.network, dict(row))
-        progress.write_log(self.folder / "log.csv", self.loop.log)
+        progress.write_log(self.folder / LOG, self.loop.log)
         progress.write_curve(self.folder / "curve.png", self.loop.log)
         shown = self.pairs[len(self.pairs) // 2]
         progress.write_picture(self.folder / f"step{row['step']:07}.jpg", self.network, shown)

@@ -13,8 +13,9 @@ import torch
 import flowrecon as fr
 from flowrecon.io.video import video_writer
 from flowrecon.objective.recipes import RECIPES
-from flowrecon.training import progress, validation
+from flowrecon.training import loop, progress, validation
 from flowrecon.training import run as running
+from flowrecon.training.objective import build
 from tests.examples.scripts import load
 
 SHORT = "--steps 4 --every 2 --batch 3 --crop 32 32 --device cpu"
@@ -106,6 +107,34 @@ def test_a_run_remembers_its_options_and_refuses_others(run, refused, no_curves)
     assert "other frames" in refused("train moved -o run")
 
 
+def test_a_resumed_run_keeps_its_precision_and_its_validations(run, monkeypatch, no_curves):
+    command = f"train clip {SHORT} --batch 1 --precision bf16 -o"
+    run(f"{command} whole")
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, 3)
+        run(f"{command} run", 130)
+    assert "in bfloat16" in run("train clip --device cpu -o run").stdout
+    assert_same_run("run", "whole")
+
+
+def test_a_run_that_starts_anew_leaves_no_weights_of_the_old_start(run, refused, monkeypatch):
+    fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
+    interrupt_at(monkeypatch, 0)
+    run(f"train clip {SHORT} --init net.pt -o run", 130)
+    assert Path("run/best.pt").exists()
+    run(f"train clip {SHORT} -o run", 130)
+    assert "has only begun" in refused("apply run clip -o flows")
+
+
+def interrupt_at(monkeypatch, step):
+    def schedule(now, steps, real=loop.schedule):
+        if now == step:
+            raise KeyboardInterrupt
+        return real(now, steps)
+
+    monkeypatch.setattr(loop, "schedule", schedule)
+
+
 def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_curves):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
     for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
@@ -169,6 +198,32 @@ def test_a_gpu_is_used_with_mixed_precision(run, no_curves, precision):
     assert fr.epe(fr.read_flow("a.flo")[0], fr.read_flow("b.flo")[0]) < 0.01
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_step_never_waits_for_the_gpu_in_a_run_that_began_on_a_cpu(run, no_curves, dtype):
+    run(f"train clip {SHORT} --batch 1 -o run")
+    network, state = fr.models.load_checkpoint("run/checkpoint.pt")
+    plan, device = state["plan"] | {"steps": 8}, torch.device("cuda", 0)
+    steps = loop.Loop(build(network, None, plan), plan, state, device=device, autocast=dtype)
+    clips = torch.rand(1, 3, 2, 64, 64, device=device)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        summary = steps._descend(clips)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert summary["teacher"] > 0
+
+
+def test_under_torchrun_a_process_takes_its_gpu_before_it_tries_one(refused, monkeypatch):
+    taken = []
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+    assert "torch cannot use" in refused("train clip -o run --device nothing")
+    assert taken == [2]
+
+
 def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
     run(f"train clip {SHORT} -o one")
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
@@ -185,7 +240,10 @@ def test_mistakes_are_named_before_anything_is_written(refused):
     fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
     Path("other").mkdir()
     shutil.copy("net.pt", "other/checkpoint.pt")
+    Path("mine").mkdir()
+    shutil.copy("net.pt", "mine/start.pt")
     for line, message in [
+        ("clip -o mine --init mine/start.pt", "has a start.pt"),
         ("nothing.mp4 -o run", "nothing.mp4: no such"),
         ("clip/0.png -o run", "at least two frames"),
         ("clip -o clip", "also an input"),

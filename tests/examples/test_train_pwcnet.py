@@ -134,6 +134,20 @@ def test_data_parallel_trains_as_one_device_does(plain, options, tmp_path):
     assert_same_training(tmp_path, plain)
 
 
+def test_data_parallel_keeps_the_dtype_of_autocast(scene, tmp_path):
+    dtypes = set()
+
+    def note(module, _, output):
+        if type(module) is torch.nn.Conv2d and torch.is_grad_enabled():
+            dtypes.add(output.dtype)
+
+    short = [scene, "--cpu", "--steps=1", "--batch=2", "--crop", 16, 16, "--autocast=float16"]
+    hook = torch.nn.modules.module.register_module_forward_hook(note)
+    with hook, cpu_data_parallel(2, check_devices=False):
+        run("train_pwcnet", *short, "--out", tmp_path, "--data-parallel")
+    assert dtypes == {torch.float16}  # the threads of a CPU would choose bfloat16
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_autocast_rounds_differently_and_keeps_the_loss(scene, tmp_path, dtype):
     short = [scene, "--cpu", "--steps=2", "--batch=1", "--crop", 16, 16]
