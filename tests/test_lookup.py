@@ -24,7 +24,7 @@ def lookup(a, b, flow, **options):
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])
 @pytest.mark.parametrize("index", [0, 1])
 def test_values_and_gradients_are_rafts(exact_device, index, dtype, bound):
-    with np.load(ROOT / "tests" / "golden" / "lookup.npz") as arrays:
+    with np.load(ROOT / "tests" / "golden" / "raft_ops.npz") as arrays:
         levels, radius, step = (int(arrays[key][index]) for key in ("num_levels", "radius", "step"))
         golden = {
             key[:-2]: torch.from_numpy(arrays[key]) for key in arrays if key[-1] == str(index)
