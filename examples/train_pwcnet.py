@@ -129,8 +129,7 @@ def main(cpu: bool, **options: Any) -> None:
     options["rate"] = options["rate"] or RATES[options["size"]]
     kind = "cuda" if torch.cuda.is_available() and not cpu else "cpu"
     try:
-        with devices.joined(torch.device(kind)) as device:
-            train(device=device, **options)
+        devices.run_joined(torch.device(kind), lambda device: train(device=device, **options))
     except (ImportError, OSError, ValueError) as error:
         raise click.ClickException(str(error)) from error
 

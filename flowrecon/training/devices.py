@@ -1,8 +1,9 @@
 """The device and the processes of a run."""
 
+import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable
 
 import torch
 from torch import distributed as dist
@@ -27,9 +28,8 @@ def _local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
-@contextmanager
-def joined(device: torch.device) -> Iterator[torch.device]:
-    """Under torchrun, join the other processes and yield this one's own GPU."""
+def run_joined(device: torch.device, work: Callable[[torch.device], None]) -> None:
+    """Under torchrun, join the other processes, and give ``work`` this one's own GPU."""
     several = process_count() > 1
     if device.type == "cuda":
         index = _local_rank() if several else device.index or 0
@@ -39,10 +39,16 @@ def joined(device: torch.device) -> Iterator[torch.device]:
         torch.cuda.set_device(device)
     if several:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # A DDP module that outlives the group joins gloo's threads under the GIL, which can deadlock.
     try:
-        yield device
+        work(device)
+    except BaseException as error:
+        if several:
+            traceback.clear_frames(error.__traceback__)
+        raise
     finally:
         if several:
+            gc.collect()
             dist.destroy_process_group()
 
 

@@ -70,7 +70,7 @@ def train(
     if network is None:
         network = new_network(plan) if start is None else copy.deepcopy(start)
 
-    with devices.joined(device) as device:
+    def work(device: torch.device) -> None:
         auto = devices.best_precision(device) if precision == "auto" else precision
         dtype = None if auto == "float32" else auto
         step = objective.build(network.train(), start, plan)
@@ -84,8 +84,10 @@ def train(
         crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES)
         for row in loop.run(crops, plan["every"], workers):
             record.add(row)
-    if first:
-        say(record.outcome())
+        if first:
+            say(record.outcome())
+
+    devices.run_joined(device, work)
 
 
 def _restore(
