@@ -186,6 +186,7 @@ TRIALS = {
     ),
     "default loss": _recipe("default"),
     "deepethogram loss": _recipe("deepethogram"),
+    "UnFlow loss": _recipe("unflow-kitti"),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

@@ -37,7 +37,8 @@ def test_every_kernel_runs_in_every_dtype_and_agrees(run):
         output = run("check").stdout
         # The fused step has other kernels on CUDA.
         with backends.running_on("emulated"):
-            assert _trials.TRIALS["default loss"].errors(torch.device("cpu"), torch.float32)[2]
+            for name in ("default loss", "UnFlow loss"):
+                assert _trials.TRIALS[name].errors(torch.device("cpu"), torch.float32)[2]
     header = (ROOT / "csrc" / "flowrecon.h").read_text()
     assert launched == set(re.findall(r"flowrecon_(\w+)\(const ", header))
     rows = re.findall(r"(?m)^warp +(\w+) .* ok$", output)
