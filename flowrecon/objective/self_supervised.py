@@ -153,10 +153,12 @@ class SelfSupervised(nn.Module):
         return f"recipe={self.recipe!r}"
 
 
-@torch.compiler.disable
 def _eagerly(function: Any, *arguments: Any) -> Any:
     """The draws are made on the host, where there is nothing to compile."""
-    return function(*arguments)
+    # As a decorator, this would import the compiler with flowrecon.
+    return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(
+        *arguments
+    )
 
 
 def _harder(

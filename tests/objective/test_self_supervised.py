@@ -280,3 +280,12 @@ def test_lightning_takes_the_steps_of_a_plain_loop():
         optimizer.step()
     assert_same(module.step.state_dict(), step.state_dict())
     assert not torch.equal(step.network.layer.weight, Network().layer.weight)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["default", "uflow-sintel"])
+def test_compiled_it_gives_the_same(recipe):
+    step = fr.SelfSupervised(Network(), recipe)
+    expected = outcome(step, clips(), 10**6, seeds=[1, 2, 3])
+    compiled = torch.compile(step, backend="aot_eager")
+    assert_same(outcome(compiled, clips(), 10**6, seeds=[1, 2, 3]), expected)
