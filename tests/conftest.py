@@ -38,6 +38,8 @@ BEYOND_THE_PRETEND_DEVICE = {
     "test_data_parallel_with_two_replicas_on_one_gpu": "only one thread may use it",
     "test_samples_run[several-gpus.md]": "nn.DataParallel needs a card's properties",
     "test_jit_trace_records_the_computation[cuda]": "it has no depthwise convolution to trace",
+    "test_deterministic_algorithms_on_a_gpu[kornia": "torch's own ops always repeat there",
+    "test_deterministic_algorithms_on_a_gpu[reference": "torch's own ops always repeat there",
     "--device cuda:99": "it takes any index",
 }
 

@@ -281,7 +281,7 @@ PAIR = "fit frames/f8.png frames/f9.png"
         (f"{PAIR} -o a.flo --start 0", "--start is for a video"),
         (f"{PAIR} -o a.flo --smoothness nan", "finite"),
         (f"{PAIR} -o a.flo --smoothness 1,5", "1,5"),
-        (f"{PAIR} -o a.flo --device gpu", "cannot use 'gpu'"),
+        (f"{PAIR} -o a.flo --device banana", "cannot use 'banana'"),
         (f"{PAIR} -o a.flo --device cuda:99", "cannot use 'cuda:99'"),
         ("fit frames/f8.png none.png -o out/a.flo", "none.png: No such file"),
         ("fit frames/f8.png -o a.flo", "one picture"),
