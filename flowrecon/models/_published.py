@@ -4,12 +4,12 @@ import argparse
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from flowrecon.io._guards import as_path
 from flowrecon.models._reading import read_saved
 
 # torchvision's training script saves its command line beside the weights.
@@ -45,7 +45,7 @@ class Weights:
         self._name = "weights"
         if isinstance(source, (str, os.PathLike)):
             self._name = os.fspath(source)
-            source = read_saved(Path(source), COMPANY)
+            source = read_saved(as_path("weights", source), COMPANY)
         elif not isinstance(source, Mapping):
             raise TypeError(
                 f"weights must be a path or a state dict, but got {type(source).__name__}."

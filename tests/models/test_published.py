@@ -72,6 +72,12 @@ def test_files_open_however_they_were_saved(tmp_path, wrap, archive):
     assert argparse.Namespace not in torch.serialization.get_safe_globals()
 
 
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    torch.save(state_dict("princeton_small"), tmp_path / "raft.pth")
+    assert_same_weights(RAFT.from_published("~/raft.pth"))
+
+
 def test_second_names_and_counters_may_be_missing():
     weights = state_dict("princeton_large").items()
     kept = {key: value for key, value in weights if "norm3" not in key and "batches" not in key}
