@@ -64,6 +64,7 @@ class Names(click.Choice):
 
 PATH = _Path()
 POSITIVE = _Positive()
+ENCODING = Names(ENCODINGS, virtualkitti="vkitti", vkitti2="vkitti", tartanair2="tartanair")
 
 
 def _parse_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
@@ -106,7 +107,7 @@ format_option = click.option(
 )
 encoding_option = click.option(
     "--encoding",
-    type=Names(ENCODINGS, virtualkitti="vkitti", vkitti2="vkitti", tartanair2="tartanair"),
+    type=ENCODING,
     help="The data set whose encoding the PNG flows have.  [default: kitti, if they fit it]",
 )
 fps_option = click.option(

@@ -9,7 +9,6 @@ import torch
 
 from flowrecon._scoring import Score, Scoreboard, match
 from flowrecon.cli import _common, _files
-from flowrecon.io.flow import ENCODINGS
 
 
 @click.command("eval")
@@ -19,7 +18,7 @@ from flowrecon.io.flow import ENCODINGS
 @_common.encoding_option
 @click.option(
     "--flow-encoding",
-    type=_common.Names(ENCODINGS),
+    type=_common.ENCODING,
     help="That of FLOW's files, if it differs. flowrecon writes kitti.",
 )
 @_common.device_option

@@ -89,6 +89,12 @@ def test_an_encoding_says_whose_png_it_is(run, line, error):
     assert json.loads(run(f"eval {line} --json").stdout)["mean"]["epe"] == error
 
 
+def test_both_encodings_take_the_same_spellings(run):
+    trees.flow("a.png", (8, 0))
+    line = "eval a.png a.png --encoding vkitti --flow-encoding Virtual-KITTI --json"
+    assert json.loads(run(line).stdout)["mean"]["epe"] == 0
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
