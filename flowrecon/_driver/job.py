@@ -26,13 +26,13 @@ class Estimator(NamedTuple):
     """A way to find flow.
 
     Attributes:
-        estimate: Takes two frames ``(C, H, W)`` on the CPU, of one shape and any finite range;
-            their scene, or None for two pictures; and None or a function to call with the share
-            that is done. Returns ``(2, H, W)`` on any device.
+        estimate: Takes two frames ``(C, H, W)`` on the CPU, of one shape and any finite range,
+            and None or a function to call with the share that is done. Returns ``(2, H, W)`` on
+            any device.
         settings: All that changes the flow, as JSON can hold it. A resumed run must repeat it.
     """
 
-    estimate: Callable[[Tensor, Tensor, Scene | None, Progress | None], Tensor]
+    estimate: Callable[[Tensor, Tensor, Progress | None], Tensor]
     settings: Mapping[str, Any]
 
 
@@ -58,7 +58,7 @@ def estimate_pair(
     frames = [read_picture(path).tensor(path) for path in (first, second)]
     check_same_size(second, frames[1], first, frames[0])
     a, b = torch.broadcast_tensors(*frames)  # one may be grey and the other in colour
-    flow = estimator.estimate(a, b, None, progress)
+    flow = estimator.estimate(a, b, progress)
     _write(output, flow)
     return Step(None, 0, output, a, b, flow)
 
@@ -138,7 +138,7 @@ class Job:
                     flow = read_flow(path)[0]
                     check_same_size(path, flow, earlier, first)
                 else:
-                    flow = estimator.estimate(first, second, scene, None)
+                    flow = estimator.estimate(first, second, None)
                     digests = [self._digest(file), self._digest(next_file)]
                     note = journal.Note(_absolute(file), digests, estimator.settings)
                     # A server takes no other format, and KITTI's own writers clamp too.

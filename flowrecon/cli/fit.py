@@ -35,7 +35,7 @@ def fit(smoothness: float, device: torch.device, **options: Any) -> None:
       flowrecon fit Sintel -o flows
     """
 
-    def estimate(first: Tensor, second: Tensor, _: object, progress: Callable | None) -> Tensor:
+    def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
         frames = first.to(device), second.to(device)
         return fr.fit_flow(*frames, smoothness=smoothness, progress=progress)
 

@@ -138,12 +138,12 @@ class _DenseEstimator(nn.Module):
 class _SmallDecoder(nn.Module):
     """One estimator for all levels. It sees no features, so few scenes cannot overfit it."""
 
+    radius = 3
     steps: Tensor
 
-    def __init__(self, radius: int = 3) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.radius = radius
-        reach = torch.arange(-radius, radius + 1.0)
+        reach = torch.arange(-self.radius, self.radius + 1.0)
         steps = torch.cartesian_prod(reach, reach).flip(1).T
         self.register_buffer("steps", steps[:, :, None, None].contiguous(), persistent=False)
         self.estimator = nn.Sequential(

@@ -97,8 +97,6 @@ def test_blank_frames_give_finite_gradients():
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-@torch.no_grad()
-@torch.enable_grad()
 def test_backends_agree(model, backend_device):
     """In float64, which a GPU does not round to TF32."""
     clip = torch.rand(1, 3, 2, 40, 56, dtype=torch.float64)
