@@ -57,23 +57,6 @@ def _outliers(error: Tensor, true_length: Tensor) -> Tensor:
     return ~((error <= (true_length / 20).clamp(min=3)) & error.isfinite())
 
 
-def _angle(flow: Tensor, truth: Tensor) -> Tensor:
-    """Middlebury's angular error: the degrees between (u, v, 1) of each."""
-    a, b = (torch.cat((x, torch.ones_like(x[:, :1])), 1) for x in (flow, truth))
-    # The arc cosine of the dot product would lose the small angles to rounding.
-    return torch.atan2(_length(torch.linalg.cross(a, b, dim=1)), (a * b).sum(1, True)).rad2deg()
-
-
-def _wauc(error: Tensor) -> Tensor:
-    """Each pixel's part in Spring's WAUC, from 0 to 100.
-
-    Threshold i of 100 is i/20 px and weighs 101 - i. So the last k thresholds weigh k(k + 1)/2.
-    """
-    thresholds = (torch.arange(1, 101, dtype=torch.float64) / 20).to(error)
-    passed = 100 - torch.bucketize(error, thresholds).to(error.dtype)
-    return passed * (passed + 1) / 101
-
-
 def _length(vectors: Tensor) -> Tensor:
     # Unlike hypot and sqrt, the norm has a finite gradient at 0.
     return torch.linalg.vector_norm(vectors, dim=1, keepdim=True)

@@ -149,8 +149,8 @@ class _Pixels:
                 "outlier_rate": lambda: metrics._outliers(self.error, self.lengths.amax(0)),
                 "outlier_rate_1px": lambda: self.error > 1,
                 "outlier_rate_3px": lambda: self.error > 3,
-                "wauc": lambda: metrics._wauc(self.error),
-                "angle": lambda: metrics._angle(self.flow, self.truths)[0],
+                "wauc": lambda: _wauc(self.error),
+                "angle": lambda: _angle(self.flow, self.truths)[0],
             }[measure]()
         return (self._measures[measure] * where).sum().item(), int(where.count_nonzero())
 
@@ -164,6 +164,24 @@ class _Pixels:
         for kind in _SIDES.keys() & masks.keys():
             inside.update(zip(_SIDES[kind], (~masks[kind], masks[kind]), strict=True))
         return {"": valid, **regions, **{name: valid & mask for name, mask in inside.items()}}
+
+
+def _angle(flow: Tensor, truth: Tensor) -> Tensor:
+    """Middlebury's angular error: the degrees between (u, v, 1) of each."""
+    a, b = (torch.cat((x, torch.ones_like(x[:, :1])), 1) for x in (flow, truth))
+    # The arc cosine of the dot product would lose the small angles to rounding.
+    across = metrics._length(torch.linalg.cross(a, b, dim=1))
+    return torch.atan2(across, (a * b).sum(1, True)).rad2deg()
+
+
+def _wauc(error: Tensor) -> Tensor:
+    """Each pixel's part in Spring's WAUC, from 0 to 100.
+
+    Threshold i of 100 is i/20 px and weighs 101 - i. So the last k thresholds weigh k(k + 1)/2.
+    """
+    thresholds = (torch.arange(1, 101, dtype=torch.float64) / 20).to(error)
+    passed = 100 - torch.bucketize(error, thresholds).to(error.dtype)
+    return passed * (passed + 1) / 101
 
 
 def _quarters(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import flowrecon as fr
 from flowrecon._driver import Estimator, Job, Painter, Watcher, estimate_pair
 from flowrecon._driver.table import table_writer
 from flowrecon.cli import _common, _files
-from flowrecon.datasets._layouts import SPLITS
+from flowrecon.datasets._layouts import SPLIT_SPELLINGS, SPLITS
 from flowrecon.datasets._scenes import is_still
 from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.io.image import IMAGE_SUFFIXES
@@ -42,7 +42,7 @@ _OPTIONS = [
     _common.format_option,
     click.option(
         "--split",
-        type=_common.Names(SPLITS, train="training", val="validation", testing="test"),
+        type=_common.Names(SPLITS, **SPLIT_SPELLINGS),
         help="A data set's split.  [default: the first that is there]",
     ),
     click.option("--start", type=click.IntRange(0), help="The index of the first frame, from 0."),

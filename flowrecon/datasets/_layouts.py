@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 SPLITS = ("training", "validation", "test")
+SPLIT_SPELLINGS = {"train": "training", "val": "validation", "testing": "test"}
 CAMERAS = ("left", "right")
 PASSES = ("clean", "final", "albedo")
 

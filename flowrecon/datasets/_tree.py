@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowrecon.datasets import _templates
-from flowrecon.datasets._layouts import LAYOUTS, SPLITS, Track
+from flowrecon.datasets._layouts import LAYOUTS, SPLIT_SPELLINGS, SPLITS, Track
 from flowrecon.datasets._templates import Fields, Key
 
 CHAIRS_LIST = "FlyingChairs_train_val.txt"
 _DEEPEST = max(t.count("/") for ts in LAYOUTS for k in ts for t in (k.frames, k.truth or ""))
-_SPELLINGS = {"train": "training", "val": "validation", "testing": "test"}
 
 
 class Entry(NamedTuple):
@@ -214,7 +213,7 @@ def split_named(name: str | None) -> str | None:
     """Each data set spells the splits its own way, and any of those ways is taken."""
     if name is None:
         return None
-    split = _SPELLINGS.get(word := str(name).strip().lower(), word)
+    split = SPLIT_SPELLINGS.get(word := str(name).strip().lower(), word)
     if split not in SPLITS:
         raise ValueError(f"split must be 'training', 'validation' or 'test', but got {name!r}.")
     return split

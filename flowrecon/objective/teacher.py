@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
-import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks, clips
@@ -15,6 +14,7 @@ from flowrecon.losses.module import own, plain_options
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import inputs, methods
+from flowrecon.objective.divisor import Divisor
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import Step, as_step, check_steps, progress
 from flowrecon.objective.transform import PairTransform
@@ -181,14 +181,10 @@ class TeacherStudentLoss(nn.Module):
     def _compare(self, flows: Sequence[Tensor], label: Tensor, mask: Tensor | None) -> WeightedSum:
         if self.doubt and mask is not None:
             mask = mask * (1 - self._passes(flows, self.sigmas[1]))  # type: ignore[operator]
-        total, weight = distillation_loss(
-            flows[0], label, mask, penalty=self.penalty, reduction="batch"
-        )
+        sums = distillation_loss(flows[0], label, mask, penalty=self.penalty, reduction="batch")
+        divisor = Divisor(True, self.mask_eps) if self.divisor == "mask" else Divisor()
         pixels = label.shape[2] * label.shape[3]
-        if self.divisor == "mask":
-            return WeightedSum(total, weight + 2 * pixels * self.mask_eps)
-        count = pixels if self.divisor == "pixels" else 2 * pixels
-        return WeightedSum(total, torch.full_like(weight, count))
+        return divisor.apply(sums, pixels if self.divisor == "pixels" else 2 * pixels)
 
     def extra_repr(self) -> str:
         return plain_options(self)
