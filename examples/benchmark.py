@@ -5,14 +5,14 @@
     python examples/benchmark.py losses 'warp/frames-*' --no-compile
 
 A first run spends most of its time in torch.compile, which keeps its own cache for the next.
-The modules in benchmarks/ describe the method.
+docs/benchmarks.md describes the method.
 """
 
 from pathlib import Path
 
 import click
 import torch
-from benchmarks import catalog, limits, report
+from benchmarks import allocator, catalog, limits, report
 from benchmarks.agreement import Disagreement
 from benchmarks.case import Setting
 from benchmarks.run import run_case
@@ -64,6 +64,8 @@ def main(
     if not fr.info()[device].startswith("native"):
         raise click.ClickException(f"On {device}, flowrecon has {fr.info()[device]}.")
 
+    if allocator.GLIBC:
+        allocator.keep_warm()
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     setting = Setting(

@@ -1,7 +1,8 @@
 """The large RAFT on our two operations, and the same network on a stored volume.
 
 The peer differs in those two alone: it looks its costs up in the volume of all pairs of pixels,
-and upsamples by small matrix products. Both take a quarter of the other suites' batch.
+and upsamples by small matrix products. So it has our fused loss too. Both take a quarter of the
+other suites' batch.
 
 A forward pass is ``estimate_flow``. A training step is the network in one direction, SMURF's loss
 on every iteration, the backward pass and Adam. The learning rate is 0, so that all steps do the
@@ -45,7 +46,7 @@ def _contestants(run: Callable[[Tensor], Tensor], read: Any = as_tensors) -> lis
 
     return [
         Contestant("flowrecon", "ours", run, read),
-        Contestant("stored volume", "eager", on_a_stored_volume, read),
+        Contestant("eager torch", "eager", on_a_stored_volume, read),
     ]
 
 
@@ -76,7 +77,10 @@ def _step(setting: Setting) -> Problem:
 CASES = [
     Case("raft/forward", "RAFT, forward", partial(_forward, zoom=1), memory=True),
     Case(
-        "raft/forward-doubled", "RAFT at twice the sides, forward", partial(_forward, zoom=2), True
+        "raft/forward-doubled",
+        "RAFT at twice the sides, forward",
+        partial(_forward, zoom=2),
+        memory=True,
     ),
     Case("raft/step", "RAFT's training step", _step, memory=True),
 ]

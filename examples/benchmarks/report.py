@@ -35,9 +35,11 @@ _PEERS = (
 def hardware(setting: Setting) -> str:
     if setting.device != "cpu":
         return torch.cuda.get_device_name(setting.device)
-    listing = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
-    name = names[0] if names else platform.processor() or platform.machine()
+    path = Path("/proc/cpuinfo")
+    listing = dict(re.findall(r"(.*?)\t+: (.*)", path.read_text())) if path.exists() else {}
+    name = platform.processor() or platform.machine()
+    if "cpu family" in listing:  # a virtual machine may hide the generation from the name
+        name = "{model name} (family {cpu family}, model {model})".format_map(listing)
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, threads: {setting.threads}"
 
 
@@ -47,7 +49,9 @@ def write(
     """Write ``stem`` plus ``.md``, ``.json`` and, with matplotlib, ``.png``. Returns the first."""
     title = f"{hardware(setting)}, torch {torch.__version__}"
     text = (
-        f"{title}. Peak rate: {peak_rate / 1e9:,.0f} billion multiply-adds a second. "
+        f"Measured on {title}.\n"
+        f"The peak rate was {peak_rate / 1e9:,.0f} billion multiply-adds a second.\n"
+        f"{tables.page_faults(results)}\n"
         "Times are medians, of forward plus backward unless the row says forward.\n\n"
         + tables.markdown(results, setting.device, with_aims)
     )

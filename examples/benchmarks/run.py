@@ -23,6 +23,7 @@ class Entry:
     quartiles: tuple[float, float]
     error: float | None  # from our results
     peak_bytes: int | None = None
+    page_faults: float = 0.0  # in a call
 
 
 @dataclass
@@ -95,7 +96,8 @@ def run_case(
 
     limit = None
     if work := problem.work:
-        limit = Limit(work, statistics.median(samples["copy"]), work.operations / peak_rate)
+        copy_seconds = statistics.median(sample.seconds for sample in samples["copy"])
+        limit = Limit(work, copy_seconds, work.operations / peak_rate)
     shape, rounds = tuple(problem.inputs[0].shape), len(samples[own.name])
     return Result(case.name, case.title, shape, rounds, entries, limit, left_out)
 
@@ -122,6 +124,8 @@ def _admit(
     return errors, left_out
 
 
-def _entry(contestant: Contestant, samples: list[float], error: float | None) -> Entry:
-    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Entry(contestant.name, contestant.kind, median, (low, high), error)
+def _entry(contestant: Contestant, samples: list[timing.Sample], error: float | None) -> Entry:
+    seconds, page_faults = zip(*samples, strict=True)
+    low, median, high = statistics.quantiles(seconds, n=4, method="inclusive")
+    faults = statistics.median(page_faults)
+    return Entry(contestant.name, contestant.kind, median, (low, high), error, page_faults=faults)

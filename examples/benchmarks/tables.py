@@ -1,7 +1,6 @@
 """The results as Markdown."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from . import aims
 from .run import Entry, Result
@@ -12,14 +11,30 @@ _OVER = {
     "memory": "the leanest peer's memory",
     "copy": "a copy of its bytes",
 }
+_STEPS = "Whole training steps"
+# The table of each suite, in their order, and of the cases that stand apart from their suite.
+_TABLES = {
+    "training/step": _STEPS,
+    "raft/step": _STEPS,
+    "training": "Parts of PWC-Net's training step",
+    "recipes": "Whole losses",
+    "losses": "Single losses",
+    "warp": "Warps",
+    "correlation": "Cost volumes",
+    "lookup": "RAFT's lookup",
+    "upsampling": "Convex upsampling",
+    "raft": "RAFT without gradients",
+}
 _PARTS = {"warp": "Warp", "cost-volume": "Cost volume", "loss": "Loss"}
 
 
 def markdown(results: Sequence[Result], device: str, with_aims: bool) -> str:
-    sections = [
-        _times(suite, list(members)) for suite, members in groupby(results, lambda r: r.suite)
-    ]
-    sections += [_shares(results), _memory(results), _limits(results)]
+    members: dict[str, list[Result]] = {heading: [] for heading in _TABLES.values()}
+    for result in results:
+        members[_TABLES.get(result.name, _TABLES[result.suite])].append(result)
+    sections = [_times(heading, cases) for heading, cases in members.items()]
+    sections.insert(2, _shares(results))  # after the parts
+    sections += [_memory(results), _limits(results)]
     sections += [_aims(results, device) if with_aims else "", _left_out(results)]
     return "\n".join(section for section in sections if section)
 
@@ -46,7 +61,7 @@ def _factor(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}x" if value < 2 else f"{value:.1f}x"
 
 
-def _times(suite: str, results: Sequence[Result]) -> str:
+def _times(heading: str, results: Sequence[Result]) -> str:
     """A column for each peer that most cases have; the others share one."""
     names = [entry.name for result in results for entry in result.entries]
     common = [name for name in dict.fromkeys(names) if 2 * names.count(name) > len(results)]
@@ -58,7 +73,15 @@ def _times(suite: str, results: Sequence[Result]) -> str:
         factors = (_factor(result.speedup(kind)) for kind in ("eager", "compiled"))
         rows.append([result.title, "x".join(map(str, result.shape)), *cells, others, *factors])
     columns = ["Work", "Size", *common, "Other peers", "Over fastest eager", "Over compiled"]
-    return _table(f"{suite.capitalize()}: milliseconds", columns, rows)
+    return _table(f"{heading}: milliseconds", columns, rows)
+
+
+def page_faults(results: Sequence[Result]) -> str:
+    """A sentence on the most page faults that a typical call took, ours and any peer's."""
+    own = max(result.entries[0].page_faults for result in results)
+    peers = [entry.page_faults for result in results for entry in result.entries[1:]]
+    others = f", and of any peer at most {max(peers):,.0f}" if peers else ""
+    return f"A median call of flowrecon took at most {own:,.0f} page faults{others}."
 
 
 def _shares(results: Sequence[Result]) -> str:

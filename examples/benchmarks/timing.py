@@ -3,17 +3,28 @@
 In each round every contestant has one turn, in a shuffled order. A turn is as many calls as fill
 about 20 ms, and its sample is their mean; a GPU is synchronised before and after. Rounds go on
 until the case's seconds are spent, and there are at least five. The figure is the median sample.
+Each turn's page faults are counted too, which shows whether the allocator was warm.
 """
 
 import gc
 import random
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 
+from .allocator import page_faults
+
 LEAST_ROUNDS = 5
 _TURN_SECONDS = 0.02
+
+
+class Sample(NamedTuple):
+    """The means of one turn's calls."""
+
+    seconds: float
+    page_faults: float
 
 
 def seconds_per_call(step: Callable[[], object], calls: int, device: str) -> float:
@@ -27,11 +38,11 @@ def seconds_per_call(step: Callable[[], object], calls: int, device: str) -> flo
 
 def interleave(
     steps: Mapping[str, Callable[[], object]], seconds: float, device: str
-) -> dict[str, list[float]]:
-    """Each step's samples, in seconds. Whatever a first call costs must have been paid."""
+) -> dict[str, list[Sample]]:
+    """Each step's samples. Whatever a first call costs must have been paid."""
     turn = min(_TURN_SECONDS, seconds / LEAST_ROUNDS / len(steps))
     calls = {name: _calls(step, turn, device) for name, step in steps.items()}
-    samples: dict[str, list[float]] = {name: [] for name in steps}
+    samples: dict[str, list[Sample]] = {name: [] for name in steps}
     order, shuffler = list(steps), random.Random(0)
     end = time.perf_counter() + seconds
     gc.disable()
@@ -39,7 +50,9 @@ def interleave(
         while len(samples[order[0]]) < LEAST_ROUNDS or time.perf_counter() < end:
             shuffler.shuffle(order)
             for name in order:
-                samples[name].append(seconds_per_call(steps[name], calls[name], device))
+                before = page_faults()
+                each = seconds_per_call(steps[name], calls[name], device)
+                samples[name].append(Sample(each, (page_faults() - before) / calls[name]))
     finally:
         gc.enable()
     return samples

@@ -49,7 +49,6 @@ def _network_and_clip(setting: Setting) -> tuple[nn.Module, Tensor]:
 
 
 def _flows(network: nn.Module, clip: Tensor, operations: _Operations) -> Any:
-
     with mock.patch.multiple(
         pwcnet, resample2d=operations.warp, correlation=operations.cost_volume
     ):
@@ -117,7 +116,7 @@ def _loss(setting: Setting) -> Problem:
 
 CASES = [
     Case("training/step", "PWC-Net's training step", _step),
-    Case("training/warp", "Its warps of features", partial(_layer, name="warp")),
-    Case("training/cost-volume", "Its cost volumes", partial(_layer, name="cost_volume")),
-    Case("training/loss", "Its loss", _loss),
+    Case("training/warp", "Warps of features", partial(_layer, name="warp")),
+    Case("training/cost-volume", "Cost volumes", partial(_layer, name="cost_volume")),
+    Case("training/loss", "The loss", _loss),
 ]

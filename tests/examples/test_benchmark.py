@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 import math
+import platform
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 
 import flowrecon as fr
 from tests.data import ROOT
+from tests.helpers import run_python
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +26,8 @@ def bench():
         names = ("agreement", "aims", "case", "catalog", "eager", "memory", "run", "tables")
         modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
         main = importlib.import_module("benchmark").main
+        # It cannot be undone, and this process has other tests to run.
+        patch.setattr("benchmarks.allocator.keep_warm", lambda: None)
 
         def command(*args):
             return CliRunner().invoke(main, ["--threads=1", *map(str, args)])
@@ -68,6 +72,44 @@ def test_the_three_files_hold_every_case_and_the_machine(quick):
     assert quick.record["hardware"] in text
     assert quick.record["info"]["torch"] == torch.__version__
     assert "kornia" in quick.record["versions"]
+
+
+def test_both_whole_training_steps_lead_the_tables(quick):
+    tables = quick.printed.split("### ")
+    assert tables[0].startswith(f"Measured on {quick.record['hardware']}")
+    assert tables[1].startswith("Whole training steps")
+    assert "| PWC-Net's training step |" in tables[1] and "| RAFT's training step |" in tables[1]
+
+
+# glibc maps a block of 32 MiB or more afresh each time, whatever it has freed before.
+LARGE_TEMPORARIES = """
+import sys
+sys.path.insert(0, "examples")
+import benchmark, torch
+from benchmarks import allocator, case, catalog
+
+def fill():
+    return torch.ones(10**7)[:1].clone()
+
+problem = case.Problem([torch.ones(1)], [
+    case.ours(lambda x: fill()), case.Contestant("peer", "eager", lambda x: fill())
+])
+catalog.CASES[:] = [case.Case("warp/large", "Large", lambda setting: problem)]
+if sys.argv[1] == "cold":
+    allocator.keep_warm = lambda: None
+benchmark.main(["--threads=1", "--seconds=0.2", "--output", sys.argv[2]])
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
+@pytest.mark.parametrize("allocator", ["warm", "cold"])
+def test_no_contestant_faults_its_memory_in_again(tmp_path, allocator):
+    printed = run_python("-c", LARGE_TEMPORARIES, allocator, tmp_path / "run")
+    (result,) = json.loads((tmp_path / "run.json").read_text())["results"]
+    own, peer = (entry["page_faults"] for entry in result["entries"])
+    # The 40 MB are 19 pages even of the largest kind.
+    assert max(own, peer) < 5 if allocator == "warm" else min(own, peer) >= 19
+    assert f"at most {own:,.0f} page faults, and of any peer at most {peer:,.0f}." in printed
 
 
 def test_limits_count_the_bytes_and_operations(quick):
