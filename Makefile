@@ -37,8 +37,8 @@ benchmark: $(VENV)/built
 	$(BIN)/python examples/benchmark.py $(ARGS)
 
 docs: $(VENV)/built
-	$(BIN)/pdoc --docformat google --no-show-source --output-directory build/docs \
-		flowrecon '!flowrecon.ops'
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees \
+		docs build/docs
 
 clean:
 	rm -rf build dist $(VENV)/built
