@@ -95,11 +95,11 @@ def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def readers_files(empty_folder):
     """The files that the guides name, of a scene that moves right by one pixel a frame."""
-    scene = functional.interpolate(torch.rand(1, 3, 8, 12), (32, 50), mode="bilinear")[0]
-    frames = [scene[..., left : left + 48] for left in (2, 1, 0)]
+    scene = functional.interpolate(torch.rand(1, 3, 8, 12), (32, 49), mode="bilinear")[0]
+    frames = [scene[..., left : left + 48] for left in (1, 0)]
     flow = torch.tensor([1.0, 0.0]).view(2, 1, 1).expand(2, 32, 48)
     write_recordings(frames)
-    write_data_sets(*frames[:2], flow)
+    write_data_sets(*frames, flow)
 
 
 @each(PAGES)
