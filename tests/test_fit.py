@@ -76,6 +76,27 @@ def test_a_batch_is_its_pairs_fitted_alone_and_reports_its_progress():
     assert shares == sorted(set(shares)) and 0.5 in shares and shares[-1] == 1
 
 
+def test_a_rough_flow_is_refined_and_left_as_it_was(backend_device):
+    pairs = [shifted(5, -3), shifted(-2, 1)]
+    first, second = (torch.stack(side).to(backend_device) for side in zip(*pairs, strict=True))
+    truth = torch.tensor([[5.0, -3], [-2, 1]]).view(2, 2, 1, 1).to(backend_device)
+    initial = (truth + 0.7).repeat(1, 1, 37, 50).requires_grad_()
+    flow = fr.fit_flow(first, second, initial=initial)
+    assert (flow - truth)[..., 8:-8, 8:-8].norm(dim=1).mean() < 0.1
+    assert (initial == truth + 0.7).all() and not flow.requires_grad
+
+
+def test_refining_keeps_the_flow_of_what_is_hidden():
+    """A thing slides behind a wall, where no match can be found and no neighbour moves like it."""
+    first, thing = texture(90, 150), texture(40, 30)
+    second = first.clone()
+    first[:, 25:65, 20:50] = thing
+    initial = torch.zeros(2, 90, 150)
+    initial[0, 25:65, 20:50] = 60
+    flow = fr.fit_flow(first, second, initial=initial)
+    assert error(flow, 60, 0)[31:59, 26:44].mean() < 1
+
+
 def test_more_smoothness_gives_a_smoother_flow():
     first, second = (image + 0.05 * torch.randn_like(image) for image in shifted(1, 1))
     rough, smooth = (fr.fit_flow(first, second, smoothness=s).diff().abs() for s in (0.1, 4))
@@ -83,8 +104,10 @@ def test_more_smoothness_gives_a_smoother_flow():
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (2, 3), (5, 300), (0, 4)])
-def test_any_size_gives_a_finite_flow(size):
-    flow = fr.fit_flow(*torch.rand(2, 3, *size), steps=2)
+@pytest.mark.parametrize("guess", [None, 1.0, 1e30])
+def test_any_size_gives_a_finite_flow(size, guess):
+    initial = guess and guess * torch.randn(2, *size)
+    flow = fr.fit_flow(*torch.rand(2, 3, *size), initial=initial, steps=2)
     assert flow.shape == (2, *size) and flow.isfinite().all()
 
 
@@ -121,6 +144,10 @@ IMAGE = torch.zeros(3, 4, 5)
         ({"second": IMAGE[None]}, ValueError, "second must have the shape of first"),
         ({"second": IMAGE / 0}, ValueError, "second must be finite"),
         ({"first": IMAGE.clone().requires_grad_()}, ValueError, "first.detach"),
+        ({"initial": IMAGE}, ValueError, r"initial must have shape \(2, 4, 5\)"),
+        ({"initial": IMAGE[:2].long()}, TypeError, "initial"),
+        ({"initial": IMAGE[:2] / 0}, ValueError, "initial must be finite"),
+        ({"initial": IMAGE[:2].to("meta")}, ValueError, "initial must be on"),
         ({"steps": 0}, ValueError, "steps"),
         ({"smoothness": -1.0}, ValueError, "smoothness"),
         ({"progress": True}, TypeError, "progress"),
@@ -149,4 +176,4 @@ def test_the_mean_error_on_middlebury_meets_its_target():
         flow = fr.fit_flow(*(fr.read_image(folder / f"frame{n}.png") for n in (10, 11)))
         truth, valid = fr.read_flow(folder / "flow10.flo")
         errors.append(fr.epe(flow[None], truth[None], valid[None]))
-    assert torch.cat(errors).mean() <= 0.30
+    assert torch.cat(errors).mean() <= 0.26

@@ -19,11 +19,16 @@ def stretch_dim(frames: Tensor) -> Tensor:
     if not frames.numel():
         return frames
     wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
-    low, high = -_top(-wide.detach()), _top(wide.detach())
+    low, high = extremes(wide.detach())
     span = high - low
     outside = (low < -_DIM) | (high > 1 + _DIM)
     stretched = ((wide - low) / span.clamp(min=_FLAT)).clamp(0, 1).to(frames.dtype)
     return torch.where(((span < _DIM) & (span > _FLAT)) | outside, stretched, frames)
+
+
+def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """The lowest and the highest level of each sample, but for stray pixels."""
+    return -_top(-frames), _top(frames)
 
 
 def _top(frames: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """``flowrecon apply``."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,13 @@ from flowrecon.training.plan import fingerprint
 @click.command()
 @click.argument("weights", type=_common.PATH)
 @_estimating.options
+@click.option(
+    "--refine",
+    is_flag=True,
+    help="Refine each flow as fit_flow does. It is slower, and finds finer detail.",
+)
 @_common.gpu_option
-def apply(weights: Path, device: torch.device, **options: Any) -> None:
+def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> None:
     """Estimate flow with a trained network.
 
     WEIGHTS is a run's folder, a checkpoint or a published RAFT file. The sources, the outputs and
@@ -30,10 +36,17 @@ def apply(weights: Path, device: torch.device, **options: Any) -> None:
     """
     _common.backend_on(device)
     network = open_weights(weights)
-    settings = {"command": "apply", "weights": fingerprint(network)}
+    settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
+    if refine:
+        settings["--refine"] = True
     network.float().to(device)
 
-    def estimate(first: Tensor, second: Tensor, *_: object) -> Tensor:
-        return fr.models.estimate_flow(network, first, second)
+    def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
+        first, second = first.to(device), second.to(device)
+        flow = fr.models.estimate_flow(network, first, second)
+        # The driver names the pair whose flow is not finite.
+        if not refine or not flow.isfinite().all():
+            return flow
+        return fr.fit_flow(first, second, initial=flow, progress=progress)
 
     _estimating.run(Estimator(estimate, settings), [weights], **options)

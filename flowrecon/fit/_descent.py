@@ -1,26 +1,29 @@
-"""Gradient descent on the census and smoothness losses, at one level."""
+"""Gradient descent on the census, photometric and smoothness losses, at one level."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.fit._filters import halve
+from flowrecon.fit._filters import box_mean, halve
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.penalties import L1, Charbonnier
+from flowrecon.losses.photometric import photometric_loss
 from flowrecon.losses.smoothness import smoothness_loss
-from flowrecon.ops.warp import in_frame
-from flowrecon.reconstructor import Reconstructor
+from flowrecon.ops.warp import in_frame, resample2d
 
-_SMOOTHNESS = 8.0
-_EDGE = 25.0
-_PENALTY = Charbonnier(eps=0.02)
-_GRIDS = 4
-_MOMENTUM, _MEMORY = 0.7, 0.9
+_SMOOTHNESS = 10.0
+_EDGE = 18.0
+_PENALTY = Charbonnier(eps=0.005)
+_GRIDS = 6
+# The census transform sees little of a smooth shape's motion, such as a fluorescent cell's.
+_BRIGHTNESS = 30.0
+_MOMENTUM, _MEMORY = 0.5, 0.9
 
 
 @torch.enable_grad()
 def descend(
-    clip: Tensor,
+    target: Tensor,
+    source: Tensor,
     guide: Tensor,
     flow: Tensor,
     visible: Tensor,
@@ -28,22 +31,32 @@ def descend(
     rate: float,
     smoothness: float,
 ) -> Tensor:
-    """Lower the loss of ``flow`` on a two-frame clip. It may break at the edges of ``guide``.
+    """Lower the loss of ``flow`` between two frames. It may break at the edges of ``guide``.
 
     A step moves each grid by about ``rate`` pixels at first, and by nothing in the end.
     """
-    reconstructor = Reconstructor(mean=None, std=None)
     mask = (visible & in_frame(flow)).float()
+    target = target + _lighting(target, resample2d(source, flow), mask)
     flow = flow.clone().requires_grad_()
     optimiser = _MultigridAdam(flow, _GRIDS)
     for step in range(steps):
-        (target,), (reconstruction,), _ = reconstructor(clip, [flow])
+        reconstruction = resample2d(source, flow, mode="bicubic")
         data = census_loss(target, reconstruction, mask, window=3, penalty=L1(), reduction="sum")
+        brightness = photometric_loss(target, reconstruction, mask, penalty=L1(), reduction="sum")
         prior = smoothness_loss(flow, guide, edge=_EDGE, penalty=_PENALTY, reduction="sum")
-        (gradient,) = torch.autograd.grad(data + _SMOOTHNESS * smoothness * prior, flow)
+        loss = data + _BRIGHTNESS * brightness + _SMOOTHNESS * smoothness * prior
+        (gradient,) = torch.autograd.grad(loss, flow)
         length = rate * (1 - step / steps) ** 2
         flow.detach().sub_(optimiser.direction(gradient, step), alpha=length)
     return flow.detach()
+
+
+def _lighting(target: Tensor, reconstruction: Tensor, mask: Tensor) -> Tensor:
+    """How much brighter the second frame is, over some 40 pixels."""
+    sums = torch.cat(((reconstruction - target).mul_(mask), mask), 1)
+    sums = box_mean(halve(halve(halve(sums))), 2)
+    change = sums[:, :1] / (sums[:, 1:] + 1e-3)
+    return functional.interpolate(change, target.shape[2:], mode="bilinear")
 
 
 class _MultigridAdam:

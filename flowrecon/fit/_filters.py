@@ -4,32 +4,26 @@ They are written with shifted views, which on a CPU is several times faster than
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import combinations
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LUMA = (0.299, 0.587, 0.114)
-_BLUR = 0.2
 # How fast the weight of a neighbour falls with its difference in colour.
 _COLOUR_FALLOFF = 30.0
 _HIDDEN_WEIGHT = 0.1
-
-
-def grey(image: Tensor) -> Tensor:
-    if image.shape[1] != len(_LUMA):
-        return image.mean(1, keepdim=True)
-    return (image * image.new_tensor(_LUMA).view(-1, 1, 1)).sum(1, keepdim=True)
+_FILL_DISTANCES = (1, 2, 4, 8, 16, 32)
 
 
 def neighbours(field: Tensor, distance: int) -> Iterator[Tensor]:
     """The field as it is ``distance`` pixels left, right, above and below."""
     for dim in (3, 2):
-        yield from _taps(field, dim, distance)[:: 2 * distance]
+        yield from taps(field, dim, distance)[:: 2 * distance]
 
 
-def _taps(field: Tensor, dim: int, radius: int) -> list[Tensor]:
+def taps(field: Tensor, dim: int, radius: int) -> list[Tensor]:
     padding = (radius, radius, 0, 0) if dim == 3 else (0, 0, radius, radius)
     padded = functional.pad(field, padding, mode="replicate")
     return [padded.narrow(dim, start, field.shape[dim]) for start in range(2 * radius + 1)]
@@ -42,21 +36,28 @@ def keep_lower(field: Tensor, cost: Tensor, other: Tensor, other_cost: Tensor) -
     cost.clamp_max_(other_cost)
 
 
-def blur(image: Tensor) -> Tensor:
-    """A slight blur. Without it, interpolation hides noise best half-way between pixels."""
+def blur(image: Tensor, share: float) -> Tensor:
+    """Along each side, take ``share`` from each of the two neighbours."""
     for dim in (2, 3):
-        before, centre, after = _taps(image, dim, 1)
-        image = (before + after).mul_(_BLUR).add_(centre, alpha=1 - 2 * _BLUR)
+        before, centre, after = taps(image, dim, 1)
+        image = (before + after).mul_(share).add_(centre, alpha=1 - 2 * share)
     return image
 
 
 def box_mean(field: Tensor, radius: int) -> Tensor:
     for dim in (2, 3):
-        first, second, *others = _taps(field, dim, radius)
+        first, second, *others = taps(field, dim, radius)
         field = first + second
         for tap in others:
             field += tap
     return field.div_((2 * radius + 1) ** 2)
+
+
+def widest(field: Tensor, radius: int) -> Tensor:
+    """The greatest value in each square."""
+    for dim in (2, 3):
+        field = reduce(torch.maximum, taps(field, dim, radius))
+    return field
 
 
 def halve(field: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ def halve(field: Tensor) -> Tensor:
 def median(field: Tensor) -> Tensor:
     """The median of five along the columns, then along the rows."""
     for dim in (2, 3):
-        a, b, c, d, e = _taps(field, dim, 2)
+        a, b, c, d, e = taps(field, dim, 2)
         # The least and the greatest of four values cannot be the median of five.
         low = torch.maximum(torch.minimum(a, b), torch.minimum(c, d))
         high = torch.minimum(torch.maximum(a, b), torch.maximum(c, d))
@@ -90,10 +91,10 @@ def weighted_median(field: Tensor, image: Tensor, visible: Tensor | None = None)
     Pixels count more if they are of like colour, and if they are visible.
     """
     for dim in (2, 3):
-        values, colours = (_taps(tensor, dim, 6)[::2] for tensor in (field, image))
+        values, colours = (taps(tensor, dim, 6)[::2] for tensor in (field, image))
         weights = [_likeness(image, colour) for colour in colours]
         if visible is not None:
-            trust = _taps(visible.float().clamp_min_(_HIDDEN_WEIGHT), dim, 6)[::2]
+            trust = taps(visible.float().clamp_min_(_HIDDEN_WEIGHT), dim, 6)[::2]
             weights = [weight.mul_(factor) for weight, factor in zip(weights, trust, strict=True)]
         # The median is the value with the least weighted distance to all others.
         costs = [torch.zeros_like(field) for _ in values]
@@ -107,11 +108,14 @@ def weighted_median(field: Tensor, image: Tensor, visible: Tensor | None = None)
     return field
 
 
-def fill(field: Tensor, known: Tensor, image: Tensor) -> Tensor:
-    """Replace what is not ``known`` by a mean of known pixels that are near and of like colour."""
-    weight = known.float().clamp_min_(1e-12)
+def fill(field: Tensor, known: Tensor, image: Tensor, trust: Tensor) -> Tensor:
+    """Replace what is not ``known`` by a mean of known pixels that are near and of like colour.
+
+    ``trust`` weighs them further.
+    """
+    weight = (known * trust).clamp_min_(1e-12)
     sums = torch.cat((field * weight, weight), 1)
-    for distance in (1, 2, 4, 8, 16):
+    for distance in _FILL_DISTANCES:
         around = zip(neighbours(image, distance), neighbours(sums, distance), strict=True)
         total = sums.clone()
         for colour, other in around:

@@ -1,42 +1,69 @@
-"""Locally affine flow, as a slanted surface such as a road gives."""
+"""Locally affine flow, as a slanted surface such as a road gives, that breaks at edges."""
 
 import torch
 from torch import Tensor
 
 # Beyond this side, float32 loses a window's variance beside the squared coordinates.
 MAX_SIDE = 512
+# A vector's influence falls by a factor of e over this many pixels of one colour.
+_REACH = 12.0
+# A step from black to white counts as this many pixels.
+_EDGE = 300.0
+# Keeps products clear of denormal numbers, which are slow.
+_LEAST = 1e-9
+_ROBUST = 3.0
+_PASSES = (3, 2, 3)
+_FLAT = 1.0
 
 
-def fit_planes(flow: Tensor, weight: Tensor, reach: float) -> Tensor:
-    """At each pixel, the value of a plane fitted robustly to the flow around it.
+class Planes:
+    """Fits a plane around each pixel of ``image``, to the vectors that no edge parts from it."""
 
-    Args:
-        flow: ``(N, 2, H, W)``.
-        weight: ``(N, 1, H, W)``, how far each vector can be trusted.
-        reach: The distance in pixels over which a vector's influence falls by a factor of e.
-    """
-    # A GPU's float32 products may keep only the 10 bits of TF32.
-    flow, weight = (t.double() if t.is_cuda else t for t in (flow, weight + 1e-9))
-    misfit = (_least_squares(flow, weight, reach) - flow).square().sum(1, keepdim=True)
-    return _least_squares(flow, weight / (1 + 4 * misfit), reach).float()
+    def __init__(self, image: Tensor) -> None:
+        self.links = {dim: _links(image, dim) for dim in (2, 3)}
+        y, x = (torch.arange(n, device=image.device) - n / 2 for n in image.shape[2:])
+        self.x, self.y = x, y = torch.broadcast_tensors(x, y[:, None])
+        self.powers = torch.stack((torch.ones_like(x), x, y, x * x, x * y, y * y))
+
+    def __call__(self, flow: Tensor, trust: Tensor) -> Tensor:
+        """The planes' flow. ``trust`` weighs each vector, and strays then count less."""
+        misfit = (self._least_squares(flow, trust) - flow).square().sum(1, keepdim=True)
+        return self._least_squares(flow, trust / (1 + _ROBUST * misfit))
+
+    def _least_squares(self, flow: Tensor, weight: Tensor) -> Tensor:
+        x, y, weight = self.x, self.y, weight + _LEAST
+        flow = flow * weight
+        sums = self._spread(torch.cat((self.powers * weight, flow, flow * x, flow * y), 1))
+        means = (sums[:, 1:] / sums[:, :1]).split((1, 1, 1, 1, 1, 2, 2, 2), 1)
+        mean_x, mean_y, xx, xy, yy, mean_flow, flow_x, flow_y = means
+        # Adding 1 to the variances flattens a plane along a direction in which it has no support.
+        xx, yy, xy = xx - mean_x**2 + _FLAT, yy - mean_y**2 + _FLAT, xy - mean_x * mean_y
+        flow_x, flow_y = flow_x - mean_flow * mean_x, flow_y - mean_flow * mean_y
+        determinant = (xx * yy - xy**2).clamp_min(_FLAT**2)
+        slope_x = (yy * flow_x - xy * flow_y) / determinant
+        slope_y = (xx * flow_y - xy * flow_x) / determinant
+        return mean_flow + slope_x * (x - mean_x) + slope_y * (y - mean_y)
+
+    def _spread(self, sums: Tensor) -> Tensor:
+        """Each round hands the sums on to both sides, twice as far as the round before."""
+        spare = torch.empty_like(sums)
+        for dim in _PASSES:
+            for distance, link in self.links[dim].items():
+                count = link.shape[dim]
+                spare.copy_(sums)
+                spare.narrow(dim, 0, count).addcmul_(sums.narrow(dim, distance, count), link)
+                spare.narrow(dim, distance, count).addcmul_(sums.narrow(dim, 0, count), link)
+                sums, spare = spare, sums
+        return sums
 
 
-def _least_squares(flow: Tensor, weight: Tensor, reach: float) -> Tensor:
-    rows, columns = (torch.arange(n, device=flow.device).to(flow) - n / 2 for n in flow.shape[2:])
-    # The floor keeps products clear of denormal numbers, which are slow.
-    down, across = ((-(t[:, None] - t).abs() / reach).clamp_min(-20).exp() for t in (rows, columns))
-    total = down @ weight @ across
-
-    def mean(field: Tensor) -> Tensor:
-        return down @ (field * weight) @ across / total
-
-    x, y = columns, rows[:, None]
-    mean_x, mean_y, mean_flow = mean(x), mean(y), mean(flow)
-    # Adding 1 to the variances flattens a plane along a direction in which it has no support.
-    xx, yy = mean(x * x) - mean_x**2 + 1, mean(y * y) - mean_y**2 + 1
-    xy = mean(x * y) - mean_x * mean_y
-    flow_x, flow_y = mean(flow * x) - mean_flow * mean_x, mean(flow * y) - mean_flow * mean_y
-    determinant = (xx * yy - xy**2).clamp_min(1)
-    slope_x = (yy * flow_x - xy * flow_y) / determinant
-    slope_y = (xx * flow_y - xy * flow_x) / determinant
-    return mean_flow + slope_x * (x - mean_x) + slope_y * (y - mean_y)
+def _links(image: Tensor, dim: int) -> dict[int, Tensor]:
+    """For powers of two, how much of a pixel's influence arrives that far along ``dim``."""
+    length = image.diff(dim=dim).abs_().mean(1, keepdim=True).mul_(_EDGE).add_(1)
+    links, distance = {}, 1
+    while distance <= 64 and length.shape[dim]:
+        links[distance] = (length / -_REACH).clamp_min_(-20).exp_()
+        count = max(length.shape[dim] - distance, 0)
+        length = length.narrow(dim, 0, count) + length.narrow(dim, length.shape[dim] - count, count)
+        distance *= 2
+    return links

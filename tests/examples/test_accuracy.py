@@ -12,12 +12,12 @@ def test_every_method_is_scored_against_the_truth(tmp_path):
     scene = tmp_path / "sintel" / "tiny"
     for folder in ("clean", "final", "flow", "occlusions", "invalid"):
         (scene / folder).mkdir(parents=True)
-    for number, image in enumerate(shifted(3, -2, 48, 70), 9):
+    for number, image in enumerate(shifted(3, -2, 96, 140), 9):
         for folder in ("clean", "final"):
             fr.write_image(scene / folder / f"frame_{number:04}.png", image)
     # The truth is 1 px off on purpose, and calls twice as many pixels hidden as leave the frame.
-    truth = torch.tensor([3.0, -1.0]).view(2, 1, 1).expand(2, 48, 70)
-    hidden = torch.zeros(1, 48, 70)
+    truth = torch.tensor([3.0, -1.0]).view(2, 1, 1).expand(2, 96, 140)
+    hidden = torch.zeros(1, 96, 140)
     hidden[:, :2] = hidden[:, -2:] = hidden[..., :3] = hidden[..., -3:] = 1
     fr.write_flow(scene / "flow" / "frame_0009.flo", truth)
     fr.write_image(scene / "occlusions" / "frame_0009.png", hidden)
@@ -27,7 +27,7 @@ def test_every_method_is_scored_against_the_truth(tmp_path):
     errors, occlusions = (
         [float(cell) for cell in line.split("|")[2:-1]] for line in lines if "sintel" in line
     )
-    assert errors[:3] == pytest.approx([1, 1, 1], abs=0.2)
+    assert errors[:5] == pytest.approx([1] * 5, abs=0.2)
     assert occlusions[0] == pytest.approx(100 * hidden.mean().item(), abs=0.1)
     assert occlusions[1:] == pytest.approx([100, 50, 100, 50], abs=5)
 

@@ -1,0 +1,74 @@
+"""The order of the work on one pair, from its smallest copy to the frames themselves."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from flowrecon.fit._coarse import fit_coarse
+from flowrecon.fit._evidence import where_evident
+from flowrecon.fit._fine import fit_fine
+from flowrecon.fit._planes import MAX_SIDE
+from flowrecon.ops.pyramid import resize, resize_flow
+from flowrecon.ops.splatting import splat
+from flowrecon.ops.warp import resample2d
+
+# The coarse stage ends at a quarter of the size, or at the first level with this many pixels.
+_MOST_COARSE = 40_000
+_COARSE_LEVELS = 3
+# In the backward flow, a vector's weight falls by a factor of e for each 1% of error in colour.
+_SHARPNESS = 100.0
+
+
+def fit_pair(
+    pair: Tensor,
+    initial: Tensor | None,
+    steps: int,
+    smoothness: float,
+    progress: Callable[[float], object],
+) -> Tensor:
+    """The flow ``(1, 2, H, W)`` between two frames ``(2, C, H, W)`` in [0, 1]."""
+    levels = [pair, _halved(pair, pair)]
+    if initial is None:
+        while len(levels) < 3 or _too_large(levels[-1]):
+            levels.append(_halved(pair, levels[-1]))
+        flow, both = _large_motion(levels), None
+    else:
+        flow = both = torch.cat((initial, _reverse(pair, initial)))
+    work = [frames[0, 0].numel() for frames in levels]
+    for level, frames in reversed(list(enumerate(levels))):
+        size = frames.shape[2], frames.shape[3]
+        given = None if both is None else resize_flow(both, size)
+        flow = fit_fine(frames, resize_flow(flow, size), given, level, steps, smoothness)
+        progress(sum(work[level:]) / sum(work))
+    return where_evident(pair, flow) if initial is None else flow
+
+
+def _too_large(frames: Tensor) -> bool:
+    return frames[0, 0].numel() > _MOST_COARSE or max(frames.shape[2:]) > MAX_SIDE
+
+
+def _halved(pair: Tensor, level: Tensor) -> Tensor:
+    return resize(pair, ((level.shape[2] + 1) // 2, (level.shape[3] + 1) // 2), antialias=True)
+
+
+def _large_motion(levels: list[Tensor]) -> Tensor:
+    """Both flows at the last of ``levels``."""
+    coarse = levels[-2:]
+    while len(coarse) <= _COARSE_LEVELS:
+        coarse.append(_halved(levels[0], coarse[-1]))
+    flow = levels[0].new_zeros(2, 2, 1, 1)
+    for finer, frames in zip(coarse[-2::-1], coarse[:0:-1], strict=True):
+        size = frames.shape[2], frames.shape[3]
+        flow, detailed = fit_coarse(frames, finer, resize_flow(flow, size))
+    return detailed
+
+
+def _reverse(pair: Tensor, flow: Tensor) -> Tensor:
+    """The backward flow. Where vectors collide, the one whose colours match best wins."""
+    first, second = pair.split(1)
+    miss = (resample2d(second, flow) - first).abs_().mean(1, keepdim=True)
+    weight = miss.mul_(-_SHARPNESS).clamp_min_(-10).exp_()
+    sums = splat(torch.cat((flow * weight, weight), 1), flow)
+    # What nothing reaches takes the vector of its own place.
+    return -(sums[:, :2] + 1e-6 * flow) / (sums[:, 2:] + 1e-6)
