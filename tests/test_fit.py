@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional
 
 import flowrecon as fr
+from flowrecon import fit
 from flowrecon.fit import _filters
 from tests.data import real_file
 
@@ -169,6 +170,18 @@ def test_the_median_filters_agree_with_sorting(taps, step):
     assert torch.equal(found, expected)
 
 
+def test_filtering_in_bands_changes_nothing(monkeypatch):
+    field, image = torch.randn(1, 2, 600, 5), torch.rand(1, 3, 600, 5) / 30
+    known, trust = torch.rand(1, 1, 600, 5) < 0.02, torch.rand(1, 1, 600, 5)
+
+    def filtered():
+        return _filters.fill(field, known, image, trust), _filters.weighted_median(field, image)
+
+    whole = filtered()
+    monkeypatch.setattr(_filters, "_BAND_PIXELS", 1)
+    torch.testing.assert_close(filtered(), whole)
+
+
 def test_the_mean_error_on_middlebury_meets_its_target():
     errors = []
     for name in ("Dimetrodon", "Grove3", "RubberWhale", "Urban3", "Venus"):
@@ -177,3 +190,16 @@ def test_the_mean_error_on_middlebury_meets_its_target():
         truth, valid = fr.read_flow(folder / "flow10.flo")
         errors.append(fr.epe(flow[None], truth[None], valid[None]))
     assert torch.cat(errors).mean() <= 0.26
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("refines", [False, True])
+def test_only_the_checks_wait_for_the_gpu(refines):
+    pair = torch.stack(shifted(2, 1)).cuda()
+    initial = torch.zeros_like(pair[:1, :2]) if refines else None
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        flow = fit.fit_pair(fit._stretch(*pair), initial, 20, 1.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert error(flow[0], 2, 1).median() < 0.1

@@ -36,17 +36,12 @@ def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> 
     """
     _common.backend_on(device)
     network = open_weights(weights)
-    settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
-    if refine:
-        settings["--refine"] = True
+    settings = {"command": "apply", "weights": fingerprint(network), "--refine": refine}
     network.float().to(device)
 
     def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
         first, second = first.to(device), second.to(device)
         flow = fr.models.estimate_flow(network, first, second)
-        # The driver names the pair whose flow is not finite.
-        if not refine or not flow.isfinite().all():
-            return flow
-        return fr.fit_flow(first, second, initial=flow, progress=progress)
+        return fr.fit_flow(first, second, initial=flow, progress=progress) if refine else flow
 
     _estimating.run(Estimator(estimate, settings), [weights], **options)

@@ -75,7 +75,7 @@ def fit_flow(
     with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
         flows = first.new_zeros((count, 2, height, width), dtype=torch.float32)
         for index in range(count if flows.numel() else 0):
-            pair = _stretch(torch.stack((first[index], second[index])).detach())
+            pair = _stretch(first[index], second[index])
             given = None if initial is None else _bounded(initial[index : index + 1].detach())
             flows[index] = fit_pair(pair, given, steps, smoothness, partial(report, index))[0]
     return flows[0] if single else flows
@@ -115,8 +115,9 @@ def _bounded(flow: Tensor) -> Tensor:
     return flow.float().clamp(-_LONGEST, _LONGEST).contiguous()
 
 
-def _stretch(pair: Tensor) -> Tensor:
+def _stretch(first: Tensor, second: Tensor) -> Tensor:
+    pair = torch.stack((first, second)).detach()
     pair = pair.to(torch.promote_types(pair.dtype, torch.float32))
     low, high = extremes(pair[None])
     span = (high - low).clamp_min(torch.finfo(pair.dtype).tiny)
-    return ((pair - low[0]) / span[0]).clamp_(0, 1).float().contiguous()
+    return pair.sub_(low[0]).div_(span[0]).clamp_(0, 1).float().contiguous()

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import grad
 from torch.nn import functional
 
 from flowrecon.fit._filters import box_mean, halve
@@ -39,15 +40,17 @@ def descend(
     target = target + _lighting(target, resample2d(source, flow), mask)
     flow = flow.clone().requires_grad_()
     optimiser = _MultigridAdam(flow, _GRIDS)
-    for step in range(steps):
+
+    def loss() -> Tensor:
         reconstruction = resample2d(source, flow, mode="bicubic")
-        data = census_loss(target, reconstruction, mask, window=3, penalty=L1(), reduction="sum")
+        census = census_loss(target, reconstruction, mask, window=3, penalty=L1(), reduction="sum")
         brightness = photometric_loss(target, reconstruction, mask, penalty=L1(), reduction="sum")
         prior = smoothness_loss(flow, guide, edge=_EDGE, penalty=_PENALTY, reduction="sum")
-        loss = data + _BRIGHTNESS * brightness + _SMOOTHNESS * smoothness * prior
-        (gradient,) = torch.autograd.grad(loss, flow)
+        return census + _BRIGHTNESS * brightness + _SMOOTHNESS * smoothness * prior
+
+    for step in range(steps):
         length = rate * (1 - step / steps) ** 2
-        flow.detach().sub_(optimiser.direction(gradient, step), alpha=length)
+        flow.detach().sub_(optimiser.direction(grad(loss(), flow)[0], step), alpha=length)
     return flow.detach()
 
 

@@ -3,14 +3,17 @@
 They are written with shifted views, which on a CPU is several times faster than pooling.
 """
 
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import reduce, wraps
 from itertools import combinations
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+Filter = Callable[..., Tensor]
+
+_BAND_PIXELS = 2**20
 # How fast the weight of a neighbour falls with its difference in colour.
 _COLOUR_FALLOFF = 30.0
 _HIDDEN_WEIGHT = 0.1
@@ -85,6 +88,27 @@ def _likeness(image: Tensor, other: Tensor) -> Tensor:
     return distance.mul_(-_COLOUR_FALLOFF / image.shape[1]).exp_()
 
 
+def _in_bands(reach: int) -> Callable[[Filter], Filter]:
+    """Run a filter that sees ``reach`` rows each way on a band at a time, which spares memory."""
+
+    def decorate(function: Filter) -> Filter:
+        @wraps(function)
+        def banded(*fields: Tensor) -> Tensor:
+            count, _, height, width = fields[0].shape
+            rows = max(_BAND_PIXELS // (count * width), 4 * reach)
+            result = torch.empty_like(fields[0])
+            for top in range(0, height, rows):
+                above = min(top, reach)
+                band = function(*(f[:, :, top - above : top + rows + reach] for f in fields))
+                result[:, :, top : top + rows] = band[:, :, above : above + rows]
+            return result
+
+        return banded
+
+    return decorate
+
+
+@_in_bands(6)
 def weighted_median(field: Tensor, image: Tensor, visible: Tensor | None = None) -> Tensor:
     """The median of seven pixels, two apart, along the columns and then along the rows.
 
@@ -108,6 +132,7 @@ def weighted_median(field: Tensor, image: Tensor, visible: Tensor | None = None)
     return field
 
 
+@_in_bands(sum(_FILL_DISTANCES))
 def fill(field: Tensor, known: Tensor, image: Tensor, trust: Tensor) -> Tensor:
     """Replace what is not ``known`` by a mean of known pixels that are near and of like colour.
 

@@ -8,6 +8,7 @@ from flowrecon.fit._descent import descend
 from flowrecon.fit._filters import blur, box_mean, fill, median, weighted_median
 from flowrecon.fit._search import CensusCost, Search
 from flowrecon.ops.occlusion import visibility
+from flowrecon.ops.pyramid import resize_flow
 
 # A coarse pixel's motion differs more from its neighbour's, so each level up is smoothed less.
 _SMOOTHNESS_RATIO = 0.8
@@ -29,36 +30,55 @@ _SLOW_POWER, _FASTEST = 6, 256
 def fit_fine(
     pair: Tensor, flow: Tensor, given: Tensor | None, level: int, steps: int, smoothness: float
 ) -> Tensor:
-    """Improve both flows of ``pair``. At level 0, return the forward one alone.
+    """Bring both flows to the size of ``pair``, and improve them; at level 0, the forward one.
 
     Hidden pixels take the flows that are ``given``, or else those of their visible neighbours.
     """
-    # Without a slight blur, interpolation hides noise best half-way between pixels.
-    images = pair if level else blur(pair, 0.25)
-    count = 2 if level else 1
-    guide, targets, sources = pair[:count], images[:count], images.flip(0)[:count]
-    contrast = _CONTRASTS[min(level, 2)]
-
-    score = CensusCost(targets, sources, contrast)
-    search = Search(score, flow[:count], score(flow[:count], _OUTSIDE_KEPT) * _HEAD_START)
-    if given is not None:
-        search.offer(given[:count], 0)
-    search.offer_neighbours(_DISTANCES[min(level, 2)], _MARGIN)
-    found = weighted_median(search.flow, guide)
-    backward = found.flip(0) if level else flow[1:]
-    visible = visibility(found, backward, method="consistency", tolerance=_TOLERANCE)
+    count, size = 2 if level else 1, (pair.shape[2], pair.shape[3])
+    guide, coarser = pair[:count], flow
+    given = None if given is None else resize_flow(given[:count], size)
+    flow, cost = _search(pair, resize_flow(coarser[:count], size), given, level)
+    flow = weighted_median(flow, guide)
+    visible = _visible(flow, flow.flip(0) if level else resize_flow(coarser[1:], size))
     if given is None:
-        speed = found.square().sum(1, keepdim=True).add_(1).div_(_FASTEST**2).clamp_max_(1)
-        trust = speed.log_().mul_(-_SLOW_POWER / 2).sub_(search.cost).exp_()
-        flow = fill(found, visible, guide, trust)
+        flow = fill(flow, visible, guide, _trust(flow, cost))
     else:
-        flow = torch.where(visible, found, given[:count])
+        flow = torch.where(visible, flow, given)
 
-    target, source = (grey(frames) * contrast for frames in (targets, sources))
+    frames = _prepared(grey(pair), level)
     rate, weight = _RATE if level else _LAST_RATE, smoothness * _SMOOTHNESS_RATIO**level
-    flow = descend(target, source, guide, flow, visible, steps, rate, weight)
+    flow = descend(*frames, guide, flow, visible, steps, rate, weight)
     flow = median(weighted_median(flow, guide, visible))
     if given is None:
         return flow
     # Descent and filters drag hidden pixels along, although no frame says anything about them.
-    return given[:count].lerp(flow, box_mean(visible.float(), 3).mul_(1.5).clamp_max_(1))
+    return given.lerp(flow, box_mean(visible.float(), 3).mul_(1.5).clamp_max_(1))
+
+
+def _prepared(pair: Tensor, level: int) -> tuple[Tensor, Tensor]:
+    """The frames that the flows start in, and those that they end in."""
+    contrast = _CONTRASTS[min(level, 2)]
+    if level:
+        return pair * contrast, pair.flip(0).mul_(contrast)
+    # Without a slight blur, interpolation hides noise best half-way between pixels.
+    first, second = (blur(frame, 0.25).mul_(contrast) for frame in pair.split(1))
+    return first, second
+
+
+def _search(pair: Tensor, flow: Tensor, given: Tensor | None, level: int) -> tuple[Tensor, Tensor]:
+    score = CensusCost(*_prepared(pair, level), _CONTRASTS[min(level, 2)])
+    search = Search(score, flow, score(flow, _OUTSIDE_KEPT).mul_(_HEAD_START))
+    del flow
+    if given is not None:
+        search.offer(given, 0)
+    search.offer_neighbours(_DISTANCES[min(level, 2)], _MARGIN)
+    return search.flow, search.cost
+
+
+def _visible(flow: Tensor, backward: Tensor) -> Tensor:
+    return visibility(flow, backward, method="consistency", tolerance=_TOLERANCE)
+
+
+def _trust(flow: Tensor, cost: Tensor) -> Tensor:
+    squared_speed = flow.square().sum(1, keepdim=True).add_(1).div_(_FASTEST**2).clamp_max_(1)
+    return squared_speed.log_().mul_(-_SLOW_POWER / 2).sub_(cost).exp_()

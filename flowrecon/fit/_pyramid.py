@@ -25,21 +25,21 @@ def fit_pair(
     initial: Tensor | None,
     steps: int,
     smoothness: float,
-    progress: Callable[[float], object],
+    progress: Callable[[float], object] = lambda share: None,
 ) -> Tensor:
     """The flow ``(1, 2, H, W)`` between two frames ``(2, C, H, W)`` in [0, 1]."""
     levels = [pair, _halved(pair, pair)]
     if initial is None:
         while len(levels) < 3 or _too_large(levels[-1]):
             levels.append(_halved(pair, levels[-1]))
-        flow, both = _large_motion(levels), None
+        flow, given = _large_motion(levels), None
     else:
-        flow = both = torch.cat((initial, _reverse(pair, initial)))
+        half = levels[1].shape[2], levels[1].shape[3]
+        flow = given = torch.cat([resize_flow(f, half) for f in (initial, _reverse(pair, initial))])
     work = [frames[0, 0].numel() for frames in levels]
     for level, frames in reversed(list(enumerate(levels))):
-        size = frames.shape[2], frames.shape[3]
-        given = None if both is None else resize_flow(both, size)
-        flow = fit_fine(frames, resize_flow(flow, size), given, level, steps, smoothness)
+        flow = fit_fine(frames, flow, given, level, steps, smoothness)
+        given = initial
         progress(sum(work[level:]) / sum(work))
     return where_evident(pair, flow) if initial is None else flow
 

@@ -45,13 +45,13 @@ class Search:
 class CensusCost:
     """The cost of a flow from ``targets`` to ``sources``, by census and colour over 5x5 pixels.
 
-    ``contrast`` is a factor on the images before the census transform.
+    ``contrast`` is the factor by which both images were scaled.
     """
 
     def __init__(self, targets: Tensor, sources: Tensor, contrast: float) -> None:
-        self.targets, self.sources = targets * contrast, sources * contrast
+        self.targets, self.sources = targets, sources
         self.colour_weight = _COLOUR_WEIGHT / contrast / targets.shape[1]
-        self.ones = torch.ones_like(targets[:, :1])
+        self.ones = torch.ones_like(targets[:, :1, :1]).expand_as(targets[:, :1])
 
     def __call__(self, flow: Tensor, outside: float = 3.0) -> Tensor:
         """``outside`` is the cost of a vector that leaves the frame, and so cannot be checked."""
@@ -59,5 +59,6 @@ class CensusCost:
         colour = photometric_loss(self.targets, warped, penalty=L1(), reduction="none")
         colour = colour.sum(1, keepdim=True).mul_(self.colour_weight).clamp_max_(_COLOUR_LIMIT)
         cost = census_distance(self.targets, warped, window=3).add_(colour)
+        del warped, colour  # a 4K frame's are 130 MB
         inside = resample2d(self.ones, flow, padding="zeros")
         return box_mean(cost.sub_(outside).mul_(inside).add_(outside), radius=2)

@@ -36,6 +36,14 @@ def test_it_writes_the_networks_flow(run, frames, network):
         torch.testing.assert_close(fr.read_flow(path)[0], expected, rtol=0, atol=0.02)
 
 
+def test_refine_hands_the_networks_flow_to_fit_flow(run, refused, frames, network):
+    run("apply net.pt frames -o flows --refine")
+    pair = [fr.read_image(f"frames/{name}.png") for name in ("f9", "f10")]
+    expected = fr.fit_flow(*pair, initial=fr.models.estimate_flow(network, *pair))
+    assert fr.epe(fr.read_flow("flows/000001.flo")[0], expected) < 0.01
+    assert "--refine" in refused("apply net.pt frames -o flows --resume")
+
+
 def test_a_published_file_is_taken(run):
     scene, weights = real_file("middlebury/Venus"), real_file("weights/raft-small.pth")
     for name in ("frame10.png", "frame11.png"):
