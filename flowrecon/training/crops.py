@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
 
 # Two RGB frames ``(3, H, W)`` of bytes.
@@ -24,6 +25,15 @@ def to_bytes(first: Tensor, second: Tensor) -> Frames:
     pair = stretch_dim(torch.stack(torch.broadcast_tensors(first, second))[None])[0]
     first, second = (pair.clamp(0, 1) * 255).round().byte().expand(-1, 3, -1, -1)
     return first, second
+
+
+def without_margin(clip: Tensor) -> Tensor:
+    return clip[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
+
+
+def seen_by(network: nn.Module, clip: Tensor) -> Tensor:
+    """An RGB clip, in grey for a network of one channel."""
+    return grey(clip) if network.channels == 1 else clip
 
 
 def evenly(sources: Sequence[Sequence[Frames]], index: int, random: np.random.Generator) -> Frames:
@@ -44,22 +54,26 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         seed: Decides every item.
         tries: Of this many places for a crop, take the one where the frames differ most. Before a
             fixed camera most places show no motion.
+        varied: Zoom, flip and recolour. Without it, clips look as the recordings do.
     """
 
-    def __init__(self, choose: Choose, size: tuple[int, int], seed: int, tries: int = 1) -> None:
+    def __init__(
+        self, choose: Choose, size: tuple[int, int], seed: int, tries: int = 1, varied: bool = True
+    ) -> None:
         self.choose = choose
         self.size = np.array(size) + 2 * MARGIN
         self.seed = seed
         self.tries = tries
+        self.varied = varied
 
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))
         pair = self.choose(index, random)
-        if random.random() < 0.5:
+        if self.varied and random.random() < 0.5:
             pair = pair[0].mT, pair[1].mT
 
         frame = np.array(pair[0].shape[1:])
-        zoom = min(2 ** random.uniform(0, 1.25), *(frame / (self.size + SHIFT)))
+        zoom = min(2 ** random.uniform(0, 1.25 * self.varied), *(frame / (self.size + SHIFT)))
         extent = np.maximum(self.size * zoom, 1).astype(int)
         reach = np.minimum(SHIFT * zoom * random.random(), frame - extent).astype(int)
         shift = random.integers(-reach, reach + 1)
@@ -69,8 +83,11 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         # Bytes in this layout resize fastest.
         clip = torch.stack(crops).contiguous(memory_format=torch.channels_last)
         clip = functional.interpolate(clip, self.size.tolist(), mode="bilinear", antialias=True)
-        clip = clip.transpose(0, 1)[random.permutation(3).tolist()]
-        return clip.flip([axis for axis in (2, 3) if random.random() < 0.5]).contiguous() / 255
+        clip = clip.transpose(0, 1)
+        if self.varied:
+            clip = clip[random.permutation(3).tolist()]
+            clip = clip.flip([axis for axis in (2, 3) if random.random() < 0.5])
+        return clip.contiguous() / 255
 
 
 def cut(frame: Tensor, corner: np.ndarray, extent: np.ndarray) -> Tensor:

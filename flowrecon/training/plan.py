@@ -27,12 +27,12 @@ _FROM_SCRATCH = {
     "raft": (50_000, 4, (256, 320), 2e-4),
 }
 _FROM_WEIGHTS = {
-    "pwcnet-small": (2000, 4, (96, 128), 3e-4),
-    "pwcnet": (1000, 2, (192, 256), 1e-5),
-    "raft-small": (600, 2, (128, 160), 3e-5),
-    "raft": (600, 2, (128, 160), 1e-5),
+    "pwcnet-small": (1000, 4, (96, 128), 1e-3),
+    "pwcnet": (800, 1, (192, 256), 5e-5),
+    "raft-small": (800, 1, (192, 256), 2e-4),
+    "raft": (800, 1, (192, 256), 5e-5),
 }
-_ANCHOR = 1.0
+_ANCHOR = 0.5
 
 
 def make_plan(given: Plan, start: Network | None, processes: int) -> Plan:

@@ -81,7 +81,7 @@ def train(
             folder.mkdir(parents=True, exist_ok=True)
             if not state:
                 record.begin(start)
-        crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES)
+        crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES, varied=start is None)
         for row in loop.run(crops, plan["every"], workers):
             record.add(row)
         if first:
@@ -120,8 +120,9 @@ def _identity(pairs: Pairs) -> list[Any]:
 
 
 def _describe(plan: Plan, pairs: Pairs, step: int, where: str) -> str:
+    steps = plan["steps"]
     count, held = sum(map(len, pairs.sources)), len(pairs.held)
-    lines = [f"Training {plan['network']} for {plan['steps']} steps on {where}."]
+    lines = [f"Training {plan['network']} for {steps} step{'s' * (steps != 1)} on {where}."]
     lines.append(f"It learns from {count} pair{'s' * (count != 1)}")
     lines[-1] += (
         f", and {held} more score it." if held else ". Too few to hold any back, they score it too."

@@ -173,6 +173,7 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
         *(f"--recipe {name}" for name in RECIPES if "kitti" not in name),
         "--recipe SMURF_Kitti --network raft_small --precision bf16",
         "--init grey.pt",
+        "--init grey.pt --recipe uflow-sintel",
     ],
 )
 def test_every_recipe_and_kind_of_network_trains_on_one_pair(run, no_curves, options):

@@ -1,0 +1,89 @@
+"""What a trained network learns from, so that it gains detail and forgets nothing."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon.fit._pyramid import fit_pair
+from flowrecon.losses.distillation import distillation_loss
+from flowrecon.losses.penalties import Charbonnier
+from flowrecon.losses.reduction import WeightedSum, side_by_side
+from flowrecon.models.checkpoint import Network
+from flowrecon.objective import LossReport
+from flowrecon.objective.draws import Draws
+from flowrecon.objective.inputs import best_first
+from flowrecon.objective.teacher import teacher_report
+from flowrecon.ops import in_frame, resize_flow
+from flowrecon.training.collage import collage
+from flowrecon.training.crops import seen_by, without_margin
+
+_REFINING_STEPS = 10
+_DECAY = 0.8
+# Labels are followed closely. The anchor leaves the network room to get better.
+_CLOSE, _SLACK = Charbonnier(eps=0.05), Charbonnier(eps=0.5)
+
+
+class Tuning(nn.Module):
+    """Teaches a network its own refined flows, and anchors it on made-up large motion.
+
+    Small crops of slow video show no large motion, and a network that is free to forgets it.
+
+    Args:
+        network: The one that learns.
+        start: The one that the run started from. A frozen copy of it is the anchor.
+        weight: The factor on the distance from the anchor.
+        recipe: A step around ``network``, to learn from in place of the refined flows.
+    """
+
+    def __init__(
+        self, network: Network, start: Network, weight: float, recipe: nn.Module | None
+    ) -> None:
+        super().__init__()
+        self.network, self.weight, self.recipe = network, weight, recipe
+        self.anchor = copy.deepcopy(start).requires_grad_(False).eval()
+
+    def forward(self, full_clip: Tensor, step: int, seeds: Tensor | None) -> LossReport:
+        frames = seen_by(self.network, full_clip)
+        report = self.recipe(full_clip, step, seeds) if self.recipe else self._refined(frames)
+        with torch.no_grad(), torch.autocast(frames.device.type, enabled=False):
+            made = without_margin(collage(frames, Draws(frames, seeds)))
+        held = _flows(self.anchor, made)
+        distance = _distance(_flows(self.network, made), held, _SLACK, self.weight)
+        return report + teacher_report(distance, "anchor")
+
+    def _refined(self, frames: Tensor) -> LossReport:
+        guesses = resize_flow(_flows(self.anchor, frames)[0], (frames.shape[3], frames.shape[4]))
+        with torch.autocast(frames.device.type, enabled=False):
+            labels = [
+                fit_pair(clip.transpose(0, 1).contiguous(), guess[None], _REFINING_STEPS, 1.0)
+                for clip, guess in zip(frames, guesses, strict=True)
+            ]
+        label = without_margin(torch.cat(labels))
+        size = label.shape[2], label.shape[3]
+        flows = [resize_flow(flow, size) for flow in _flows(self.network, without_margin(frames))]
+        inside = in_frame(flows[0]).float().mean((1, 2, 3))
+        distance = _distance(flows, [label] * len(flows), _CLOSE, 1.0)
+        return LossReport({"refined": distance}, WeightedSum(inside, torch.ones_like(inside)))
+
+
+def _flows(network: Network, clip: Tensor) -> list[Tensor]:
+    """The forward flows, best first."""
+    one_way = copy.copy(network)
+    one_way.bidirectional = False
+    flows = one_way(clip)
+    return [flows[index] for index in best_first(flows)]
+
+
+def _distance(
+    flows: Sequence[Tensor], labels: Sequence[Tensor], penalty: Charbonnier, weight: float
+) -> WeightedSum:
+    weight /= sum(_DECAY**rank for rank in range(len(flows)))
+    return side_by_side(
+        [
+            distillation_loss(flow, label, penalty=penalty, reduction="batch")
+            * (weight * _DECAY**rank)
+            for rank, (flow, label) in enumerate(zip(flows, labels, strict=True))
+        ]
+    )
