@@ -3,6 +3,7 @@
     python examples/accuracy.py DATA
 
 docs/fit.md describes the folder. The peers need opencv-contrib-python-headless and scikit-image.
+With the plain opencv-python-headless, RLOF and DeepFlow are left out.
 """
 
 import time
@@ -21,7 +22,7 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon.cli.demo import motorcycle
 
-_CONTRIB: Any = cv2.optflow
+_CONTRIB: Any = getattr(cv2, "optflow", None)
 
 
 class Pair(NamedTuple):
@@ -98,8 +99,7 @@ def tvl1(first: Tensor, second: Tensor) -> Tensor:
 
 METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "fit_flow": fr.fit_flow,
-    "RLOF": rlof,
-    "DeepFlow": deepflow,
+    **({"RLOF": rlof, "DeepFlow": deepflow} if _CONTRIB else {}),
     "DIS": dis,
     "TV-L1": tvl1,
 }

@@ -69,6 +69,23 @@ def test_the_range_and_dtype_of_the_values_do_not_matter():
     assert fr.fit_flow(first.double(), second.double(), steps=1).dtype == torch.float32
 
 
+@pytest.mark.parametrize("refines", [False, True])
+def test_torchs_default_dtype_does_not_matter(refines):
+    first, second = shifted(3, 2)
+    options = {"steps": 2, "initial": first[:2] if refines else None}
+    expected = fr.fit_flow(first, second, **options)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert torch.equal(fr.fit_flow(first, second, **options), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_frames_may_span_all_of_float32():
+    first, second = ((image.clamp(0, 1) - 0.5) * 2 * 3e38 for image in shifted(3, 2))
+    assert error(fr.fit_flow(first, second), 3, 2).mean() < 0.1
+
+
 def test_a_batch_is_its_pairs_fitted_alone_and_reports_its_progress():
     pairs = [shifted(2, 0), [image / 9 for image in shifted(0, -3)]]
     shares = []

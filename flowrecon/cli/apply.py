@@ -36,7 +36,9 @@ def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> 
     """
     _common.backend_on(device)
     network = open_weights(weights)
-    settings = {"command": "apply", "weights": fingerprint(network), "--refine": refine}
+    settings = {"command": "apply", "weights": fingerprint(network)}
+    if refine:
+        settings["--refine"] = "on"
     network.float().to(device)
 
     def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:

@@ -117,7 +117,8 @@ def _bounded(flow: Tensor) -> Tensor:
 
 def _stretch(first: Tensor, second: Tensor) -> Tensor:
     pair = torch.stack((first, second)).detach()
-    pair = pair.to(torch.promote_types(pair.dtype, torch.float32))
+    # Halved, so that no difference overflows.
+    pair = pair.to(torch.promote_types(pair.dtype, torch.float32)).mul_(0.5)
     low, high = extremes(pair[None])
     span = (high - low).clamp_min(torch.finfo(pair.dtype).tiny)
     return pair.sub_(low[0]).div_(span[0]).clamp_(0, 1).float().contiguous()

@@ -15,9 +15,12 @@ _MOST_MATCHED = 10_000
 # Where all vectors match about as well, the smooth ones should win. A match from anywhere in the
 # frame is the likeliest to be chance.
 _PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.01, 0.005, 0.02
+# The distances of the neighbours that each round of the search asks.
 _ROUNDS = ((8, 2), (16, 4), (4, 1))
-_MISS = 0.6
-_SUPPORT = 0.5
+# A match is half trusted if its round trip misses by this many squared pixels, or if this share
+# of the round trips around it close.
+_MISS, _SUPPORT = 0.6, 0.5
+# How fast a match's weight in the planes falls with its cost.
 _COSTLY = 4.0
 
 

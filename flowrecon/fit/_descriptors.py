@@ -24,7 +24,7 @@ def describe(finer: Tensor, size: tuple[int, int]) -> Tensor:
     """A unit vector for each pixel of ``size``: how strong each direction is in 3x3 cells."""
     image = grey(finer)
     (left, _, right), (above, _, below) = taps(image, 3, 1), taps(image, 2, 1)
-    angles = torch.arange(_DIRECTIONS, device=image.device).view(-1, 1, 1)
+    angles = torch.arange(_DIRECTIONS, device=image.device, dtype=image.dtype).view(-1, 1, 1)
     angles = angles * (2 * math.pi / _DIRECTIONS)
     edges = ((right - left) * (angles.cos() / 2)).addcmul_(below - above, angles.sin() / 2).relu_()
     cells = blur(resize(edges, size, antialias=True), 0.25).add_(_FAINT).sqrt_()

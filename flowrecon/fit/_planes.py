@@ -11,8 +11,11 @@ _REACH = 12.0
 _EDGE = 300.0
 # Keeps products clear of denormal numbers, which are slow.
 _LEAST = 1e-9
+# A vector's weight halves when its squared distance from the plane is one over this.
 _ROBUST = 3.0
+# Along the rows, the columns and the rows again, which lets influence go round a corner.
 _PASSES = (3, 2, 3)
+# Added to the variances, it flattens a plane along a direction in which it has no support.
 _FLAT = 1.0
 
 
@@ -21,7 +24,9 @@ class Planes:
 
     def __init__(self, image: Tensor) -> None:
         self.links = {dim: _links(image, dim) for dim in (2, 3)}
-        y, x = (torch.arange(n, device=image.device) - n / 2 for n in image.shape[2:])
+        y, x = (
+            torch.arange(n, device=image.device, dtype=image.dtype) - n / 2 for n in image.shape[2:]
+        )
         self.x, self.y = x, y = torch.broadcast_tensors(x, y[:, None])
         self.powers = torch.stack((torch.ones_like(x), x, y, x * x, x * y, y * y))
 
@@ -36,7 +41,6 @@ class Planes:
         sums = self._spread(torch.cat((self.powers * weight, flow, flow * x, flow * y), 1))
         means = (sums[:, 1:] / sums[:, :1]).split((1, 1, 1, 1, 1, 2, 2, 2), 1)
         mean_x, mean_y, xx, xy, yy, mean_flow, flow_x, flow_y = means
-        # Adding 1 to the variances flattens a plane along a direction in which it has no support.
         xx, yy, xy = xx - mean_x**2 + _FLAT, yy - mean_y**2 + _FLAT, xy - mean_x * mean_y
         flow_x, flow_y = flow_x - mean_flow * mean_x, flow_y - mean_flow * mean_y
         determinant = (xx * yy - xy**2).clamp_min(_FLAT**2)
