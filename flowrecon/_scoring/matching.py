@@ -142,6 +142,9 @@ class _Benchmark:
             flows = {Path(m.name): m.flow for m in _by_name(self.folder, flows, within)}
             truths = dict(within)
         usual = self._usual_pass(flows)
+        # Where no truth is a PNG, a PNG of a flow's name is its frame.
+        pictures = {".png"} - {truth.suffix for truth in self.entries}
+        suffixes = [suffix for suffix in FLOW_SUFFIXES if suffix not in pictures]
         matches: list[Match] = []
         passes: dict[tuple[Path, str | None], Match] = {}
         for name, path in flows.items():
@@ -153,7 +156,7 @@ class _Benchmark:
                     part = render or self.tree.split_of(entry)
                     passes[truth, render] = Match(name.as_posix(), path, truth, entry, part)
             else:  # a file that was added to the truth
-                others = (self.given / f"{name}{suffix}" for suffix in FLOW_SUFFIXES)
+                others = (self.given / f"{name}{suffix}" for suffix in suffixes)
                 matches += [Match(name.as_posix(), path, p) for p in others if p.is_file()][:1]
         self._check_complete(passes.values())
         if self.tree.dataset.startswith(("KITTI", "HD1K")):

@@ -26,7 +26,7 @@ def convert(
       flowrecon convert flow.flo -o flow.npy
       flowrecon convert flows -o kitti --format png
     """
-    if not source.is_dir():
+    if source.is_file():
         _common.refuse("is for folders; a file's extension sets its format", format=extension)
     targets = _files.targets(source, output, FLOW_SUFFIXES, f".{extension or 'flo'}", force)
     for path, target in _common.progress_bar(targets.items()):

@@ -374,3 +374,11 @@ def test_spring_scores_as_its_definitions_say(scores):
     alone = scores(f"out/{name}.flo set/train/{name}.flo5")["training"]
     assert alone == pytest.approx({key: expected[key] for key in alone}, rel=1e-4)
     assert "wauc" in alone
+
+
+@pytest.mark.usefixtures("perfect")
+def test_a_frame_is_not_taken_for_the_truth_that_a_flow_lacks(run, scores):
+    trees.sintel(ROOT)
+    run("fit set -o out")
+    Path("set/training/flow/alley_1/frame_0002.flo").unlink()
+    assert scores("out set/training")["final"]["pairs"] == 2

@@ -218,6 +218,7 @@ def test_a_missing_extra_is_named(refused, monkeypatch):
         ("warp frames/f8.png flows/far.flo -o frames/f9.png", "--force"),
         ("show cut.flo -o o.png", "cut.flo"),
         ("show none -o out", "none: No such file"),
+        ("convert none -o out --format png", "none: No such file"),
         ("show flows/far.flo -o o.png --max-flow 0", "above 0"),
         ("show flows/far.flo -o o.png --fps 3", "--fps is for a video"),
         ("show flows -o o.png", "Give a folder"),
