@@ -124,7 +124,9 @@ def test_no_shortcut_ties_a_graph_to_its_size(name):
     torch.compiler.reset()
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="eager")
     compiled(*small.clone().unbind())
-    traced = torch.jit.trace(function, tuple(small), check_trace=False)
+    graphs = [compiled]
+    if hasattr(torch.jit, "trace"):  # gone in torch 2.16
+        graphs.append(torch.jit.trace(function, tuple(small), check_trace=False))
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for graph in (traced, compiled):
+        for graph in graphs:
             assert_near(graph(*large.clone().unbind()), function(*large), 1e-12)

@@ -7,17 +7,19 @@ from typing import Any
 
 import torch
 
+from flowrecon.models._before_zip import read_before_zip
+
 
 def read_saved(path: Path, allowed: Sequence[type] = ()) -> Any:
     """The contents, with every tensor on the CPU. Objects of the allowed classes may be there."""
     with path.open("rb") as file:
         try:
-            # torch.load ignores an archive's checksums, and would return altered weights. Files
-            # from before torch 1.6, as the authors' RAFT is, are no archives and have none.
-            if zipfile.is_zipfile(file):
-                with zipfile.ZipFile(file) as archive:
-                    if damaged := archive.testzip():
-                        raise zipfile.BadZipFile(f"Bad checksum for {damaged}")
+            if file.peek(2)[:2] != b"PK":
+                return read_before_zip(file, allowed)
+            # torch.load ignores an archive's checksums, and would return altered weights.
+            with zipfile.ZipFile(file) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"Bad checksum for {damaged}")
             file.seek(0)
             # Leaving the block forbids its classes again, so it names none that the user allowed.
             known = torch.serialization.get_safe_globals()

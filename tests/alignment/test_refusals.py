@@ -109,6 +109,7 @@ def test_a_registered_operator_is_named_even_if_torch_has_a_namesake():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch cannot trace")
 def test_a_torchscript_branch_is_not_taken_for_a_constant():
     scripted = torch.jit.trace(nn.ZeroPad2d((1, -1, 0, 0)), torch.rand(1, 1, 4, 4))
     with pytest.raises(ValueError, match="TorchScript"):

@@ -59,6 +59,8 @@ def under_every_tool(image, flow):
         dual = loss(image, torch.autograd.forward_ad.make_dual(flow, flow))
         tangent = torch.autograd.forward_ad.unpack_dual(dual).tangent
     torch.compiler.reset()
+    traces = hasattr(torch.jit, "trace")  # gone in torch 2.16
+    traced = torch.jit.trace(loss, (image, flow), check_trace=False) if traces else loss
     return (
         loss(image, flow),
         tangent,
@@ -67,7 +69,7 @@ def under_every_tool(image, flow):
         gradient(loss, image, flow, grad_outputs=flow[0, 0, 0], is_grads_batched=True),
         torch.func.grad(loss, 1)(image, flow),
         torch.vmap(loss)(image[:, None], flow[:, None]),
-        torch.jit.trace(loss, (image, flow), check_trace=False)(image, 2 * flow),
+        traced(image, 2 * flow),
     )
 
 

@@ -91,6 +91,7 @@ def test_onnx_at_any_size(options):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch cannot trace")
 def test_jit_trace_records_the_computation(backend_device):
     # The ONNX exporter of torch before 2.9 traces this way.
     module = Everything(["resize_flow", "Reconstructor", "correlation", "ssim"]).to(backend_device)
