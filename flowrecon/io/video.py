@@ -54,10 +54,12 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
     av = pyav()
     # FFmpeg would take a name with a colon for an address, and follow those in a playlist.
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FILE_PIXELS)}
+    # A title that is not UTF-8 stops PyAV 18, but for this option, which PyAV 19 refuses.
+    lenient = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
     with (
         naming(path),
         decoding("a video"),
-        av.open(f"file:{path}", options=options, metadata_errors="replace") as container,
+        av.open(f"file:{path}", options=options, **lenient) as container,
     ):
         stream = container.streams.best("video")
         # FFmpeg renders any text file as a film of a terminal.
@@ -65,7 +67,7 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
             raise ValueError("it has no video stream.")
         if stream.codec_context is None:
             raise ValueError("its codec is unknown.")
-        check_frame_size(stream.height, stream.width)
+        check_frame_size(stream.codec_context.height, stream.codec_context.width)
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
         stream.codec_context.thread_count = threads
         yield stream
@@ -188,14 +190,14 @@ class _Encoder:
     def write(self, frame: Tensor) -> None:
         samples = to_samples("frame", frame)
         height, width, channels = samples.shape
-        stream = self.stream
+        stream, codec = self.stream, self.stream.codec_context
         if not self.count:
             with naming(self.path):
                 self._configure(height, width)
-        elif (height, width) != (stream.height, stream.width):
+        elif (height, width) != (codec.height, codec.width):
             raise ValueError(
                 f"frame must have the height and width of the first, "
-                f"{(stream.height, stream.width)}, but has {(height, width)}."
+                f"{(codec.height, codec.width)}, but has {(height, width)}."
             )
         rgb = samples.repeat(3, axis=2) if channels == 1 else samples
         picture = pyav().VideoFrame.from_ndarray(rgb, format="rgb24")
@@ -207,15 +209,15 @@ class _Encoder:
 
     def _configure(self, height: int, width: int) -> None:
         check_frame_size(height, width)
-        stream = self.stream
-        stream.height, stream.width = height, width
+        codec = self.stream.codec_context
+        codec.height, codec.width = height, width
         # More players know 4:2:0, but H.264 cannot store odd sizes in it.
-        stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        codec.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         # The matrix that PyAV converts with. Untagged, players guess another for large frames.
-        stream.codec_context.colorspace = _BT601
-        stream.codec_context.bit_rate = 0
-        stream.codec_context.options = {"crf": "18"}
+        codec.colorspace = _BT601
+        codec.bit_rate = 0
+        codec.options = {"crf": "18"}
         try:
-            stream.codec_context.open()
+            codec.open()
         except pyav().FFmpegError as error:
             raise ValueError(f"{stream.name} cannot encode frames of {width}x{height}.") from error

@@ -198,3 +198,12 @@ def test_a_missing_extra_is_named(put, monkeypatch, module, extra, reader, name)
 def test_a_real_video_matches_opencv():
     path = real_file("video/mirror_mouse/test_vid.mp4")
     assert_alike(read(path, start=3, stop=6), read_with_opencv(path, 6)[3:])
+
+
+def test_a_tag_that_is_not_utf8_does_not_matter(tmp_path):
+    path = tmp_path / "a.mp4"
+    with video_writer(path, 25) as write:
+        write(torch.zeros(3, 16, 16))
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(read_frames(path))) == 1
