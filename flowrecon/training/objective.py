@@ -26,11 +26,16 @@ class OnCrops(nn.Module):
         return self.step(clip, step, seeds=seeds, full_clip=full_clip, offset=offset)
 
 
+def refines(plan: dict[str, Any]) -> bool:
+    """Whether the run learns from refined flows, and not from a recipe's loss."""
+    return "anchor" in plan and plan["recipe"] == "default"
+
+
 def build(network: Network, start: Network | None, plan: dict[str, Any]) -> nn.Module:
     if start is None:
         return _scheduled(network, plan["recipe"], plan["steps"])
     # A trained network needs no warm-up.
-    recipe = None if plan["recipe"] == "default" else _scheduled(network, plan["recipe"], 0)
+    recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0)
     return Tuning(network, start, plan["anchor"], recipe)
 
 

@@ -149,7 +149,8 @@ class _Record:
             self.add(self.loop.log[0])
 
     def add(self, row: Row) -> None:
-        row |= validate(self.network, self.pairs)
+        # Refined flows teach the forward direction alone, so the two agree less as it gets better.
+        row |= validate(self.network, self.pairs, not objective.refines(self.loop.plan))
         if row is self._best():
             save_checkpoint(self.folder / BEST, self.network, dict(row))
         progress.write_log(self.folder / LOG, self.loop.log)

@@ -11,12 +11,15 @@ from flowrecon.ops import in_frame, resample2d
 from flowrecon.training.crops import Frames
 
 
-def validate(network: nn.Module, pairs: Sequence[Frames]) -> dict[str, float]:
-    """``reconstruction`` and ``inconsistency``, and the ``score`` that joins them. Low is good."""
+def validate(network: nn.Module, pairs: Sequence[Frames], both: bool = True) -> dict[str, float]:
+    """``reconstruction`` and ``inconsistency``, and a ``score`` from both or from the first.
+
+    Low is good.
+    """
     device = next(network.parameters()).device
     measures = [measure(network, torch.stack(pair).to(device) / 255) for pair in pairs]
     reconstruction, inconsistency = torch.stack(measures).mean(0).tolist()
-    score = reconstruction + inconsistency
+    score = reconstruction + both * inconsistency
     return {"reconstruction": reconstruction, "inconsistency": inconsistency, "score": score}
 
 

@@ -165,6 +165,7 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
         tuned = fr.models.load_checkpoint(f"{anchor}x/checkpoint.pt")[0]
         drifts.append(fr.epe(*(fr.models.estimate_flow(n, *frames) for n in (tuned, start))))
     assert drifts[1] < 0.3 * drifts[0]
+    assert all(row["score"] == row["reconstruction"] for row in log("1000.0x"))
 
 
 @pytest.mark.parametrize(
