@@ -220,4 +220,4 @@ class _Encoder:
         try:
             codec.open()
         except pyav().FFmpegError as error:
-            raise ValueError(f"{stream.name} cannot encode frames of {width}x{height}.") from error
+            raise ValueError(f"{codec.name} cannot encode frames of {width}x{height}.") from error
