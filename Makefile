@@ -6,10 +6,8 @@ JOBS ?= 2
 NATIVE := $(shell find csrc -type f)
 CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
-KERNEL_TESTS := tests/ops tests/losses $(patsubst %,tests/test_%.py,resample sample splat correlation pyramid) \
-	tests/objective/test_fused_kernels.py
-KERNEL_TESTS += tests/test_upsample.py
-KERNEL_TESTS += tests/test_lookup.py
+KERNEL_TESTS := tests/ops tests/losses tests/objective/test_fused_kernels.py \
+	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample filters)
 
 .PHONY: demo test lint format benchmark docs clean
 .PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check pretend

@@ -8,9 +8,11 @@
 
 #include <stdint.h>
 
-#define FR_ABI_VERSION 4
+#define FR_ABI_VERSION 5
 #define FR_MAX_WINDOW 15
 #define FR_MAX_LEVELS 8
+#define FR_FILTER_INPUTS 4
+#define FR_FILTER_OUTPUTS 3
 // For CUDA, a sum of the fused step has a slot for each tile of this size. No kernel's is smaller.
 #define FR_SLOT_HEIGHT 32
 #define FR_SLOT_WIDTH 26
@@ -166,6 +168,24 @@ typedef struct {
   } levels[FR_MAX_LEVELS];
 } FrPyramid;
 
+enum {
+  FR_BOX_MEAN,
+  FR_WEIGHTED_MEDIAN,
+  FR_ADD_ALIKE,
+  FR_ADD_LINKED,
+  FR_KEEP_CHEAPER,
+  FR_MISMATCH,
+  FR_ADAM_MOMENTS,
+};
+
+// One of fit_flow's filters. The tensors are contiguous float32, and differ only in their channels.
+typedef struct {
+  FrContext context;
+  FrTensor in[FR_FILTER_INPUTS], out[FR_FILTER_OUTPUTS];
+  int64_t kind, step[2];  // down and right, not negative
+  double reals[3];
+} FrFilter;
+
 // The fused step. Its kernels take any number of records, which are views or columns: a context,
 // the tensors that are present in each record in turn, and then FrNumbers. The floating tensors of
 // a call are all float32 or all float64, and one sample of each spans fewer than 2^31 elements.
@@ -265,6 +285,7 @@ FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
 FR_API const char* flowrecon_feature_table(const FrFeatureTable* args, int size);
 FR_API const char* flowrecon_lookup(const FrLookup* args, int size);
 FR_API const char* flowrecon_pyramid(const FrPyramid* args, int size);
+FR_API const char* flowrecon_filter(const FrFilter* args, int size);
 
 FR_API const char* flowrecon_columns(const FrContext* columns, int size);
 // CPU: every sum and gradient of the views; and their gradients times the factors, added up in the

@@ -187,18 +187,6 @@ def test_the_median_filters_agree_with_sorting(taps, step):
     assert torch.equal(found, expected)
 
 
-def test_filtering_in_bands_changes_nothing(monkeypatch):
-    field, image = torch.randn(1, 2, 600, 5), torch.rand(1, 3, 600, 5) / 30
-    known, trust = torch.rand(1, 1, 600, 5) < 0.02, torch.rand(1, 1, 600, 5)
-
-    def filtered():
-        return _filters.fill(field, known, image, trust), _filters.weighted_median(field, image)
-
-    whole = filtered()
-    monkeypatch.setattr(_filters, "_BAND_PIXELS", 1)
-    torch.testing.assert_close(filtered(), whole)
-
-
 def test_the_mean_error_on_middlebury_meets_its_target():
     errors = []
     for name in ("Dimetrodon", "Grove3", "RubberWhale", "Urban3", "Venus"):

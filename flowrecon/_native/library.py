@@ -14,7 +14,7 @@ from torch import Tensor
 
 from flowrecon._native import torch_state
 
-ABI_VERSION = 4
+ABI_VERSION = 5
 
 _DTYPES = {
     torch.float32: 0,

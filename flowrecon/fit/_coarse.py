@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from flowrecon.fit._descriptors import DescriptorCost, describe
-from flowrecon.fit._filters import box_mean
 from flowrecon.fit._matching import match
 from flowrecon.fit._planes import Planes
 from flowrecon.fit._search import Search
+from flowrecon.ops.filters import box_mean
 from flowrecon.ops.warp import in_frame, resample2d
 
 # Matching compares every pixel with every other.

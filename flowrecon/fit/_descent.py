@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 from torch.autograd import grad
-from torch.nn import functional
 
-from flowrecon.fit._filters import box_mean, halve
+from flowrecon.fit._filters import halve
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.penalties import L1, Charbonnier
 from flowrecon.losses.photometric import photometric_loss
 from flowrecon.losses.smoothness import smoothness_loss
+from flowrecon.ops.filters import adam_moments, box_mean
+from flowrecon.ops.pyramid import resize
 from flowrecon.ops.warp import in_frame, resample2d
 
 _SMOOTHNESS = 10.0
@@ -59,7 +60,7 @@ def _lighting(target: Tensor, reconstruction: Tensor, mask: Tensor) -> Tensor:
     sums = torch.cat(((reconstruction - target).mul_(mask), mask), 1)
     sums = box_mean(halve(halve(halve(sums))), 2)
     change = sums[:, :1] / (sums[:, 1:] + 1e-3)
-    return functional.interpolate(change, target.shape[2:], mode="bilinear")
+    return resize(change, (target.shape[2], target.shape[3]))
 
 
 class _MultigridAdam:
@@ -71,11 +72,9 @@ class _MultigridAdam:
 
     def direction(self, gradient: Tensor, step: int) -> Tensor:
         """Uphill, about 1 long for each grid."""
-        self.mean.lerp_(gradient, 1 - _MOMENTUM)
-        share = (1 - _MEMORY) / (1 - _MEMORY ** (step + 1))
-        self.square.lerp_(gradient.square().add_(1e-6), share)
-        direction = self.square.rsqrt().mul_(self.mean)
+        shares = 1 - _MOMENTUM, (1 - _MEMORY) / (1 - _MEMORY ** (step + 1))
+        direction, self.mean, self.square = adam_moments(gradient, self.mean, self.square, *shares)
         if self.coarser is not None:
             coarse = self.coarser.direction(halve(gradient), step)
-            direction += functional.interpolate(coarse, gradient.shape[2:], mode="bilinear")
+            direction += resize(coarse, (gradient.shape[2], gradient.shape[3]))
         return direction

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._core.grey import grey
-from flowrecon.fit._filters import blur, box_mean, halve, taps, widest
+from flowrecon.fit._filters import blur, halve, taps, widest
+from flowrecon.ops.filters import box_mean
 from flowrecon.ops.warp import in_frame, resample2d
 
 # Evidence is gathered in cells of 4x4 pixels, and every radius here counts cells.

@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from flowrecon.ops.filters import add_linked
 
 # Beyond this side, float32 loses a window's variance beside the squared coordinates.
 MAX_SIDE = 512
@@ -50,23 +53,20 @@ class Planes:
 
     def _spread(self, sums: Tensor) -> Tensor:
         """Each round hands the sums on to both sides, twice as far as the round before."""
-        spare = torch.empty_like(sums)
         for dim in _PASSES:
-            for distance, link in self.links[dim].items():
-                count = link.shape[dim]
-                spare.copy_(sums)
-                spare.narrow(dim, 0, count).addcmul_(sums.narrow(dim, distance, count), link)
-                spare.narrow(dim, distance, count).addcmul_(sums.narrow(dim, 0, count), link)
-                sums, spare = spare, sums
+            for distance, links in self.links[dim].items():
+                sums = add_linked(sums, links, (distance, 0) if dim == 2 else (0, distance))
         return sums
 
 
 def _links(image: Tensor, dim: int) -> dict[int, Tensor]:
-    """For powers of two, how much of a pixel's influence arrives that far along ``dim``."""
+    """For powers of two, how much arrives from that far ahead along ``dim``, and from behind."""
     length = image.diff(dim=dim).abs_().mean(1, keepdim=True).mul_(_EDGE).add_(1)
     links, distance = {}, 1
     while distance <= 64 and length.shape[dim]:
-        links[distance] = (length / -_REACH).clamp_min_(-20).exp_()
+        link, rows = (length / -_REACH).clamp_min_(-20).exp_(), (0, 0) * (3 - dim)
+        ends = (0, distance), (distance, 0)
+        links[distance] = torch.cat([functional.pad(link, rows + end) for end in ends], 1)
         count = max(length.shape[dim] - distance, 0)
         length = length.narrow(dim, 0, count) + length.narrow(dim, length.shape[dim] - count, count)
         distance *= 2

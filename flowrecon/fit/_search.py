@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
-from flowrecon.fit._filters import box_mean, keep_lower, neighbours
+from flowrecon.fit._filters import neighbours
 from flowrecon.losses.census import census_distance
-from flowrecon.losses.penalties import L1
-from flowrecon.losses.photometric import photometric_loss
+from flowrecon.ops.filters import box_mean, keep_cheaper, mismatch
 from flowrecon.ops.warp import resample2d
 
 # On the scale of the 3x3 census distance, 0 to 8.
@@ -29,12 +27,13 @@ class Search:
         self, score: Callable[[Tensor], Tensor], flow: Tensor, cost: Tensor | None = None
     ) -> None:
         self.score = score
-        self.flow = flow.clone()
+        self.flow = flow
         self.cost = score(flow) if cost is None else cost
 
     def offer(self, flow: Tensor, margin: float) -> None:
         """Take ``flow`` where it costs less by ``margin``."""
-        keep_lower(self.flow, self.cost, flow, self.score(flow).add_(margin))
+        flow = flow.contiguous()
+        self.flow, self.cost = keep_cheaper(self.flow, self.cost, flow, self.score(flow), margin)
 
     def offer_neighbours(self, distances: tuple[int, ...], margin: float) -> None:
         for distance in distances:
@@ -50,15 +49,11 @@ class CensusCost:
 
     def __init__(self, targets: Tensor, sources: Tensor, contrast: float) -> None:
         self.targets, self.sources = targets, sources
-        self.colour_weight = _COLOUR_WEIGHT / contrast / targets.shape[1]
-        self.ones = torch.ones_like(targets[:, :1, :1]).expand_as(targets[:, :1])
+        self.colour_weight = _COLOUR_WEIGHT / contrast
 
     def __call__(self, flow: Tensor, outside: float = 3.0) -> Tensor:
         """``outside`` is the cost of a vector that leaves the frame, and so cannot be checked."""
         warped = resample2d(self.sources, flow)
-        colour = photometric_loss(self.targets, warped, penalty=L1(), reduction="none")
-        colour = colour.sum(1, keepdim=True).mul_(self.colour_weight).clamp_max_(_COLOUR_LIMIT)
-        cost = census_distance(self.targets, warped, window=3).add_(colour)
-        del warped, colour  # a 4K frame's are 130 MB
-        inside = resample2d(self.ones, flow, padding="zeros")
-        return box_mean(cost.sub_(outside).mul_(inside).add_(outside), radius=2)
+        cost = census_distance(self.targets, warped, window=3)
+        colour = self.colour_weight, _COLOUR_LIMIT
+        return box_mean(mismatch(self.targets, warped, flow, cost, *colour, outside), radius=2)
