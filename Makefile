@@ -61,7 +61,8 @@ sanitize: $(VENV)/built
 
 sanitize-short: export FLOWRECON_SEEDS ?= 10
 sanitize-short: $(VENV)/built
-	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py tests/objective/test_fused_kernels.py)
+	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py \
+		tests/objective/test_fused_kernels.py tests/test_filters.py)
 
 # Other compilers and processors. On Debian: clang, qemu-user, and g++-aarch64-linux-gnu or, on
 # Arm, g++-x86-64-linux-gnu.

@@ -135,6 +135,37 @@ def test_any_size_step_and_layout_matches_the_twin(kernel_device, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_frame_that_threads_share_matches_the_twin(kernel_device, kind):
+    fields, *rest = arguments(kind, kernel_device, (70, 150))
+    if kind == "weighted_median":  # weights that rounding cannot tip
+        fields[1:] = map(torch.ones_like, fields[1:])
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        found = backend.run(FILTER, fields, *rest)
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(found, Filter(fields, *rest).twin())
+
+
+def test_a_median_without_usable_weights_keeps_the_pixel(exact_device):
+    field, image, trust = draw(exact_device, 2, 3, 1)
+    assert torch.equal(filters.line_median(field, image, trust * math.nan, (0, 1), 1), field)
+
+
+def test_a_field_that_needs_a_gradient_gets_it(exact_device):
+    (field,) = draw(exact_device, 2)
+    filters.box_mean(field.requires_grad_(), 1).sum().backward()
+    assert_near(field.grad, torch.ones_like(field), 1e-6)
+
+
+@pytest.mark.parametrize("step", [(0, -8), (-1, 0), (0, 257)])
+def test_a_step_beyond_the_kernels_reach_is_refused(step):
+    with pytest.raises(ValueError, match="each step"):
+        filters.add_linked(*draw("cpu", 3, 2), step)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_op_is_registered_as_torch_expects(kind):
     torch.library.opcheck(torch.ops.flowrecon._filter, arguments(kind, "cpu"))
 
@@ -144,6 +175,7 @@ def test_the_op_is_registered_as_torch_expects(kind):
     [
         (lambda fields: fields[:3], "takes 4 fields"),
         (lambda fields: [*fields[:3], fields[0]], "each field"),
+        (lambda fields: [*fields[:2], fields[1], fields[3]], "each field"),
         (lambda fields: [*fields[:3], fields[3][..., 1:]], "each field"),
         (lambda fields: [field.double() for field in fields], "float32"),
     ],

@@ -10,13 +10,13 @@
 namespace fr {
 
 // The contiguous planes of one sample.
-struct Planes {
+struct FilterPlanes {
   const float* in[FR_FILTER_INPUTS];
   float* out[FR_FILTER_OUTPUTS];
   int64_t area;
   int height, width;
 
-  FR_INLINE Planes(const FrFilter& args, int64_t n)
+  FR_INLINE FilterPlanes(const FrFilter& args, int64_t n)
       : area(args.in[0].size[2] * args.in[0].size[3]),
         height(height_of(args.in[0])),
         width(width_of(args.in[0])) {
@@ -86,14 +86,14 @@ struct WeightedMedian : Filter {
       FR_UNROLL for (int i = 0, k = -kReach; i < kTaps; ++i, ++k) {
         values[i] = at(0, c, k * dy, k * dx);
       }
-      V best{}, least{};
+      V best = values[kReach], least = broadcast<V>(INFINITY);
       FR_UNROLL for (int i = 0; i < kTaps; ++i) {
         V cost{};
         FR_UNROLL for (int j = 0; j < kTaps; ++j) {
           cost += weights[j] * Math<V>::abs(values[i] - values[j]);
         }
-        best = i == 0 ? values[i] : cost < least ? values[i] : best;
-        least = i == 0 ? cost : at_most(least, cost);
+        best = cost < least ? values[i] : best;
+        least = cost < least ? cost : least;
       }
       at.put(0, c, best);
     }
@@ -160,7 +160,7 @@ struct AdamMoments : Filter {
       const V gradient = at(0, c);
       V mean = at(1, c), square = at(2, c);
       mean += reals[0] * (gradient - mean);
-      square += reals[1] * (gradient * gradient + reals[2] - square);
+      square = (1 - reals[1]) * square + reals[1] * (gradient * gradient + reals[2]);
       at.put(0, c, mean * scaled_rsqrt(square) * (1.0f / kRsqrtGain<V>));
       at.put(1, c, mean), at.put(2, c, square);
     }

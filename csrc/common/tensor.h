@@ -45,6 +45,11 @@ FR_INLINE S* data_of(const FrTensor& t) {
   return static_cast<S*>(t.data);
 }
 
+FR_INLINE int element_size(const FrTensor& t) {
+  if (t.dtype == FR_FLOAT64 || t.dtype == FR_INT64) return 8;
+  return t.dtype == FR_FLOAT32 ? 4 : t.dtype == FR_BOOL ? 1 : 2;
+}
+
 FR_INLINE int height_of(const FrTensor& t) { return static_cast<int>(t.size[2]); }
 FR_INLINE int width_of(const FrTensor& t) { return static_cast<int>(t.size[3]); }
 

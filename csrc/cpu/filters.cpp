@@ -20,7 +20,7 @@ __attribute__((noinline)) Floats load_at_border(const float* row, int x, int wid
 template <bool kInner>
 struct Pixels {
   using Value = Floats;
-  const Planes& planes;
+  const FilterPlanes& planes;
   int y, x;
 
   FR_INLINE Floats operator()(int input, int c, int dy = 0, int dx = 0) const {
@@ -51,7 +51,7 @@ struct Worker {
   Worker(const FrFilter& call, const Kind& filter) : args(call), kind(filter) {}
 
   void operator()(int64_t n, int top, int bottom) const {
-    const Planes planes(args, n);
+    const FilterPlanes planes(args, n);
     const Kind filter = kind;  // a copy, which the stores cannot change
     const int reach = Kind::kReach * filter.dx, last = planes.width - kWidth - reach;
     for (int y = top; y < bottom; ++y) {

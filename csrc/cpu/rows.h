@@ -101,10 +101,7 @@ void convert_back(const FrTensor& t, int64_t start, const T* __restrict from) {
 class Ahead {
  public:
   FR_INLINE Ahead(const FrTensor& t, int64_t n, int64_t c, int64_t y) {
-    const uintptr_t size = t.dtype == FR_FLOAT32   ? 4
-                           : t.dtype == FR_FLOAT64 ? 8
-                           : t.dtype == FR_BOOL    ? 1
-                                                   : 2;
+    const uintptr_t size = element_size(t);
     step_ = size * uintptr_t(t.stride[3]);
     start_ = t.data ? uintptr_t(t.data) + size * uintptr_t(index_of(t, n, c, y)) : uintptr_t(&t);
   }

@@ -104,7 +104,7 @@ class Upsampler {
   };
 
   Later later(const FrTensor& t, int64_t n, int y, int run) const {
-    const uintptr_t size = t.dtype == FR_FLOAT64 ? 8 : t.dtype == FR_FLOAT32 ? 4 : 2;
+    const uintptr_t size = element_size(t);
     return {uintptr_t(t.data) + size * start_of(t, n, y, run + 2), size * fine_ * t.stride[1],
             size * t.stride[kDeep ? 1 : 3]};
   }

@@ -37,7 +37,10 @@ class Sampler {
 
  public:
   Sampler(const FrTensor& image, const FrTensor& flow, const FrTensor& offset, int64_t zeros)
-      : args_{{}, image, flow, offset, {}, {}, false, zeros, false}, run_(args_, image) {}
+      : args_{{},         image, flow,        offset,
+              {},         {},    FR_BILINEAR, zeros ? FR_PAD_ZEROS : FR_PAD_BORDER,
+              FR_FOR_WARP},
+        run_(args_, image) {}
 
   void locate(int y) {
     y_ = y;

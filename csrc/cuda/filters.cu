@@ -7,7 +7,7 @@ namespace {
 
 struct Pixel {
   using Value = float;
-  Planes planes;
+  FilterPlanes planes;
   int y, x;
 
   FR_INLINE float operator()(int input, int c, int dy = 0, int dx = 0) const {
@@ -30,7 +30,7 @@ struct Filterer : Bounds<float, kWarp * kWarps, 4> {
 
   FR_DEVICE void operator()() const {
     const int y = tiling.top() + thread_y(), x = tiling.left() + thread_x();
-    if (tiling.has(y, x)) filter(Pixel{Planes(args, tiling.plane()), y, x});
+    if (tiling.has(y, x)) filter(Pixel{FilterPlanes(args, tiling.plane()), y, x});
   }
 };
 

@@ -152,10 +152,7 @@ struct Strided {
   Dtype dtype;
 
   Strided(const FrTensor& t) : data(reinterpret_cast<uint64_t>(t.data)), dtype{1u << t.dtype} {
-    const int size = t.dtype == FR_FLOAT64   ? 8
-                     : t.dtype == FR_FLOAT32 ? 4
-                     : t.dtype == FR_BOOL    ? 1
-                                             : 2;
+    const int size = element_size(t);
     for (int dim = 0; dim < 4; ++dim) step[dim] = t.stride[dim] * size;
   }
 

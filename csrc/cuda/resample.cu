@@ -299,7 +299,7 @@ void flow_gradient(const FrWarp& args) {
 void scatter(const FrWarp& args) {
   const FrTensor& out = args.out;
   const int64_t count = out.size[0] * out.size[1] * out.size[2] * out.size[3];
-  Stream(args.context).zero(out.data, size_t(count) * (out.dtype == FR_FLOAT64 ? 8 : 4));
+  Stream(args.context).zero(out.data, size_t(count) * element_size(out));
   with_access({args.source}, {out}, [&](auto access) {
     using A = decltype(access);
     with_way(args, [&](auto way) { launch<Scatter<A, decltype(way)>>(args); });

@@ -1,6 +1,7 @@
-"""The filters that ``fit_flow`` spends its time in, as one op. ``ops/filters.py`` describes them."""
+"""The filters of ``fit_flow``, as one op. ``ops/filters.py`` describes them."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import torch
@@ -84,12 +85,14 @@ def _weighted_median(
     values, colours, trusts = (_line(t, dy, dx, _MEDIAN_REACH) for t in (field, image, trust))
     weights = [t * _likeness(image, c, falloff) for c, t in zip(colours, trusts, strict=True)]
     # The median is the value with the least weighted distance to all others.
+    costs = [torch.zeros_like(field) for _ in values]
+    for i, j in combinations(range(len(values)), 2):
+        distance = (values[i] - values[j]).detach().abs_()
+        costs[i].addcmul_(distance, weights[j].detach())
+        costs[j].addcmul_(distance, weights[i].detach())
     best, least = field, torch.full_like(field, torch.inf)
-    for value in values:
-        cost = torch.zeros_like(field)
-        for other, weight in zip(values, weights, strict=True):
-            cost = cost.addcmul((value - other).abs(), weight)
-        best, least = torch.where(cost < least, value, best), least.minimum(cost)
+    for value, cost in zip(values, costs, strict=True):
+        best, least = torch.where(cost < least, value, best), least.fmin(cost)
     return [best]
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import flowrecon as fr
+from flowrecon.ops import filters
 
 Size = tuple[int, int, int]
 
@@ -50,7 +51,7 @@ class Trial(NamedTuple):
     constant: tuple[str, ...] = ("mask",)
     dtypes: tuple[torch.dtype, ...] = tuple(_TOLERANCES)
 
-    def errors(self, device: torch.device, dtype: torch.dtype) -> tuple[float, float, bool]:
+    def errors(self, device: torch.device, dtype: torch.dtype) -> tuple[float, float | None, bool]:
         """Those of the value and of the worst gradient, and whether rounding explains them."""
         found = self._step("native", _SMALL, device, dtype)(weigh=True)
         exact = self._step("reference", _SMALL, "cpu", torch.float64, dtype)(weigh=True)
@@ -59,7 +60,7 @@ class Trial(NamedTuple):
             for ours, true in zip(found, exact, strict=True)
         ]
         agrees = all(e <= _TOLERANCES[t.dtype] for e, t in zip(errors, found, strict=True))
-        return errors[0], max(errors[1:]), agrees
+        return errors[0], max(errors[1:], default=None), agrees
 
     def times(self, device: torch.device, dtype: torch.dtype) -> tuple[Size, float, float]:
         """A size, and the seconds that the kernels and the twin take at it."""
@@ -87,10 +88,12 @@ class Trial(NamedTuple):
         def step(weigh: bool = False) -> list[Tensor]:
             with fr.use_backend(backend):
                 value = self.call(*args)
+            leaves = [arg for arg in args if arg.requires_grad]
+            if not leaves:
+                return [value]
             grad = torch.ones_like(value)
             if weigh:  # in eighths, which every dtype holds
                 grad += (torch.arange(value.numel(), device=device) % 7 / 8).view_as(grad)
-            leaves = [arg for arg in args if arg.requires_grad]
             # A device's own thread could still be tidying up when Python exits, which aborts.
             with torch.autograd.set_multithreading_enabled(False):
                 found = torch.autograd.grad(value, leaves, grad, materialize_grads=True)
@@ -146,6 +149,21 @@ def _shrunk(x: Tensor, flow4: Tensor) -> Tensor:
     return reconstructor(torch.stack((x, x), 2), [flow4]).targets[0]
 
 
+def _filtered(x: Tensor, y: Tensor, flow: Tensor, mask: Tensor) -> Tensor:
+    x, y, flow, mask = (field.float() for field in (x, y, flow, mask))
+    results = (
+        filters.box_mean(x, 2),
+        # With equal weights, no rounding can tip the median from one value to the next.
+        filters.line_median(flow, x, torch.ones_like(mask), (1, 2), 0),
+        filters.add_alike(flow, x, 4, 30, 0.1),
+        filters.add_linked(x, flow, (2, 8)),
+        *filters.keep_cheaper(x, mask, y, mask.flip(3), 0.25),
+        filters.mismatch(x, y, flow, mask, 30, 1, 3),
+        *filters.adam_moments(x, y, y, 0.5, 0.1),
+    )
+    return torch.cat(results, 1)
+
+
 @functools.cache
 def _network(device: torch.device) -> fr.models.PWCNet:
     with torch.random.fork_rng(devices=[]):
@@ -187,6 +205,7 @@ TRIALS = {
     "default loss": _recipe("default"),
     "deepethogram loss": _recipe("deepethogram"),
     "UnFlow loss": _recipe("unflow-kitti"),
+    "filters of fit_flow": Trial(_filtered, ("x", "y", "flow", "mask"), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

@@ -46,7 +46,11 @@ def _passes(name: str, trial: _trials.Trial, device: torch.device, dtype: torch.
     except RuntimeError as error:  # a failed launch must not hide the other rows
         click.echo(f"{name:<22}{str(dtype)[6:]:<10}FAILED: {str(error).splitlines()[0]}")
         return False
-    figures = f"{value:.1e}", f"{gradient:.1e}", "x".join(map(str, size))
+    figures = (
+        f"{value:.1e}",
+        "-" if gradient is None else f"{gradient:.1e}",
+        "x".join(map(str, size)),
+    )
     times = f"{1e3 * seconds:.3f}", f"{1e3 * twin_seconds:.3f}", f"{twin_seconds / seconds:.1f}"
     click.echo(_ROW.format(name, str(dtype)[6:], *figures, *times, "ok" if agrees else "MISMATCH"))
     return agrees

@@ -75,11 +75,10 @@ def places_of(flow):
 
 def count_clocks(size, draw):
     """Of the table, one lookup, that lookup's gradient, and the table's gradient."""
+    import build
     import cost
     import product
     import runtime
-
-    import build
 
     cache = Path("build/gpu_model").resolve()
     cache.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,9 @@ from unittest import mock
 import pytest
 import torch
 
+from flowrecon._kernels.filters import KINDS
 from flowrecon._native import loader
+from tests import test_filters
 from tests.ops.cases import CASES, assert_matches_twin
 from tests.ops.test_twins import SEEDS
 from tests.portability.remote import RemoteLibrary
@@ -28,3 +30,9 @@ def test_kernel_matches_its_twin_on_the_other_architecture(library, name):
     for seed in range(SEEDS):
         assert_matches_twin(name, seed, torch.device("cpu"))
     assert library.launches >= SEEDS
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_filter_matches_its_twin_on_the_other_architecture(library, kind):
+    test_filters.test_any_size_step_and_layout_matches_the_twin("cpu", kind)
+    assert library.launches
