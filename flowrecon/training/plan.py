@@ -21,7 +21,7 @@ NETWORKS: dict[str, tuple[type[Network], str]] = {
 }
 _COLUMNS = "steps", "batch", "crop", "rate"
 _FROM_SCRATCH = {
-    "pwcnet-small": (6000, 4, (96, 128), 3e-3),
+    "pwcnet-small": (4800, 4, (96, 128), 3e-3),
     "pwcnet": (50_000, 4, (256, 320), 1e-4),
     "raft-small": (20_000, 4, (192, 256), 2e-4),
     "raft": (50_000, 4, (256, 320), 2e-4),
