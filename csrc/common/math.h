@@ -7,10 +7,17 @@
 
 #include <type_traits>
 
+// Without optimisation, forced inlining only multiplies the code to be compiled.
+#ifdef __OPTIMIZE__
+#define FR_FORCED __attribute__((always_inline))
+#else
+#define FR_FORCED
+#endif
+
 #ifdef __CUDACC__
 #define FR_INLINE __host__ __device__ __forceinline__
 #else
-#define FR_INLINE inline __attribute__((always_inline))
+#define FR_INLINE inline FR_FORCED
 #endif
 
 namespace fr {

@@ -28,7 +28,7 @@
 #endif
 
 // For lambdas in inner loops, which the compiler would otherwise weigh by their size.
-#define FR_LAMBDA __attribute__((always_inline))
+#define FR_LAMBDA FR_FORCED
 
 namespace fr {
 

@@ -16,9 +16,12 @@ define library
 $(1): $(OUT)/libflowrecon_$(1).so
 $(OUT)/libflowrecon_$(1).so: $(2:%=$(OUT)/$(1)/%.o)
 	$(CXX) -shared $(OPTIONS) $$^ -o $$@.part && mv $$@.part $$@
-$(OUT)/$(1)/%.o: $(ROOT)/csrc/$(3)/%
+$(OUT)/$(1)/%.o: $(ROOT)/csrc/$(3)/% $(OUT)/$(1)/precompiled.h.gch
+	$(CXX) $(FLAGS) $(4) -include $(OUT)/$(1)/precompiled.h -x c++ -c $$< -o $$@
+$(OUT)/$(1)/precompiled.h.gch: $(ROOT)/csrc/cpu/precompiled.h
 	@mkdir -p $$(@D)
-	$(CXX) $(FLAGS) $(4) -x c++ -c $$< -o $$@
+	cp $$< $$(@D)
+	$(CXX) $(FLAGS) $(4) -x c++-header $$< -o $$@
 .PHONY: $(1)
 endef
 

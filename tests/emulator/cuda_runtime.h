@@ -6,8 +6,6 @@
 #include <stddef.h>
 #include <string.h>
 
-#include <functional>
-
 #define __global__
 #define __device__
 #define __shared__
@@ -52,9 +50,20 @@ void __syncthreads();
 void __syncwarp();
 
 namespace emulator {
-cudaError_t run_grid(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared);
-cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared,
-                   cudaStream_t stream);
+// What each thread runs. A std::function for every kernel would take longer to compile.
+struct Thread {
+  void (*call)(const Thread&);
+  void (*kernel)();
+  const void* params;
+};
+
+template <typename Params>
+void call(const Thread& thread) {
+  reinterpret_cast<void (*)(Params)>(thread.kernel)(*static_cast<const Params*>(thread.params));
+}
+
+cudaError_t run_grid(const Thread& thread, dim3 grid, dim3 block, size_t shared);
+cudaError_t launch(const Thread& thread, dim3 grid, dim3 block, size_t shared, cudaStream_t stream);
 double shuffle(double value, int offset);
 unsigned ballot(bool vote);
 }  // namespace emulator
@@ -62,8 +71,9 @@ unsigned ballot(bool vote);
 template <typename Function, typename Params>
 cudaError_t cudaLaunchKernel(void (*kernel)(Params), dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t stream) {
-  const Params& params = *static_cast<Params*>(arguments[0]);
-  return emulator::launch([&] { kernel(params); }, grid, block, shared, stream);
+  const emulator::Thread thread{emulator::call<Params>, reinterpret_cast<void (*)()>(kernel),
+                                arguments[0]};
+  return emulator::launch(thread, grid, block, shared, stream);
 }
 
 template <typename T>

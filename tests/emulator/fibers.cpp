@@ -36,7 +36,7 @@ Fiber fibers[kMostThreads];
 alignas(64) char stacks[kMostThreads][kStackBytes];
 Fiber* running;
 void* scheduler[5];
-const std::function<void()>* body;
+const emulator::Thread* body;
 unsigned turn;
 
 // These jumps, unlike swapcontext, make no system call.
@@ -50,7 +50,7 @@ JUMPS void stop(Stop reason) {
 }
 
 void live() {
-  for (;;) (*body)(), stop(kDone);
+  for (;;) body->call(*body), stop(kDone);
 }
 
 JUMPS void start(Fiber& fiber) {
@@ -116,8 +116,7 @@ unsigned emulator::ballot(bool vote) {
   return votes;
 }
 
-cudaError_t emulator::run_grid(const std::function<void()>& thread, dim3 grid, dim3 block,
-                               size_t shared) {
+cudaError_t emulator::run_grid(const Thread& thread, dim3 grid, dim3 block, size_t shared) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
   if (threads == 0 || threads > kMostThreads || block.z > 64 || shared > kSharedBytes ||
       grid.x - 1 >= INT32_MAX || grid.y - 1 >= 65535 || grid.z - 1 >= 65535) {

@@ -60,8 +60,8 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t size, cudaStream_t) {
   return cudaSuccess;
 }
 
-cudaError_t emulator::launch(const std::function<void()>& thread, dim3 grid, dim3 block,
-                             size_t shared, cudaStream_t stream) {
+cudaError_t emulator::launch(const Thread& thread, dim3 grid, dim3 block, size_t shared,
+                             cudaStream_t stream) {
   const std::lock_guard<std::mutex> lock(one_at_a_time);
   emulator_machine.launched_on = emulator_machine.current;
   emulator_machine.launched_in = reinterpret_cast<int64_t>(stream);
