@@ -17,13 +17,10 @@ from flowrecon._native.library import Library
 from tests.data import ROOT
 
 # "emulated" is the CUDA code run on the CPU. "wide" is the CPU code at AVX-512's 16 lanes, in
-# instructions that every machine has.
-KERNELS = [
-    *loader.cpu_variants(),
-    "wide",
-    "emulated",
-    *(["cuda"] if torch.cuda.is_available() else []),
-]
+# instructions that every machine has. It stands in where the processor lacks AVX-512.
+CPU = loader.cpu_variants()
+CPU += [] if "avx512" in CPU else ["wide"]
+KERNELS = [*CPU, "emulated", *(["cuda"] if torch.cuda.is_available() else [])]
 ALL = [*KERNELS, "reference", "kornia"]
 
 # `make sanitize` points this at a folder of instrumented builds.

@@ -7,6 +7,8 @@ from datetime import timedelta
 import torch
 from torch import distributed as dist
 
+from tests.forked import CONTEXT
+
 
 def in_one_process(check, folder):
     """Call ``check(0)`` here, as the only member of a group."""
@@ -15,7 +17,9 @@ def in_one_process(check, folder):
 
 def in_two_processes(check, folder):
     """Call ``check(rank)`` in each of two new processes."""
-    torch.multiprocessing.spawn(_as_member, (2, check, folder), nprocs=2)
+    torch.multiprocessing.start_processes(
+        _as_member, (2, check, folder), nprocs=2, start_method=CONTEXT.get_start_method()
+    )
 
 
 def _as_member(rank, count, check, folder):

@@ -11,6 +11,11 @@ import torch
 from tests.data import ROOT
 
 
+def seed_torch(seed):
+    """Without a GPU, ``torch.manual_seed`` records the call stack, which takes milliseconds."""
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(seed)
+
+
 def rand(*shape, device="cpu", dtype=torch.float64):
     return torch.rand(shape, dtype=dtype).to(device)
 

@@ -12,6 +12,7 @@ from flowrecon import backend
 from flowrecon._native import library, loader
 from flowrecon._native.library import Library
 from tests import oracles
+from tests.forked import run_script
 from tests.helpers import assert_near, rand, run_python, smooth_at
 
 
@@ -189,4 +190,4 @@ loader.built_file = lambda name: pathlib.Path({str(path)!r})
 torch.cuda.is_initialized = lambda: {started}
 print(int(fr.info()["cuda"].split("asked by")[1]) == os.getpid())
 """
-    assert run_python("-c", script).split() == [str(started)]
+    assert run_script(script).split() == [str(started)]

@@ -7,7 +7,8 @@ from torch.nn import functional
 
 import flowrecon as fr
 from tests import backends, oracles
-from tests.helpers import assert_near, gradcheck, gradients, rand, run_python, smooth_at
+from tests.forked import run_script
+from tests.helpers import assert_near, gradcheck, gradients, rand, smooth_at
 
 MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["border", "zeros", "reflection"]
 modes = pytest.mark.parametrize("mode", MODES)
@@ -148,9 +149,18 @@ def check_nan_flow(device, mode, padding):
         assert_near(ours, exact, 1e-5)
 
 
+def check_every_backend():
+    for name in backends.ALL:
+        with backends.running_on(name) as where:
+            for how in itertools.product(MODES, PADDINGS):
+                check_nan_flow(where, *how)
+        print(name)
+
+
 def test_nan_flow_spoils_its_own_pixel_only():
     # In a process of its own, since this is the input on which grid_sample crashes.
-    assert run_python("-m", "tests.test_resample").split() == backends.ALL
+    script = "from tests.test_resample import check_every_backend as check; check()"
+    assert run_script(script).split() == backends.ALL
 
 
 @modes
@@ -310,14 +320,6 @@ def test_in_frame_includes_the_edge_and_nothing_past_it():
     flow[:, 0, 0, -1] = torch.tensor([0, -4095, 1e-6, -4095.001, math.nan, math.inf])
     assert fr.in_frame(flow)[:, 0, 0, -1].tolist() == [True, True, False, False, False, False]
     assert fr.in_frame(torch.zeros(1, 2, 3, 1000, dtype=torch.bfloat16)).all()
-
-
-if __name__ == "__main__":
-    for name in backends.ALL:
-        with backends.running_on(name) as where:
-            for how in itertools.product(MODES, PADDINGS):
-                check_nan_flow(where, *how)
-        print(name)
 
 
 def test_a_float64_flow_is_rounded_to_the_images_precision(exact_device):

@@ -72,7 +72,7 @@ def test_two_commands_lead_from_a_video_to_a_table(run):
     assert len(Path("motion.csv").read_text().splitlines()) == 14
 
 
-@pytest.mark.parametrize("init", ["", "--init start.pt"])
+@pytest.mark.parametrize("init", ["", pytest.param("--init start.pt", marks=pytest.mark.slow)])
 def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
     run, monkeypatch, no_curves, init
 ):
@@ -155,6 +155,7 @@ def test_the_score_rises_with_the_true_error(monkeypatch):
     assert scores == sorted(scores)
 
 
+@pytest.mark.slow
 def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
     start = fr.models.PWCNet("small")
     fr.models.save_checkpoint("start.pt", start)

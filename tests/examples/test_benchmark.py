@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import flowrecon as fr
 from tests.data import ROOT
-from tests.helpers import run_python
+from tests.forked import run_script
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ benchmark.main(["--threads=1", "--seconds=0.2", "--output", sys.argv[2]])
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
 @pytest.mark.parametrize("allocator", ["warm", "cold"])
 def test_no_contestant_faults_its_memory_in_again(tmp_path, allocator):
-    printed = run_python("-c", LARGE_TEMPORARIES, allocator, tmp_path / "run")
+    printed = run_script(LARGE_TEMPORARIES, allocator, tmp_path / "run")
     (result,) = json.loads((tmp_path / "run.json").read_text())["results"]
     own, peer = (entry["page_faults"] for entry in result["entries"])
     # The 40 MB are 19 pages even of the largest kind.

@@ -1,10 +1,7 @@
 """Training gives one result, however it is interrupted or spread over devices."""
 
 import csv
-import os
 import signal
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -12,14 +9,17 @@ import torch
 import flowrecon as fr
 from tests.cpu_dataparallel import cpu_data_parallel
 from tests.examples.scripts import EXAMPLES, load, run
+from tests.forked import run_script
+from tests.helpers import run_python
 
 SCRIPT = EXAMPLES / "train_pwcnet.py"
 
 KILLED_IN_STEP_3 = f"""
-import itertools, os, signal, sys
+import itertools, os, signal, sys, torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 sys.path.insert(0, {str(EXAMPLES)!r})
 import train_pwcnet
+torch.set_num_threads(1)
 steps = itertools.count(1)
 def kill(*_):
     if next(steps) == 3:
@@ -59,13 +59,6 @@ def plain(tmp_path_factory, options, scene):
     return out
 
 
-def python(*args):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.run(
-        [sys.executable, *args], env=environment, capture_output=True, text=True, timeout=600
-    )
-
-
 def read_log(out):
     with (out / "log.csv").open() as file:
         return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
@@ -96,8 +89,7 @@ def test_a_run_leaves_a_log_pictures_and_a_checkpoint(plain, scene):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(plain, options, tmp_path):
-    killed = python("-c", KILLED_IN_STEP_3, *options, "--out", tmp_path)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    run_script(KILLED_IN_STEP_3, *options, "--out", tmp_path, status=-signal.SIGKILL)
     assert fr.models.load_checkpoint(tmp_path / "checkpoint.pt")[1]["step"] == 2
 
     # Unlike the plain run, this one never reads the true flow, and crops in another process.
@@ -115,10 +107,10 @@ def test_a_finished_run_is_left_alone(plain, options):
     assert (plain / "checkpoint.pt").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_two_processes_with_uneven_shares_train_as_one_does(plain, options, tmp_path):
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
-    result = python(*torchrun.split(), SCRIPT, *options, "--out", tmp_path)
-    assert result.returncode == 0, result.stderr
+    run_python(*torchrun.split(), SCRIPT, *options, "--out", tmp_path, OMP_NUM_THREADS="1")
     assert_same_training(tmp_path, plain)
 
 
@@ -162,6 +154,7 @@ def test_autocast_rounds_differently_and_keeps_the_loss(scene, tmp_path, dtype):
     assert bool(state["scaler"]) == (dtype == "float16")
 
 
+@pytest.mark.slow
 def test_without_sources_it_learns_the_built_in_pair(tmp_path):
     run("train_pwcnet", "--out", tmp_path, "--cpu", "--steps=200", "--batch=1")
     _, _, truth, valid = load("frame_pairs").built_in_pair()

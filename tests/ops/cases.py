@@ -19,6 +19,7 @@ from flowrecon._kernels.smoothness import SMOOTHNESS
 from flowrecon._kernels.ssim import SSIM
 from flowrecon._kernels.upsample import UPSAMPLE
 from flowrecon.losses.ssim import window_taps
+from tests.helpers import seed_torch
 
 # Empty, one pixel, and around each vector and tile width.
 WIDTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 70]
@@ -41,7 +42,7 @@ class Draw(random.Random):
 
     def __init__(self, seed, device):
         super().__init__(seed)
-        torch.manual_seed(seed)
+        seed_torch(seed)
         self.device = device
         self.dtype = self.choice(DTYPES)
         empty = self.random() < 0.1

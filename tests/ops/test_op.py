@@ -100,7 +100,7 @@ def _restore_threads():
 
 
 @every_op
-@pytest.mark.parametrize("variant", [*loader.cpu_variants(), "wide"])
+@pytest.mark.parametrize("variant", backends.CPU)
 def test_results_do_not_depend_on_the_threads(_restore_threads, variant, name):
     # Large enough for the kernels to use every thread that they are given.
     args, native = learning(name, size=(131, 150)), direct(name)

@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 import torch
 
-from tests.helpers import rand, run_python, smooth_at
+from tests.forked import run_script
+from tests.helpers import rand, smooth_at
 
 PACKAGE = Path(find_spec("flowrecon").origin).parent  # without importing it
 SOURCE = PACKAGE / "_native" / "torch_state.py"
@@ -122,7 +123,7 @@ with (
 print(fr.info()["threads"])
 assert_tools_give_the_twins_results()
 """
-    assert "from torch's" in run_python("-c", script)
+    assert "from torch's" in run_script(script)
 
 
 def test_names_that_torch_can_spare_may_be_deleted():
@@ -136,7 +137,7 @@ with fr.use_backend("reference"):
     torch.testing.assert_close(found[1], gradient(loss, image, flow))
 print(found[0])
 """
-    assert run_python("-c", script).split() == ["native"]
+    assert run_script(script).split() == ["native"]
 
 
 def test_no_other_file_names_anything_private_of_torch():

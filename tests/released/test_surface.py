@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import flowrecon as fr
-from tests.helpers import run_python
+from tests.forked import run_script
 from tests.released import surface
 
 REQUIRED = None
@@ -72,7 +72,7 @@ def test_importing_a_module_first_leaves_the_function_of_its_name(release):
     clashes = [name for name in release["modules"] if name in release["definitions"]]
     script = "".join(f"import {name}\nassert callable({name})\n" for name in clashes)
     assert clashes
-    run_python("-c", script)
+    run_script(script)
 
 
 def test_commands_take_the_same_words(release):

@@ -15,7 +15,9 @@ SHAPES = [{"batch": 4, "size": (11, 14)}, {"batch": 5, "size": (16, 9)}]
 
 
 @pytest.fixture(autouse=True)
-def _fresh_compiler():
+def _fresh_compiler(monkeypatch):
+    # Otherwise inductor compiles a probe of each instruction set, and starts Python to load it.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     torch.compiler.reset()
 
 
@@ -82,6 +84,7 @@ def test_transform_inside_compiled_code():
     assert_same(torch.compile(tangent, fullgraph=True, backend="aot_eager")(flow), tangent(flow))
 
 
+@pytest.mark.slow_on("kornia", "reference")
 def test_compiled_autograd_follows_an_eager_forward(backend_device):
     x = torch.rand(2, 2, 11, 14, device=backend_device, requires_grad=True)
     y = torch.rand_like(x)

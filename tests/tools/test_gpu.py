@@ -1,5 +1,7 @@
 """What only a GPU can show. The last test is as much of it as a CPU can."""
 
+import os
+
 import pytest
 import torch
 from torch import nn
@@ -64,7 +66,9 @@ def test_step_never_waits_for_the_gpu(gpu):
 
 
 def test_deterministic_algorithms_on_a_gpu(gpu):
-    module, args = Everything().to(gpu), inputs(gpu, torch.float32, size=(90, 140))
+    # A real card needs many blocks to show a race. The emulator changes their warps' order.
+    size = (24, 40) if "PRETEND_CUDA_DEVICE" in os.environ else (90, 140)
+    module, args = Everything().to(gpu), inputs(gpu, torch.float32, size=size)
     torch.use_deterministic_algorithms(True)
     try:
         assert_same(outcome(module, args), outcome(module, args), 0)
