@@ -10,13 +10,13 @@ KERNEL_TESTS := tests/ops tests/losses tests/objective/test_fused_kernels.py \
 	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample filters)
 
 .PHONY: demo test lint format benchmark docs clean
-.PHONY: sanitize sanitize-short portability clang cross dist packages gpu-check pretend
+.PHONY: sanitize sanitize-short emulators portability clang cross dist packages
+.PHONY: gpu-check pretend pretend-short
 
 demo: $(VENV)/built
 	$(BIN)/flowrecon demo --force
 
 test: $(VENV)/built
-	$(MAKE) -s -j$(JOBS) -C tests/emulator emulated wide
 	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/built
@@ -43,26 +43,32 @@ clean:
 
 # Sanitizers. The libraries are not optimised, which builds sooner and drops no access.
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-CPU_VARIANTS = $(shell $(BIN)/python -c 'import flowrecon._native.loader as m; print(*m.cpu_variants())')
+CPU_VARIANTS = $(shell $(BIN)/python -c 'from tests.backends import CPU; print(*CPU)')
+BUILD_SANITIZED = $(MAKE) -s -C tests/emulator OUT=$(abspath build/sanitize) \
+	OPTIONS="-O0 -g1 $(SANITIZERS)"
 # ASan must come first in the process, and must find libstdc++ there to intercept exceptions.
 SANITIZED = FLOWRECON_TEST_LIBRARIES=$(abspath build/sanitize) ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$(foreach name,asan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))"
 
 # $(1): the libraries besides the emulated one; $(2): the tests.
 define sanitize
-	$(MAKE) -s -j$(JOBS) -C tests/emulator OUT=$(abspath build/sanitize) \
-		OPTIONS="-O0 -g1 $(SANITIZERS)" emulated $(1)
+	$(BUILD_SANITIZED) -j$(JOBS) emulated $(1)
 	$(SANITIZED) $(PYTEST) --capture=sys -k "emulated $(1:%=or %)" \
 		tests/portability/test_sanitizers.py $(2) $(ARGS)
 endef
 
 sanitize: $(VENV)/built
-	$(call sanitize,wide $(CPU_VARIANTS),$(KERNEL_TESTS))
+	$(call sanitize,$(CPU_VARIANTS),$(KERNEL_TESTS))
 
 sanitize-short: export FLOWRECON_SEEDS ?= 10
 sanitize-short: $(VENV)/built
 	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py \
 		tests/objective/test_fused_kernels.py tests/test_filters.py)
+
+# Both builds of the emulator. They need no Python, so CI makes them while pip works.
+emulators:
+	$(MAKE) -s -C tests/emulator emulated
+	$(BUILD_SANITIZED) emulated
 
 # Other compilers and processors. On Debian: clang, qemu-user, and g++-aarch64-linux-gnu or, on
 # Arm, g++-x86-64-linux-gnu.
@@ -121,13 +127,22 @@ gpu-check:
 	$(PYTHON) -m tests.gpu $(STAGES) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
 # The same tests without a GPU, on a pretend device that has TF32 and torch's pooling bug.
-pretend: $(VENV)/built
-	$(BIN)/python -m tests.pretend_cuda --tf32 --avg-pool-bug env $(PYTEST) -k "cuda or gpu" \
-		-o norecursedirs='.* packaging portability site' $(ARGS)
+PRETEND := $(BIN)/python -m tests.pretend_cuda --tf32 --avg-pool-bug env $(PYTEST) \
+	-k "cuda or gpu" -o norecursedirs='.* packaging portability site'
 
-# torch goes first, so that no other package chooses its version.
+pretend: $(VENV)/built
+	$(PRETEND) $(ARGS)
+
+# The tests that are skipped without a GPU, and those of each op's Python and of mixed precision.
+pretend-short: $(VENV)/built
+	$(PRETEND) tests/pretend_cuda tests/training tests/cli/test_train.py tests/test_fit.py \
+		tests/objective/test_fused_kernels.py tests/ops/test_op.py \
+		tests/tools/test_gpu.py tests/tools/test_training.py $(ARGS)
+
+# A recent pip takes half the time. torch goes next, so that no other package chooses its version.
 $(VENV)/ready: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q $(shell grep '^pip==' $<)
 	$(BIN)/pip install -q $(shell grep '^torch==' $<)
 	$(BIN)/pip install -q -r $<
 	touch $@
