@@ -45,12 +45,7 @@ BEYOND_THE_PRETEND_DEVICE = {
 }
 
 
-@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    for item in items:
-        for mark in item.iter_markers("slow_on"):
-            if item.callspec.params["backend_device"] in mark.args:
-                item.add_marker(pytest.mark.slow)
     for item in items if "PRETEND_CUDA_DEVICE" in os.environ else []:
         for part, reason in BEYOND_THE_PRETEND_DEVICE.items():
             if part in item.name:

@@ -27,9 +27,6 @@ check_linker_flag(CXX "${own_runtime}" has_static_runtime)
 
 file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/*.cpp")
 
-# For CI, which has no time to optimise libraries that its processor does not load.
-set(FLOWRECON_OPTIMISE_ONLY "$ENV{FLOWRECON_OPTIMISE_ONLY}")
-
 function(cpu_library variant)
   set(target flowrecon_${variant})
   add_library(${target} MODULE ${sources})
@@ -37,7 +34,7 @@ function(cpu_library variant)
   target_compile_options(${target} PRIVATE ${ARGN} ${warnings} -Wno-psabi -ffp-contract=fast
                                            -fno-math-errno $<$<BOOL:${FLOWRECON_WERROR}>:-Werror>)
   target_precompile_headers(${target} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/precompiled.h")
-  if(FLOWRECON_OPTIMISE_ONLY AND NOT FLOWRECON_OPTIMISE_ONLY STREQUAL variant)
+  if(FLOWRECON_SHORT_BUILD AND NOT FLOWRECON_SHORT_BUILD STREQUAL variant)
     target_compile_options(${target} PRIVATE -O0)
   endif()
   if(has_static_runtime)

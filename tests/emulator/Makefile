@@ -16,8 +16,9 @@ define library
 $(1): $(OUT)/libflowrecon_$(1).so
 $(OUT)/libflowrecon_$(1).so: $(2:%=$(OUT)/$(1)/%.o)
 	$(CXX) -shared $(OPTIONS) $$^ -o $$@.part && mv $$@.part $$@
-$(OUT)/$(1)/%.o: $(ROOT)/csrc/$(3)/% $(OUT)/$(1)/precompiled.h.gch
-	$(CXX) $(FLAGS) $(4) -include $(OUT)/$(1)/precompiled.h -x c++ -c $$< -o $$@
+$(OUT)/$(1)/%.o: $(ROOT)/csrc/$(3)/% $(if $(filter cpu,$(3)),$(OUT)/$(1)/precompiled.h.gch)
+	@mkdir -p $$(@D)
+	$(CXX) $(FLAGS) $(4) $$(patsubst %.gch,-include %,$$(filter %.gch,$$^)) -x c++ -c $$< -o $$@
 $(OUT)/$(1)/precompiled.h.gch: $(ROOT)/csrc/cpu/precompiled.h
 	@mkdir -p $$(@D)
 	cp $$< $$(@D)

@@ -22,6 +22,7 @@ SEEDS = int(os.environ.get("FLOWRECON_SEEDS", "20"))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3)])
+@pytest.mark.every_library
 def test_paths_agree_on_random_calls(kernel_device, dtype, tolerance):
     for seed in range(SEEDS):
         criterion, args, keywords = random_call(

@@ -31,7 +31,8 @@ def source(tmp_path):
 
 
 def configure(source, **settings):
-    return run("cmake", "-S", source, "-B", source / "build", **settings)
+    quicker = "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON"  # for a single file
+    return run("cmake", "-S", source, "-B", source / "build", quicker, **settings)
 
 
 def build(source, **settings):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch._dynamo.exc import RecompileError
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor
 
 import flowrecon as fr
 from tests.tools.everything import EveryKernel, Everything, assert_same, inputs, outcome
@@ -15,10 +16,11 @@ SHAPES = [{"batch": 4, "size": (11, 14)}, {"batch": 5, "size": (16, 9)}]
 
 
 @pytest.fixture(autouse=True)
-def _fresh_compiler(monkeypatch):
-    # Otherwise inductor compiles a probe of each instruction set, and starts Python to load it.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
+def _fresh_compiler():
     torch.compiler.reset()
+    # Otherwise inductor compiles a probe of each instruction set, and starts Python to load it.
+    with inductor.patch({"cpp.vec_isa_ok": True}):
+        yield
 
 
 def assert_one_graph_serves(module, device, shapes, compiler):
@@ -29,10 +31,12 @@ def assert_one_graph_serves(module, device, shapes, compiler):
             assert_same(outcome(compiled, args), outcome(module, args))
 
 
+@pytest.mark.long("reference")
 def test_nothing_breaks_the_graph(distinct_parts, backend_device):
     assert_one_graph_serves(distinct_parts, backend_device, SHAPES[:1], "eager")
 
 
+@pytest.mark.long
 def test_default_compiler_calls_every_kernel_at_any_size():
     with fr.use_backend("native"):
         assert_one_graph_serves(EveryKernel(), "cpu", SHAPES, "inductor")
@@ -52,6 +56,7 @@ def test_ms_ssim_of_an_odd_side_on_the_default_compiler():
     assert_one_graph_serves(Everything(["ms_ssim"]).double(), "cpu", SHAPES, "inductor")
 
 
+@pytest.mark.long
 def test_options_that_change_between_calls_are_followed():
     def losses(x, y, number, window):
         return (
@@ -84,7 +89,7 @@ def test_transform_inside_compiled_code():
     assert_same(torch.compile(tangent, fullgraph=True, backend="aot_eager")(flow), tangent(flow))
 
 
-@pytest.mark.slow_on("kornia", "reference")
+@pytest.mark.long
 def test_compiled_autograd_follows_an_eager_forward(backend_device):
     x = torch.rand(2, 2, 11, 14, device=backend_device, requires_grad=True)
     y = torch.rand_like(x)
@@ -113,6 +118,7 @@ FRAME_SIZES += [(320, 448), (540, 960), (720, 405), (256, 832), (130, 194), (448
         *(pytest.param(r, marks=pytest.mark.slow) for r in ("arflow-sintel", "unflow-kitti")),
     ],
 )
+@pytest.mark.long
 def test_a_few_graphs_serve_frames_of_every_size(recipe, compiler):
     criterion, counter = (
         fr.UnsupervisedLoss.from_recipe(recipe),

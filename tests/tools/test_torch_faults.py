@@ -44,6 +44,7 @@ def pooled(calls):
 
 
 @pytest.mark.parametrize("backend", ["native", "kornia"])
+@pytest.mark.long("kornia")
 def test_no_pooling_that_has_a_gradient_pads(backend):
     """pytorch#188344. The layout does not help, because a compiler chooses its own."""
     with fr.use_backend(backend):
