@@ -52,6 +52,7 @@ def test_no_pooling_that_has_a_gradient_pads(backend):
     assert paddings and not any(map(any, paddings))
 
 
+@pytest.mark.long
 def test_what_would_run_on_mps():
     with fr.use_backend("kornia"), mock.patch.object(torch.Tensor, "is_mps", True):
         calls = calls_of_every_job()
