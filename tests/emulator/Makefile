@@ -5,7 +5,7 @@ OUT = $(ROOT)/build/tests
 override OUT := $(abspath $(OUT))
 OPTIONS ?= -O1
 FLAGS := -std=c++20 -fPIC -fvisibility=hidden -fno-math-errno -I$(ROOT)/csrc \
-	-Wall -Wextra -Wshadow -Werror -MMD $(CXXFLAGS) $(OPTIONS)
+	-Wall -Wextra -Wshadow -Werror -MMD $(OPTIONS)
 
 CPU := $(notdir $(wildcard $(ROOT)/csrc/cpu/*.cpp))
 CUDA := $(notdir $(wildcard $(ROOT)/csrc/cuda/*.cu)) fibers.cpp runtime.cpp
