@@ -104,7 +104,7 @@ ON_LINUX := $(filter Linux,$(shell uname))
 dist: $(VENV)/ready $(if $(ON_LINUX),$(CUDA12)/ready)
 	rm -rf dist
 	FLOWRECON_CUDA=$(if $(ON_LINUX),required,off) CUDACXX=$(abspath $(CUDA12))/bin/nvcc \
-		$(BIN)/python -m build
+		FLOWRECON_SHORT_BUILD= $(BIN)/python -m build
 
 # 12.8 is the first to know Blackwell. NVIDIA's wheels for CUDA 12 hold no nvcc.
 $(CUDA12)/ready:

@@ -14,7 +14,10 @@ CONTEXT.set_forkserver_preload(["torch", "torch._dynamo"])
 
 
 def run_script(script, *arguments, status=0):
-    """What the script prints. A crash there fails the test, and not the whole run."""
+    """What the script prints. A crash there fails the test, and not the whole run.
+
+    A fork does not shut Python down as it ends. To test that too, use ``helpers.run_python``.
+    """
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "stdout")
         child = CONTEXT.Process(target=_as_main, args=(script, arguments, output))

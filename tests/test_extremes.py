@@ -120,7 +120,7 @@ SIZE_DEPENDENT = {
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
 @pytest.mark.parametrize("name", SIZE_DEPENDENT)
-@pytest.mark.long
+@pytest.mark.long("wide window", "antialias")
 def test_no_shortcut_ties_a_graph_to_its_size(name):
     function, small, large = SIZE_DEPENDENT[name], rand(2, 2, 3, 16, 20), rand(2, 2, 3, 50, 90)
     torch.compiler.reset()

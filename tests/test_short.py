@@ -1,10 +1,12 @@
 """`--short` must leave out what is marked, and nothing else, or CI would lose tests unseen."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from tests.short import is_long
+from tests import backends
+from tests.short import is_long, pytest_collection_modifyitems
 
 
 def item(*marks, **parameters):
@@ -38,3 +40,14 @@ LONG, EVERY_LIBRARY = pytest.mark.long, pytest.mark.every_library
 )
 def test_only_long_tests_and_those_of_spare_libraries_are_left_out(test, left_out):
     assert is_long(test, ["baseline"]) == left_out
+
+
+@pytest.mark.parametrize(
+    ("short", "kept"),
+    [(True, ["avx2", "emulated"]), (False, ["avx2", "baseline", "wide", "emulated"])],
+)
+def test_the_library_that_users_load_is_always_tested(monkeypatch, short, kept):
+    monkeypatch.setattr(backends, "CPU", ["avx2", "baseline", "wide"])
+    items = [item(device=name) for name in (*backends.CPU, "emulated")]
+    pytest_collection_modifyitems(mock.Mock(getoption={"short": short}.get), items)
+    assert [test.callspec.params["device"] for test in items] == kept

@@ -185,10 +185,10 @@ def test_a_peer_that_cannot_run_is_left_out_with_the_reason(bench, monkeypatch, 
 
 
 @pytest.mark.long
-def test_peak_memory_is_that_of_the_result_for_a_warp(bench, monkeypatch, setting):
+def test_peak_memory_is_that_of_the_result_for_a_warp(bench, setting):
     if not bench.memory.measurable("cpu"):
         pytest.skip("resident memory is read from Linux")
-    monkeypatch.setattr(bench.memory, "_SLOW_IMPORTS", ("flowrecon",))  # spares importing the peers
+    run_script("")  # A process has one fork server, and later tests need theirs, not this one's.
     setting = dataclasses.replace(setting, features=(1, 32, 256, 256), peers=False)
     (case,) = bench.catalog.select(["warp/features-forward"])
     (own,) = bench.run.run_case(case._replace(memory=True), setting, 1e9).entries

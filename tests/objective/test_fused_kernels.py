@@ -124,6 +124,7 @@ def test_cuda_graph_replays_on_new_inputs(recipe):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.every_library
 def test_pyramid_matches_its_twin(kernel_device):
     for seed in range(SEEDS):
         draw = Draw(seed, kernel_device)

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.forked import run_script
-from tests.helpers import rand, smooth_at
+from tests.helpers import rand, run_python, smooth_at
 
 PACKAGE = Path(find_spec("flowrecon").origin).parent  # without importing it
 SOURCE = PACKAGE / "_native" / "torch_state.py"
@@ -138,7 +138,7 @@ with fr.use_backend("reference"):
     torch.testing.assert_close(found[1], gradient(loss, image, flow))
 print(found[0])
 """
-    assert run_script(script).split() == ["native"]
+    assert run_python("-c", script).split() == ["native"]
 
 
 def test_no_other_file_names_anything_private_of_torch():

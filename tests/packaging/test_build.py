@@ -60,10 +60,15 @@ def test_a_broken_nvcc_leaves_the_cpu_kernels_and_the_reason(source):
 
 
 @pytest.mark.parametrize(
-    ("setting", "reason"), [("pip", "needs a C++ compiler"), ("on", "must be off, pip, required")]
+    ("setting", "reason"),
+    [
+        ({"FLOWRECON_CUDA": "pip"}, "needs a C++ compiler"),
+        ({"FLOWRECON_CUDA": "on"}, "must be off, pip, required"),
+        ({"FLOWRECON_SHORT_BUILD": "1"}, "must be baseline, avx2, avx512"),
+    ],
 )
 def test_a_setting_that_cannot_be_obeyed_stops_the_build(source, setting, reason):
-    result = configure(source, FLOWRECON_CUDA=setting, CXX=str(source / "none"), succeeds=False)
+    result = configure(source, CXX=str(source / "none"), succeeds=False, **setting)
     assert reason in " ".join(result.stderr.split())
 
 
