@@ -50,7 +50,6 @@ endif()
 execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
 if(FLOWRECON_SHORT_BUILD)
   set(known sm_90)
-  list(TRANSFORM flags REPLACE "^-O3$" -O0)  # This is the level of the host's code alone.
 endif()
 string(REGEX MATCHALL "sm_(75|80|90|100|120)" codes "${known}")
 list(REMOVE_DUPLICATES codes)

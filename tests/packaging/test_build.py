@@ -1,10 +1,11 @@
 """The CMake scripts, on a copy of csrc without the kernels, so that it builds in seconds."""
 
+import runpy
 import shutil
 
 import pytest
 
-from tests.data import ROOT
+from tests.data import DATA, ROOT
 from tests.packaging.environment import run
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
@@ -81,3 +82,11 @@ def test_a_register_spill_fails_only_the_strict_build(source):
     (source / "cuda" / "crowded.cu").touch()
     configure(source, FLOWRECON_CUDA="required", FLOWRECON_WERROR="1")
     assert "Registers are spilled" in build(source, succeeds=False).stderr
+
+
+def test_the_interpreter_of_machine_code_can_follow_the_flags(monkeypatch):
+    script = DATA.parent / "tools" / "gpu_model" / "build.py"
+    if not script.exists():
+        pytest.skip("the interpreter that docs/gpu-kernels.md describes is absent")
+    monkeypatch.chdir(ROOT)
+    assert {"-O3", "-arch=compute_75"} <= {*runpy.run_path(str(script))["project_flags"]()}
