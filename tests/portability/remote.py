@@ -1,8 +1,12 @@
 """A library whose kernels run in another process, which may be of another architecture."""
 
+import contextlib
 import ctypes
 import struct
+import subprocess
+from unittest import mock
 
+from flowrecon._native import loader
 from flowrecon._native.library import Library
 
 # The sizes of FrContext and FrTensor.
@@ -24,17 +28,17 @@ class RemoteLibrary(Library):
     def __init__(self, process):
         self.variant, self.is_cuda, self._kernels = "remote", False, {}
         self.process, self.launches, self._pool = process, 0, (0, 0)
+        self._handle = self  # stands in for the ctypes.CDLL
 
     def launch(self, name, inputs, outputs, *options):
         self._tensors = {i: t for i, t in enumerate((*inputs, *outputs)) if t is not None}
-        self._first_output = len(inputs)
         super().launch(name, inputs, outputs, *options)
 
-    def _kernel(self, name, integers, reals):
-        return lambda packed, size: self._call(name, packed), struct.Struct(f"{integers}q{reals}d")
+    def __getitem__(self, symbol):
+        return lambda packed, size: self._call(symbol, packed)
 
-    def _call(self, name, packed):
-        request = [_sized(f"flowrecon_{name}\0".encode()), _sized(packed)]
+    def _call(self, symbol, packed):
+        request = [_sized(f"{symbol}\0".encode()), _sized(packed)]
         request.append(struct.pack("q", len(self._tensors)))
         for index, tensor in self._tensors.items():
             request.append(struct.pack("q", CONTEXT + index * TENSOR))
@@ -42,10 +46,9 @@ class RemoteLibrary(Library):
         self.process.stdin.write(b"".join(request))
         self.process.stdin.flush()
         problem = self._receive()
-        for index, tensor in self._tensors.items():
-            memory = self._receive()
-            if index >= self._first_output:
-                ctypes.memmove(tensor.data_ptr(), memory, _span(tensor))
+        # The inputs return too, since an adjoint may write to them.
+        for tensor in self._tensors.values():
+            ctypes.memmove(tensor.data_ptr(), self._receive(), _span(tensor))
         self.launches += 1
         return problem
 
@@ -54,3 +57,12 @@ class RemoteLibrary(Library):
         if not header:
             raise RuntimeError(f"the kernels' process ended with status {self.process.wait()}")
         return self.process.stdout.read(*struct.unpack("q", header))
+
+
+@contextlib.contextmanager
+def served_by(command):
+    """Sends every launch on the CPU to the server that ``command`` starts."""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        remote = RemoteLibrary(process)
+        with mock.patch.dict(loader.loaded, cpu=remote):
+            yield remote

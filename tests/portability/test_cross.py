@@ -2,27 +2,22 @@
 
 import os
 import shlex
-import subprocess
-from unittest import mock
 
 import pytest
 import torch
 
 from flowrecon._kernels.filters import KINDS
-from flowrecon._native import loader
 from tests import test_filters
 from tests.ops.cases import CASES, assert_matches_twin
 from tests.ops.test_twins import SEEDS
-from tests.portability.remote import RemoteLibrary
+from tests.portability.remote import served_by
 
 
 @pytest.fixture
 def library():
     command = shlex.split(os.environ["FLOWRECON_SERVER"])  # `make cross` sets it
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        remote = RemoteLibrary(process)
-        with mock.patch.dict(loader.loaded, cpu=remote):
-            yield remote
+    with served_by(command) as remote:
+        yield remote
 
 
 @pytest.mark.parametrize("name", CASES)
