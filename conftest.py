@@ -5,7 +5,7 @@ import torch
 
 import flowrecon
 
-pytest_plugins = ["tests.optional", "tests.short"]
+pytest_plugins = ["tests.optional"]
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,6 @@ from tests.data import ROOT
 from tests.gpu import __main__ as stages
 
 
-@pytest.mark.long
 def test_a_stage_that_fails_hangs_or_cannot_run_leaves_the_later_ones(tmp_path, monkeypatch):
     def printing(*scripts):
         return lambda options: ([sys.executable, "-c", script] for script in scripts)
@@ -49,7 +48,6 @@ def without(packages, folder, *words, **variables):
 
 
 @pytest.mark.parametrize("ci", ["", "true"])
-@pytest.mark.long
 def test_what_lacks_a_package_is_skipped_but_never_in_ci(tmp_path, ci):
     tests = ["tests/io/test_video.py", "tests/losses/test_ssim.py", "-k", "msssim and native"]
     words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
@@ -59,7 +57,6 @@ def test_what_lacks_a_package_is_skipped_but_never_in_ci(tmp_path, ci):
         assert (f"{name} is not installed" in done.stdout) == (not ci)
 
 
-@pytest.mark.long
 def test_the_benchmark_leaves_out_the_peers_that_are_missing(tmp_path):
     words = ["--quick", "--no-memory", "warp/frames-forward", "losses/ssim11-forward"]
     missing = ["kornia", "pytorch_msssim", "torchmetrics", "frame_analytics", "cv2", "matplotlib"]

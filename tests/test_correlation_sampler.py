@@ -82,7 +82,6 @@ def test_windows_are_summed_before_rounding_to_half_precision(backend_device):
     assert (out.dtype, out.item()) == (torch.float16, 1)
 
 
-@pytest.mark.long
 def test_compiles_to_one_graph():
     sampler = fr.SpatialCorrelationSampler(3, (2, 3), 2, 1, (1, 2), 2)
     compiled = torch.compile(sampler, fullgraph=True, dynamic=True, backend="aot_eager")

@@ -34,7 +34,6 @@ def test_an_even_patch_past_the_frame_keeps_its_centre(exact_device):
     assert far.count_nonzero() == near.count_nonzero()
 
 
-@pytest.mark.long
 def test_extreme_settings_take_little_memory():
     script = """
 import resource, torch, flowrecon as fr
@@ -120,7 +119,6 @@ SIZE_DEPENDENT = {
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
 @pytest.mark.parametrize("name", SIZE_DEPENDENT)
-@pytest.mark.long("wide window", "antialias")
 def test_no_shortcut_ties_a_graph_to_its_size(name):
     function, small, large = SIZE_DEPENDENT[name], rand(2, 2, 3, 16, 20), rand(2, 2, 3, 50, 90)
     torch.compiler.reset()

@@ -126,7 +126,6 @@ def arguments(kind, device, size=(HEIGHT, WIDTH), step=(1, 2)):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.every_library
 def test_any_size_step_and_layout_matches_the_twin(kernel_device, kind):
     sizes = [(1, 1), (9, 1), (1, 15), (2, 16), (3, 17), (10, 32), (2, 67)]
     for size, step in itertools.product(sizes, [(0, 0), (1, 1), (4, 5), (0, 16)]):

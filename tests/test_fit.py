@@ -187,7 +187,6 @@ def test_the_median_filters_agree_with_sorting(taps, step):
     assert torch.equal(found, expected)
 
 
-@pytest.mark.long
 def test_the_mean_error_on_middlebury_meets_its_target():
     errors = []
     for name in ("Dimetrodon", "Grove3", "RubberWhale", "Urban3", "Venus"):

@@ -62,7 +62,6 @@ def test_a_hot_pixel_does_not_flatten_the_frames():
 
 @pytest.mark.parametrize(("height", "width", "shift"), [(32, 512, 6), (64, 960, 24), (8, 700, 9)])
 @pytest.mark.parametrize("upright", [False, True])
-@pytest.mark.long
 def test_a_narrow_strip_is_followed_along_its_length(height, width, shift, upright):
     scene = texture(height, width + shift)
     first, second = scene[..., shift:], scene[..., :-shift]

@@ -300,7 +300,6 @@ class Lookup(torch.nn.Module):
         return lookup(a, b, flow, radius=0)
 
 
-@pytest.mark.long
 def test_onnx_with_a_level_that_has_no_pixel():
     import onnxruntime
 

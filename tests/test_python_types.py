@@ -99,7 +99,6 @@ def narrow(number):
 @pytest.mark.parametrize("sequence", [collections.UserList, np.array])
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.long("reference")
 def test_numpy_numbers_and_other_sequences_give_the_same(backend, sequence, name):
     with fr.use_backend(backend):
         found, expected = CALLS[name](narrow, sequence), CALLS[name](lambda n: n, tuple)

@@ -22,7 +22,6 @@ def test_the_demo_brings_the_error_under_its_target(run):
     assert fr.read_image("demo.png").std() > 0.1
 
 
-@pytest.mark.long
 def test_the_quick_demo_runs_on_the_fallback(run, refused):
     Path("old.jpg").touch()
     assert "--force" in refused("demo -o old.jpg")
@@ -33,7 +32,6 @@ def test_the_quick_demo_runs_on_the_fallback(run, refused):
     assert fr.read_image("old.jpg").shape[0] == 3
 
 
-@pytest.mark.long
 def test_info_runs_as_a_module():
     command = [sys.executable, "-m", "flowrecon", "info"]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout

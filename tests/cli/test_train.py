@@ -72,7 +72,7 @@ def test_two_commands_lead_from_a_video_to_a_table(run):
     assert len(Path("motion.csv").read_text().splitlines()) == 14
 
 
-@pytest.mark.parametrize("init", ["", pytest.param("--init start.pt", marks=pytest.mark.long)])
+@pytest.mark.parametrize("init", ["", "--init start.pt"])
 def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
     run, monkeypatch, no_curves, init
 ):
@@ -135,7 +135,6 @@ def interrupt_at(monkeypatch, step):
     monkeypatch.setattr(loop, "schedule", schedule)
 
 
-@pytest.mark.long
 def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_curves):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
     for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
@@ -156,7 +155,6 @@ def test_the_score_rises_with_the_true_error(monkeypatch):
     assert scores == sorted(scores)
 
 
-@pytest.mark.long
 def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
     start = fr.models.PWCNet("small")
     fr.models.save_checkpoint("start.pt", start)
@@ -228,7 +226,6 @@ def test_under_torchrun_a_process_takes_its_gpu_before_it_tries_one(refused, mon
     assert taken == [2]
 
 
-@pytest.mark.long
 def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
     run(f"train clip {SHORT} -o one")
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"

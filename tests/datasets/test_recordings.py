@@ -95,7 +95,6 @@ def test_frames_keep_their_full_depth(dtype, white):
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-@pytest.mark.long("spawn")
 def test_workers_read_what_the_main_process_does(tmp_path, start):
     with video_writer("in.mp4", 25) as write:
         for _ in range(8):

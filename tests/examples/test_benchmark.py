@@ -103,7 +103,6 @@ benchmark.main(["--threads=1", "--seconds=0.2", "--output", sys.argv[2]])
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
 @pytest.mark.parametrize("allocator", ["warm", "cold"])
-@pytest.mark.long
 def test_no_contestant_faults_its_memory_in_again(tmp_path, allocator):
     printed = run_script(LARGE_TEMPORARIES, allocator, tmp_path / "run")
     (result,) = json.loads((tmp_path / "run.json").read_text())["results"]
@@ -184,7 +183,6 @@ def test_a_peer_that_cannot_run_is_left_out_with_the_reason(bench, monkeypatch, 
     assert result.left_out == {"grid_sample": "RuntimeError: no kernel"}
 
 
-@pytest.mark.long
 def test_peak_memory_is_that_of_the_result_for_a_warp(bench, setting):
     if not bench.memory.measurable("cpu"):
         pytest.skip("resident memory is read from Linux")

@@ -107,7 +107,6 @@ def test_a_finished_run_is_left_alone(plain, options):
     assert (plain / "checkpoint.pt").read_bytes() == before
 
 
-@pytest.mark.long
 def test_two_processes_with_uneven_shares_train_as_one_does(plain, options, tmp_path):
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
     run_python(*torchrun.split(), SCRIPT, *options, "--out", tmp_path, OMP_NUM_THREADS="1")
@@ -154,7 +153,6 @@ def test_autocast_rounds_differently_and_keeps_the_loss(scene, tmp_path, dtype):
     assert bool(state["scaler"]) == (dtype == "float16")
 
 
-@pytest.mark.long
 def test_without_sources_it_learns_the_built_in_pair(tmp_path):
     run("train_pwcnet", "--out", tmp_path, "--cpu", "--steps=200", "--batch=1")
     _, _, truth, valid = load("frame_pairs").built_in_pair()

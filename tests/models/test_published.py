@@ -45,7 +45,6 @@ def test_the_published_small_network_gives_its_authors_flow():
     assert miss(estimate_flow(model, *golden_clip().unbind(2)), "pretrained_flow_12") < 1e-3
 
 
-@pytest.mark.long
 def test_the_published_small_network_scores_on_middlebury():
     model, errors = RAFT.from_published(real_file("weights/raft-small.pth")), []
     for scene in ("Dimetrodon", "Grove3", "RubberWhale", "Urban3", "Venus"):

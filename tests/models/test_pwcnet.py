@@ -80,7 +80,6 @@ def test_both_directions_share_one_pass_over_the_frames(model):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16])
-@pytest.mark.long("paper")
 def test_the_losses_take_the_pyramid_and_reach_every_parameter(model, dtype):
     clip = torch.rand(1, 3, 2, 40, 72)
     with torch.autocast("cpu", dtype, enabled=dtype is not None):
@@ -98,7 +97,6 @@ def test_blank_frames_give_finite_gradients():
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-@pytest.mark.long("paper")
 def test_backends_agree(model, backend_device):
     """In float64, which a GPU does not round to TF32."""
     clip = torch.rand(1, 3, 2, 40, 56, dtype=torch.float64)
@@ -124,7 +122,6 @@ def test_a_benchmark_can_swap_the_two_ops(model):
     assert (warp.call_count, volume.call_count) == (levels - 1, levels)
 
 
-@pytest.mark.long("paper")
 def test_data_parallel_gives_the_flows_and_gradients_of_one_device(model):
     clip = torch.rand(3, 3, 2, 20, 30)
 

@@ -82,7 +82,6 @@ def test_an_empty_batch_gives_empty_flows(model):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16])
-@pytest.mark.long("large")
 def test_the_loss_takes_the_iterations_and_reaches_every_parameter(model, dtype):
     model, clip = RAFT(model.size, iterations=2, bidirectional=True), torch.rand(1, 3, 2, 40, 72)
     with torch.autocast("cpu", dtype, enabled=dtype is not None):

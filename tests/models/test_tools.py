@@ -23,7 +23,6 @@ def _fresh_compiler():
         pytest.param("small", "inductor", False, marks=slow),
     ],
 )
-@pytest.mark.long("paper")
 def test_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
     model = lively(size, bidirectional=True)
     compiled = torch.compile(model, fullgraph=True, backend=backend, dynamic=dynamic)
@@ -66,7 +65,6 @@ def test_export_and_onnx_with_standard_operators_give_the_same_flows(network, si
         pytest.param("large", "inductor", False, marks=slow),
     ],
 )
-@pytest.mark.long
 def test_raft_compiles_to_one_graph_with_the_same_gradient(size, backend, dynamic):
     """In float64, where no rounding moves a ReLU's input past 0."""
     model = test_raft.lively(size, bidirectional=True).double()

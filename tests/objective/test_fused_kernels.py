@@ -22,7 +22,6 @@ SEEDS = int(os.environ.get("FLOWRECON_SEEDS", "20"))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3)])
-@pytest.mark.every_library
 def test_paths_agree_on_random_calls(kernel_device, dtype, tolerance):
     for seed in range(SEEDS):
         criterion, args, keywords = random_call(
@@ -124,7 +123,6 @@ def test_cuda_graph_replays_on_new_inputs(recipe):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.every_library
 def test_pyramid_matches_its_twin(kernel_device):
     for seed in range(SEEDS):
         draw = Draw(seed, kernel_device)

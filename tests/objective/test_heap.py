@@ -20,7 +20,6 @@ print(sorted(faults)[6])
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
-@pytest.mark.long
 def test_a_step_does_not_fault_its_memory_in_again():
     # The step touches about 3,600 pages of 4 KiB.
     assert int(run_python("-c", LOOP, OMP_NUM_THREADS="1")) < 300

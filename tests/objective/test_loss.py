@@ -262,7 +262,6 @@ def test_compiles_whole_and_not_again_for_each_step():
 
 
 @pytest.mark.parametrize("recipe", ["deepethogram", "arflow-warmup", "smurf-kitti", "unflow-kitti"])
-@pytest.mark.long("arflow-warmup", "smurf-kitti", "unflow-kitti")
 def test_recipes_compile_whole(recipe):
     criterion, args = fr.UnsupervisedLoss.from_recipe(recipe), inputs(sizes=SIZES[:2])
     torch.compiler.reset()

@@ -25,7 +25,6 @@ def results(function, args):
 
 
 @every_op
-@pytest.mark.every_library
 def test_opcheck(kernel_device, name):
     args = learning(name, kernel_device)
     # Tracing never reaches a library, so once for each kind of device is enough.

@@ -96,7 +96,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "igno
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.long
 def test_each_name_may_be_missing(name):
     from flowrecon._native import torch_state
 

@@ -10,7 +10,6 @@ SEEDS = int(os.environ.get("FLOWRECON_SEEDS", "60"))
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.every_library
 def test_kernel_matches_its_twin(kernel_device, name):
     for seed in range(SEEDS):
         assert_matches_twin(name, seed, kernel_device)

@@ -74,7 +74,6 @@ def test_a_setting_that_cannot_be_obeyed_stops_the_build(source, setting, reason
 
 
 @needs_nvcc
-@pytest.mark.long
 def test_a_register_spill_fails_only_the_strict_build(source):
     (source / "cuda" / "crowded.cu").write_text(SPILLING)
     assert (installed(source) / "libflowrecon_cuda.so").exists()

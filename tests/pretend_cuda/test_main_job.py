@@ -43,7 +43,6 @@ def test_the_device_has_both_faults_of_a_real_one():
     assert (cpu[1] - cuda[1]).abs().max() > 0.1
 
 
-@pytest.mark.long
 def test_the_demo_finds_the_flow(launched, tmp_path):
     words = ["demo", "--quick", "--device", "cuda", "-o", str(tmp_path / "demo.png")]
     output = CliRunner().invoke(main, words, catch_exceptions=False).output

@@ -31,12 +31,10 @@ def assert_one_graph_serves(module, device, shapes, compiler):
             assert_same(outcome(compiled, args), outcome(module, args))
 
 
-@pytest.mark.long("reference")
 def test_nothing_breaks_the_graph(distinct_parts, backend_device):
     assert_one_graph_serves(distinct_parts, backend_device, SHAPES[:1], "eager")
 
 
-@pytest.mark.long
 def test_default_compiler_calls_every_kernel_at_any_size():
     with fr.use_backend("native"):
         assert_one_graph_serves(EveryKernel(), "cpu", SHAPES, "inductor")
@@ -56,7 +54,6 @@ def test_ms_ssim_of_an_odd_side_on_the_default_compiler():
     assert_one_graph_serves(Everything(["ms_ssim"]).double(), "cpu", SHAPES, "inductor")
 
 
-@pytest.mark.long
 def test_options_that_change_between_calls_are_followed():
     def losses(x, y, number, window):
         return (
@@ -89,7 +86,6 @@ def test_transform_inside_compiled_code():
     assert_same(torch.compile(tangent, fullgraph=True, backend="aot_eager")(flow), tangent(flow))
 
 
-@pytest.mark.long
 def test_compiled_autograd_follows_an_eager_forward(backend_device):
     x = torch.rand(2, 2, 11, 14, device=backend_device, requires_grad=True)
     y = torch.rand_like(x)
@@ -118,7 +114,6 @@ FRAME_SIZES += [(320, 448), (540, 960), (720, 405), (256, 832), (130, 194), (448
         *(pytest.param(r, marks=pytest.mark.slow) for r in ("arflow-sintel", "unflow-kitti")),
     ],
 )
-@pytest.mark.long
 def test_a_few_graphs_serve_frames_of_every_size(recipe, compiler):
     criterion, counter = (
         fr.UnsupervisedLoss.from_recipe(recipe),

@@ -47,7 +47,6 @@ class Results(Dataset):
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-@pytest.mark.long("spawn")
 def test_data_loader_workers(start):
     data, threads = Results(), torch.get_num_threads()
     torch.set_num_threads(2)

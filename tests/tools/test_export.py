@@ -16,7 +16,6 @@ FIRST, OTHER = {"batch": 4, "size": (11, 14)}, {"batch": 5, "size": (16, 9)}
 ANY_SIZE = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
 
 
-@pytest.mark.long("reference")
 def test_exported_program_gives_the_values_and_gradients(distinct_parts, args, backend_device):
     module = distinct_parts
     program = torch.export.export(module, inputs(backend_device))
@@ -77,7 +76,6 @@ def assert_runs_in_onnxruntime(module, shape, **options):
         ("reference", {"mode": "nearest", "padding": "zeros"}),
     ],
 )
-@pytest.mark.long("kornia", "reference")
 def test_onnx(name, options):
     with fr.use_backend(name):
         assert_runs_in_onnxruntime(WarpAndCorrelate(**options), FIRST)

@@ -44,7 +44,6 @@ def pooled(calls):
 
 
 @pytest.mark.parametrize("backend", ["native", "kornia"])
-@pytest.mark.long("kornia")
 def test_no_pooling_that_has_a_gradient_pads(backend):
     """pytorch#188344. The layout does not help, because a compiler chooses its own."""
     with fr.use_backend(backend):
@@ -52,7 +51,6 @@ def test_no_pooling_that_has_a_gradient_pads(backend):
     assert paddings and not any(map(any, paddings))
 
 
-@pytest.mark.long
 def test_what_would_run_on_mps():
     with fr.use_backend("kornia"), mock.patch.object(torch.Tensor, "is_mps", True):
         calls = calls_of_every_job()

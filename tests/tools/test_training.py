@@ -78,7 +78,6 @@ def _described(tree):
     return [(leaf.shape, leaf.dtype) for leaf in torch.utils._pytree.tree_leaves(tree)]
 
 
-@pytest.mark.long("kornia", "reference")
 def test_meta_tensors(module, args):
     expected = _described(outcome(module, args))
     with torch.device("meta"):
@@ -86,7 +85,6 @@ def test_meta_tensors(module, args):
     assert _described(outcome(built_there, [arg.to("meta") for arg in args])) == expected
 
 
-@pytest.mark.long("kornia", "reference")
 def test_fake_tensors(module, args):
     expected = _described(outcome(module, args))
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
