@@ -1,25 +1,31 @@
-import json
 import tarfile
-from pathlib import Path
 
 import pytest
 
-RECORDS = sorted(Path(__file__).parent.glob("*.json"))
+from tests.released.records import HERE, RECORDS
 
 
-@pytest.fixture(scope="module", params=RECORDS, ids=lambda path: path.stem)
-def record_path(request):
+@pytest.fixture(scope="module", params=list(RECORDS))
+def release_name(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def release(record_path):
-    return json.loads(record_path.read_text())
+def release(release_name):
+    return RECORDS[release_name]
 
 
-@pytest.fixture(scope="module")
-def files(record_path, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(record_path.with_suffix(".tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+@pytest.fixture(scope="session")
+def unpacked():
+    return {}
+
+
+@pytest.fixture
+def files(release_name, unpacked, tmp_path_factory):
+    """The folder of what the release wrote. Copy what a test changes."""
+    if release_name not in unpacked:
+        folder = tmp_path_factory.mktemp("released")
+        with tarfile.open(HERE / f"{release_name}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+        unpacked[release_name] = folder
+    return unpacked[release_name]

@@ -1,29 +1,17 @@
-"""Describes what a program may rely on: names, signatures, modules, commands and schemas."""
+"""Describes what a program may rely on: names, signatures, commands and schemas."""
 
 import importlib
 import inspect
-import pkgutil
 import re
 
 import click
 import torch
 
-import flowrecon as fr
 from flowrecon.cli import main
-from tests.data import ROOT
 from tests.examples.scripts import load
 
 PACKAGES = ["flowrecon", "flowrecon.io", "flowrecon.models", "flowrecon.objective"]
-# Beyond the lists in __all__, the manual or the examples show these.
-SHOWN = [
-    "flowrecon.cli.demo.motorcycle",
-    "flowrecon.io.atomic.atomic_path",
-    "flowrecon.io.frames.count_frames",
-    "flowrecon.io.frames.frame_paths",
-    "flowrecon.io.frames.frame_rate",
-    "flowrecon.io.frames.natural_key",
-    "flowrecon.io.video.video_writer",
-]
+PACKAGES += ["flowrecon.compat", "flowrecon.datasets"]
 
 
 def find(path):
@@ -48,7 +36,7 @@ def members(cls):
 
 
 def describe(thing):
-    entry = {"module": thing.__module__, "signature": signature(thing)}
+    entry = {"signature": signature(thing)}
     if inspect.isclass(thing):
         entry |= {"members": members(thing), "fields": list(getattr(thing, "_fields", ()))}
     return entry
@@ -78,18 +66,14 @@ def schema(name):
 
 
 def public_names():
-    packages = [*PACKAGES, *(["flowrecon.ops"] if "ops" in fr.__all__ else [])]
-    return [f"{p}.{name}" for p in packages for name in importlib.import_module(p).__all__]
+    return [f"{p}.{name}" for p in PACKAGES for name in importlib.import_module(p).__all__]
 
 
 def whole():
-    modules = [module.name for module in pkgutil.walk_packages(fr.__path__, "flowrecon.")]
-    things = {path: find(path) for path in [*public_names(), *SHOWN]}
-    scripts = [p.stem for p in sorted(ROOT.glob("examples/*.py")) if "def main(" in p.read_text()]
-    commands = ["flowrecon", *(f"flowrecon {name}" for name in main.commands), *scripts]
+    things = {path: find(path) for path in public_names()}
+    commands = ["flowrecon", *(f"flowrecon {name}" for name in main.commands)]
     registered = " ".join(torch._C._dispatch_get_all_op_names())
     return {
-        "modules": [name for name in modules if "._" not in name],
         "exports": public_names(),
         "definitions": {
             path: describe(thing)

@@ -8,6 +8,7 @@ import torch
 import flowrecon as fr
 from tests.examples import scripts
 from tests.released import stored
+from tests.released.records import holding
 
 
 def assert_same_numbers(modules, release):
@@ -32,11 +33,33 @@ def test_state_dicts(release, files):
     assert_same_numbers({name: fresh[name] for name in states}, release)
 
 
-@pytest.mark.parametrize("size", ["small", "paper"])
-def test_checkpoints(release, files, size):
-    model, extra = fr.models.load_checkpoint(files / f"{size}.pt")
-    assert extra == {"step": 7}
-    assert_same_numbers({size: model}, release)
+def test_checkpoints(release, files):
+    names = [name for name in stored.NETWORKS if name in release["numbers"]["modules"]]
+    assert len(names) >= 2
+    for name in names:
+        model, extra = fr.models.load_checkpoint(files / f"{name}.pt")
+        assert extra == {"step": 7}
+        assert_same_numbers({name: model}, release)
+
+
+@holding("programs")
+def test_a_pickled_training_step_trains_as_a_new_one_does(files):
+    old = torch.load(files / "modules.pt", weights_only=False)["step"]
+    found, expected = map(stored.training_report, (old, stored.modules()["step"]))
+    assert found["teacher"] > 0
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=0)
+
+
+@holding("programs")
+@pytest.mark.parametrize("name", ["ops", "loss", "pwcnet", "raft"])
+def test_exported_programs(release, files, name):
+    if torch.__version__ < release["torch"].rpartition(".")[0]:
+        pytest.skip("torch does not open the programs that a later torch exported")
+    program = torch.export.load(files / f"{name}.pt2")
+    assert "torch.ops.flowrecon" in program.graph_module.code
+    with torch.no_grad():
+        found = stored.digest(program.module()(*stored.program_inputs(name)))
+    assert found == pytest.approx(release["numbers"]["programs"][name], rel=1e-8, abs=1e-10)
 
 
 def test_pickled_values_and_functions(release, files):
@@ -48,12 +71,12 @@ def test_pickled_values_and_functions(release, files):
         assert stored.digest(values[name]) == pytest.approx(expected, rel=1e-12), name
 
 
-@pytest.mark.parametrize("suffix", stored.FLOW_FORMATS)
-def test_flow_files(release, files, suffix):
-    expected = release["numbers"]["flows"][f"flow.{suffix}"]
-    assert stored.digest(fr.read_flow(files / f"flow.{suffix}")) == pytest.approx(expected)
+def test_flow_files(release, files):
+    found = {path.name: stored.digest(fr.read_flow(path)) for path in files.glob("flow.*")}
+    assert found == {name: pytest.approx(n) for name, n in release["numbers"]["flows"].items()}
 
 
+@holding("run")
 def test_unfinished_run_resumes(release, files, tmp_path):
     run = shutil.copytree(files / "run", tmp_path / "run")
     scripts.run("train_pwcnet", *stored.RUN, "--out", run)

@@ -11,6 +11,8 @@ from tests.forked import run_script
 from tests.released import surface
 
 REQUIRED = None
+# Only the first record names the paths of modules.
+first_record = pytest.mark.parametrize("release_name", ["fb37c1c"], indirect=True)
 
 
 def breaks(old, new):
@@ -54,13 +56,15 @@ def test_definitions_take_the_same_calls(release):
     for path, old in release["definitions"].items():
         thing = surface.find(path)
         new = surface.describe(thing)
-        assert surface.find(f"{old['module']}.{thing.__name__}") is thing, path
+        if "module" in old:
+            assert surface.find(f"{old['module']}.{thing.__name__}") is thing, path
         assert list(breaks(old["signature"], new["signature"])) == [], path
         assert new.get("fields") == old.get("fields"), path
         for name, signature in old.get("members", {}).items():
             assert list(breaks(signature or [], new["members"][name] or [])) == [], (path, name)
 
 
+@first_record
 def test_modules_import_and_are_attributes_of_their_packages(release):
     for name in release["modules"]:
         importlib.import_module(name)
@@ -68,6 +72,7 @@ def test_modules_import_and_are_attributes_of_their_packages(release):
         assert attribute is sys.modules[name] or name in release["definitions"], name
 
 
+@first_record
 def test_importing_a_module_first_leaves_the_function_of_its_name(release):
     clashes = [name for name in release["modules"] if name in release["definitions"]]
     script = "".join(f"import {name}\nassert callable({name})\n" for name in clashes)
