@@ -40,6 +40,8 @@ class Recordings(Dataset[Pair]):
             pictures, a pattern such as ``"trial*/*.png"``, the root of a standard data set, or a
             tuple of pictures, such as one pair. Pictures that stand side by side in the list make
             one source.
+        whole: Take all of FlyingChairs, whose splits share a folder. Otherwise it gives the
+            first split that is there, as every data set does.
 
     Example:
         >>> import tempfile
@@ -51,10 +53,11 @@ class Recordings(Dataset[Pair]):
         (2, torch.Size([3, 2, 4, 6]))
     """
 
-    def __init__(self, sources: StrPath | Iterable[Source]) -> None:
+    def __init__(self, sources: StrPath | Iterable[Source], *, whole: bool = False) -> None:
         self._spans: list[Span] = []
         end = 0
-        for source, scenes in enumerate(_open([sources] if _is_path(sources) else sources)):
+        listed = [sources] if _is_path(sources) else sources
+        for source, scenes in enumerate(_open(listed, whole)):
             before = end
             for scene in scenes:
                 if pairs := range(end, end + len(scene.frames) - 1):
@@ -88,7 +91,7 @@ def _is_path(value: object) -> bool:
     return isinstance(value, (str, bytes, os.PathLike)) or not isinstance(value, Iterable)
 
 
-def _open(sources: Any) -> Iterator[list[Scene]]:
+def _open(sources: Any, whole: bool) -> Iterator[list[Scene]]:
     listed: list[Any] = [
         as_path("a source", item) if _is_path(item) else list(item) for item in sources
     ]
@@ -101,7 +104,7 @@ def _open(sources: Any) -> Iterator[list[Scene]]:
                 frames = open_recording(item)
                 yield [Scene(str(frames.paths[0].parent), frames)]
             elif item.exists() or any(glob.iglob(str(item), recursive=True)):  # noqa: PTH207
-                yield find_scenes([item])
+                yield find_scenes([item], whole=whole)
             else:
                 raise FileNotFoundError(
                     f"{item}: no such video or folder, and no picture matches it."

@@ -45,7 +45,7 @@ def is_numbered(stem: str) -> bool:
 
 
 def find_scenes(
-    paths: Sequence[Path], *, benchmark: bool = False, split: str | None = None
+    paths: Sequence[Path], *, benchmark: bool = False, split: str | None = None, whole: bool = False
 ) -> list[Scene]:
     """The scenes of one source, which is one path or the many that a shell made of a pattern.
 
@@ -54,6 +54,8 @@ def find_scenes(
         benchmark: Of a data set, take the pairs that it scores. Otherwise take the forward pairs
             of one camera.
         split: The data set's split. By default the first that is there.
+        whole: Without a ``split``, take all of FlyingChairs, whose splits share a folder.
+            ``benchmark`` does that too.
     """
     path = paths[0]
     if len(paths) > 1 and all(place.is_dir() for place in paths):
@@ -61,13 +63,13 @@ def find_scenes(
         return [
             scene._replace(folder=folder + scene.folder)
             for place, folder in zip(places, _folders(places), strict=True)
-            for scene in find_scenes([place], benchmark=benchmark, split=split)
+            for scene in find_scenes([place], benchmark=benchmark, split=split, whole=whole)
         ]
     if len(paths) == 1 and path.is_dir():
         pictures = len(list(islice(filter(is_picture, path.glob("[!.]*")), 2)))
         tree = _tree.recognise(path)
         if tree and not tree.is_one_scene and (tree.holds_frames or pictures < 2):
-            return _of_tree(tree, benchmark, split)
+            return _of_tree(tree, benchmark, split, whole or benchmark)
         if not pictures and (hint := _hint(path)):
             raise ValueError(f"{path} holds no pictures.{hint}")
     if split:
@@ -99,7 +101,7 @@ def _hint(folder: Path) -> str:
     return ""
 
 
-def _of_tree(tree: Tree, benchmark: bool, split: str | None) -> list[Scene]:
+def _of_tree(tree: Tree, benchmark: bool, split: str | None, whole: bool) -> list[Scene]:
     branches = tree.choose(split)
     usual = _tree.one_camera(_tree.forward(branches))
     if benchmark:
@@ -107,6 +109,8 @@ def _of_tree(tree: Tree, benchmark: bool, split: str | None) -> list[Scene]:
         withheld = [branch for branch in branches if not branch.track.truth]
         usual = [branch for branch in branches if branch.truths] or withheld or usual
     entries = tree.entries(usual, split, scored=benchmark and not tree.holds_frames)
+    if not whole:
+        entries = tree.first_split(entries)
     return list(_runs(entries, "", passes=not tree.is_one_pass))
 
 

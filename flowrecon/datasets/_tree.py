@@ -149,6 +149,11 @@ class Tree:
             raise ValueError(f"{self.folder} holds no pair of the {split} split{cause}.")
         return entries
 
+    def first_split(self, entries: list[Entry]) -> list[Entry]:
+        """Those of the first split that is there. Only Chairs has several among its branches."""
+        first = min(map(self.split_of, entries), key=SPLITS.index)
+        return [entry for entry in entries if self.split_of(entry) == first]
+
     def _only(self, branches: list[Branch], kind: str, values: Collection[str]) -> list[Branch]:
         for value in values:
             if all(getattr(branch.track, kind) != value for branch in branches):

@@ -56,6 +56,17 @@ def test_no_pair_spans_two_recordings(sources, expected):
     assert listed(sources) == expected
 
 
+@pytest.mark.parametrize("source", ["c", "c/data", "c/FlyingChairs_release"])
+def test_chairs_give_their_training_split(tmp_path, source):
+    trees.chairs(tmp_path / source.removesuffix("/data"))
+    marks = tmp_path / "c/FlyingChairs_train_val.txt"
+    marks.write_text("1\n2\n1\n")
+    assert listed(source) == [(11, 12), (31, 32)]
+    assert len(Recordings(source, whole=True)) == 3
+    marks.write_text("2\n2\n2\n")  # a part of the download, with no other split
+    assert len(Recordings(source)) == 3
+
+
 def test_no_pair_spans_two_scenes_of_a_data_set(tmp_path):
     trees.sintel(tmp_path / "s")
     trees.kitti(tmp_path / "k", numbers=(9, 10, 11))
