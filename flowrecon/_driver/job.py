@@ -30,10 +30,12 @@ class Estimator(NamedTuple):
             and None or a function to call with the share that is done. Returns ``(2, H, W)`` on
             any device.
         settings: All that changes the flow, as JSON can hold it. A resumed run must repeat it.
+        defaults: What a flow was made with if its note is older than a setting, and so lacks it.
     """
 
     estimate: Callable[[Tensor, Tensor, Progress | None], Tensor]
     settings: Mapping[str, Any]
+    defaults: Mapping[str, Any] = {}
 
 
 class Step(NamedTuple):
@@ -117,8 +119,10 @@ class Job:
         settings = json.loads(json.dumps(estimator.settings))
         for scene in self.scenes:
             for number in self._written(scene):
-                note = self._journal.read(self._path(scene, number))
-                if note and (cause := self._conflict(scene, number, note, settings)):
+                if not (note := self._journal.read(self._path(scene, number))):
+                    continue
+                note = note._replace(settings={**estimator.defaults, **note.settings})
+                if cause := self._conflict(scene, number, note, settings):
                     raise ValueError(
                         f"{self._path(scene, number)} was made {cause}, so --resume cannot keep "
                         "it. Choose another folder, or pass --force without --resume."

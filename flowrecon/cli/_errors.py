@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-import torch
 from tqdm import tqdm
+
+from flowrecon.cli import _memory
 
 _INTERRUPTED = 130  # the shell's status for SIGINT
 
@@ -20,7 +21,7 @@ class OneLineGroup(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _one_line(), warnings.catch_warnings():
+        with _one_line(), _memory.advising(ctx), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return super().invoke(ctx)
 
@@ -38,8 +39,6 @@ def _one_line() -> Iterator[None]:
         raise click.ClickException(_flatten(cause)) from None
     except (ValueError, ImportError) as error:
         raise click.ClickException(_flatten(error)) from None
-    except (MemoryError, torch.OutOfMemoryError):
-        raise click.ClickException("Out of memory. Use smaller pictures.") from None
     except KeyboardInterrupt:
         click.echo("Interrupted. Finished files are kept.", err=True)
         raise click.exceptions.Exit(_INTERRUPTED) from None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import flowrecon as fr
+from flowrecon.cli import _memory
 from flowrecon.ops import filters
 
 Size = tuple[int, int, int]
@@ -62,14 +63,35 @@ class Trial(NamedTuple):
         agrees = all(e <= _TOLERANCES[t.dtype] for e, t in zip(errors, found, strict=True))
         return errors[0], max(errors[1:], default=None), agrees
 
-    def times(self, device: torch.device, dtype: torch.dtype) -> tuple[Size, float, float]:
-        """A size, and the seconds that the kernels and the twin take at it."""
+    def times(self, device: torch.device, dtype: torch.dtype) -> tuple[Size, float, float] | None:
+        """A size at which both fit in memory, and the seconds that kernels and twin take at it."""
+        timed: list[tuple[Size, float]] = []
         for size in _TIMED[device.type]:
-            seconds = _time(self._step("native", size, device, dtype), device)
+            if (seconds := self._seconds("native", size, device, dtype)) is None:
+                break
+            timed.append((size, seconds))
             if seconds >= _SLOW_SECONDS:
                 break
-        twin = self._step("reference", size, device, dtype)
-        return size, seconds, _time(twin, device)
+        for size, seconds in reversed(timed):
+            if (twin_seconds := self._seconds("reference", size, device, dtype)) is not None:
+                return size, seconds, twin_seconds
+        return None
+
+    def _seconds(
+        self, backend: str, size: Size, device: torch.device, dtype: torch.dtype
+    ) -> float | None:
+        """None if the device cannot run this size. Only a kernel's own failure is raised."""
+        try:
+            seconds = _time(self._step(backend, size, device, dtype), device)
+        except (RuntimeError, MemoryError) as error:
+            # torch's libraries have many words for a lack of memory, such as "no engine found".
+            if "kernel failed" in str(error) and not _memory.shortage(error):
+                raise
+            seconds = None
+        if device.type == "cuda":
+            # The driver and cuDNN allocate outside torch's cache, which may now fill the card.
+            torch.cuda.empty_cache()
+        return seconds
 
     def _step(
         self,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon._driver import Estimator
-from flowrecon.cli import _common, _estimating
+from flowrecon.cli import _common, _estimating, _memory
 from flowrecon.training.folder import open_weights
 from flowrecon.training.plan import fingerprint
 
@@ -19,12 +19,20 @@ from flowrecon.training.plan import fingerprint
 @click.argument("weights", type=_common.PATH)
 @_estimating.options
 @click.option(
+    "--iterations",
+    type=click.IntRange(1),
+    help="How often a RAFT updates its flow. The published scores use 32 on Sintel and 24 on "
+    "KITTI.  [default: the checkpoint's, or 12]",
+)
+@click.option(
     "--refine",
     is_flag=True,
     help="Refine each flow as fit_flow does. It is slower, and finds finer detail.",
 )
 @_common.gpu_option
-def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> None:
+def apply(
+    weights: Path, iterations: int | None, refine: bool, device: torch.device, **options: Any
+) -> None:
     """Estimate flow with a trained network.
 
     WEIGHTS is a run's folder, a checkpoint or a published RAFT file. The sources, the outputs and
@@ -36,7 +44,14 @@ def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> 
     """
     _common.backend_on(device)
     network = open_weights(weights)
-    settings = {"command": "apply", "weights": fingerprint(network)}
+    settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
+    defaults = {}
+    if isinstance(network, fr.models.RAFT):
+        defaults["--iterations"] = network.iterations
+        settings["--iterations"] = network.iterations = iterations or network.iterations
+    else:
+        reason = f"is for RAFT, but {weights} holds a PWC-Net, which does not iterate"
+        _common.refuse(reason, iterations=iterations)
     if refine:
         settings["--refine"] = "on"
     network.float().to(device)
@@ -44,6 +59,9 @@ def apply(weights: Path, refine: bool, device: torch.device, **options: Any) -> 
     def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
         first, second = first.to(device), second.to(device)
         flow = fr.models.estimate_flow(network, first, second)
-        return fr.fit_flow(first, second, initial=flow, progress=progress) if refine else flow
+        if not refine:
+            return flow
+        with _memory.advising(click.get_current_context(), "Leave out --refine"):
+            return fr.fit_flow(first, second, initial=flow, progress=progress)
 
-    _estimating.run(Estimator(estimate, settings), [weights], **options)
+    _estimating.run(Estimator(estimate, settings, defaults), [weights], **options)

@@ -4,7 +4,7 @@ import click
 import torch
 
 import flowrecon as fr
-from flowrecon.cli import _common, _trials
+from flowrecon.cli import _common, _memory, _trials
 
 _ROW = "{:<22}{:<10}{:>9}{:>10}  {:<12}{:>10}{:>10}{:>8}  {}"
 
@@ -42,15 +42,18 @@ def check(device: torch.device) -> None:
 def _passes(name: str, trial: _trials.Trial, device: torch.device, dtype: torch.dtype) -> bool:
     try:
         value, gradient, agrees = trial.errors(device, dtype)
-        size, seconds, twin_seconds = trial.times(device, dtype)
+        timed = trial.times(device, dtype)
     except RuntimeError as error:  # a failed launch must not hide the other rows
+        if _memory.shortage(error):  # at the smallest size, which says nothing of the kernel
+            raise
         click.echo(f"{name:<22}{str(dtype)[6:]:<10}FAILED: {str(error).splitlines()[0]}")
         return False
-    figures = (
-        f"{value:.1e}",
-        "-" if gradient is None else f"{gradient:.1e}",
-        "x".join(map(str, size)),
-    )
-    times = f"{1e3 * seconds:.3f}", f"{1e3 * twin_seconds:.3f}", f"{twin_seconds / seconds:.1f}"
+    figures = f"{value:.1e}", "-" if gradient is None else f"{gradient:.1e}"
+    times = _time_cells(*timed) if timed else ("-",) * 4
     click.echo(_ROW.format(name, str(dtype)[6:], *figures, *times, "ok" if agrees else "MISMATCH"))
     return agrees
+
+
+def _time_cells(size: _trials.Size, seconds: float, twin_seconds: float) -> tuple[str, ...]:
+    times = f"{1e3 * seconds:.3f}", f"{1e3 * twin_seconds:.3f}", f"{twin_seconds / seconds:.1f}"
+    return "x".join(map(str, size)), *times

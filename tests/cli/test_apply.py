@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon._driver.journal import Journal
 from flowrecon.io.video import video_writer
 from tests.data import real_file
 
@@ -42,6 +43,33 @@ def test_refine_hands_the_networks_flow_to_fit_flow(run, refused, frames, networ
     expected = fr.fit_flow(*pair, initial=fr.models.estimate_flow(network, *pair))
     assert fr.epe(fr.read_flow("flows/000001.flo")[0], expected) < 0.01
     assert "--refine" in refused("apply net.pt frames -o flows --resume")
+
+
+def test_iterations_are_those_of_the_option_or_else_of_the_checkpoint(run, frames):
+    raft = fr.models.RAFT("small", iterations=2)
+    fr.models.save_checkpoint("raft.pt", raft)
+    pair = [fr.read_image(f"frames/{name}.png") for name in ("f9", "f10")]
+    for option, raft.iterations in (("", 2), ("--iterations 3", 3)):
+        run(f"apply raft.pt frames/f9.png frames/f10.png -o flow.flo --force {option}")
+        with torch.no_grad():
+            expected = raft.eval()(torch.stack(pair, 1)[None])[-1][0]
+        torch.testing.assert_close(fr.read_flow("flow.flo")[0], expected, rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("older_notes", [False, True])
+def test_resuming_needs_the_same_iterations(run, refused, frames, older_notes):
+    fr.models.save_checkpoint("raft.pt", fr.models.RAFT("small", iterations=2))
+    run("apply raft.pt frames -o flows --stop 2")
+    if older_notes:  # from before the option
+        journal, path = Journal(), Path("flows/000000.flo")
+        note = journal.read(path)
+        del note.settings["--iterations"]
+        journal.write(path, note)
+    assert "--iterations 2, not 3" in refused(
+        "apply raft.pt frames -o flows --resume --iterations 3"
+    )
+    assert "1 file" in run("apply raft.pt frames -o flows --resume --stop 3").stdout
+    assert "1 file" in run("apply raft.pt frames -o flows --resume --iterations 2").stdout
 
 
 def test_a_published_file_is_taken(run):
@@ -112,6 +140,7 @@ def test_mistakes_are_named_before_anything_is_written(refused, frames, network)
         ("net.pt frames -o flows --table t.xlsx", "extension must be"),
         ("net.npy frames/f8.png frames/f9.png -o net.npy --force", "also an input"),
         ("frames net.pt -o flows", "no run's folder"),
+        ("net.pt frames -o flows --iterations 24", "--iterations is for RAFT"),
         ("missing.pt frames -o flows", "missing.pt"),
     ]:
         assert message in refused(f"apply {line}")

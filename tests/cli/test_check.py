@@ -1,9 +1,11 @@
 import re
+import threading
 from unittest import mock
 
 import pytest
 import torch
 
+import flowrecon as fr
 from flowrecon._native import loader
 from flowrecon._native.library import Library
 from flowrecon.cli import _trials
@@ -67,6 +69,41 @@ def test_a_failed_launch_leaves_the_other_rows(run):
     with only("warp", "resize"), after_each_launch(spoil):
         output = run("check", status=1).stdout
     assert output.count("FAILED: no kernel image") == output.count(" ok\n") == 4
+
+
+@pytest.mark.parametrize(
+    ("backend", "largest", "timed_at"),
+    [
+        ("reference", 96, "2x96x128"),
+        ("reference", 41, "2x41x75"),
+        ("native", 41, "2x41x75"),
+        ("reference", 0, "-"),
+        ("native", 0, "-"),
+    ],
+)
+def test_a_size_that_does_not_fit_in_memory_only_changes_the_timing(
+    run, monkeypatch, backend, largest, timed_at
+):
+    timing = threading.Event()
+
+    def call(x, flow):
+        is_timed = timing.is_set() and fr.active_backend() == backend
+        torch.empty(2**60 if is_timed and x.shape[2] > largest else 0, dtype=torch.uint8)
+        return fr.resample2d(x, flow)
+
+    def time(step, device):
+        timing.set()
+        try:
+            step()
+        finally:
+            timing.clear()
+        return 1e-3
+
+    monkeypatch.setattr(_trials, "_time", time)
+    monkeypatch.setattr(_trials, "_SLOW_SECONDS", 1)
+    with mock.patch.dict(_trials.TRIALS, {"warp": _trials.Trial(call)}, clear=True):
+        rows = re.findall(r"(?m)^warp .* ok$", run("check").stdout)
+    assert [row.split()[4] for row in rows] == [timed_at] * 4
 
 
 def test_without_kernels_it_fails_with_the_reason(run):

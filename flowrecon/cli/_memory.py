@@ -1,0 +1,60 @@
+"""Recognises that memory ran out, and says what each command's user can do about it."""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+import torch
+
+# Only the allocator of a GPU has an exception of its own. torch's CPU allocator, oneDNN, cuBLAS,
+# cuDNN and flowrecon's kernels all raise a plain RuntimeError.
+_MESSAGES = re.compile(
+    r"out of memory|not enough memory|can(no|')t allocate memory|bad_alloc|alloc(ation)?_failed"
+    r"|could not create a primitive$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ON_A_GPU = re.compile(r"\b(CUDA|CUBLAS|CUDNN|MPS|HIP|XPU)")
+
+# The commands stream their sources, so no option of most of them changes what they hold.
+CURES = {
+    "train": "Lower --batch or --crop",
+    "fit": "Use smaller frames",
+    "apply": "Use smaller frames",
+    "warp": "Use a smaller picture",
+    "show": "Use smaller flows",
+    "eval": "Use smaller flows",
+    "convert": "Use smaller flows",
+    "demo": "Pass --quick",
+}
+_FOR_ANY_COMMAND = "Close other programs"
+_STAY_ON_THEIR_DEVICE = ("train", "check")
+
+
+def shortage(error: BaseException | None) -> BaseException | None:
+    """The failed allocation that this error is, or that a reader has turned into it."""
+    if error is None or isinstance(error, (MemoryError, torch.OutOfMemoryError)):
+        return error
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return error
+    if isinstance(error, RuntimeError) and _MESSAGES.search(str(error)):
+        return error
+    return shortage(error.__cause__)
+
+
+@contextmanager
+def advising(context: click.Context, cure: str | None = None) -> Iterator[None]:
+    """Turn a failed allocation into one line, with ``cure`` or else that of the command."""
+    try:
+        yield
+    except Exception as error:
+        if (cause := shortage(error)) is None:
+            raise
+        command = context.invoked_subcommand or context.command.name or ""
+        cure = cure or CURES.get(command, _FOR_ANY_COMMAND)
+        on_gpu = isinstance(cause, torch.OutOfMemoryError) or _ON_A_GPU.search(str(cause))
+        if on_gpu and command not in _STAY_ON_THEIR_DEVICE:
+            cure += ", or pass --device cpu"
+        where = " on the GPU" if on_gpu else ""
+        raise click.ClickException(f"Out of memory{where}. {cure}.") from None
