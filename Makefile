@@ -10,8 +10,8 @@ KERNEL_TESTS := tests/ops tests/losses tests/objective/test_fused_kernels.py \
 	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample filters)
 
 .PHONY: demo test lint format benchmark docs clean
-.PHONY: sanitize sanitize-short emulators portability clang cross dist packages
-.PHONY: gpu-check pretend pretend-short
+.PHONY: sanitize portability clang cross dist packages
+.PHONY: gpu-check pretend
 
 demo: $(VENV)/built
 	$(BIN)/flowrecon demo --force
@@ -44,31 +44,15 @@ clean:
 # Sanitizers. The libraries are not optimised, which builds sooner and drops no access.
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 CPU_VARIANTS = $(shell $(BIN)/python -c 'from tests.backends import CPU; print(*CPU)')
-BUILD_SANITIZED = $(MAKE) -s -C tests/emulator OUT=$(abspath build/sanitize) \
-	OPTIONS="-O0 -g1 $(SANITIZERS)"
 # ASan must come first in the process, and must find libstdc++ there to intercept exceptions.
 SANITIZED = FLOWRECON_TEST_LIBRARIES=$(abspath build/sanitize) ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$(foreach name,asan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))"
 
-# $(1): the libraries besides the emulated one; $(2): the tests.
-define sanitize
-	$(BUILD_SANITIZED) -j$(JOBS) emulated $(1)
-	$(SANITIZED) $(PYTEST) --capture=sys -k "emulated $(1:%=or %)" \
-		tests/portability/test_sanitizers.py $(2) $(ARGS)
-endef
-
 sanitize: $(VENV)/built
-	$(call sanitize,$(CPU_VARIANTS),$(KERNEL_TESTS))
-
-sanitize-short: export FLOWRECON_SEEDS ?= 10
-sanitize-short: $(VENV)/built
-	$(call sanitize,$(firstword $(CPU_VARIANTS)),tests/ops/test_twins.py \
-		tests/objective/test_fused_kernels.py tests/test_filters.py)
-
-# Both builds of the emulator. They need no Python, so CI makes them while pip works.
-emulators:
-	$(MAKE) -s -C tests/emulator emulated
-	$(BUILD_SANITIZED) emulated
+	$(MAKE) -s -C tests/emulator -j$(JOBS) OUT=$(abspath build/sanitize) \
+		OPTIONS="-O0 -g1 $(SANITIZERS)" emulated $(CPU_VARIANTS)
+	$(SANITIZED) $(PYTEST) --capture=sys -k "emulated $(CPU_VARIANTS:%=or %)" \
+		tests/portability/test_sanitizers.py $(KERNEL_TESTS) $(ARGS)
 
 # Other compilers and processors. On Debian: clang, qemu-user, and g++-aarch64-linux-gnu or, on
 # Arm, g++-x86-64-linux-gnu.
@@ -104,7 +88,7 @@ ON_LINUX := $(filter Linux,$(shell uname))
 dist: $(VENV)/ready $(if $(ON_LINUX),$(CUDA12)/ready)
 	rm -rf dist
 	FLOWRECON_CUDA=$(if $(ON_LINUX),required,off) CUDACXX=$(abspath $(CUDA12))/bin/nvcc \
-		FLOWRECON_SHORT_BUILD= $(BIN)/python -m build
+		$(BIN)/python -m build
 
 # 12.8 is the first to know Blackwell. NVIDIA's wheels for CUDA 12 hold no nvcc.
 $(CUDA12)/ready:
@@ -132,12 +116,6 @@ PRETEND := $(BIN)/python -m tests.pretend_cuda --tf32 --avg-pool-bug env $(PYTES
 
 pretend: $(VENV)/built
 	$(PRETEND) $(ARGS)
-
-# The tests that are skipped without a GPU, and those of each op's Python and of mixed precision.
-pretend-short: $(VENV)/built
-	$(PRETEND) tests/pretend_cuda tests/training tests/cli/test_train.py tests/test_fit.py \
-		tests/objective/test_fused_kernels.py tests/ops/test_op.py \
-		tests/tools/test_gpu.py tests/tools/test_training.py $(ARGS)
 
 # A recent pip takes half the time. torch goes next, so that no other package chooses its version.
 $(VENV)/ready: requirements-dev.txt

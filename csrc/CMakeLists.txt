@@ -4,12 +4,6 @@ cmake_minimum_required(VERSION 3.21)
 project(flowrecon LANGUAGES NONE)
 
 set(FLOWRECON_WERROR "$ENV{FLOWRECON_WERROR}")
-# For CI: the one CPU library that is optimised. CUDA is then compiled for one generation.
-set(FLOWRECON_SHORT_BUILD "$ENV{FLOWRECON_SHORT_BUILD}")
-if(NOT FLOWRECON_SHORT_BUILD MATCHES "^(baseline|avx2|avx512|)$")
-  message(FATAL_ERROR "FLOWRECON_SHORT_BUILD must be baseline, avx2, avx512 or unset, "
-                      "but is '${FLOWRECON_SHORT_BUILD}'")
-endif()
 set(FLOWRECON_CUDA "$ENV{FLOWRECON_CUDA}")
 if(NOT FLOWRECON_CUDA MATCHES "^(off|pip|required|)$")
   message(FATAL_ERROR "FLOWRECON_CUDA must be off, pip, required or unset, "

@@ -48,9 +48,6 @@ endif()
 
 # Machine code for each generation that this nvcc knows, and PTX for those that it does not.
 execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
-if(FLOWRECON_SHORT_BUILD)
-  set(known sm_90)
-endif()
 string(REGEX MATCHALL "sm_(75|80|90|100|120)" codes "${known}")
 list(REMOVE_DUPLICATES codes)
 list(JOIN codes "," codes)

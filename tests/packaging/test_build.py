@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.data import DATA, ROOT
+from tests.data import ROOT, real_file
 from tests.packaging.environment import run
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
@@ -65,7 +65,6 @@ def test_a_broken_nvcc_leaves_the_cpu_kernels_and_the_reason(source):
     [
         ({"FLOWRECON_CUDA": "pip"}, "needs a C++ compiler"),
         ({"FLOWRECON_CUDA": "on"}, "must be off, pip, required"),
-        ({"FLOWRECON_SHORT_BUILD": "1"}, "must be baseline, avx2, avx512"),
     ],
 )
 def test_a_setting_that_cannot_be_obeyed_stops_the_build(source, setting, reason):
@@ -84,8 +83,6 @@ def test_a_register_spill_fails_only_the_strict_build(source):
 
 
 def test_the_interpreter_of_machine_code_can_follow_the_flags(monkeypatch):
-    script = DATA.parent / "tools" / "gpu_model" / "build.py"
-    if not script.exists():
-        pytest.skip("the interpreter that docs/gpu-kernels.md describes is absent")
+    script = real_file("../tools/gpu_model/build.py")  # docs/gpu-kernels.md describes it
     monkeypatch.chdir(ROOT)
     assert {"-O3", "-arch=compute_75"} <= {*runpy.run_path(str(script))["project_flags"]()}
