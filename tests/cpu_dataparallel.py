@@ -27,6 +27,7 @@ import importlib
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -147,6 +148,8 @@ class _TorchWith:
 @contextlib.contextmanager
 def cpu_data_parallel(devices=2, *, check_devices=True):
     """Make ``nn.DataParallel`` see ``devices`` pretend devices backed by the CPU."""
+    if torch.__version__ < "2.13":
+        pytest.skip("this stand-in for several devices follows the internals of torch 2.13")
     wrapper, threads, functions, comm = (
         importlib.import_module(f"torch.nn.parallel.{name}")
         for name in ("data_parallel", "parallel_apply", "_functions", "comm")

@@ -100,10 +100,13 @@ def test_a_misaligned_merge_is_named_with_its_place_and_both_maps():
     assert re.search(r"offset=\(0.0, 0.0\).* and .*offset=\(-1.0, -1.0\)", str(caught.value))
 
 
+# It outlives the test, since torch 2.6 cannot compile once a used operator has been removed.
+LIBRARY = torch.library.Library("alignment_test", "FRAGMENT")
+
+
 def test_a_registered_operator_is_named_even_if_torch_has_a_namesake():
-    library = torch.library.Library("alignment_test", "DEF")
-    library.define("relu(Tensor x) -> Tensor")
-    library.impl("relu", lambda x: x.flip(3), "CPU")
+    LIBRARY.define("relu(Tensor x) -> Tensor")
+    LIBRARY.impl("relu", lambda x: x.flip(3), "CPU")
     with pytest.raises(ValueError, match=r"torch\.ops\.alignment_test\.relu"):
         follow(lambda x: x + torch.ops.alignment_test.relu(x))
 

@@ -11,13 +11,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.data import DATA, ROOT
+import flowrecon as fr
+from tests.data import DATA, ROOT, real_file
 from tests.packaging.environment import Environment, run
 
 # These builds prove that no file is missing. Their speed is not the point.
 CHEAPLY = {"SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised", "FLOWRECON_CUDA": "off"}
-MODULES = ["backend", "correlation", "pyramid", "reconstructor", "resample", "splat"]
-OLDEST_TESTS = ["tests/ops", "tests/losses", *(f"tests/test_{name}.py" for name in MODULES)]
+# These test the checkout, or need tools that the oldest torch lacks or that fail there.
+NOT_ON_THE_OLDEST = ["examples", "test_borrowed_machine.py", "test_docs.py", "test_typing.py"]
+NOT_ON_THE_OLDEST += ["test_readme_figures.py", "fuzz", "gpu"]
+NOT_ON_THE_OLDEST += [f"tools/test_{name}.py" for name in ("compile", "export", "torch_faults")]
+# docs/torch-tools.md lists these faults of torch 2.6.
+FAIL_ON_THE_OLDEST = [
+    "models/test_raft.py::test_ddp_takes_two_steps_of_two_forward_passes_each",
+    "objective/test_arithmetic.py::test_arithmetic_compiles",
+]
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
 
@@ -59,6 +67,22 @@ def test_the_sdist_holds_nothing_that_git_does_not_track():
 
 def test_the_wheel_runs_the_demo_natively(with_wheel):
     assert with_wheel.demo() == ("native", [])
+
+
+def test_the_wheel_checks_trains_and_applies_on_the_native_kernels(with_wheel):
+    def flowrecon(*words):
+        return with_wheel.run("flowrecon", *words, "--device", "cpu", FLOWRECON_BACKEND="native")
+
+    found = with_wheel.run("python", "-c", "import flowrecon; print(flowrecon.__file__)").stdout
+    assert Path(found.strip()).is_relative_to(with_wheel.folder)
+    video = real_file("video/openfield_mouse/m3v1mp4.mp4")
+    flowrecon("check")
+    flowrecon("train", video, "-o", "run", "--steps", "40", "--every", "20")
+    flowrecon("apply", "run", video, "-o", "flows", "--stop", "4")
+    flows = [fr.read_flow(path)[0] for path in (with_wheel.folder / "flows").glob("*.flo")]
+    assert len(flows) == 3
+    # Most of each frame is a floor that does not move.
+    assert all(flow.norm(dim=0).median() < 2 for flow in flows)
 
 
 @on_linux
@@ -116,11 +140,16 @@ def test_the_same_wheel_runs_on_the_oldest_torch_and_another_python(oldest, with
     assert oldest.demo() == ("native", [])
 
 
-def test_the_ops_pass_their_tests_on_the_oldest_torch(oldest):
+def test_the_main_tests_pass_on_the_oldest_torch(oldest, capsys):
     # Away from the checkout, so that they import the wheel's flowrecon.
-    for name in ("tests", "csrc"):
+    for name in ("tests", "csrc", "docs", "examples"):
         shutil.copytree(ROOT / name, oldest.folder / name)
-    for name in ("pyproject.toml", "conftest.py"):
+    for name in ("pyproject.toml", "conftest.py", "README.md"):
         shutil.copy(ROOT / name, oldest.folder)
-    command = ["python", "-m", "pytest", "-q", "-k", "not wide and not emulated", *OLDEST_TESTS]
-    oldest.run(*command, OMP_NUM_THREADS="2", FLOWRECON_DATA=str(DATA))
+    command = ["python", "-m", "pytest", "-q", "-n", "2", "--dist", "worksteal", "tests"]
+    command += ["--tb=short", "-k", "not wide and not emulated"]
+    command += [f"--ignore=tests/{name}" for name in NOT_ON_THE_OLDEST]
+    command += [f"--deselect=tests/{name}" for name in FAIL_ON_THE_OLDEST]
+    result = oldest.run(*command, OMP_NUM_THREADS="1", FLOWRECON_DATA=str(DATA))
+    with capsys.disabled():
+        print(f"\nOn the oldest torch: {result.stdout.splitlines()[-1]}")
