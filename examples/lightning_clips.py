@@ -19,7 +19,7 @@ class FlowModule(lightning.LightningModule):
     def training_step(self, stack: Tensor) -> Tensor:
         report = self.criterion(stack, self.network(stack))
         self.log_dict(report.summary(distributed=True), prog_bar=True)
-        return report.mean(distributed=True)
+        return report.mean()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), 1e-3)

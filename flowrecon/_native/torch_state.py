@@ -175,3 +175,9 @@ def overruns_storage(tensor: Tensor) -> bool:
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         last += (size - 1) * stride
     return (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes()
+
+
+def lets_processes_leave(join: object) -> bool:
+    """Whether a ``Join`` goes on without a process that is out of batches."""
+    stops_all = getattr(join, "_throw_on_early_termination", False)
+    return getattr(join, "_enable", True) and not stops_all

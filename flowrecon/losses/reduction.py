@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import distributed as dist
 
 from flowrecon._core.checks import plain
 from flowrecon._core.penalties import as_scalar
+from flowrecon.losses import processes
 
 
 class WeightedSum(NamedTuple):
@@ -31,23 +32,26 @@ class WeightedSum(NamedTuple):
     weight: Tensor
     """``(N,)``: the sum of its mask, over the same elements."""
 
-    def mean(self, distributed: bool = False, group: "dist.ProcessGroup | None" = None) -> Tensor:
+    def mean(
+        self, distributed: bool | None = None, group: "dist.ProcessGroup | None" = None
+    ) -> Tensor:
         """Divide the summed totals by the summed weights; 0 where there is no weight.
 
         Args:
             distributed: Take the sums over all processes, each of which must make this call.
                 Each gets the loss of the whole batch, and the gradient that DDP averages is the
-                single-process one. Without a process group this changes nothing.
+                single-process one. ``None`` does so if the loss needs a gradient, and ``False``
+                gives this process's own mean. Without a process group this changes nothing.
             group: The process group, if not the default one.
         """
-        total, weight = self.total.sum(0), self.weight.sum(0)
-        if distributed and dist.is_available() and dist.is_initialized():
-            sums = torch.stack((total, weight)).detach()
-            dist.all_reduce(sums, group=group)
-            total = sums[0] + (total - total.detach()) * dist.get_world_size(group)
-            weight = sums[1]
-        means = total / weight.masked_fill(weight == 0, 1)
-        return means.sum() if means.dim() else means
+        if processes.takes_all(distributed, group, [self.total]):
+            return divide(*processes.summed_over_all([self], group, distributed is None))
+        return divide(self.total.sum(0), self.weight.sum(0))
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise missing_attribute(self, name)
 
     def __mul__(self, factor: float | Tensor) -> "WeightedSum":  # type: ignore[override]
         return WeightedSum(self.total * _factor(factor), self.weight)
@@ -62,11 +66,36 @@ class WeightedSum(NamedTuple):
         return side_by_side([self, other]) if isinstance(other, WeightedSum) else join(self, other)
 
     def __radd__(self, other: int) -> "WeightedSum":
-        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+        return start_sum(self, other)
 
 
 # Otherwise a NumPy number on the left takes this for an array.
 WeightedSum.__array_priority__ = 1000  # type: ignore[attr-defined]
+
+
+def divide(total: Tensor, weight: Tensor) -> Tensor:
+    """The sum of each column's mean, given the column's sums."""
+    means = total / weight.masked_fill(weight == 0, 1)
+    return means.sum() if means.dim() else means
+
+
+def missing_attribute(sums: object, name: str) -> AttributeError:
+    """The error for ``sums.name``, which says what to do if a tensor has that attribute."""
+    kind = type(sums).__name__
+    if name.startswith("_") or not hasattr(Tensor, name):
+        return AttributeError(f"{kind!r} object has no attribute {name!r}")
+    call = f"{name}()" if callable(getattr(Tensor, name)) else name
+    return AttributeError(
+        f"A {kind} holds sums that are not yet divided, and has no {name!r}. Its .mean() is the "
+        f"loss, so write .mean().{call}."
+    )
+
+
+def start_sum(sums: Any, other: Any) -> Any:
+    """``other + sums``, where ``other`` may only be the 0 from which ``sum()`` starts."""
+    if isinstance(other, int) and other == 0:
+        return sums
+    return join(sums, other) if isinstance(other, (Tensor, Real)) else NotImplemented
 
 
 def _factor(factor: float | Tensor) -> float | Tensor:

@@ -51,4 +51,4 @@ def finish(results: tuple[Tensor, Tensor], reduction: str) -> Loss:
     if reduction == "sum":
         return values.sum()
     sums = WeightedSum(values, weight)
-    return sums if reduction == "batch" else sums.mean()
+    return sums if reduction == "batch" else sums.mean(distributed=False)

@@ -1,12 +1,22 @@
 """What UnsupervisedLoss returns."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from flowrecon.losses.reduction import WeightedSum, columns, join, same_rows, side_by_side
+from flowrecon.losses import processes
+from flowrecon.losses.reduction import (
+    WeightedSum,
+    columns,
+    divide,
+    join,
+    missing_attribute,
+    same_rows,
+    side_by_side,
+    start_sum,
+)
 
 
 class LossReport(NamedTuple):
@@ -29,22 +39,36 @@ class LossReport(NamedTuple):
     visible: WeightedSum
     """Its mean is the share of the pixels that the mask of the best level lets through."""
 
-    def mean(self, distributed: bool = False, group: "dist.ProcessGroup | None" = None) -> Tensor:
+    def mean(
+        self, distributed: bool | None = None, group: "dist.ProcessGroup | None" = None
+    ) -> Tensor:
         """The loss. The arguments are those of :meth:`WeightedSum.mean`; it all-reduces once."""
-        return side_by_side(list(self.terms.values())).mean(distributed, group)
+        parts = list(self.terms.values())
+        if processes.takes_all(distributed, group, [part.total for part in parts]):
+            return divide(*processes.summed_over_all(parts, group, distributed is None))
+        return side_by_side(parts).mean(distributed=False)
 
     def summary(
         self, distributed: bool = False, group: "dist.ProcessGroup | None" = None
     ) -> dict[str, Tensor]:
-        """Detached scalars to log: ``"loss"``, each term and ``"visible"``. It all-reduces once."""
+        """Detached scalars to log: ``"loss"``, each term and ``"visible"``.
+
+        They are this process's own, so one process may log alone. With ``distributed=True`` they
+        are those of all processes, each of which must make this call.
+        """
         parts = [*self.terms.values(), self.visible]
         sums = torch.stack(tuple(side_by_side(parts))).detach().sum(1)
-        if distributed and dist.is_available() and dist.is_initialized():
+        if processes.takes_all(bool(distributed), group, [sums]):
             dist.all_reduce(sums, group=group)
         pieces = sums.split([columns(part.total).shape[1] for part in parts], 1)
-        *means, visible = (WeightedSum(piece[:1], piece[1:]).mean() for piece in pieces)
+        *means, visible = (divide(*piece) for piece in pieces)
         named = dict(zip(self.terms, means, strict=True))
         return {"loss": torch.stack(means).sum(), **named, "visible": visible}
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise missing_attribute(self, name)
 
     def __mul__(self, factor: float | Tensor) -> "LossReport":  # type: ignore[override]
         return LossReport({name: sums * factor for name, sums in self.terms.items()}, self.visible)
@@ -67,7 +91,7 @@ class LossReport(NamedTuple):
         return LossReport(terms, WeightedSum(totals[0] + totals[1], weights[0] + weights[1]))
 
     def __radd__(self, other: int) -> "LossReport":
-        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+        return start_sum(self, other)
 
 
 # Otherwise a NumPy number on the left takes this for an array.
