@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
+from flowrecon._first_call import layout as layouts
+from flowrecon._first_call.once import CheckedOnce
 from flowrecon._kernels.resample import PADDINGS
 from flowrecon.ops.pyramid import UNITS, resize_frames, to_pixels
 from flowrecon.ops.warp import resample2d
@@ -43,7 +45,7 @@ def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
     return buffer
 
 
-class Reconstructor(nn.Module):
+class Reconstructor(CheckedOnce):
     """Warps frame t+1 onto frame t, for each pair of a clip and each level of a pyramid.
 
     Args:
@@ -55,6 +57,9 @@ class Reconstructor(nn.Module):
         antialias: Filter the frames when shrinking them to a level.
         raw_flows: Return the flows in the network's own units and dtype, as DeepEthogram does.
             The warp converts them either way.
+        layout: ``"NCTHW"`` or ``"NTCHW"``: the order of the dimensions of a 5-D clip and of 5-D
+            flows. ``None`` is the former, but the first call refuses three RGB frames that look
+            like the latter.
 
     Example:
         >>> clip = torch.randn(2, 3, 4, 32, 48)  # 2 clips of 4 frames
@@ -66,7 +71,9 @@ class Reconstructor(nn.Module):
 
     mean: Tensor | None
     std: Tensor | None
-    raw_flows = False  # for pickles that lack it
+    # For pickles that lack them.
+    raw_flows = False
+    layout: str | None = None
 
     def __init__(
         self,
@@ -78,10 +85,12 @@ class Reconstructor(nn.Module):
         clamp: bool = False,
         antialias: bool = False,
         raw_flows: bool = False,
+        layout: str | None = None,
     ) -> None:
         super().__init__()
         checks.check_choice("units", units, UNITS)
         checks.check_choice("padding", padding, PADDINGS)
+        checks.check_choice("layout", layout, clips.LAYOUTS)
         if (mean is None) != (std is None):
             raise ValueError(f"Give both mean and std or neither, but got {mean=} and {std=}.")
         self.register_buffer("mean", None if mean is None else _as_buffer("mean", mean))
@@ -93,18 +102,30 @@ class Reconstructor(nn.Module):
         self.clamp = bool(clamp)
         self.antialias = bool(antialias)
         self.raw_flows = bool(raw_flows)
+        self.layout = layout
 
     def forward(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """Reconstruct every frame but the last.
 
         Args:
             clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``.
-            flows: Levels of any size, in any order. Each is ``(N, 2, T-1, h, w)``, stacked
-                ``(N, 2*(T-1), h, w)`` or, outside ``nn.DataParallel``, ``(N*(T-1), 2, h, w)``.
+            flows: Levels up to the frames' size, in any order. Each is ``(N, 2, T-1, h, w)``,
+                stacked ``(N, 2*(T-1), h, w)`` or, outside ``nn.DataParallel``,
+                ``(N*(T-1), 2, h, w)``.
         """
+        clips.check_one_direction("flows", flows, "pass the backward ones with the reversed clip")
         clips.check_pyramid("flows", flows)
+        clip = clips.channels_first(clip, self.layout)
+        flows = clips.flows_channels_first("flows", flows, self.layout)
         frames = clips.read_frames("clip", clip, flows[0], self.mean, self.std, self.clamp)
         rows = [clips.flatten_flow(f"flows[{i}]", flow, frames) for i, flow in enumerate(flows)]
+        assumed = self.layout is None and layouts.is_ambiguous(clip)
+        if assumed and self._frames_are_due(clip):
+            with self._frames_check.checking(lambda: layouts.check(frames)):
+                return self._reconstruct(frames, rows)
+        return self._reconstruct(frames, rows)
+
+    def _reconstruct(self, frames: Tensor, rows: list[Tensor]) -> Reconstruction:
         frame_size = (frames.shape[3], frames.shape[4])
         pixel_flows = tuple(to_pixels(widen(flow), frame_size, self.units) for flow in rows)
         targets, reconstructions = [], []
@@ -124,5 +145,5 @@ class Reconstructor(nn.Module):
     def extra_repr(self) -> str:
         return (
             f"units={self.units!r}, padding={self.padding!r}, clamp={self.clamp}, "
-            f"antialias={self.antialias}, raw_flows={self.raw_flows}"
+            f"antialias={self.antialias}, raw_flows={self.raw_flows}, layout={self.layout!r}"
         )

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import SymInt, Tensor, nn
 
 from flowrecon._core import checks
+
+# The orders of a 5-D clip's dimensions. None is the first, but is checked against the frames.
+LAYOUTS = (None, "NCTHW", "NTCHW")
 
 _USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
 
@@ -17,6 +20,45 @@ def layout_hint(clip: Tensor, channels: int | None = None) -> str:
     if clip.dim() == 5 and clip.shape[4] in usual and clip.shape[1] > 1:
         return " If the clip is (N, T, H, W, C), pass clip.permute(0, 4, 1, 2, 3)."
     return ""
+
+
+def channels_first(clip: Tensor, layout: str | None) -> Tensor:
+    """A 5-D clip of this layout as ``(N, C, T, H, W)``, or the other way round."""
+    swaps = layout == "NTCHW" and isinstance(clip, Tensor) and clip.dim() == 5
+    return clip.transpose(1, 2) if swaps else clip
+
+
+def flows_channels_first(name: str, flows: Sequence[Tensor], layout: str | None) -> list[Tensor]:
+    """Flows of five dimensions have the order of their clip."""
+    for level, flow in enumerate(flows if layout == "NTCHW" else ()):
+        if flow.dim() == 5 and flow.shape[2] != 2:
+            raise ValueError(
+                f'{name}[{level}] must be (N, T-1, 2, h, w) under layout="NTCHW", or have four '
+                f"dimensions, but has shape {tuple(flow.shape)}."
+            )
+    return [channels_first(flow, layout) for flow in flows]
+
+
+def _is_pair_of_one_shape(flows: object) -> bool:
+    """Whether this is a tuple of two tensors of one shape, which need not be two iterations."""
+    if not isinstance(flows, tuple) or len(flows) != 2:
+        return False
+    return all(isinstance(flow, Tensor) for flow in flows) and flows[0].shape == flows[1].shape
+
+
+def check_one_direction(name: str, flows: Sequence[Tensor], for_both: str) -> None:
+    """Refuse what may be a network's ``(forward, backward)``. ``for_both`` says how to pass it."""
+    if _is_pair_of_one_shape(flows):
+        raise ValueError(
+            f"{name} is a tuple of two tensors of one shape. They could be the forward and the "
+            f"backward flow, or two iterations. For both directions, {for_both}. For iterations, "
+            "use a list. If the second is no flow, but a confidence for example, leave it out."
+        )
+    is_pair = isinstance(flows, (list, tuple)) and len(flows) == 2
+    if is_pair and all(isinstance(side, (list, tuple)) for side in flows):
+        raise TypeError(
+            f"{name} must be one list of flows, but holds two. For both directions, {for_both}."
+        )
 
 
 def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
@@ -92,6 +134,31 @@ def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
 
 def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     """A flow in any of the three layouts as ``(N*(T-1), 2, h, w)``."""
+    rows = _as_rows(name, flow, frames)
+    _check_not_larger(name, (flow.shape[-2], flow.shape[-1]), (frames.shape[3], frames.shape[4]))
+    return rows
+
+
+def _check_not_larger(name: str, size: tuple[int, int], frame_size: tuple[int, int]) -> None:
+    # Comparing symbolic sizes would narrow the shapes that an exported program accepts.
+    if any(isinstance(side, SymInt) for side in (*size, *frame_size)):
+        return
+    if size[0] <= frame_size[0] and size[1] <= frame_size[1]:
+        return
+    # PWC-Net stretches frames to a multiple of 64, or of 16. On frames with a side below 16, its
+    # levels are thus larger than the frames, and still cover exactly those.
+    for multiple, strides in ((64, (4, 8, 16, 32)), (16, (4, 8))):
+        height, width = (-(-side // multiple) * multiple for side in frame_size)
+        if any(size == (height // stride, width // stride) for stride in strides):
+            return
+    raise ValueError(
+        f"{name} is {size[0]}x{size[1]}, which is larger than the frames, {frame_size[0]}x"
+        f"{frame_size[1]}. If the network pads its input, crop that padding from the flow. If it "
+        "stretches its input, apply resize_flow. If height and width are swapped, swap them back."
+    )
+
+
+def _as_rows(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     checks.check_same_device(name, flow, "clip", frames)
     batch, pairs = frames.shape[0], frames.shape[2] - 1
     leading = tuple(flow.shape[:-2])
@@ -116,7 +183,8 @@ def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
         raise ValueError(f"{name} has {leading[0]} rows, but {clips} {batch * pairs}. {_USE_5D}")
     raise ValueError(
         f"{name} has shape {tuple(flow.shape)}, but {clips} ({batch}, 2, {pairs}, h, w), "
-        f"({batch}, {2 * pairs}, h, w) or ({batch * pairs}, 2, h, w)."
+        f"({batch}, {2 * pairs}, h, w) or ({batch * pairs}, 2, h, w). Leave out what is no flow, "
+        "such as a confidence."
     )
 
 

@@ -181,3 +181,16 @@ def lets_processes_leave(join: object) -> bool:
     """Whether a ``Join`` goes on without a process that is out of batches."""
     stops_all = getattr(join, "_throw_on_early_termination", False)
     return getattr(join, "_enable", True) and not stops_all
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Whether the tensor's work is being recorded into a CUDA graph, which forbids waiting."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def holds_values(tensor: Tensor) -> bool:
+    """Whether the host may read this tensor: it is real, and nothing records or maps the call."""
+    if is_compiling() or needs_standard_operators([tensor]) or _dispatch_modes():
+        return False
+    is_memory = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+    return is_memory and not tensor.is_meta and not is_capturing(tensor)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -48,11 +48,6 @@ class WeightedSum(NamedTuple):
             return divide(*processes.summed_over_all([self], group, distributed is None))
         return divide(self.total.sum(0), self.weight.sum(0))
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise missing_attribute(self, name)
-
     def __mul__(self, factor: float | Tensor) -> "WeightedSum":  # type: ignore[override]
         return WeightedSum(self.total * _factor(factor), self.weight)
 
@@ -79,16 +74,20 @@ def divide(total: Tensor, weight: Tensor) -> Tensor:
     return means.sum() if means.dim() else means
 
 
-def missing_attribute(sums: object, name: str) -> AttributeError:
-    """The error for ``sums.name``, which says what to do if a tensor has that attribute."""
+def refuse_attribute(sums: object, name: str) -> NoReturn:
+    """The ``__getattr__`` of sums. It says what to do with a name that a tensor has."""
     kind = type(sums).__name__
     if name.startswith("_") or not hasattr(Tensor, name):
-        return AttributeError(f"{kind!r} object has no attribute {name!r}")
+        raise AttributeError(f"{kind!r} object has no attribute {name!r}")
     call = f"{name}()" if callable(getattr(Tensor, name)) else name
-    return AttributeError(
+    raise AttributeError(
         f"A {kind} holds sums that are not yet divided, and has no {name!r}. Its .mean() is the "
         f"loss, so write .mean().{call}."
     )
+
+
+# Inside the class, this would make a type checker accept any attribute.
+WeightedSum.__getattr__ = refuse_attribute  # type: ignore[attr-defined]
 
 
 def start_sum(sums: Any, other: Any) -> Any:

@@ -12,6 +12,7 @@ from flowrecon._core.checks import plain
 from flowrecon.io._guards import StrPath, as_path
 from flowrecon.io.atomic import atomic_path
 from flowrecon.models import _published
+from flowrecon.models._foreign import refusal
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import blank
 from flowrecon.models.pwcnet import PWCNet
@@ -54,10 +55,7 @@ def save_checkpoint(path: StrPath, model: Network, extra: Mapping[str, Any] | No
     """
     label = next((label for label, kind in _FORMATS.items() if isinstance(model, kind)), None)
     if label is None:
-        raise TypeError(
-            f"model must be a PWCNet or a RAFT, but got {type(model).__name__}. "
-            "Pass it without its wrapper."
-        )
+        raise refusal(model, "For any other network, save its state_dict() with torch.save.")
     options = {name: plain(getattr(model, name)) for name in _OPTIONS[_FORMATS[label]]}
     _compare(model, blank(_FORMATS[label], options))
     contents = {

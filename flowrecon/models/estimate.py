@@ -9,6 +9,7 @@ from flowrecon._core import checks
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
 from flowrecon._core.modes import evaluating
+from flowrecon.models._foreign import refusal
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
 from flowrecon.ops import resize_flow
@@ -63,7 +64,7 @@ def _unwrap(model: object) -> PWCNet | RAFT:
         parallel = isinstance(inner, (nn.DataParallel, nn.parallel.DistributedDataParallel))
         inner = getattr(inner, "module" if parallel else "_orig_mod", None)
     if not isinstance(inner, (PWCNet, RAFT)):
-        raise TypeError(f"model must be a PWCNet or a RAFT, but got {type(model).__name__}.")
+        raise refusal(model, "Call any other network yourself, and apply resize_flow to its flow.")
     return inner
 
 

@@ -6,29 +6,68 @@ from torch import Tensor
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
-from flowrecon.objective.frames import Frames
+from flowrecon._first_call.frames import Evidence
+from flowrecon._first_call.layout import is_ambiguous
+from flowrecon.objective import unknown
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
 
 
-def read(
+def check_flows(flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None) -> None:
+    if backward_flows is None:
+        clips.check_one_direction("flows", flows, "pass flows and backward_flows as two lists")
+    clips.check_pyramid("flows", flows)
+
+
+def read_clips(
     reader: Reconstructor,
     clip: Tensor,
+    flow: Tensor,
+    mask: Tensor | None,
+    full_clip: Tensor | None,
+    offset: Tensor | None,
+) -> Evidence:
+    """The frames as the first call checks them. ``flow`` tells where stacked frames end."""
+    checks.check_floating("clip", clip)
+    clip, flow = (clips.channels_first(tensor, reader.layout) for tensor in (clip, flow))
+    frames = clips.read_frames("clip", widen(clip), flow, reader.mean, reader.std, False)
+    return Evidence(
+        frames,
+        _read_uncropped(reader, full_clip, offset, frames),
+        _read_mask(mask, frames, reader.layout),
+        normalised=reader.mean is not None,
+        layout_is_assumed=reader.layout is None and bool(is_ambiguous(clip)),
+    )
+
+
+def usable_frames(given: Evidence, clamp: bool) -> tuple[Tensor, Tensor | None]:
+    """The frames and the uncropped frames as the terms see them."""
+    frames, full_frames = given.clip, given.full_clip
+    if given.mask is not None:
+        frames = unknown.blacken(frames, given.mask)
+        # A hidden pixel's vector may end anywhere in these, where the mask does not reach.
+        full_frames = None if full_frames is None else unknown.blacken(full_frames)
+    if not clamp:
+        return frames, full_frames
+    return frames.clamp(0, 1), None if full_frames is None else full_frames.clamp(0, 1)
+
+
+def read_flows(
     flows: Sequence[Tensor],
     backward_flows: Sequence[Tensor] | None,
-) -> tuple[Tensor, Pyramids]:
-    """The frames; and the raw flows of each direction, best first."""
-    clips.check_pyramid("flows", flows)
-    checks.check_floating("clip", clip)
-    frames = clips.read_frames("clip", widen(clip), flows[0], reader.mean, reader.std, reader.clamp)
+    frames: Tensor,
+    layout: str | None,
+) -> Pyramids:
+    """The raw flows of each direction, best first."""
     given = directions_given("", flows, backward_flows)
     order = best_first(flows)
     raw = []
     for name, side in given.items():
+        side = clips.flows_channels_first(name, side, layout)
         rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
         raw.append([widen(rows[index]) for index in order])
-    return frames, raw
+    return raw
 
 
 def directions_given(
@@ -83,12 +122,17 @@ def best_first(flows: Sequence[Tensor]) -> list[int]:
     return order
 
 
-def read_uncropped(
+def offset_of_pairs(offset: Tensor | None, frames: Tensor) -> Tensor | None:
+    if offset is None:
+        return None
+    return offset[:, None].expand(-1, frames.shape[2] - 1, -1).flatten(0, 1)
+
+
+def _read_uncropped(
     reader: Reconstructor, full_clip: Tensor | None, offset: Tensor | None, frames: Tensor
-) -> tuple[Frames | None, Tensor | None]:
-    """The uncropped frames, and the offset of each pair."""
+) -> Tensor | None:
     if full_clip is None and offset is None:
-        return None, None
+        return None
     if full_clip is None or offset is None:
         missing = "full_clip" if full_clip is None else "offset"
         raise ValueError(f"Give both full_clip and offset or neither, but {missing} is None.")
@@ -96,6 +140,7 @@ def read_uncropped(
     checks.check_same_device("full_clip", full_clip, "clip", frames)
     checks.check_offset(offset, frames)
     batch, channels, length, height, width = frames.shape
+    full_clip = clips.channels_first(full_clip, reader.layout)
     if full_clip.dim() == 4 and full_clip.shape[1] == length * channels:
         full_clip = full_clip.unflatten(1, (length, channels)).transpose(1, 2)
     shape = full_clip.shape
@@ -104,22 +149,22 @@ def read_uncropped(
             f"full_clip must hold {batch} clips of {length} frames of {channels} channels, at "
             f"least {height}x{width} as in clip, but has shape {tuple(shape)}."
         )
-    undo = reader.mean, reader.std, reader.clamp
-    full_frames = clips.read_frames("full_clip", widen(full_clip), frames, *undo)
-    return Frames(full_frames, "area"), offset[:, None].expand(-1, length - 1, -1).flatten(0, 1)
+    return clips.read_frames("full_clip", widen(full_clip), frames, reader.mean, reader.std, False)
 
 
-def read_mask(mask: Tensor | None, frames: Tensor) -> Frames | None:
+def _read_mask(mask: Tensor | None, frames: Tensor, layout: str | None) -> Tensor | None:
     """The caller's mask, as frames of one channel."""
     if mask is None:
         return None
     checks.check_tensor("mask", mask)
     batch, _, length, height, width = frames.shape
-    shapes = (batch, 1, height, width), (batch, 1, length, height, width)
+    leading = (batch, length, 1) if layout == "NTCHW" else (batch, 1, length)
+    shapes = (batch, 1, height, width), (*leading, height, width)
     if mask.shape != shapes[0] and mask.shape != shapes[1]:
         raise ValueError(
             f"mask must have shape {shapes[0]} or {shapes[1]}, but got {tuple(mask.shape)}."
         )
+    mask = clips.channels_first(mask, layout)
     checks.check_mask("mask", mask if mask.dim() == 4 else mask[:, :, 0], frames[:, :, 0])
     each = savable(mask[:, :, None] if mask.dim() == 4 else mask)
-    return Frames(each.to(frames.dtype).expand(shapes[1]), "area")
+    return each.to(frames.dtype).expand(batch, 1, length, height, width)

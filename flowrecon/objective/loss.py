@@ -1,5 +1,6 @@
 """The whole objective: every term, over every level and direction."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -8,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks
+from flowrecon._first_call import frames as frames_check
+from flowrecon._first_call import rehearsal
+from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import fused, inputs, recipes
 from flowrecon.objective.frames import SHRINKS, Frames
@@ -22,11 +26,14 @@ from flowrecon.reconstructor import Reconstructor, Statistic
 _TAKEN_NAMES = ("loss", "visible")
 
 
-class UnsupervisedLoss(nn.Module):
+class UnsupervisedLoss(CheckedOnce):
     """Scores flows by how well they explain a clip. The defaults train a network from scratch.
 
     They are the census loss of the best flow at full size, a lighter one on each other level,
     and edge-aware smoothness, over the pixels that stay in the frame and are not occluded.
+
+    The first call checks the frames' range and layout, and tries the terms whose ramp has not yet
+    begun. Only that call waits for a GPU.
 
     Args:
         terms: Names, each with a :class:`~flowrecon.objective.Term` or a list of them to add up.
@@ -41,6 +48,7 @@ class UnsupervisedLoss(nn.Module):
         clamp: Clamp the frames to [0, 1] after undoing ``mean`` and ``std``, if they are given.
         shrink: How frames reach a level's size: ``"area"``, ``"bilinear"`` or ``"antialias"``.
         enlarge: How flows reach the frames' size: ``"once"``, or by ``"doubling"`` as in UFlow.
+        layout: As for :class:`Reconstructor`. It holds for ``mask`` and ``full_clip`` too.
 
     Example:
         >>> clip = torch.rand(2, 3, 2, 32, 48)
@@ -63,6 +71,7 @@ class UnsupervisedLoss(nn.Module):
         clamp: bool = False,
         shrink: str = "area",
         enlarge: str = "once",
+        layout: str | None = None,
     ) -> None:
         super().__init__()
         checks.check_choice("shrink", shrink, SHRINKS)
@@ -73,7 +82,7 @@ class UnsupervisedLoss(nn.Module):
             recipes.arguments("default", {})["terms"] if terms is None else terms
         )
         self.reconstructor = Reconstructor(
-            mean, std, units=units, padding=padding, clamp=clamp and mean is not None
+            mean, std, units=units, padding=padding, clamp=clamp and mean is not None, layout=layout
         )
         self.masking = masking or Masking()
         self.directions = inputs.check_directions(directions)
@@ -117,35 +126,73 @@ class UnsupervisedLoss(nn.Module):
 
         Args:
             clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``.
-            flows: Levels of any size in any order, or iterations from first to last, each in a
-                layout that :class:`Reconstructor` takes.
+            flows: Levels up to the frames' size in any order, or iterations from first to last,
+                each in a layout that :class:`Reconstructor` takes.
             backward_flows: The same, from frame t+1 to frame t.
             step: The training step, for schedules; ``None`` puts each at its end. Under
                 ``nn.DataParallel`` pass it by position, or as an ``(N,)`` tensor: torch cannot
                 split a short last batch whose keywords hold no tensor.
             mask: The pixels that may count: ``(N, 1, H, W)``, or ``(N, 1, T, H, W)`` for each
-                frame. A constant.
+                frame. A constant. Where it is 0, the frames may hold NaN or infinity.
             full_clip: The frames from which ``clip`` was cropped. Warps at full size read
                 these, so that pixels which leave the crop still teach.
             offset: ``(N, 2)``, x first: where the crop's top-left pixel lies in ``full_clip``.
         """
         reader = self.reconstructor
-        frames, raw_flows = inputs.read(reader, clip, flows, backward_flows)
-        full_frames, offset = inputs.read_uncropped(reader, full_clip, offset, frames)
+        inputs.check_flows(flows, backward_flows)
+        given = inputs.read_clips(reader, clip, flows[0], mask, full_clip, offset)
+        frames, full_frames = inputs.usable_frames(given, reader.clamp)
         scene = Scene(
             frames=Frames(frames, self.shrink),
-            raw_flows=raw_flows,
+            raw_flows=inputs.read_flows(flows, backward_flows, frames, reader.layout),
             units=reader.units,
-            valid=inputs.read_mask(mask, frames),
-            full_frames=full_frames,
-            offset=offset,
+            valid=None if given.mask is None else Frames(given.mask, "area"),
+            full_frames=None if full_frames is None else Frames(full_frames, "area"),
+            offset=inputs.offset_of_pairs(offset, frames),
             step=as_step(step, clip),
             masking=self.masking,
             padding=reader.padding,
             enlarge=self.enlarge,
             made={},
         )
-        return self._report(scene, inputs.shares(self.directions, backward_flows is not None))
+        shares = inputs.shares(self.directions, backward_flows is not None)
+        if frames_check.fits_in_graph(clip):
+            return _plus(self._report(scene, shares), frames_check.check_in_graph(given))
+        if not self._frames_are_due(clip):
+            return self._report_after_trial(scene, shares)
+        with self._frames_check.checking(lambda: frames_check.check(given)):
+            return self._report_after_trial(scene, shares)
+
+    def _expect_first_call(self) -> None:
+        super()._expect_first_call()
+        frames_check.IN_GRAPHS.reset()
+
+    def _report_after_trial(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
+        if not self._late_step_is_due(scene.frames.colour):
+            return self._report(scene, shares)
+        with self._late_step_check.checking(lambda: self._try_late_terms(scene, shares)):
+            return self._report(scene, shares)
+
+    def _try_late_terms(self, scene: Scene, shares: list[tuple[bool, float]]) -> bool:
+        """Compute the terms that this step spares. Returns whether that settles the matter."""
+        named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
+        late = [(name, term) for name, term in named if waits(scene.step, term.ramp)]
+        if not late:
+            return True
+        if not rehearsal.is_possible(self):
+            return False
+        frames, in_replica = scene.frames.colour, self._late_step_check.is_replica
+        # What the trial makes must not reach the real step through a cache.
+        apart = {
+            name: Frames(cache.colour, cache.shrink)
+            for name, cache in vars(scene).items()
+            if isinstance(cache, Frames)
+        }
+        ended = dataclasses.replace(scene, step=None, made={}, **apart)  # type: ignore[arg-type]
+        with rehearsal.rehearsing(self, frames.device, in_replica=in_replica):
+            for name, term in late:
+                _evaluate(name, term, ended, shares)
+        return rehearsal.counts(frames)
 
     def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
         flows = scene.raw_flows
@@ -185,6 +232,12 @@ class UnsupervisedLoss(nn.Module):
             f"masking={self.masking}, directions={self.directions}, shrink={self.shrink!r}, "
             f"enlarge={self.enlarge!r}"
         )
+
+
+def _plus(report: LossReport, zero: Tensor) -> LossReport:
+    name, (total, weight) = next(iter(report.terms.items()))
+    terms = {**report.terms, name: WeightedSum(total + zero.to(total.dtype), weight)}
+    return LossReport(terms, report.visible)
 
 
 def _every_flow(flows: inputs.Pyramids) -> list[tuple[bool, int]]:

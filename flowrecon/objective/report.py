@@ -1,6 +1,6 @@
 """What UnsupervisedLoss returns."""
 
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from flowrecon.losses.reduction import (
     columns,
     divide,
     join,
-    missing_attribute,
+    refuse_attribute,
     same_rows,
     side_by_side,
     start_sum,
@@ -65,11 +65,6 @@ class LossReport(NamedTuple):
         named = dict(zip(self.terms, means, strict=True))
         return {"loss": torch.stack(means).sum(), **named, "visible": visible}
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise missing_attribute(self, name)
-
     def __mul__(self, factor: float | Tensor) -> "LossReport":  # type: ignore[override]
         return LossReport({name: sums * factor for name, sums in self.terms.items()}, self.visible)
 
@@ -96,3 +91,4 @@ class LossReport(NamedTuple):
 
 # Otherwise a NumPy number on the left takes this for an array.
 LossReport.__array_priority__ = 1000  # type: ignore[attr-defined]
+LossReport.__getattr__ = refuse_attribute  # type: ignore[attr-defined]

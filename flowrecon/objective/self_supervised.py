@@ -1,7 +1,6 @@
 """One whole training step around any flow network."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +9,11 @@ from torch import Tensor, nn
 from flowrecon._core import checks, clips
 from flowrecon._core.modes import evaluating
 from flowrecon._core.precision import widen
+from flowrecon._first_call import frames as frames_check
+from flowrecon._first_call import rehearsal
+from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import inputs, methods, occluders
+from flowrecon.objective import inputs, methods, occluders, passes
 from flowrecon.objective.appearance import add_noise
 from flowrecon.objective.draws import Draws
 from flowrecon.objective.loss import UnsupervisedLoss
@@ -21,27 +23,32 @@ from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
-
-class Flows(NamedTuple):
-    """What a pass gave, each flow as ``(N*(T-1), 2, h, w)``."""
-
-    forward: list[Tensor]
-    backward: list[Tensor] | None
+_Seeds = Sequence[int] | Tensor | None
 
 
-class SelfSupervised(nn.Module):
+class _Call(NamedTuple):
+    """The tensors of a call, and its clip as ``frames``, which are ``(N, C, T, H, W)``."""
+
+    clip: Tensor
+    frames: Tensor
+    full_clip: Tensor | None
+    offset: Tensor | None
+
+
+class SelfSupervised(CheckedOnce):
     """A recipe's whole step: augmentation, the network's passes, the loss and the teacher's term.
 
-    It keeps nothing from one call to the next, and its only parameters are the network's. Wrap
-    all of it in ``DataParallel`` or DDP. In evaluation mode it augments nothing, and the teacher's
-    term is 0.
+    Its only parameters are the network's. Wrap all of it in ``DataParallel`` or DDP. In evaluation
+    mode it augments nothing, and the teacher's term is 0. If the first call in training comes
+    before the teacher's ramp, it also tries a late step, which changes no result.
 
     Args:
-        network: Maps a clip in [0, 1] to a flow, to a list of levels or iterations, or to two such
-            lists: forward and backward. If the recipe needs backward flows and the network gives
-            none, it is run on the reversed clip too.
+        network: Maps a clip to a flow, to a list of levels or iterations, or to two such lists:
+            forward and backward. If the recipe needs backward flows and the network gives none,
+            it is run on the reversed clip too.
         recipe: A name that :meth:`UnsupervisedLoss.from_recipe` knows.
-        loss: Overrides for that, such as ``{"units": "pwcnet"}``.
+        loss: Overrides for that, such as ``{"units": "pwcnet"}``. With ``"mean"`` and ``"std"``,
+            the call and the network take normalised frames. Otherwise they are in [0, 1].
         teacher: Overrides for :meth:`TeacherStudentLoss.from_recipe`, such as its ``"ramp"``.
         channels: Those of a frame, which a stacked clip does not show.
 
@@ -65,17 +72,13 @@ class SelfSupervised(nn.Module):
         super().__init__()
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+        _check_options(recipe, loss, teacher)
         taught = methods.find(recipe) is not None or bool(teacher)
         self.network = network
         self.recipe = recipe
         self.channels = checks.check_integer("channels", channels, 1)
         self.loss = UnsupervisedLoss.from_recipe(recipe, **loss or {})
         self.teacher = TeacherStudentLoss.from_recipe(recipe, **teacher or {}) if taught else None
-        if taught and self.loss.reconstructor.mean is not None:
-            raise ValueError(
-                f"The recipe {recipe!r} augments frames in [0, 1], so its loss takes no mean and "
-                "std. Let the network normalise its input."
-            )
 
     def forward(
         self,
@@ -98,19 +101,51 @@ class SelfSupervised(nn.Module):
             offset: Likewise.
         """
         checks.check_floating("clip", clip)
-        frames = clips.as_frames("clip", clip, clip, self.channels if clip.dim() == 4 else None)
+        reader = self.loss.reconstructor
+        channels = self.channels if clip.dim() == 4 else None
+        frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), clip, channels)
+        call = _Call(clip, frames, full_clip, offset)
         step = as_step(step, clip)
+        if not self.loss._frames_are_due(clip):
+            return self._step_after_trial(call, step, seeds)
+        # The loss would check them too, but only after they had entered the network's statistics.
+        unstacked = clips.channels_first(frames, reader.layout)
+        given = inputs.read_clips(reader, unstacked, unstacked, None, full_clip, offset)
+        with self.loss._frames_check.checking(lambda: frames_check.check(given)):
+            return self._step_after_trial(call, step, seeds)
+
+    def _step_after_trial(self, call: _Call, step: Step, seeds: _Seeds) -> LossReport:
+        if not (self.training and self._late_step_is_due(call.clip)):
+            return self._step(call, step, seeds)
+        with self._late_step_check.checking(lambda: self._try_late_step(call, step)):
+            return self._step(call, step, seeds)
+
+    def _try_late_step(self, call: _Call, step: Step) -> bool:
+        """Make the passes that this step spares. Returns whether that settles the matter."""
+        if self.teacher is None or not self.teacher.weight or not waits(step, self.teacher.ramp):
+            return True
+        if not rehearsal.is_possible(self):
+            return False
+        in_replica = self._late_step_check.is_replica
+        with rehearsal.rehearsing(self, call.clip.device, in_replica=in_replica):
+            self._step(call, None, range(len(call.clip)))
+        return rehearsal.counts(call.clip)
+
+    def _step(self, call: _Call, step: Step, seeds: _Seeds) -> LossReport:
+        frames = seen = call.frames
         method = methods.find(self.recipe) if self.training else None
-        seen = changed = frames
+        changed = None
         if method is not None:
             draws = Draws(widen(frames), seeds)
-            if method.own_pass and len(clip):
-                seen = changed = _eagerly(method.appearance, widen(frames), draws)
+            if method.own_pass and len(frames):
+                changed = _eagerly(method.appearance, self._plain(frames), draws)
+                seen = self._normalised(changed)
 
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
         both = self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0
-        flows = self._run(self.network, seen, clip, both)
-        report = self._score(frames, flows, step, full_clip=full_clip, offset=offset)
+        flows = self._run(seen, call, both)
+        unstacked = clips.channels_first(frames, self.loss.reconstructor.layout)
+        report = self.loss(unstacked, *flows, step, full_clip=call.full_clip, offset=call.offset)
         if self.teacher is None:
             return report
         if method is None or not self.teacher.weight or waits(step, self.teacher.ramp):
@@ -120,26 +155,28 @@ class SelfSupervised(nn.Module):
         with torch.no_grad():
             if method.own_pass or flows.backward is None:
                 with evaluating(self.network):
-                    flows = self._run(self.network, frames, clip, True)
+                    flows = self._run(frames, call, True)
             labels = [self._label(side, frames, bool(method.shapes)) for side in flows]
-            harder, transform = _eagerly(_harder, method, widen(changed), labels[0], draws)
-        student = self._run(self.network, harder, clip, self.teacher.reads_backward)
+            easier = self._plain(frames) if changed is None else changed
+            harder, transform = _eagerly(_harder, method, easier, labels[0], draws)
+        student = self._run(self._normalised(harder), call, self.teacher.reads_backward)
         forward, backward = (self._in_pixels(side, frames) for side in student)
         return report + self.teacher(forward, backward, *labels, transform, step)
 
-    def _score(self, frames: Tensor, flows: Flows, step: Step, **uncropped: Any) -> LossReport:
-        return self.loss(frames, *flows, step, **uncropped)
+    def _run(self, frames: Tensor, call: _Call, both: bool) -> passes.Flows:
+        return passes.run(self.network, frames, call.clip, self.loss.reconstructor.layout, both)
 
-    def _run(self, network: nn.Module, frames: Tensor, like: Tensor, both: bool) -> Flows:
-        """The network's flows. It gets the frames in the layout and the dtype of ``like``."""
-        given = frames.transpose(1, 2).flatten(1, 2) if like.dim() == 4 else frames
-        with _directions(network, both):
-            flows = _as_flows(network(given.to(like.dtype)), frames)
-        if not both or flows.backward is not None:
-            return flows if both else Flows(flows.forward, None)
-        reverse = self._run(network, frames.flip(2), like, False).forward
-        pairs = len(frames), frames.shape[2] - 1
-        return Flows(flows.forward, [f.unflatten(0, pairs).flip(1).flatten(0, 1) for f in reverse])
+    def _plain(self, frames: Tensor) -> Tensor:
+        """The frames in [0, 1], where the augmentation works."""
+        reader = self.loss.reconstructor
+        return clips.read_frames("clip", widen(frames), frames, reader.mean, reader.std, False)
+
+    def _normalised(self, frames: Tensor) -> Tensor:
+        """Frames in [0, 1] as the network takes them."""
+        mean, std = self.loss.reconstructor.mean, self.loss.reconstructor.std
+        if mean is None or std is None:
+            return frames
+        return (frames - mean.view(-1, 1, 1, 1)) / std.view(-1, 1, 1, 1)
 
     def _in_pixels(self, flows: list[Tensor] | None, frames: Tensor) -> Any:
         size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
@@ -151,6 +188,22 @@ class SelfSupervised(nn.Module):
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe!r}"
+
+
+def _check_options(recipe: object, loss: object, teacher: object) -> None:
+    if isinstance(recipe, nn.Module):
+        raise TypeError(
+            f"recipe must be the name of a recipe, but got a {type(recipe).__name__}. "
+            "SelfSupervised builds its loss from that recipe, with the changes in loss={...}."
+        )
+    options = ("loss", loss, '{"units": "pwcnet"}'), ("teacher", teacher, '{"ramp": (2000, 3000)}')
+    for name, overrides, example in options:
+        if overrides is not None and not isinstance(overrides, Mapping):
+            raise TypeError(
+                f"{name} must be a dict of the options that differ from the recipe's, such as "
+                f"{name}={example}, but got {type(overrides).__name__}. SelfSupervised builds "
+                f"that module itself, so leave {name} out for the recipe's own."
+            )
 
 
 def _eagerly(function: Any, *arguments: Any) -> Any:
@@ -185,30 +238,3 @@ def _harder(
         frames, shapes = occluders.paint(frames, drift.to(frames.dtype), method.shapes, draws)
         result = occluders.Covered(transform, *clips.split_pairs(shapes))
     return (add_noise(frames, method.noise, draws) if method.noise else frames), result
-
-
-def _as_flows(output: Any, frames: Tensor) -> Flows:
-    name = "the network's flows"
-    if isinstance(output, Tensor):
-        output = [output]
-    two = isinstance(output, (list, tuple)) and len(output) == 2
-    sides = output if two and not isinstance(output[0], Tensor) else (output, None)
-
-    def rows(flows: Sequence[Tensor]) -> list[Tensor]:
-        clips.check_pyramid(name, flows)
-        return [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(flows)]
-
-    return Flows(rows(sides[0]), None if sides[1] is None else rows(sides[1]))
-
-
-@contextmanager
-def _directions(network: Any, both: bool) -> Iterator[None]:
-    """The networks of ``models`` give either both directions or one, from the same weights."""
-    if not type(network).__module__.startswith("flowrecon.models."):
-        yield
-        return
-    before, network.bidirectional = network.bidirectional, both
-    try:
-        yield
-    finally:
-        network.bidirectional = before

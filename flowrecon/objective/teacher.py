@@ -211,6 +211,9 @@ def _read_students(
     flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None
 ) -> list[list[Tensor]]:
     """The flows of each direction that is given, best first."""
+    if backward_flows is None:
+        both = "pass student_flows and student_backward_flows as two lists"
+        clips.check_one_direction("student_flows", flows, both)
     clips.check_pyramid("student_flows", flows)
     given = inputs.directions_given("student_", flows, backward_flows)
     order = inputs.best_first(flows)

@@ -87,3 +87,25 @@ def test_bytes_and_other_networks_are_refused():
         estimate_flow(PWCNet("small"), *frames.byte())
     with pytest.raises(TypeError, match="a PWCNet or a RAFT, but got DataParallel"):
         estimate_flow(nn.DataParallel(nn.Identity()), *frames)
+
+
+def test_a_refusal_names_the_cure(tmp_path):
+    class RAFT(torch.nn.Module):
+        """Another project's, which has torchvision's first key."""
+
+        def state_dict(self):
+            return {"feature_encoder.convnormrelu.0.weight": torch.zeros(32, 3, 7, 7)}
+
+    frames, ours = torch.rand(2, 3, 8, 8), fr.models.PWCNet("small")
+    for model, cure in [
+        (RAFT(), r"got the RAFT of .*RAFT\.from_published\(model\.state_dict\(\)\)"),
+        (RAFT().state_dict(), r"RAFT\.from_published"),
+        (fr.SelfSupervised(ours), r"as model\.network"),
+        ((ours, {}), "first of the two results"),
+        ("best.pt", "load_checkpoint"),
+        (torch.nn.Conv2d(6, 2, 1), "any other network"),
+    ]:
+        with pytest.raises(TypeError, match=cure):
+            fr.models.estimate_flow(model, *frames)
+        with pytest.raises(TypeError, match=cure):
+            fr.models.save_checkpoint(tmp_path / "net.pt", model)

@@ -54,7 +54,9 @@ def _check_exact(rank):
     assert loss.item() == pytest.approx(14 / 6)
     assert halves == pytest.approx([weight.item() / 6, (value.item() - 14 / 6) / 6])
 
-    mean = torch.compile(lambda *sums: fr.WeightedSum(*sums).mean(), fullgraph=True, backend="eager")
+    mean = torch.compile(
+        lambda *sums: fr.WeightedSum(*sums).mean(), fullgraph=True, backend="eager"
+    )
     assert mean(value * weight, weight).item() == pytest.approx(14 / 6)
 
 

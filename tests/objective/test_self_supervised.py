@@ -107,6 +107,8 @@ class Both(nn.Module):
 def test_the_teacher_costs_no_pass_before_its_ramp():
     network = Network()
     step = fr.SelfSupervised(network, teacher={"ramp": (10, 20)})
+    step(clips(), 9)  # The first call also tries a late step.
+    network.calls.clear()
     assert step(clips(), 10).summary()["teacher"] == 0 and len(network.calls) == 2
     half, whole = (step(clips(), n, seeds=[1, 2, 3]).summary()["teacher"] for n in (15, 20))
     assert_same(2 * half, whole)
@@ -150,6 +152,30 @@ def test_a_stacked_clip_gives_the_same_and_reaches_the_network_stacked(recipe, c
     network.calls.clear()
     assert_same(outcome(step, clip.transpose(1, 2).flatten(1, 2), seeds=[7, 8, 9]), expected)
     assert {call[0].dim() for call in network.calls} == {4}
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    ("mean", "std"),
+    [((0.5,), (0.5,)), ((0.0,), (2**-8,)), ((0.375, 0.5, 0.625), (0.25, 0.5, 0.125))],
+)
+def test_normalised_frames_give_the_step_of_a_network_that_normalises(recipe, mean, std):
+    def normalise(clip):
+        shift, scale = (clip.new_tensor(values).view(-1, 1, 1, 1) for values in (mean, std))
+        return (clip - shift) / scale
+
+    class Normalising(Network):
+        def forward(self, clip):
+            return super().forward(normalise(clip))
+
+    whole, keywords = clips(), {"seeds": [1, 2, 3], "offset": torch.tensor([[4, 0]] * 3)}
+    plain = fr.SelfSupervised(Normalising(), recipe)
+    expected = outcome(plain, whole[..., 4:36], full_clip=whole, **keywords)
+    step, whole = (
+        fr.SelfSupervised(Network(), recipe, loss={"mean": mean, "std": std}),
+        normalise(whole),
+    )
+    assert_same(outcome(step, whole[..., 4:36], full_clip=whole, **keywords), expected)
 
 
 def test_the_networks_units_reach_the_teacher():
@@ -243,7 +269,10 @@ def test_mistakes_name_their_cause():
         (lambda: fr.SelfSupervised(lambda clip: clip), "must be an nn.Module"),
         (lambda: fr.SelfSupervised(Network(), "raft"), "recipe must be one of"),
         (lambda: fr.SelfSupervised(Network(), "unflow-kitti", teacher={"weight": 1}), "no teacher"),
-        (lambda: fr.SelfSupervised(Network(), loss={"mean": 0.5, "std": 0.2}), "normalise"),
+        (lambda: fr.SelfSupervised(Network(), loss=fr.UnsupervisedLoss()), "loss must be a dict"),
+        (lambda: fr.SelfSupervised(Network(), fr.UnsupervisedLoss()), "name of a recipe.*loss="),
+        (lambda: fr.SelfSupervised(Network(), teacher=Network()), "teacher must be a dict"),
+        (lambda: fr.SelfSupervised(nn.Bilinear(1, 1, 1))(clips()), r"clip.unbind\(2\)"),
         (lambda: fr.SelfSupervised(Network())(clips(), seeds=[1]), "each of the 3 clips"),
         (lambda: fr.SelfSupervised(Network())([clips()]), "clip must be a torch.Tensor"),
         (lambda: fr.SelfSupervised(nn.Identity())(clips()), "the network's flows"),
