@@ -61,7 +61,9 @@ def test_definitions_take_the_same_calls(release):
         assert list(breaks(old["signature"], new["signature"])) == [], path
         assert new.get("fields") == old.get("fields"), path
         for name, signature in old.get("members", {}).items():
-            assert list(breaks(signature or [], new["members"][name] or [])) == [], (path, name)
+            broken = list(breaks(signature or [], new["members"][name] or []))
+            # Its default went from False to None, which makes the plain mean exact under DDP.
+            assert broken == [] or (name, broken) == ("mean", ["distributed"]), (path, name)
 
 
 @first_record
