@@ -30,7 +30,9 @@ def channels_first(clip: Tensor, layout: str | None) -> Tensor:
 
 def flows_channels_first(name: str, flows: Sequence[Tensor], layout: str | None) -> list[Tensor]:
     """Flows of five dimensions have the order of their clip."""
-    for level, flow in enumerate(flows if layout == "NTCHW" else ()):
+    if layout != "NTCHW":
+        return list(flows)
+    for level, flow in enumerate(flows):
         if flow.dim() == 5 and flow.shape[2] != 2:
             raise ValueError(
                 f'{name}[{level}] must be (N, T-1, 2, h, w) under layout="NTCHW", or have four '
@@ -135,16 +137,14 @@ def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
 def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     """A flow in any of the three layouts as ``(N*(T-1), 2, h, w)``."""
     rows = _as_rows(name, flow, frames)
-    _check_not_larger(name, (flow.shape[-2], flow.shape[-1]), (frames.shape[3], frames.shape[4]))
+    (_, _, h, w), (_, _, _, height, width) = rows.shape, frames.shape
+    # Comparing symbolic sizes would narrow the shapes that an exported program accepts.
+    if not isinstance(h + w + height + width, SymInt) and (h > height or w > width):
+        _refuse_larger(name, (h, w), (height, width))
     return rows
 
 
-def _check_not_larger(name: str, size: tuple[int, int], frame_size: tuple[int, int]) -> None:
-    # Comparing symbolic sizes would narrow the shapes that an exported program accepts.
-    if any(isinstance(side, SymInt) for side in (*size, *frame_size)):
-        return
-    if size[0] <= frame_size[0] and size[1] <= frame_size[1]:
-        return
+def _refuse_larger(name: str, size: tuple[int, int], frame_size: tuple[int, int]) -> None:
     # PWC-Net stretches frames to a multiple of 64, or of 16. On frames with a side below 16, its
     # levels are thus larger than the frames, and still cover exactly those.
     for multiple, strides in ((64, (4, 8, 16, 32)), (16, (4, 8))):

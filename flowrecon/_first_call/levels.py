@@ -5,9 +5,11 @@ import warnings
 from torch import Tensor
 from torch.nn import functional
 
+# A value that lies further than this outside [0, 1] is no brightness.
+STRAY = 2.0
 # Noise and the ringing of bicubic resizing, which overshoots by up to 0.445, stay within these
 # limits. Each is a distance outside [0, 1], and the share of the values that may lie beyond it.
-_PIXEL_LIMITS = ((2.0, 0.0), (0.3, 0.15))
+_PIXEL_LIMITS = ((STRAY, 0.0), (0.3, 0.15))
 # Averaging blocks removes noise, so their limits are tighter. Frames that were centred on 0 may
 # have little contrast, so the last limit is for the dark side alone.
 _BLOCK, _BLOCK_LIMIT, _DARK_BLOCK_LIMIT = 4, (0.45, 0.002), (0.1, 0.25)
@@ -16,7 +18,7 @@ _LEVEL = 1 / 255
 
 def is_stray(frames: Tensor) -> Tensor:
     """Where a value is NaN, or too far from [0, 1] to be a pixel's brightness."""
-    return ~((frames - 0.5).abs() <= 0.5 + _PIXEL_LIMITS[0][0])
+    return ~((frames - 0.5).abs() <= 0.5 + STRAY)
 
 
 def check(name: str, frames: Tensor, known: Tensor, normalised: bool) -> bool:

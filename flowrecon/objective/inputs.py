@@ -30,14 +30,15 @@ def read_clips(
 ) -> Evidence:
     """The frames as the first call checks them. ``flow`` tells where stacked frames end."""
     checks.check_floating("clip", clip)
-    clip, flow = (clips.channels_first(tensor, reader.layout) for tensor in (clip, flow))
-    frames = clips.read_frames("clip", widen(clip), flow, reader.mean, reader.std, False)
+    layout, mean = reader.layout, reader.mean
+    clip, flow = clips.channels_first(clip, layout), clips.channels_first(flow, layout)
+    frames = clips.read_frames("clip", widen(clip), flow, mean, reader.std, False)
     return Evidence(
         frames,
         _read_uncropped(reader, full_clip, offset, frames),
-        _read_mask(mask, frames, reader.layout),
-        normalised=reader.mean is not None,
-        layout_is_assumed=reader.layout is None and bool(is_ambiguous(clip)),
+        _read_mask(mask, frames, layout),
+        normalised=mean is not None,
+        layout_is_assumed=layout is None and bool(is_ambiguous(clip)),
     )
 
 

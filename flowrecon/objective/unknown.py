@@ -4,10 +4,9 @@ A mask multiplies each term's map, which cannot remove a NaN. And shrinking, war
 spread one beyond the mask. So such pixels turn black before any term sees them.
 """
 
-import torch
 from torch import Tensor
 
-from flowrecon._first_call.levels import is_stray
+from flowrecon._first_call.levels import STRAY, is_stray
 from flowrecon._native import torch_state
 
 
@@ -25,4 +24,6 @@ def _is_surely_sound(frames: Tensor) -> bool:
     if not (readable and frames.numel() and torch_state.may_skip_dispatcher([frames])):
         return False
     values = frames.detach()
-    return not is_stray(torch.stack((values.amin(), values.amax()))).any()
+    # aminmax reads the frames only once, but would copy a crop first.
+    low, high = values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())
+    return low.item() >= -STRAY and high.item() <= 1 + STRAY
