@@ -27,7 +27,7 @@ def is_ambiguous(clip: Tensor) -> bool:
 @torch.no_grad()
 def check(clip: Tensor) -> bool:
     """Refuse a clip whose second dimension is time, and return whether it shows a picture."""
-    clips = clip[:_MOST_CLIPS].cpu().double().nan_to_num(0, 0, 0)
+    clips = clip[:_MOST_CLIPS].cpu().float().nan_to_num(0, 0, 0)
     if _looks_swapped(clips):
         raise ValueError(
             f"clip has shape {tuple(clip.shape)}, which is read as (N, C, T, H, W). But its "
@@ -42,7 +42,7 @@ def _looks_swapped(clips: Tensor) -> bool:
     means = clips.mean((3, 4))
     in_colour = means.std(2).mean() > 2 * means.std(1).mean()
     # A drawing of a red, a green and a blue square is just like one of a white square that moves.
-    if not in_colour and (clips.diff(dim=4) == 0).double().mean() > 0.9:
+    if not in_colour and (clips.diff(dim=4) == 0).float().mean() > 0.9:
         return False
     across_channels = max(_motion(clip.mean(1)) for clip in clips)
     if across_channels <= (_EXPLAINED_IN_COLOUR if in_colour else _EXPLAINED):
