@@ -25,6 +25,7 @@ NOT_ON_THE_OLDEST += [f"tools/test_{name}.py" for name in ("compile", "export", 
 FAIL_ON_THE_OLDEST = [
     "models/test_raft.py::test_ddp_takes_two_steps_of_two_forward_passes_each",
     "objective/test_arithmetic.py::test_arithmetic_compiles",
+    "tools/test_transforms.py::test_double_backward[kornia",
 ]
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
