@@ -65,6 +65,22 @@ FR_INLINE void add_slopes(const Square<V>& q, V right, V down, V grad, V& along_
   along_y += grad * weigh_steps(values, cubic_slopes(down));
 }
 
+template <typename V>
+FR_INLINE V slope_beside_gaps(const Four<V>& p, V t) {
+  const Four<V> slopes = cubic_slopes(t);
+  return slopes[0] * rise(p[1], p[0], t) + slopes[2] * rise(p[1], p[2], t) +
+         slopes[3] * rise(p[1], p[3], t);
+}
+
+template <typename V>
+FR_INLINE void slopes_beside_gaps(const Square<V>& q, V right, V down, V& along_x, V& along_y) {
+  Four<V> values, rises;
+  FR_UNROLL for (int row = 0; row < 4; ++row) {
+    values[row] = cubic(q[row], right), rises[row] = slope_beside_gaps(q[row], right);
+  }
+  along_x = cubic(rises, down), along_y = slope_beside_gaps(values, down);
+}
+
 // The adjoint of interpolate: each pixel's share of a value.
 template <typename V>
 FR_INLINE Square<V> share_out_cubic(V value, V right, V down) {

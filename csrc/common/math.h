@@ -164,6 +164,17 @@ FR_INLINE V clamp(V x, V low, V high) {
   return at_most(at_least(x, low), high);
 }
 
+template <typename V>
+FR_INLINE auto is_finite(V x) {
+  return Math<V>::abs(x) < Scalar<V>(INFINITY);
+}
+
+// A product in which a weight of 0 hides any value, also a NaN or an infinity.
+template <typename V>
+FR_INLINE V weighted(V weight, V value) {
+  return weight == 0 ? V{} : weight * value;
+}
+
 template <typename I>
 FR_INLINE I ceil_div(I count, I step) {
   return (count + step - 1) / step;

@@ -117,6 +117,34 @@ FR_INLINE void add_slopes(const Quad<V>& q, V right, V down, V grad, V& along_x,
   along_y += grad * ((1 - right) * before + right * after);
 }
 
+// The step to a neighbour. At t = 0 the neighbour has no weight, so its NaN must not spread.
+template <typename V>
+FR_INLINE V rise(V from, V to, V t) {
+  const V step = to - from;
+  return t == 0 ? (is_finite(step) ? step : V{}) : step;
+}
+
+// The two derivatives of add_slopes, for taps of which some are not finite.
+template <typename V>
+FR_INLINE void slopes_beside_gaps(const Quad<V>& q, V right, V down, V& along_x, V& along_y) {
+  along_x =
+      mix(rise(q.top_left, q.top_right, right), rise(q.bottom_left, q.bottom_right, right), down);
+  along_y =
+      rise(lerp(q.top_left, q.top_right, right), lerp(q.bottom_left, q.bottom_right, right), down);
+}
+
+// A slower add_slopes for taps that may be NaN or infinite. Those without weight have no effect,
+// and under a gradient of 0 none has.
+template <typename Taps, typename V>
+FR_INLINE void add_slopes_with_gaps(const Taps& q, V right, V down, V grad, V& along_x,
+                                    V& along_y) {
+  V usual_x = along_x, usual_y = along_y, slope_x, slope_y;
+  add_slopes(q, right, down, grad, usual_x, usual_y);
+  slopes_beside_gaps(q, right, down, slope_x, slope_y);
+  along_x = is_finite(usual_x) ? usual_x : along_x + weighted(grad, slope_x);
+  along_y = is_finite(usual_y) ? usual_y : along_y + weighted(grad, slope_y);
+}
+
 // The adjoint of interpolate: each pixel's share of a value.
 template <typename V>
 FR_INLINE Quad<V> share_out(V value, V right, V down) {

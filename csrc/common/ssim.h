@@ -14,6 +14,15 @@ struct Maps {
   V at[4];
 };
 
+// What was taken from the pixels of x and of y before their moments were found. Float32 loses a
+// variance beside the square of a large offset, and only the luminance depends on that offset.
+template <typename T>
+struct Offsets {
+  T x = 0, y = 0;
+
+  FR_INLINE explicit operator bool() const { return x != 0 || y != 0; }
+};
+
 // Reflects about the first and last pixel, as often as it takes.
 FR_INLINE int mirror(int i, int size) {
   if (i >= 0 && i < size) return i;
@@ -27,6 +36,7 @@ struct Ssim {
   int inset;  // of the map in the image
   bool reflect, luminance;
   T centre;  // subtracted from s, to keep the digits of its variance; float64 has them to spare
+  T far;     // the largest |s - centre| + |d| that float32 takes without more care
   T c1, c2;
   T bias, gain;                   // the map is bias + gain * SSIM
   T taps[FR_MAX_WINDOW / 2 + 1];  // from the centre outward
@@ -37,6 +47,7 @@ struct Ssim {
         reflect(args.padding == FR_REFLECT),
         luminance(args.luminance != 0),
         centre(static_cast<T>(sizeof(T) == 4 ? args.data_range : 0)),
+        far(static_cast<T>(4 * args.data_range)),
         c1(static_cast<T>(1e-4 * args.data_range * args.data_range)),
         c2(static_cast<T>(9e-4 * args.data_range * args.data_range)),
         bias(args.as_loss ? T(0.5) : T(0)),
@@ -53,23 +64,29 @@ struct Ssim {
   // Whether E, above, doubles pixel i.
   FR_INLINE bool is_edge(int i, int size) const { return reflect && (i == 0 || i == size - 1); }
 
+  // Twice the distance from the middle of the range, of whichever of x and y lies further from it.
+  template <typename V>
+  static FR_INLINE V remoteness(V centred_s, V d) {
+    return Math<V>::abs(centred_s) + Math<V>::abs(d);
+  }
+
   // moments holds the windowed means of s - centre, d and their squares.
   template <typename V>
-  FR_INLINE V value(const Maps<V>& moments) const {
-    const Parts<V> p = parts(moments);
+  FR_INLINE V value(const Maps<V>& moments, Offsets<T> offsets = {}) const {
+    const Parts<V> p = parts(moments, offsets);
     return bias + gain * ((1 - p.shift) * (1 - p.spread));
   }
 
   // The maps whose blurs give the gradients: for x, for the factors of s and of d, and for y.
   template <typename V>
-  FR_INLINE Maps<V> coefficients(const Maps<V>& moments, V grad) const {
-    const Parts<V> p = parts(moments);
+  FR_INLINE Maps<V> coefficients(const Maps<V>& moments, V grad, Offsets<T> offsets = {}) const {
+    const Parts<V> p = parts(moments, offsets);
     const V mean_s = moments.at[0], mean_d = moments.at[1];
     const V by_light = gain * grad * (1 - p.spread) * p.per_energy;
     const V by_contrast = gain * grad * (1 - p.shift) * p.per_variance;
     const V of_s = by_contrast * p.spread, of_d = by_contrast * (p.spread - 2);
-    const V for_s = by_light * p.shift * (mean_s + centre) - of_s * mean_s;
-    const V for_d = (by_light * (p.shift - 2) - of_d) * mean_d;
+    const V for_s = by_light * p.shift * p.level - of_s * mean_s;
+    const V for_d = by_light * (p.shift - 2) * p.gap - of_d * mean_d;
     return {{for_s + for_d, of_s, of_d, for_s - for_d}};
   }
 
@@ -88,19 +105,26 @@ struct Ssim {
   template <typename V>
   struct Parts {
     V shift, spread, per_energy, per_variance;
+    V level, gap;  // the means of s and d, with nothing taken from them
   };
 
   template <typename V>
-  FR_INLINE Parts<V> parts(const Maps<V>& moments) const {
-    const V mean_s = moments.at[0], mean_d = moments.at[1], level = mean_s + centre;
+  FR_INLINE Parts<V> parts(const Maps<V>& moments, Offsets<T> offsets) const {
+    const V mean_s = moments.at[0], mean_d = moments.at[1];
+    const V level = mean_s + (centre + (offsets.x + offsets.y)),
+            gap = mean_d - (offsets.y - offsets.x);
     const V var_s = at_least(moments.at[2] - mean_s * mean_s, V{});
     const V var_d = at_least(moments.at[3] - mean_d * mean_d, V{});
-    const V one = broadcast<V>(1.0f), energy = T(0.5) * (level * level + mean_d * mean_d) + c1;
+    const V one = broadcast<V>(1.0f), energy = T(0.5) * (level * level + gap * gap) + c1;
     const V per_energy = luminance ? quotient(one, energy) : V{};
     const V per_variance = quotient(one, T(0.5) * (var_s + var_d) + c2);
     // Never fused, so that the value is the same with and without the gradient.
-    return {Math<V>::product(mean_d * mean_d, per_energy), Math<V>::product(var_d, per_variance),
-            per_energy, per_variance};
+    return {Math<V>::product(gap * gap, per_energy),
+            Math<V>::product(var_d, per_variance),
+            per_energy,
+            per_variance,
+            level,
+            gap};
   }
 };
 

@@ -27,11 +27,13 @@ class Census {
         ring_(kFields * (radius_ + 1), width_, 2 * (radius_ + kLanes<T>)) {}
 
   void operator()(int64_t n, int top, int bottom) {
+    has_gaps_ = false;
     for (int y = top - radius_; y < top; ++y) stage(n, y);
     for (int y = top; y < bottom + radius_; ++y) {
       stage(n, y);
       for (int dx = -radius_; dx <= radius_; ++dx) {
-        visit(n, y, at_least(dx > 0 ? 0 : 1, y - bottom + 1), dx);
+        const int nearest = at_least(dx > 0 ? 0 : 1, y - bottom + 1);
+        has_gaps_ ? visit<kGradients != 0>(n, y, nearest, dx) : visit<false>(n, y, nearest, dx);
       }
       if (y - radius_ >= top) finish(n, y - radius_);
     }
@@ -59,13 +61,25 @@ class Census {
       ring_.fill(slot(y, kOwn + i), 0), ring_.fill(slot(y, kOthers + i), 0);
     if (kGradients && inside) {
       read_row(pair_.grad, index_of(pair_.grad, n, 0, y), width_, at(y, kGrad));
+      has_gaps_ |= !squares_are_finite(grey, change);
     } else if (kGradients) {
       ring_.fill(slot(y, kGrad), 0);
     }
   }
 
+  // With room for the step between any two of them.
+  bool squares_are_finite(const T* grey, const T* change) const {
+    V total{};
+    for (int x = 0, width = width_; x < width; x += kLanes<T>) {
+      total += Math<V>::abs(load(grey + x)) + Math<V>::abs(load(change + x));
+    }
+    return all(is_finite((4 * total) * (4 * total)));
+  }
+
   // The pairs that end in row y, and start dx to the left and at least `nearest` rows above. Only
-  // that end is unaligned, and it is loaded and stored once for all of them.
+  // that end is unaligned, and it is loaded and stored once for all of them. With kGaps, a pair
+  // whose gradient is 0 passes on no NaN.
+  template <bool kGaps>
   void visit(int64_t n, int y, int nearest, int dx) {
     const int count = radius_ + 1 - nearest;
     T* starts[kMostRows];
@@ -88,7 +102,9 @@ class Census {
         const CensusPair<V> pair(grey - load(near(kGrey)), change - load(near(kChange)));
         V sums[2];
         if (kGradients) {
-          pair.slopes(grad + load(near(kGrad)), sums[0], sums[1]);
+          const V both = grad + load(near(kGrad));
+          pair.slopes(both, sums[0], sums[1]);
+          for (int k = 0; kGaps && k < kSums; ++k) sums[k] = both == 0 ? V{} : sums[k];
         } else {
           sums[0] = pair.distance();
         }
@@ -118,6 +134,7 @@ class Census {
   Reader<T> images_[2];
   Writer<T> results_[2];
   Rows<T> ring_;
+  bool has_gaps_ = false;  // whether the band has met a pixel that gives NaN
 };
 
 void census(FrCensus args) {

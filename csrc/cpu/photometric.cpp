@@ -33,16 +33,18 @@ class Photometric {
       return load(a + x) - load(b + x);
     };
     if (!loss_.grad_x.data) {
-      return rows_.put(n, c, y, [&](int x) FR_LAMBDA { return penalty.value(difference(x)); });
+      rows_.put(n, c, y, [&](int x) FR_LAMBDA { return penalty.value(difference(x)); });
+      return;
     }
     const T* grad = rows_.upstream(n, c, y);
     T* const to = grad_x_.begin(n, c, y);
     const Ahead next_to(loss_.grad_x, n, c, y + 1);
-    rows_.put(n, c, y, [&](int x) FR_LAMBDA {
+    const bool finite = rows_.put(n, c, y, [&](int x) FR_LAMBDA {
       const auto [value, slope] = penalty.evaluate(difference(x));
       next_to.fetch(x), store(to + x, load(grad + x) * slope);
       return value;
     });
+    if (!finite) rows_.hide(grad, to);
     if (loss_.grad_y.data) grad_y_.put(n, c, y, [&](int x) FR_LAMBDA { return -load(to + x); });
     grad_x_.commit();
   }

@@ -73,22 +73,36 @@ class FlowGradient {
   void operator()(int64_t n, int top, int bottom) {
     run_.for_each(n, top, bottom, [&](int first, int last) {
       for (int64_t c = 0; c < image_.size[1]; ++c) {
-        for (int y = first; y < last; ++y) add_channel(n, c, y, 2 * (y - first));
+        for (int y = first; y < last; ++y) add_channel<false>(n, c, y, 2 * (y - first));
       }
       for (int y = first; y < last; ++y) {
-        for (int axis = 0; axis < 2; ++axis) {
-          const T* sum = sums_[2 * (y - first) + axis];
-          const At* next = run_.row(y);
-          out_.put(n, axis, y, [&](int x) FR_LAMBDA {
-            const At& at = *next++;
-            return is_lost(at.x, at.y) ? V{} : load(sum + x);
-          });
-        }
+        if (!put_row(n, y, 2 * (y - first))) redo_with_gaps(n, y, 2 * (y - first));
       }
     });
   }
 
  private:
+  // Returns whether the row is finite.
+  bool put_row(int64_t n, int y, int slot) {
+    V total{};
+    for (int axis = 0; axis < 2; ++axis) {
+      const T* sum = sums_[slot + axis];
+      const At* next = run_.row(y);
+      out_.put(n, axis, y, [&](int x) FR_LAMBDA {
+        const At& at = *next++;
+        const V gradient = is_lost(at.x, at.y) ? V{} : load(sum + x);
+        return total += gradient, gradient;
+      });
+    }
+    return all(is_finite(total));
+  }
+
+  FR_NO_INLINE void redo_with_gaps(int64_t n, int y, int slot) {
+    for (int64_t c = 0; c < image_.size[1]; ++c) add_channel<true>(n, c, y, slot);
+    put_row(n, y, slot);
+  }
+
+  template <bool kGaps>
   void add_channel(int64_t n, int64_t c, int y, int slot) {
     const Frame frame = run_.frame;
     const S* plane = data_of<S>(image_) + index_of(image_, n, c);
@@ -104,8 +118,12 @@ class FlowGradient {
       for (const Ahead& row : next) row.fetch(x);
       fetch_block(plane, ahead, *at);
       V along_x = c ? load(sum_x + x) : V{}, along_y = c ? load(sum_y + x) : V{};
-      add_slopes(load_taps(plane, *at, frame), at->x.fraction, at->y.fraction, load(grad + x),
-                 along_x, along_y);
+      const auto q = load_taps(plane, *at, frame);
+      if constexpr (kGaps) {
+        add_slopes_with_gaps(q, at->x.fraction, at->y.fraction, load(grad + x), along_x, along_y);
+      } else {
+        add_slopes(q, at->x.fraction, at->y.fraction, load(grad + x), along_x, along_y);
+      }
       store(sum_x + x, along_x), store(sum_y + x, along_y);
     }
   }

@@ -138,6 +138,14 @@ FR_INLINE void write_row(const FrTensor& t, int64_t start, const T* from) {
                                      : convert_back(t, start, from);
 }
 
+template <typename T>
+FR_NO_INLINE void zero_unless_finite(T* row, int64_t width) {
+  for (int64_t x = 0; x < width; x += kLanes<T>) {
+    const Vec<T> values = load(row + x);
+    store(row + x, is_finite(values) ? values : Vec<T>{});
+  }
+}
+
 // Gives one row at a time, with zeros after its end. An absent tensor reads as `absent`.
 template <typename T>
 class Reader {

@@ -29,6 +29,8 @@
 
 // For lambdas in inner loops, which the compiler would otherwise weigh by their size.
 #define FR_LAMBDA FR_FORCED
+// For a pass over a row. Inlined, it would be compiled once for each caller, and gain nothing.
+#define FR_NO_INLINE __attribute__((noinline))
 
 namespace fr {
 

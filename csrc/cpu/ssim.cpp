@@ -3,6 +3,7 @@
 
 #include "cpu/loss.h"
 #include "cpu/parallel.h"
+#include "cpu/ssim_offset.h"
 
 namespace fr {
 namespace {
@@ -123,9 +124,10 @@ class RingBlur {
 template <typename T, int kRadius>
 class Moments {
  public:
-  Moments(const FrLoss& loss, const Ssim<T>& maths)
+  Moments(const FrLoss& loss, const Ssim<T>& maths, OffsetWatch& watch)
       : loss_(loss),
         maths_(maths),
+        watch_(watch),
         width_(width_of(loss.x)),
         x_(loss.x, width_),
         y_(loss.y, width_),
@@ -144,9 +146,7 @@ class Moments {
   }
 
   // s - centre, and d, of a row that the ring still holds.
-  std::pair<const T*, const T*> pixels(int y) const {
-    return {blur_.slot(y), blur_.slot(y) + blur_.pitch()};
-  }
+  std::pair<T*, T*> pixels(int y) const { return {blur_.slot(y), blur_.slot(y) + blur_.pitch()}; }
 
  private:
   void stage(int y) {
@@ -157,10 +157,12 @@ class Moments {
       const Vec<T> first = load(a + x), second = load(b + x);
       store(s + x, first + second - centre), store(d + x, first - second);
     }
+    if constexpr (sizeof(T) == 4) watch_.glance(maths_, n_, y, s, d);
   }
 
   const FrLoss& loss_;
   const Ssim<T>& maths_;
+  OffsetWatch& watch_;
   int width_;
   Reader<T> x_, y_;
   RingBlur<T, kRadius, 2, 4> blur_;
@@ -170,10 +172,10 @@ class Moments {
 template <typename T, int kRadius>
 class Forward {
  public:
-  Forward(const FrLoss& loss, const Ssim<T>& maths, RowSums& sums)
+  Forward(const FrLoss& loss, const Ssim<T>& maths, RowSums& sums, OffsetWatch& watch)
       : channels_(loss.x.size[1]),
         maths_(maths),
-        moments_(loss, maths),
+        moments_(loss, maths, watch),
         rows_(loss, sums, width_of(loss.x) - 2 * maths.inset) {}
 
   void operator()(int64_t plane, int top, int bottom) {
@@ -197,12 +199,12 @@ class Forward {
 template <typename T, int kRadius, int kMaps>
 class Backward {
  public:
-  Backward(const FrLoss& loss, const Ssim<T>& maths, RowSums& sums)
+  Backward(const FrLoss& loss, const Ssim<T>& maths, RowSums& sums, OffsetWatch& watch)
       : loss_(loss),
         height_(height_of(loss.x)),
         width_(width_of(loss.x)),
         maths_(maths),
-        moments_(loss, maths),
+        moments_(loss, maths, watch),
         blur_(maths, height_, width_, 0),
         rows_(loss, sums, width_ - 2 * maths.inset),
         grad_x_(loss.grad_x),
@@ -212,6 +214,7 @@ class Backward {
     const int64_t n = plane / loss_.x.size[1], c = plane % loss_.x.size[1];
     moments_.start(n, c, at_least(top - maths_.radius, 0));
     blur_.start(top);
+    has_gaps_ = false;
     const auto fill = [&](int y) { find_coefficients(n, c, y, y >= top && y < bottom); };
     for (int y = top; y < bottom; ++y) put_gradients(n, c, y, blur_.row(y, fill));
   }
@@ -244,12 +247,16 @@ class Backward {
       for (int i = 0; i < kMaps; ++i) store(to + i * pitch + x, maps.at[i]);
       return m.value(found);
     };
-    rows_.put(n, c, y - m.inset, value, owned);
+    if (rows_.put(n, c, y - m.inset, value, owned)) return;
+    has_gaps_ = true;
+    for (int i = 0; i < kMaps; ++i) rows_.hide(grad, to + i * pitch);
   }
 
   template <typename Blurred>
   FR_INLINE void put_gradients(int64_t n, int64_t c, int y, Blurred blurred) {
     const auto [s, d] = moments_.pixels(y);
+    // Every window has read the row by now. A NaN that counts is in their coefficients.
+    if (has_gaps_) zero_unless_finite(s, width_), zero_unless_finite(d, width_);
     T *to_x = grad_x_.begin(n, c, y), *to_y = kMaps == 4 ? grad_y_.begin(n, c, y) : nullptr;
     const Ahead next(loss_.grad_x, n, c, y + 2);
     for (int x = 0, width = width_; x < width; x += kLanes<T>) {
@@ -268,6 +275,7 @@ class Backward {
   RingBlur<T, kRadius, kMaps, kMaps> blur_;
   LossRows<T> rows_;
   Writer<T> grad_x_, grad_y_;
+  bool has_gaps_ = false;  // whether the band has met a window that is not finite
 };
 
 template <typename T, int kRadius>
@@ -276,17 +284,23 @@ void run(const FrSsim& args) {
   const Ssim<T> maths(args);
   const int map_height = height_of(loss.x) - 2 * maths.inset;
   RowSums sums(loss, map_height);
+  OffsetWatch watch(loss);
   const Extent extent{loss.x.size[0] * loss.x.size[1],
                       loss.grad_x.data ? height_of(loss.x) : map_height,
                       (8 * args.window + 16) * loss.x.size[3], maths.radius};
   if (!loss.grad_x.data) {
-    for_each_band<Forward<T, kRadius>>(loss.context, extent, loss, maths, sums);
+    for_each_band<Forward<T, kRadius>>(loss.context, extent, loss, maths, sums, watch);
   } else if (loss.grad_y.data) {
-    for_each_band<Backward<T, kRadius, 4>>(loss.context, extent, loss, maths, sums);
+    for_each_band<Backward<T, kRadius, 4>>(loss.context, extent, loss, maths, sums, watch);
   } else {
-    for_each_band<Backward<T, kRadius, 3>>(loss.context, extent, loss, maths, sums);
+    for_each_band<Backward<T, kRadius, 3>>(loss.context, extent, loss, maths, sums, watch);
   }
   sums.write_totals();
+  if constexpr (sizeof(T) == 4) {
+    for (int64_t n = 0; n < loss.x.size[0]; ++n) {
+      if (watch.has_offset(maths, n)) run<double, kAnyRadius>(one_sample(args, n));
+    }
+  }
 }
 
 void ssim(FrSsim args) {

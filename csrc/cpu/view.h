@@ -6,9 +6,6 @@
 #include "cpu/loss.h"
 #include "cpu/parallel.h"
 
-// For a pass over a row. Inlined, it would be compiled once for each caller, and gain nothing.
-#define FR_NO_INLINE __attribute__((noinline))
-
 namespace fr {
 
 // A view cut down to one sample, with its flows in pixels and its mask made.

@@ -165,7 +165,10 @@ class ViewCensus {
       store(upstream + x, load(mask + x) * found.slope);
       return found.value;
     };
-    rows_.put(0, 0, y, value, owned);
+    if (rows_.put(0, 0, y, value, owned) || !sloped_) return;
+    // A NaN that counts stays in `upstream`, so the slopes need not carry it.
+    rows_.hide(mask, upstream);
+    zero_unless_finite(slopes_[y % kRows], int64_t{kPairs} * whole_vectors<T>(width_));
   }
 
   FR_NO_INLINE void spread(int y) {
@@ -186,7 +189,7 @@ class ViewCensus {
     const T *pull = at(y, kPull), *along[] = {at(y, kAlongX), at(y, kAlongY)};
     const T factor = -grey_weight<T>(0, 1) * CensusPair<V>::slope_factor();
     out_.put(y, [&](int axis, int x)
-                    FR_LAMBDA { return factor * load(pull + x) * load(along[axis] + x); });
+                    FR_LAMBDA { return weighted(factor * load(pull + x), load(along[axis] + x)); });
   }
 
   const Scene& scene_;

@@ -66,13 +66,14 @@ class ViewColour {
     const T *a = at_[kWarped], *b = at_[kMasked], *along_x = at_[kAlongX], *along_y = at_[kAlongY];
     const T* mask = rows_.upstream(0, c, y);
     T *const sum_x = scratch_[kSumX], *const sum_y = scratch_[kSumY];
-    rows_.put(0, c, y, [&](int x) FR_LAMBDA {
+    const bool finite = rows_.put(0, c, y, [&](int x) FR_LAMBDA {
       const auto found = penalty.evaluate(load(a + x) - load(b + x));
       const V pull = load(mask + x) * found.slope;
       store(sum_x + x, pull * load(along_x + x) + (c ? load(sum_x + x) : V{}));
       store(sum_y + x, pull * load(along_y + x) + (c ? load(sum_y + x) : V{}));
       return found.value;
     });
+    if (!finite) rows_.hide(mask, sum_x), rows_.hide(mask, sum_y);
   }
 
   const Scene& scene_;
@@ -102,7 +103,7 @@ class ViewPull {
       out_.put(y, [&](int axis, int x) FR_LAMBDA {
         Vec<T> sum{};
         for (int64_t c = 0; c < channels; ++c) {
-          sum += load(pull + c * plane + x) * load(slope + (2 * c + axis) * plane + x);
+          sum += weighted(load(pull + c * plane + x), load(slope + (2 * c + axis) * plane + x));
         }
         return sum;
       });

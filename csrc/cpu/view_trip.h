@@ -24,13 +24,18 @@ class ViewTrip {
   void operator()(int64_t, int top, int bottom) {
     for (int y = top; y < bottom; ++y) {
       travel(y);
+      const auto row = [&](Field field, int axis) {
+        return [from = at(field, axis)](int x) FR_LAMBDA { return load(from + x); };
+      };
+      bool finite = true;
+      for (int axis = 0; axis < 2; ++axis) finite &= rows_.put(0, axis, y, row(kValue, axis));
       for (int axis = 0; axis < 2; ++axis) {
-        const auto row = [&](Field field) {
-          return [from = at(field, axis)](int x) FR_LAMBDA { return load(from + x); };
-        };
-        rows_.put(0, axis, y, row(kValue));
-        if (scene_.gradients[FR_TRIP].data) gradient_.put(0, axis, y, row(kGradient));
-        if (scene_.pull.data) pull_.put(0, axis, y, row(kPull));
+        if (!finite) {
+          const T* mask = rows_.upstream(0, 0, y);
+          rows_.hide(mask, at(kGradient, axis)), rows_.hide(mask, at(kPull, axis));
+        }
+        if (scene_.gradients[FR_TRIP].data) gradient_.put(0, axis, y, row(kGradient, axis));
+        if (scene_.pull.data) pull_.put(0, axis, y, row(kPull, axis));
       }
     }
   }

@@ -57,8 +57,9 @@ class CensusWindow {
                              here.cell.change - there.cell.change);
     if constexpr (kBackward) {
       T by_x, by_y;
-      both.slopes(here.cell.grad + there.cell.grad, by_x, by_y);
-      here.share += by_x, there.share -= by_x;
+      const T grad = here.cell.grad + there.cell.grad;
+      both.slopes(grad, by_x, by_y);
+      if (grad != 0) here.share += by_x, there.share -= by_x;  // or a hidden NaN would spread
     } else {
       const T distance = both.distance();
       here.share += distance, there.share += distance;

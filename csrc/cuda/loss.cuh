@@ -11,6 +11,7 @@ struct Loss {
   Strided<T> x, y, grad, map, partials, grad_x, grad_y;
   Strided<T, true> mask;
   int64_t channels;
+  bool summed;  // whether grad is that of each sample's total, and not of a map
 
   Loss(const FrLoss& loss)
       : x(loss.x),
@@ -21,7 +22,13 @@ struct Loss {
         grad_x(loss.grad_x),
         grad_y(loss.grad_y),
         mask(loss.mask),
-        channels(loss.x.size[1]) {}
+        channels(loss.x.size[1]),
+        summed(loss.grad.size[1] * loss.grad.size[2] * loss.grad.size[3] == 1) {}
+
+  // A total's gradient. As on a CPU, it scales the finished gradient, and so hides no NaN.
+  FR_DEVICE T factor(int64_t n) const {
+    return grad.column(n, 0, 0).template fetch<1>().values()[0];
+  }
 
   template <int N>
   FR_DEVICE Run<T, N> masks(int64_t n, int column, const Run<int, N>& rows) const {
@@ -39,7 +46,7 @@ struct Sums {
   template <int N>
   FR_DEVICE void put(const Loss<T>& loss, int64_t n, int64_t c, int y, int x, int count,
                      Run<T, N> values, const Run<T, N>& masks) {
-    FR_UNROLL for (int k = 0; k < N; ++k) values[k] *= masks[k];
+    FR_UNROLL for (int k = 0; k < N; ++k) values[k] = weighted(masks[k], values[k]);
     count >= N ? add(values, masks, N) : add(values, masks, count);
     if (loss.map) loss.map.column(n, c, x, y).store(values, count);
   }

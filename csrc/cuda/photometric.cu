@@ -36,17 +36,19 @@ struct Photometric : Bounds<T> {
     }
     Line<T> first = loss.x.column(n, 0, x), second = loss.y.column(n, 0, x);
     Line<T> to = loss.grad_x.column(n, 0, x, y);
-    Values weights{};
+    Values weights = masks;
+    const T factor = kBackward && loss.summed ? loss.factor(n) : 1;
     FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
-      // The gradient of a sum is the same for every channel.
-      if (kBackward && (c == 0 || loss.grad.step[1] != 0)) {
+      // A map's gradient may be the same for every channel.
+      if (kBackward && !loss.summed && (c == 0 || loss.grad.step[1] != 0)) {
         const Values grads = loss.grad.column(n, c, x).fetch(rows).values();
-        FR_UNROLL for (int k = 0; k < kRun; ++k) weights[k] = grads[k] * masks[k];
+        FR_UNROLL for (int k = 0; k < kRun; ++k) weights[k] = weighted(masks[k], grads[k]);
       }
       Sloped<T> found[kRun];
       penalty.evaluate(differences(first, second, rows).at, found);
       if constexpr (kBackward) {
-        const Values grads = run_of<kRun>([&](int k) { return weights[k] * found[k].slope; });
+        const Values grads =
+            run_of<kRun>([&](int k) { return factor * weighted(weights[k], found[k].slope); });
         const Values negated = run_of<kRun>([&](int k) { return -grads[k]; });
         to.store(grads, count);
         if (loss.grad_y) loss.grad_y.column(n, c, x, y).store(negated, count);

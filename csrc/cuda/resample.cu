@@ -208,7 +208,13 @@ struct FlowGradient : Warp<A, Way> {
     };
     Slopes sum{};
     sweep<Way::kAtOnce>(this->slice_size(), load, [&](const Channel& in) {
-      add_slopes(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
+      Slopes next = sum;
+      add_slopes(in.taps, x.fraction, y.fraction, in.grad, next[0], next[1]);
+      if (is_finite(next[0] + next[1])) {
+        sum = next;
+      } else {
+        add_slopes_with_gaps(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
+      }
     });
     return is_lost(x, y) ? Slopes{} : sum;
   }

@@ -1,7 +1,11 @@
 // A block walks down a strip, a batch of rows at a time. The backward pass finds the moments again
 // over a wider halo, which costs less than writing and reading them would.
+//
+// In float32, a block that has met pixels far outside the range goes over its tile once more, with
+// their offsets taken away.
 #include "cuda/loss.cuh"
 #include "cuda/ssim.cuh"
+#include "cuda/ssim_offset.cuh"
 
 namespace fr {
 namespace {
@@ -43,17 +47,27 @@ struct Strip : Bounds<T> {
   }
 
   // s - centre and d from (y, x) of the padded image down. `rows` and `column` say what to read.
-  FR_DEVICE void read(int64_t n, int64_t c, int y, int x, const int* rows, int column, Tall& s,
-                      Tall& d) const {
+  FR_DEVICE void read(int64_t n, int64_t c, int y, int x, const int* rows, int column,
+                      Offsets<T> offsets, Tall& s, Tall& d) const {
     const auto indices = look_up<kTall>(rows);
     const auto fetched = loss.x.column(n, c, column).fetch(indices);
-    const Tall b = loss.y.column(n, c, column).fetch(indices).values(), a = fetched.values();
+    Tall b = loss.y.column(n, c, column).fetch(indices).values(), a = fetched.values();
+    if (offsets) {
+      FR_UNROLL for (int k = 0; k < kTall; ++k) a[k] -= offsets.x, b[k] -= offsets.y;
+    }
     FR_UNROLL for (int k = 0; k < kTall; ++k) s[k] = a[k] + b[k] - maths.centre, d[k] = a[k] - b[k];
     if (maths.reflect || (x == column && y >= 0 && y + kTall <= height)) return;
     const int inside = x == column ? height : 0;
+    const T zero_s = -(maths.centre + (offsets.x + offsets.y)), zero_d = offsets.y - offsets.x;
     FR_UNROLL for (int k = 0; k < kTall; ++k) {
-      if (!is_within(y + k, inside)) s[k] = -maths.centre, d[k] = 0;
+      if (!is_within(y + k, inside)) s[k] = zero_s, d[k] = zero_d;
     }
+  }
+
+  // Two pixels stand for the column: the first and the last that its windows are centred on.
+  FR_DEVICE bool looks_far(const Tall& s, const Tall& d) const {
+    const auto is_near = [&](int k) { return maths.remoteness(s[k], d[k]) <= maths.far; };
+    return sizeof(T) == 4 && !(is_near(kReach) && is_near(kReach + kRun - 1));
   }
 };
 
@@ -63,10 +77,12 @@ struct Forward : Base {
   using Batch = typename Base::Batch;
   // Taller tiles would save next to nothing, since no batch needs another's results.
   static constexpr int kHeight = 16;
+  static constexpr int kFewestBlocks = sizeof(T) == 8 ? 1 : kReach == 7 ? 4 : kReach == 1 ? 6 : 5;
 
   struct Shared {
     typename Batch::Plane planes[4];
     int rows[kHeight + 2 * kReach];
+    int doubted;  // whether a thread has met a pixel far outside the range
   };
 
   Tiling tiling;
@@ -83,21 +99,45 @@ struct Forward : Base {
 
   FR_DEVICE void visit(int64_t n, int top, int left, Sums<T>& sums) const {
     Shared& memory = *shared<Shared>();
+    this->list_rows(memory.rows, top + maths.inset - kReach, kHeight + 2 * kReach);
+    __syncthreads();  // the last tile's doubt has been read
+    if (thread_index() == 0) memory.doubted = false;
+    __syncthreads();
+    const Sums<T> before = sums;
+    walk<false>(n, top, left, sums);
+    if constexpr (sizeof(T) == 4) {
+      bool again = false;
+      FR_NO_UNROLL for (int64_t c = 0; memory.doubted && !again && c < loss.channels; ++c) {
+        again = bool(offsets_of(n, c, top, left));
+      }
+      if (again) sums = before, walk<true>(n, top, left, sums);
+    }
+  }
+
+  FR_DEVICE Offsets<T> offsets_of(int64_t n, int64_t c, int top, int left) const {
+    const Region tile{top, left, at_most(top + kHeight, tiling.height),
+                      at_most(left + tiling.tile_width, tiling.width)};
+    return find_offsets(loss, maths, n, c, tile);
+  }
+
+  template <bool kOffset>
+  FR_DEVICE void walk(int64_t n, int top, int left, Sums<T>& sums) const {
+    Shared& memory = *shared<Shared>();
     const Batch batch(maths, memory.planes);
     const int x = left - kReach + thread_index(), first = top + maths.inset - kReach;
     const int column = this->nearest(x + maths.inset, this->width);
     const bool owned = is_within(x - left, tiling.tile_width) && x < tiling.width;
-    this->list_rows(memory.rows, first, kHeight + 2 * kReach);
-    __syncthreads();
     FR_NO_UNROLL for (int done = 0; done < kHeight && top + done < tiling.height; done += kRun) {
       const int y = top + done;
       const auto masks = loss.masks(n, owned ? x : 0, clamped_run<kRun>(y, tiling.height));
       FR_NO_UNROLL for (int64_t c = 0; c < loss.channels; ++c) {
+        const Offsets<T> offsets = kOffset ? offsets_of(n, c, top, left) : Offsets<T>{};
         typename Base::Tall s, d;
-        this->read(n, c, first + done, x + maths.inset, memory.rows + done, column, s, d);
+        this->read(n, c, first + done, x + maths.inset, memory.rows + done, column, offsets, s, d);
+        if (!kOffset && this->looks_far(s, d)) memory.doubted = true;
         const auto moments = batch.moments(s, d);
         __syncwarp();
-        batch.put_row(0, run_of<kRun>([&](int k) { return maths.value(moments[k]); }));
+        batch.put_row(0, run_of<kRun>([&](int k) { return maths.value(moments[k], offsets); }));
         __syncthreads();
         if (owned) sums.put(loss, n, c, y, x, tiling.height - y, batch.column(0), masks);
       }
@@ -119,6 +159,7 @@ struct Backward : Base {
     typename Batch::Plane planes[kUpstream + 1];
     T factors[Tiling::kMostWalked];
     int map_rows[Tiling::kMostWalked], rows[Base::kMostRows];
+    int doubted;  // as in the forward pass
   };
   static_assert(sizeof(Shared) <= kSharedBytes);
 
@@ -142,31 +183,51 @@ struct Backward : Base {
 
   FR_DEVICE void operator()() const {
     Shared& memory = *shared<Shared>();
-    const Batch batch(maths, memory.planes);
     const int64_t n = tiling.plane() / loss.channels, c = tiling.plane() - n * loss.channels;
-    const int top = tiling.top(), left = tiling.left(), x = left - 2 * kReach + thread_index();
-    const int column = this->nearest(x, width), map_column = in_map(x, width);
-    const int rows = at_most(tiling.tile_height, height - top);
-    const int owned = is_within(x - left, tiling.tile_width) && x < width ? rows : 0;
-    const T across = factor(x, width);
+    const int top = tiling.top(), left = tiling.left();
     static_assert(Tiling::kMostWalked == Base::kColumns);
     memory.factors[thread_index()] = factor(top - kReach + thread_index(), height);
     memory.map_rows[thread_index()] = in_map(top - kReach + thread_index(), height);
     this->list_rows(memory.rows, top - 2 * kReach, Base::kMostRows);
+    if (thread_index() == 0) memory.doubted = false;
     __syncthreads();
+    walk<false>(n, c, {});
+    if constexpr (sizeof(T) == 4) {
+      if (!memory.doubted) return;
+      const auto bound = [&](int i, int size) {
+        return clamp(i - maths.inset, 0, size - 2 * maths.inset);
+      };
+      const Region windows{bound(top - kReach, height), bound(left - kReach, width),
+                           bound(top + tiling.tile_height + kReach, height),
+                           bound(left + tiling.tile_width + kReach, width)};
+      if (const auto offsets = find_offsets(loss, maths, n, c, windows)) walk<true>(n, c, offsets);
+    }
+  }
+
+  template <bool kOffset>
+  FR_DEVICE void walk(int64_t n, int64_t c, Offsets<T> offsets) const {
+    Shared& memory = *shared<Shared>();
+    const Batch batch(maths, memory.planes);
+    const int top = tiling.top(), left = tiling.left(), x = left - 2 * kReach + thread_index();
+    const int column = this->nearest(x, width), map_column = in_map(x, width);
+    const int rows = at_most(tiling.tile_height, height - top);
+    const int owned = is_within(x - left, tiling.tile_width) && x < width ? rows : 0;
+    const T across = factor(x, width), scale = loss.summed ? loss.factor(n) : 1;
 
     Tall recent[kMaps] = {};  // the coefficients, blurred along their rows
     FR_NO_UNROLL for (int walked = 0; walked < rows + 2 * kReach; walked += kRun) {
       const int y = top - 2 * kReach + walked;  // of the first gradient, and the first pixel read
       const bool plain = across == 1 && y > maths.inset && y + Base::kTall < height - maths.inset;
       const auto map_rows = this->template look_up<kRun>(memory.map_rows + walked);
-      const auto grads = loss.grad.column(n, c, map_column).fetch(map_rows);
+      Fetched<T, kRun, false> grads{};
+      if (!loss.summed) grads = loss.grad.column(n, c, map_column).fetch(map_rows);
       Tall s, d;
-      this->read(n, c, y, x, memory.rows + walked, column, s, d);
-      Values upstream = grads.values();
-      if (loss.mask) {
-        const Values masks = loss.masks(n, map_column, map_rows);
-        FR_UNROLL for (int k = 0; k < kRun; ++k) upstream[k] *= masks[k];
+      this->read(n, c, y, x, memory.rows + walked, column, offsets, s, d);
+      if (!kOffset && this->looks_far(s, d)) memory.doubted = true;
+      Values upstream = loss.masks(n, map_column, map_rows);
+      if (!loss.summed) {
+        const Values of_map = grads.values();
+        FR_UNROLL for (int k = 0; k < kRun; ++k) upstream[k] = weighted(upstream[k], of_map[k]);
       }
       if (!plain) {
         FR_UNROLL for (int k = 0; k < kRun; ++k) {
@@ -175,7 +236,7 @@ struct Backward : Base {
         }
       }
       batch.put_column(kUpstream, upstream);
-      blur_coefficients(batch, batch.moments(s, d));
+      blur_coefficients(batch, batch.moments(s, d), offsets);
 
       const auto blurred = run_of<kMaps>([&](int m) {
         const Values latest = batch.column(m);
@@ -184,7 +245,9 @@ struct Backward : Base {
         return batch.blur(recent[m]);
       });
       Values found = run_of<kRun>([&](int k) {
-        return maths.gradient_x(Maps<T>{{blurred[0][k], blurred[1][k], blurred[2][k]}}, s[k], d[k]);
+        // A NaN that counts is in the coefficients already.
+        const Maps<T> maps{{blurred[0][k], blurred[1][k], blurred[2][k]}};
+        return scale * (is_finite(s[k]) ? maths.gradient_x(maps, s[k], d[k]) : maps.at[0]);
       });
       if (!plain) {
         FR_UNROLL for (int k = 0; k < kRun; ++k) {
@@ -198,10 +261,13 @@ struct Backward : Base {
   }
 
   // Along the rows. Leaves them in the first planes, and ends with a barrier.
-  FR_DEVICE void blur_coefficients(const Batch& batch, const Run<Maps<T>, kRun>& moments) const {
+  FR_DEVICE void blur_coefficients(const Batch& batch, const Run<Maps<T>, kRun>& moments,
+                                   Offsets<T> offsets) const {
     const Values upstream = batch.row(kUpstream);
-    const auto maps =
-        run_of<kRun>([&](int k) { return maths.coefficients(moments[k], upstream[k]); });
+    const auto maps = run_of<kRun>([&](int k) {
+      const Maps<T> found = maths.coefficients(moments[k], upstream[k], offsets);
+      return upstream[k] == 0 ? Maps<T>{} : found;
+    });
     __syncwarp();
     FR_UNROLL for (int m = 0; m < kMaps; ++m) {
       batch.put_row(m, run_of<kRun>([&](int k) { return maps[k].at[m]; }));

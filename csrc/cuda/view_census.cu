@@ -86,9 +86,10 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
         Sloped<T> terms[kRun];
         penalty.evaluate(found.at, terms);
         FR_UNROLL for (int k = 0; k < kRun; ++k) {
-          if (wanted(k)) sums.total += masks[k] * terms[k].value, sums.weight += masks[k];
+          if (masks[k] != 0) sums.total += masks[k] * terms[k].value, sums.weight += masks[k];
         }
-        const Values slopes = run_of<kRun>([&](int k) { return masks[k] * terms[k].slope; });
+        const Values slopes =
+            run_of<kRun>([&](int k) { return weighted(masks[k], terms[k].slope); });
         line(slope, n, column, y).store_where(slopes, wanted);
       }
     }

@@ -43,7 +43,7 @@ struct Score : Base {
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
       const T m = this->mask ? masks.at(y).get() : 1;
       if (hidden_slots) hidden.total += charge.value(1 - m);
-      if (!trip_slots) return;
+      if (!trip_slots || m == 0) return;
       this->travel(tile.n, x, y, u, v, [&](const Taps<T>&, const Sample<T>*, const Trip<T>& trip) {
         trips.total += m * (trip.miss[0].value + trip.miss[1].value), trips.weight += 2 * m;
       });
@@ -72,7 +72,8 @@ struct Return : Base {
     const Walk<T> masks(this->mask, n, x), results(gradient, n, x);
     const T scale = factor.of(n);
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
-      const T m = this->mask ? scale * masks.at(y).get() : scale;
+      const T visible = this->mask ? masks.at(y).get() : 1, m = scale * visible;
+      if (visible == 0) return;
       this->travel(
           n, x, y, u, v, [&](const Taps<T>& taps, const Sample<T>(&back)[2], const Trip<T>& trip) {
             const T pulls[] = {m * trip.miss[0].slope, m * trip.miss[1].slope};

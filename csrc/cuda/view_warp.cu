@@ -111,7 +111,7 @@ struct Warp : Base {
         if (warped) firsts.at(y, c).put(a);
         if (kMask != Mask::kNone && masked) seconds.at(y, c).put(b);
         if (this->photometric)
-          sums.total += outer * this->penalty.value(a - b), sums.weight += outer;
+          sums.total += weighted(outer, this->penalty.value(a - b)), sums.weight += outer;
       }
     });
     if (kMask != Mask::kNone) mask_slots.put(tile, mask_sums);
@@ -141,7 +141,7 @@ struct Pull : Base {
     const T factor = this->photometric ? pixelwise.of(n) : 0;
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
       const T m = this->mask ? masks.at(y).get() : 1;
-      const T inner = this->mask_images ? m : 1, outer = this->mask_images ? factor : factor * m;
+      const T inner = this->mask_images ? m : 1, outer = this->mask_images ? 1 : m;
       const T earlier_x = earlier ? earliers.at(y).get() : 0,
               earlier_y = earlier ? earliers.at(y, 1).get() : 0;
       Taps<T> taps(this->source, plane, this->zeros, source_x, top + y, u, v);
@@ -150,9 +150,10 @@ struct Pull : Base {
         T grad = pull ? pulls.at(y, c).get() : 0;
         const T b = this->photometric ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
         const Sample<T> sample = taps.next();
-        if (this->photometric)
-          grad += outer * this->penalty.slope(Math<T>::product(sample.value, inner) - b);
-        along_x += grad * inner * sample.along_x, along_y += grad * inner * sample.along_y;
+        if (this->photometric && outer != 0)
+          grad += factor * outer * this->penalty.slope(Math<T>::product(sample.value, inner) - b);
+        if (grad != 0)
+          along_x += grad * inner * sample.along_x, along_y += grad * inner * sample.along_y;
       }
       results.at(y).put(earlier_x + (taps.lost() ? 0 : this->gain[0] * along_x));
       results.at(y, 1).put(earlier_y + (taps.lost() ? 0 : this->gain[1] * along_y));

@@ -34,12 +34,19 @@ def power(z: Tensor, squared: bool, eps: float | Tensor, exponent: float | Tenso
     return (base.masked_fill(flat, 1) ** exponent).masked_fill(flat, 0)
 
 
-def weigh(values: Tensor, mask: Tensor | None, reduce: bool) -> tuple[Tensor, Tensor]:
-    """The masked map, or its sum for each sample; and the mask's sum for each sample."""
+def weigh(
+    values: Tensor, mask: Tensor | None, reduce: bool, finite: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The masked map, or its sum for each sample; and the mask's sum for each sample.
+
+    A weight of 0 hides any value, also a NaN. If the values are known to be ``finite``, the
+    product does that alone.
+    """
     batch, channels, height, width = values.shape
     if mask is None:
         weight = values.new_ones(batch) * (channels * height * width)
     else:
         mask = savable(mask.to(values.dtype))
+        values = values if finite else values.masked_fill(mask == 0, 0)
         values, weight = values * mask, mask.sum((1, 2, 3)) * channels
     return values.sum((1, 2, 3)) if reduce else values, weight

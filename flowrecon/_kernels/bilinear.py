@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core.precision import widen
+from flowrecon._kernels.gaps import alarm
 
 # Whole in every float type, and far outside any frame.
 FAR = 2**29
@@ -93,7 +94,9 @@ def _blend(values: dict[int, Tensor], weights: dict[int, Tensor], t: Tensor) -> 
     out = values[0]
     for step, weight in weights.items():
         if step:
-            out = out + weight * _rise(values[0], values[step], t)
+            rise = _rise(values[0], values[step], t)
+            # A gap gives the weight no gradient, not even 0 times NaN. `gather` raises the alarm.
+            out = out + torch.where(rise.isfinite(), weight, weight.detach()) * rise
     return out
 
 
@@ -127,6 +130,8 @@ def gather(
         values = pixels.gather(2, index).reshape(*image.shape[:2], *flow.shape[2:])
         rows[dy][dx] = values if outside is None else values.masked_fill(outside, 0)
     out = _blend({dy: _blend(row, along, x.fraction) for dy, row in rows.items()}, down, y.fraction)
+    if mode != "nearest":
+        out = out + alarm(flow.sum(1, keepdim=True), ~out.isfinite())
     return restore_nan(out, flow, lost).to(image.dtype)
 
 

@@ -7,6 +7,7 @@ from torch.nn import functional
 from flowrecon._core import checks
 from flowrecon._core.grey import grey
 from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.gaps import alarm, may_have_gaps
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
 
@@ -30,8 +31,15 @@ class Census(Call):
     def twin(self) -> Tensor:
         dtype, (height, width) = working_dtype(self.x, self.y), self.x.shape[2:]
         centre = 255 * torch.cat((grey(self.x.to(dtype)), grey(self.y.to(dtype))), 1)
-        padded = functional.pad(centre, (self.window // 2,) * 4)
         distance = torch.zeros_like(centre[:, :1])
+        if 0 not in centre.shape[2:] and may_have_gaps(centre):
+            gaps = ~centre.isfinite()
+            found = functional.pad(gaps.any(1, keepdim=True).to(dtype), (self.window // 2,) * 4)
+            spoilt = functional.max_pool2d(found, self.window, 1) > 0
+            distance = distance.masked_fill(spoilt, torch.nan)
+            distance = distance + alarm(centre.sum(1, keepdim=True), spoilt)
+            centre = centre.masked_fill(gaps, 0)
+        padded = functional.pad(centre, (self.window // 2,) * 4)
         for top in range(self.window):
             for left in range(self.window):
                 step = padded[:, :, top : top + height, left : left + width] - centre

@@ -6,6 +6,7 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty, apply_penalty, power, weigh
 from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.gaps import alarm, may_have_gaps
 from flowrecon._kernels.loss import Launch, LossCall, check_power
 from flowrecon._native import Op
 
@@ -32,7 +33,18 @@ class Photometric(LossCall):
         checks.check_integer("rim", self.rim, 0)
 
     def twin(self) -> tuple[Tensor, Tensor]:
-        return self.with_penalty(lambda z: power(z, self.squared, self.eps, self.exponent))
+        return self.with_penalty(self._power)
+
+    def _power(self, z: Tensor) -> Tensor:
+        settings = self.squared, self.eps, self.exponent
+        if not may_have_gaps(z):
+            return power(z, *settings)
+        lost, infinite = z.isnan(), z.isinf()
+        # Only the gradient of a map can be 0 at some pixels. Under a sum, the mask alone hides.
+        if self.reduce:
+            return power(z, *settings) + alarm(z, lost)
+        values = power(z.masked_fill(lost | infinite, 0), *settings) + alarm(z, lost)
+        return torch.where(infinite, z.abs(), values)
 
     def with_penalty(self, penalty: Penalty) -> tuple[Tensor, Tensor]:
         """The twin, under any penalty in place of the call's own."""
@@ -40,7 +52,10 @@ class Photometric(LossCall):
         if self.rim:
             mask = _interior(x, self.rim) if mask is None else mask * _interior(x, self.rim)
         z = x.to(dtype) if y is None else x.to(dtype) - y.to(dtype)
-        return weigh(apply_penalty(penalty, z), mask, self.reduce)
+        if mask is not None and may_have_gaps(z):
+            z = z.masked_fill(mask == 0, 0)
+        values = apply_penalty(penalty, z)
+        return weigh(values, mask, self.reduce, mask is not None and not may_have_gaps(values))
 
     def launch(self) -> Launch:
         options = (self.rim, self.squared), (self.eps, self.exponent)

@@ -1,5 +1,6 @@
 """The backward warp, sampling at positions, and the forward splat. They share three kernels."""
 
+import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels import bilinear
+from flowrecon._kernels.gaps import alarm, may_have_gaps
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
 # In the order of their numbers in flowrecon.h.
@@ -73,9 +75,20 @@ class Resample(Call):
         x, y = (0, 0) if self.absolute else bilinear.pixel_origins(flow, self.offset)
         x = _normalize((x + shift[:, :1])[:, 0], source.shape[3], self.padding)
         y = _normalize((y + shift[:, 1:])[:, 0], source.shape[2], self.padding)
-        out = remap(
-            source, x, y, self.mode, self.padding, align_corners=True, normalized_coordinates=True
+        read = functools.partial(
+            remap,
+            mode=self.mode,
+            padding_mode=self.padding,
+            align_corners=True,
+            normalized_coordinates=True,
         )
+        if self.mode == "nearest" or not may_have_gaps(source):
+            out = read(source, x, y)
+        else:
+            plain = read(source.detach(), x.detach(), y.detach())
+            spoilt = ~plain.isfinite()
+            out = read(source.masked_fill(~source.isfinite(), 0), x, y)
+            out = out + plain.masked_fill(~spoilt, 0) + alarm(flow.sum(1, keepdim=True), spoilt)
         return bilinear.restore_nan(out, flow, lost).to(self.image.dtype)
 
     def forward(self, kernels: Kernels, unscatter: bool = False) -> Tensor:

@@ -9,7 +9,9 @@ from torch.nn import functional
 from flowrecon._core import checks
 from flowrecon._core.penalties import weigh
 from flowrecon._core.precision import working_dtype
+from flowrecon._kernels.gaps import alarm, may_have_gaps
 from flowrecon._kernels.loss import Launch, LossCall
+from flowrecon._kernels.ssim_offset import find_offsets
 from flowrecon._native import Op
 
 PADDINGS = ("reflect", "zeros", "valid")
@@ -65,16 +67,24 @@ class Ssim(LossCall):
         centre = 0.0 if dtype == torch.float64 else span
         down, across = self._folded(x.shape[2]), self._folded(x.shape[3])
         radii = len(down) // 2, len(across) // 2
-        s, d = self._pad(x + y, *radii) - centre, self._pad(x - y, *radii)
-        moments = _blur(torch.cat((s, d, s * s, d * d), 1), down, across)
-        mean_s, mean_d, square_s, square_d = moments.chunk(4, 1)
+        offsets = None if dtype == torch.float64 else find_offsets(x, y, self.mask, span)
+        if offsets is None:
+            s, d = self._pad(x + y, *radii) - centre, self._pad(x - y, *radii)
+        else:
+            x, y = self._pad(x, *radii) - offsets[0], self._pad(y, *radii) - offsets[1]
+            s, d = x + y - centre, x - y
+        (mean_s, mean_d, square_s, square_d), marks = _moments(s, d, down, across)
         var_s = (square_s - mean_s * mean_s).clamp(min=0)
         var_d = (square_d - mean_d * mean_d).clamp(min=0)
         score = 1 - var_d / ((var_s + var_d) / 2 + (0.03 * span) ** 2)
         if self.luminance:
-            energy = ((mean_s + centre) ** 2 + mean_d**2) / 2
-            score = score * (1 - mean_d**2 / (energy + (0.01 * span) ** 2))
-        return weigh((1 - score) / 2 if self.as_loss else score, mask, self.reduce)
+            level, gap = mean_s + centre, mean_d
+            if offsets is not None:
+                level, gap = level + (offsets[0] + offsets[1]), gap + (offsets[0] - offsets[1])
+            score = score * (1 - gap**2 / ((level**2 + gap**2) / 2 + (0.01 * span) ** 2))
+        if marks is not None:
+            score = score + marks
+        return weigh((1 - score) / 2 if self.as_loss else score, mask, self.reduce, marks is None)
 
     def launch(self) -> Launch:
         x, taps, (lost, mask) = self.x, self.taps, self._cropped()
@@ -112,6 +122,23 @@ class Ssim(LossCall):
             return _mirror(_mirror(image, 2, down), 3, across)
         margins = across, across, down, down
         return functional.pad(image, margins) if self.padding == "zeros" else image
+
+
+def _moments(
+    s: Tensor, d: Tensor, down: Sequence[float], across: Sequence[float]
+) -> tuple[Sequence[Tensor], Tensor | None]:
+    """The windows' means of s, d and their squares, which are 0 where a window holds a gap.
+
+    If there may be gaps, the second result is NaN in those windows and 0 in the others.
+    """
+    if not (may_have_gaps(s) or may_have_gaps(d)):
+        return _blur(torch.cat((s, d, s * s, d * d), 1), down, across).chunk(4, 1), None
+    filled = [part.masked_fill(~part.isfinite(), 0) for part in (s, d)]
+    moments = _blur(torch.cat((s, d, *[part * part for part in filled]), 1), down, across)
+    means = moments.chunk(4, 1)
+    spoilt = ~(means[0] + means[2] + means[3]).isfinite()
+    marks = alarm(means[0], spoilt) + torch.zeros_like(means[0]).masked_fill(spoilt, torch.nan)
+    return [mean.masked_fill(spoilt, 0) for mean in means], marks
 
 
 def _mirror(image: Tensor, dim: int, radius: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from flowrecon._core import checks
 from flowrecon._core.penalties import weigh
 from flowrecon._core.precision import widen
+from flowrecon._kernels.gaps import may_have_gaps
 from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 
@@ -50,7 +51,8 @@ def minimum_loss(
             error = error + noise * draw
         # torch.minimum would share the gradient of a tie.
         least = torch.where((error < least) | error.isnan(), error, least)
-    return finish(weigh(least, mask, reduce), reduction)
+    finite = mask is not None and not may_have_gaps(least)
+    return finish(weigh(least, mask, reduce, finite), reduction)
 
 
 def _check_maps(errors: Sequence[Tensor], unwarped: Sequence[Tensor]) -> None:

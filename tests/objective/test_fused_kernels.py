@@ -85,6 +85,33 @@ def test_a_term_that_backward_does_not_reach_spreads_no_nan(kernel_device):
     torch.testing.assert_close(found, torch.autograd.grad(fr.smoothness_loss(flows[0]), flows))
 
 
+@pytest.mark.parametrize("term", [objective.Photometric, objective.Census, objective.SSIM])
+def test_a_nan_under_the_views_own_mask_has_no_effect(kernel_device, term):
+    clip, flows, _ = smooth_call((40, 43), [1], kernel_device)
+    flows = [(0.1 * flows[0].detach()).requires_grad_()]
+    masking = objective.Masking(occlusion=None, margin=0.3)
+    criterion = fr.UnsupervisedLoss({"term": term()}, masking=masking)
+    results = []
+    for value in (0.5, torch.nan):
+        clip[..., 2, 3] = value
+        loss = criterion(clip, flows).mean()
+        results.append((loss, torch.autograd.grad(loss, flows)))
+    torch.testing.assert_close(*results, rtol=1e-12, atol=1e-15)
+
+
+def test_a_hidden_nan_in_a_flow_stays_out_of_the_round_trip(kernel_device):
+    clip, flows, backward = smooth_call((20, 23), [1], kernel_device)
+    masking = objective.Masking(occlusion=None, margin=0.3)
+    criterion = fr.UnsupervisedLoss({"trip": objective.Consistency()}, masking=masking)
+    results = []
+    for value in (0.5, torch.nan):
+        both = [0.1 * side[0].detach() for side in (flows, backward)]
+        both[0][..., 1, 2] = value
+        loss = criterion(clip, *[[flow.requires_grad_()] for flow in both]).mean()
+        results.append((loss, torch.autograd.grad(loss, both)))
+    torch.testing.assert_close(*results, rtol=1e-12, atol=1e-15)
+
+
 @pytest.mark.parametrize("margin", [0.05, 0.26, 0.49])
 def test_paths_agree_on_the_margin_at_any_size(kernel_device, margin):
     masking = objective.Masking(occlusion=None, in_frame=False, margin=margin)
