@@ -20,6 +20,8 @@ _DENSE = torch.strided
 # The kernels index within one plane in 32 bits, and between planes in 64.
 MAX_SIDE = 2**24
 MAX_PIXELS = 2**31 - 1
+# Up to this many rows and columns, a small level cannot be told from an image with channels last.
+_SMALL_SIDE = 16
 # The largest numbers that float32 holds, and that it can square.
 MAX_FACTOR = torch.finfo(torch.float32).max
 MAX_SQUARED = math.sqrt(MAX_FACTOR)
@@ -53,6 +55,26 @@ def check_image(name: str, image: Tensor, channels: int | None = None) -> None:
             f"{name} must have shape (N, {channels or 'C'}, H, W), but got {tuple(shape)}.{hint}"
         )
     _check_limits(name, shape[2], shape[3])
+
+
+def check_channels_first(name: str, image: Tensor, channels: Sequence[int] = (1, 3, 4)) -> None:
+    """Refuse what can only be ``(N, H, W, C)``, with one of these numbers of channels.
+
+    A window would slide over its channels, and give a wrong result without any other error.
+    """
+    check_tensor(name, image)
+    if image.dim() != 4 or torch.jit.is_tracing():
+        return
+    _, height, width, last = image.shape
+    # A test of a symbolic size would narrow the shapes that an exported program accepts.
+    if any(isinstance(side, torch.SymInt) for side in (height, width, last)):
+        return
+    if height > _SMALL_SIDE and any(last == count for count in channels) and width > _SMALL_SIDE:
+        raise ValueError(
+            f"{name} must have shape (N, C, H, W), but {tuple(image.shape)} looks like "
+            f"(N, H, W, C). Use {name}.permute(0, 3, 1, 2). If it is a narrow map of many "
+            f"channels, use {name}.transpose(2, 3)."
+        )
 
 
 def check_flow(name: str, flow: Tensor) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from flowrecon.fit._filters import neighbours
-from flowrecon.losses.census import census_distance
+from flowrecon.losses.census import hamming_distance
 from flowrecon.ops.filters import box_mean, keep_cheaper, mismatch
 from flowrecon.ops.warp import resample2d
 
@@ -54,6 +54,6 @@ class CensusCost:
     def __call__(self, flow: Tensor, outside: float = 3.0) -> Tensor:
         """``outside`` is the cost of a vector that leaves the frame, and so cannot be checked."""
         warped = resample2d(self.sources, flow)
-        cost = census_distance(self.targets, warped, window=3)
+        cost = hamming_distance(self.targets, warped, window=3)
         colour = self.colour_weight, _COLOUR_LIMIT
         return box_mean(mismatch(self.targets, warped, flow, cost, *colour, outside), radius=2)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from flowrecon import backend
-from flowrecon._core.checks import plain
+from flowrecon._core.checks import check_channels_first, plain
 from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.census import CENSUS, check_window
 from flowrecon.losses.module import PenaltyLossModule
@@ -29,6 +29,12 @@ def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:
         >>> fr.census_distance(image, image).max()
         tensor(0.)
     """
+    check_channels_first("x", x)
+    return hamming_distance(x, y, window)
+
+
+def hamming_distance(x: Tensor, y: Tensor, window: int) -> Tensor:
+    """:func:`census_distance` for callers that know their layout, however narrow the level."""
     return backend.run(CENSUS, x, y, plain(window))
 
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from flowrecon import backend
-from flowrecon._core.checks import plain
+from flowrecon._core.checks import check_channels_first, plain
 from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.smoothness import SMOOTHNESS, Smoothness, check_order
 from flowrecon.losses.module import PenaltyLossModule
@@ -16,6 +16,8 @@ from flowrecon.losses.penalties import (
     kernel_settings,
 )
 from flowrecon.losses.results import Loss, finish, needs_sums, reducing
+
+_FIELD_CHANNELS = (1, 2, 3, 4)
 
 
 def smoothness(
@@ -73,6 +75,7 @@ def smoothness_loss(
         >>> fr.smoothness_loss(ramp, penalty=fr.L1())
         tensor(0.5000)
     """
+    check_channels_first("flow", flow, _FIELD_CHANNELS)
     return smoothness(flow, image, order, edge, penalty, reduction)
 
 
@@ -94,4 +97,5 @@ class SmoothnessLoss(PenaltyLossModule):
         keep_setting(self, "edge", edge, allow_zero=True)
 
     def forward(self, flow: Tensor, image: Tensor | None = None) -> Loss:
+        check_channels_first("flow", flow, _FIELD_CHANNELS)
         return smoothness(flow, image, self.order, self.edge, self.penalty, self.reduction)

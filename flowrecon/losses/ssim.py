@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from flowrecon import backend
 from flowrecon._core import checks
-from flowrecon._core.precision import widen
+from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.ssim import MAX_WINDOW, PADDINGS, SSIM, Ssim
+from flowrecon._kernels.ssim_offset import find_offsets
 from flowrecon.losses.module import LossModule
 from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
@@ -18,6 +19,7 @@ from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _SCORE_FLOOR = 1e-3
 _WIDEST = 65_535
+_SAMPLED = 8  # one row and one column in this many
 
 
 def window_taps(window: int, sigma: float | None) -> tuple[float, ...]:
@@ -88,15 +90,15 @@ def ssim(
         sigma: Of the Gaussian window; ``None`` is a box.
         padding: ``"reflect"`` (as often as needed, so any size works), ``"zeros"``, or
             ``"valid"``, which makes the map ``window - 1`` pixels smaller.
-        data_range: The values must lie in [0, data_range]; a little beyond does no harm. In
-            float32, an offset of many times the range rounds the variances away: subtract it
-            from both images first, or use float64.
+        data_range: The span of the values, which usually lie in [0, data_range]. Each channel of
+            each image may have an offset of its own.
 
     Example:
         >>> image = torch.rand(1, 3, 8, 8)
         >>> fr.ssim(image, image).mean()
         tensor(1.)
     """
+    checks.check_channels_first("x", x)
     taps = window_taps(window, sigma)
     return compare(x, y, None, taps, padding, data_range, "none", as_loss=False)
 
@@ -123,6 +125,7 @@ def ssim_loss(
         >>> fr.ssim_loss(image, image)
         tensor(0.)
     """
+    checks.check_channels_first("x", x)
     return compare(x, y, mask, window_taps(window, sigma), padding, data_range, reduction)
 
 
@@ -153,6 +156,7 @@ def ms_ssim(
         tensor([1., 1.])
     """
     taps = window_taps(window, sigma)
+    checks.check_channels_first("x", x)
     checks.check_pair(x, y)
     if len(weights) == 0:
         raise ValueError("weights must hold an exponent for each scale, but is empty.")
@@ -163,25 +167,46 @@ def ms_ssim(
             f"{len(weights)} scales with window={window} and padding={padding!r} need images of "
             f"at least {least}x{least}, but they are {x.shape[2]}x{x.shape[3]}."
         )
-    batch, channels = x.shape[:2]
+    (batch, channels), dtype = x.shape[:2], working_dtype(x, y)
     x, y = (image.flatten(0, 1).unsqueeze(1) for image in (x, y))
-    factors = []
+    factors, offsets = [], None
     for scale, exponent in enumerate(weights):
+        if scale == 1 and (offsets := _offsets(x, y, data_range)) is not None:
+            # Beside a large offset, float32 would round away the detail of the averages.
+            x, y = x - offsets[0], y - offsets[1]
         if scale:
             x, y = _halve(x), _halve(y)
-        last = scale == len(weights) - 1
+        last, pair = scale == len(weights) - 1, (x, y)
+        # Only the luminance and a padding of zeros depend on the offsets.
+        if offsets is not None and (last or padding == "zeros"):
+            pair = _with_offset(x, offsets[0]), _with_offset(y, offsets[1])
         sums = compare(
-            x, y, None, taps, padding, data_range, "batch", luminance=last, as_loss=False
+            *pair, None, taps, padding, data_range, "batch", luminance=last, as_loss=False
         )
-        factors.append(_positive(sums.total / sums.weight) ** exponent)
+        factors.append(_positive(sums.total / sums.weight).to(dtype) ** exponent)
     return math.prod(factors[1:], start=factors[0]).view(batch, channels).mean(1)
+
+
+def _offsets(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor] | None:
+    """Those of planes in float32, from a few of their pixels."""
+    if working_dtype(x, y) == torch.float64 or 0 in x.shape:
+        return None
+    sampled = [widen(image[:, :, ::_SAMPLED, ::_SAMPLED]) for image in (x, y)]
+    return find_offsets(sampled[0], sampled[1], None, checks.plain(data_range))
+
+
+def _with_offset(image: Tensor, offset: Tensor) -> Tensor:
+    """In float64, except for Apple's GPUs and ONNX's convolutions, which lack it."""
+    return (image if image.is_mps or torch.onnx.is_in_onnx_export() else image.double()) + offset
 
 
 def _halve(image: Tensor) -> Tensor:
     """Average 2x2 blocks, and what there is of one at an odd side's end."""
+    image = widen(image)
     # Compiled, avg_pool2d's ceil_mode gives such a block half of its gradient.
-    padded = functional.pad(widen(image), (0, 1, 0, 1), "replicate")
-    return functional.avg_pool2d(padded.contiguous(), 2)
+    if not checks.is_concrete(image) or image.shape[2] % 2 or image.shape[3] % 2:
+        image = functional.pad(image, (0, 1, 0, 1), "replicate")
+    return functional.avg_pool2d(image.contiguous(), 2)
 
 
 def _positive(score: Tensor) -> Tensor:
@@ -211,5 +236,6 @@ class SSIMLoss(LossModule):
         self.data_range = checks.check_number("data_range", data_range)
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:
+        checks.check_channels_first("x", x)
         taps = window_taps(self.window, self.sigma)
         return compare(x, y, mask, taps, self.padding, self.data_range, self.reduction)
