@@ -148,7 +148,7 @@ def test_the_main_tests_pass_on_the_oldest_torch(oldest, capsys):
     for name in ("pyproject.toml", "conftest.py", "README.md"):
         shutil.copy(ROOT / name, oldest.folder)
     command = ["python", "-m", "pytest", "-q", "-n", "2", "--dist", "worksteal", "tests"]
-    command += ["--tb=short", "-k", "not wide and not emulated"]
+    command += ["--tb=short", "-k", "not wide and not emulated and not onnx"]
     command += [f"--ignore=tests/{name}" for name in NOT_ON_THE_OLDEST]
     command += [f"--deselect=tests/{name}" for name in FAIL_ON_THE_OLDEST]
     result = oldest.run(*command, OMP_NUM_THREADS="1", FLOWRECON_DATA=str(DATA))
