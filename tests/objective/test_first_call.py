@@ -21,6 +21,9 @@ from tests.data import real_file
 from tests.objective.test_self_supervised import Network
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+graphs_are_checked = pytest.mark.skipif(
+    not hasattr(torch.compiler, "is_exporting"), reason="this torch cannot tell export from compile"
+)
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 RANGE = r"holds values from .* in \[0, 1\]"
@@ -214,6 +217,7 @@ def never_waiting():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@graphs_are_checked
 def test_only_the_first_call_waits_for_a_gpu():
     clip = panning(photo(), 3)[..., :32, :32].cuda()
     mask = torch.ones_like(clip[:, :1, 0])
@@ -251,6 +255,7 @@ def test_a_call_that_is_captured_or_transformed_leaves_the_check_to_the_next():
 @pytest.mark.parametrize(
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 )
+@graphs_are_checked
 def test_a_compiled_loss_is_checked_in_its_one_graph(compiler):
     torch.compiler.reset()
     clip, counter = panning(photo()), CompileCounterWithBackend(compiler)
