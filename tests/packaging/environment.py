@@ -12,7 +12,7 @@ def run(*command, cwd=None, succeeds=True, **variables):
     ours = ("FLOWRECON_", "CUDACXX", "PYTHONPATH")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     result = subprocess.run(
-        command, cwd=cwd, env=inherited | variables, capture_output=True, text=True
+        command, cwd=cwd, env=inherited | variables, capture_output=True, text=True, timeout=1800
     )
     assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
     return result

@@ -27,6 +27,8 @@ FAIL_ON_THE_OLDEST = [
     "objective/test_arithmetic.py::test_arithmetic_compiles",
     "tools/test_transforms.py::test_double_backward[kornia",
 ]
+# It has both passed and hung there, and the cause is not known. The other tests of DDP run.
+FAIL_ON_THE_OLDEST += ["test_sharding.py::test_ddp_with_uneven_shards_and_masks"]
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
 
