@@ -183,7 +183,8 @@ struct FlowGradient : Warp<A, Way> {
       Element<A> pixel = this->first_pixel(grad);
       Line<T> to = result();
       this->for_each_position([&](Position<T> x, Position<T> y) {
-        sum = slice_sum(plane, pixel, x, y);
+        sum = slice_sum<false>(plane, pixel, x, y);
+        if (!is_finite(sum[0] + sum[1])) sum = slice_sum<true>(plane, pixel, x, y);
         if (slices == 1) to.store(sum);
         pixel = pixel + grad.row, to.start += out.step[2];
       });
@@ -195,6 +196,8 @@ struct FlowGradient : Warp<A, Way> {
     return out.channels(this->tiling.plane(), this->first_y(), this->first_x());
   }
 
+  // With kGaps it takes one channel at a time, so that this rare case costs no registers.
+  template <bool kGaps>
   FR_DEVICE Slopes slice_sum(Element<A> plane, Element<A> from, Position<T> x,
                              Position<T> y) const {
     struct Channel {
@@ -207,13 +210,11 @@ struct FlowGradient : Warp<A, Way> {
       return at.move(image.next), from = from + grad.next, in;
     };
     Slopes sum{};
-    sweep<Way::kAtOnce>(this->slice_size(), load, [&](const Channel& in) {
-      Slopes next = sum;
-      add_slopes(in.taps, x.fraction, y.fraction, in.grad, next[0], next[1]);
-      if (is_finite(next[0] + next[1])) {
-        sum = next;
-      } else {
+    sweep<kGaps ? 1 : Way::kAtOnce>(this->slice_size(), load, [&](const Channel& in) {
+      if constexpr (kGaps) {
         add_slopes_with_gaps(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
+      } else {
+        add_slopes(in.taps, x.fraction, y.fraction, in.grad, sum[0], sum[1]);
       }
     });
     return is_lost(x, y) ? Slopes{} : sum;
