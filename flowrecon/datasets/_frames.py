@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from flowrecon.datasets._seeking import SeekableVideo
@@ -38,11 +40,30 @@ class Recording:
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> Tensor:
-        part, index = self._locate(index)
-        return part[index].tensor(part.path)
+        return self.read(index)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (frame for _, frame in self.stream())
+
+    def read(self, index: int, cursor: int = 0, keep_bytes: bool = False) -> Tensor:
+        """A frame by its index.
+
+        Args:
+            index: As for a list.
+            cursor: Readers that each move forward through a video take a number each, so that
+                none makes another seek.
+            keep_bytes: Give a frame of 8 bits as uint8, which spares converting all of it.
+        """
+        part, index = self._locate(index)
+        picture = part[index] if isinstance(part, Pages) else part.read(index, cursor)
+        if keep_bytes and picture.is_bytes:
+            return torch.from_numpy(np.require(picture.samples, requirements="CW")).permute(2, 0, 1)
+        return picture.tensor(part.path)
+
+    def key_frame(self, index: int) -> int:
+        """The last frame up to this one that can be read without decoding others."""
+        part, within = self._locate(index)
+        return index if isinstance(part, Pages) else index - within + part.key_frame(within)
 
     def origin(self, index: int) -> Path:
         """The file that holds a frame."""

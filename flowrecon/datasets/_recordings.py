@@ -72,9 +72,7 @@ class Recordings(Dataset[Pair]):
         return self._spans[-1].pairs.stop
 
     def __getitem__(self, index: int) -> Pair:
-        index = range(len(self))[index]
-        span = self._spans[bisect_right(self._spans, index, key=lambda span: span.pairs.stop)]
-        scene, index = span.scene, index - span.pairs.start
+        scene, index = self._locate(index)
         return _pair(scene, index, scene.frames[index], scene.frames[index + 1])
 
     def __iter__(self) -> Iterator[Pair]:
@@ -85,6 +83,12 @@ class Recordings(Dataset[Pair]):
 
     def __repr__(self) -> str:
         return f"Recordings({len(self._spans)} scenes, {len(self)} pairs)"
+
+    def _locate(self, index: int) -> tuple[Scene, int]:
+        """A pair's scene, and its first frame's index there."""
+        index = range(len(self))[index]
+        span = self._spans[bisect_right(self._spans, index, key=lambda span: span.pairs.stop)]
+        return span.scene, index - span.pairs.start
 
 
 def _is_path(value: object) -> bool:
@@ -111,10 +115,14 @@ def _open(sources: Any, whole: bool) -> Iterator[list[Scene]]:
                 )
 
 
-def _pair(scene: Scene, index: int, first: Tensor, second: Tensor) -> Pair:
+def check_sizes(scene: Scene, index: int, first: Tensor, second: Tensor) -> None:
     if first.shape[1:] != second.shape[1:]:
         sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
         place = f"frame {index + 1} ({scene.frames.origin(index + 1).name})"
         raise ValueError(f"{scene.name}: the size changes from {sizes} at {place}.")
+
+
+def _pair(scene: Scene, index: int, first: Tensor, second: Tensor) -> Pair:
+    check_sizes(scene, index, first, second)
     name = scene.flow_name(index) if scene.entries else f"{scene.name}/{index:06}"
     return Pair(torch.stack(torch.broadcast_tensors(first, second), 1), name=name)

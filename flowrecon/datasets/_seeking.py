@@ -14,10 +14,10 @@ from flowrecon.io._picture import Picture
 
 Decoder = Iterator[tuple[int, Any]]  # frames, each after its index
 
-_KEYS_TO_TRY, _PAUSED_DECODERS = 3, 4
-# The decoders that were used last, each after the index that it gave, by process and video. They
-# have no threads, so a forked process can drop its parent's.
-_paused: dict[tuple[int, bytes], tuple[int, Decoder]] = {}
+_KEYS_TO_TRY, _PAUSED_DECODERS = 3, 8
+# The decoders that were used last, each after the index that it gave, by process, video and cursor.
+# They have no threads, so a forked process can drop its parent's.
+_paused: dict[tuple[int, bytes, int], tuple[int, Decoder]] = {}
 
 
 class SeekableVideo:
@@ -30,8 +30,9 @@ class SeekableVideo:
     def __len__(self) -> int:
         return self._index.length
 
-    def __getitem__(self, index: int) -> Picture:
-        name = os.getpid(), self._token
+    def read(self, index: int, cursor: int) -> Picture:
+        """A frame. Each cursor has a decoder of its own, which goes on from where it stopped."""
+        name = os.getpid(), self._token, cursor
         decoders = self._decoders(index, _paused.pop(name, None))
         for decoder in decoders:
             found, frame = next((pair for pair in decoder if pair[0] >= index), (None, None))
@@ -42,6 +43,11 @@ class SeekableVideo:
                     _paused.pop(old, None)
                 return video.picture(frame, self._index.matrix)
         raise ValueError(f"{self.path}: frame {index} cannot be decoded.")
+
+    def key_frame(self, index: int) -> int:
+        """The frame from which decoding must start to reach this one."""
+        starts = self._index.frames[self._index.keys["number"]]
+        return int(starts[starts <= index].max(initial=0))
 
     @cached_property
     def _index(self) -> _packets.Index:

@@ -12,6 +12,11 @@ class Picture(NamedTuple):
     white: float | None = None  # by default the largest integer of the samples' type, or 1.0
     palette: np.ndarray | None = None  # uint8 (N, 3), if the samples are indices
 
+    @property
+    def is_bytes(self) -> bool:
+        """Whether the samples are levels from 0 to 255 as they stand."""
+        return self.samples.dtype == np.uint8 and self.palette is None and self.white in (None, 255)
+
     def tensor(self, name: object = "image", *, bounded: bool = False) -> Tensor:
         """Float32 ``(C, H, W)`` with white at 1, finite and, if ``bounded``, in [0, 1]."""
         samples = self.samples
