@@ -2,7 +2,6 @@
 
 import gc
 import os
-import traceback
 from collections.abc import Callable
 
 import torch
@@ -39,17 +38,13 @@ def run_joined(device: torch.device, work: Callable[[torch.device], None]) -> No
         torch.cuda.set_device(device)
     if several:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    # A DDP module that outlives the group joins gloo's threads under the GIL, which can deadlock.
-    try:
-        work(device)
-    except BaseException as error:
-        if several:
-            traceback.clear_frames(error.__traceback__)
-        raise
-    finally:
-        if several:
-            gc.collect()
-            dist.destroy_process_group()
+    work(device)
+    # After an error the group is left as it is. Destroying it would wait for the other processes,
+    # which wait for this one, and the error would never be shown. torchrun ends them once it exits.
+    if several:
+        # A DDP module that outlives the group joins gloo's threads under the GIL, and may deadlock.
+        gc.collect()
+        dist.destroy_process_group()
 
 
 def best_precision(device: torch.device) -> str | None:
