@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon.models.checkpoint import Network
-from flowrecon.objective import LossReport, SelfSupervised
+from flowrecon.objective import Consistency, LossReport, SelfSupervised
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training.crops import MARGIN, seen_by, without_margin
+from flowrecon.training.priors import LossWithPriors
 from flowrecon.training.tuning import Tuning
 
 
@@ -33,10 +34,22 @@ def refines(plan: dict[str, Any]) -> bool:
 
 def build(network: Network, start: Network | None, plan: dict[str, Any]) -> nn.Module:
     if start is None:
-        return _scheduled(network, plan["recipe"], plan["steps"])
+        on_crops = _scheduled(network, plan["recipe"], plan["steps"])
+        if plan["recipe"] == "default":
+            on_crops.step.loss = _from_scratch(plan["steps"])
+        return on_crops
     # A trained network needs no warm-up.
     recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0)
     return Tuning(network, start, plan["anchor"], recipe)
+
+
+def _from_scratch(steps: int) -> LossWithPriors:
+    """The default loss, with what holds the flow where the frames show nothing."""
+    # Zero flow satisfies both of these, so they wait until the network has left it behind.
+    ramp = steps // 3, steps // 2
+    loss = LossWithPriors.from_recipe("default", terms={"consistency": Consistency(0.2, ramp=ramp)})
+    loss.blank_ramp = ramp
+    return loss
 
 
 def _scheduled(network: Network, recipe: str, steps: int) -> OnCrops:
