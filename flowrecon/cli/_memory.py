@@ -15,6 +15,10 @@ _MESSAGES = re.compile(
     r"|could not create a primitive$",
     re.IGNORECASE | re.MULTILINE,
 )
+# The system kills a worker for which there is no memory, or no more shared memory.
+_OF_A_WORKER = re.compile(
+    r"DataLoader worker .*(killed by signal: (Killed|Bus error)|shared memory|</torch_)", re.DOTALL
+)
 _ON_A_GPU = re.compile(r"\b(CUDA|CUBLAS|CUDNN|MPS|HIP|XPU)")
 
 # The commands stream their sources, so no option of most of them changes what they hold.
@@ -49,6 +53,8 @@ def advising(context: click.Context, cure: str | None = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, RuntimeError) and _OF_A_WORKER.search(f"{error} {error.__cause__}"):
+            raise click.ClickException("The loader ran out of memory. Lower --workers.") from None
         if (cause := shortage(error)) is None:
             raise
         command = context.invoked_subcommand or context.command.name or ""

@@ -66,7 +66,7 @@ def train(
     _common.backend_on(device)
     if workers is None:
         spare = (os.cpu_count() or 1) // devices.process_count() - 1
-        workers = 0 if device.type == "cpu" else min(max(spare, 0), 2)
+        workers = 0 if device.type == "cpu" else min(max(spare, 0), 4)
     run.train(
         sources,
         output,

@@ -1,6 +1,7 @@
 """Training clips, cut from pairs of frames at random."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core.grey import grey
-from flowrecon._core.levels import stretch_dim
+from flowrecon._core.levels import may_be_dim, stretch_dim
 
 # Two RGB frames ``(3, H, W)`` of bytes.
 Frames = tuple[Tensor, Tensor]
 Choose = Callable[[int, np.random.Generator], Frames]
+_Frame = TypeVar("_Frame", Tensor, np.ndarray)
 
 # The loss reads this far beyond the network's crop, so that pixels which leave the crop teach too.
 MARGIN = 16
@@ -21,10 +23,12 @@ SHIFT = 12
 
 
 def to_bytes(first: Tensor, second: Tensor) -> Frames:
-    """Dim frames are stretched first, or few of their levels would survive the rounding."""
-    pair = stretch_dim(torch.stack(torch.broadcast_tensors(first, second))[None])[0]
-    first, second = (pair.clamp(0, 1) * 255).round().byte().expand(-1, 3, -1, -1)
-    return first, second
+    """Take floats or bytes. Dim frames are stretched, or few levels would survive the rounding."""
+    pair = torch.broadcast_tensors(first, second)
+    if any(frame.is_floating_point() for frame in pair) or may_be_dim(pair):
+        floats = torch.stack([f if f.is_floating_point() else f / 255 for f in pair])
+        pair = (stretch_dim(floats[None])[0].clamp(0, 1) * 255).round().byte()
+    return pair[0].expand(3, -1, -1), pair[1].expand(3, -1, -1)
 
 
 def without_margin(clip: Tensor) -> Tensor:
@@ -43,7 +47,7 @@ def evenly(sources: Sequence[Sequence[Frames]], index: int, random: np.random.Ge
 
 
 class RandomCrops(torch.utils.data.Dataset[Tensor]):
-    """Clips ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
+    """Bytes ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
 
     Item i depends on the seed and on i alone. So a resumed run sees what the first would have
     seen, and neither workers nor the number of devices change a batch.
@@ -69,7 +73,7 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))
         pair = self.choose(index, random)
-        if self.varied and random.random() < 0.5:
+        if transposed := self.varied and random.random() < 0.5:
             pair = pair[0].mT, pair[1].mT
 
         frame = np.array(pair[0].shape[1:])
@@ -80,25 +84,36 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         low, high = np.maximum(-shift, 0), frame - extent - np.maximum(shift, 0) + 1
         corner = liveliest(pair, [random.integers(low, high) for _ in range(self.tries)], extent)
         crops = [cut(pair[0], corner, extent), cut(pair[1], corner + shift, extent)]
-        # Bytes in this layout resize fastest.
-        clip = torch.stack(crops).contiguous(memory_format=torch.channels_last)
-        clip = functional.interpolate(clip, self.size.tolist(), mode="bilinear", antialias=True)
-        clip = clip.transpose(0, 1)
+        if transposed:  # rows are read fastest in the direction in which they lie in memory
+            clip = _resized([crop.mT for crop in crops], self.size[::-1]).swapaxes(2, 3)
+        else:
+            clip = _resized(crops, self.size)
         if self.varied:
-            clip = clip[random.permutation(3).tolist()]
-            clip = clip.flip([axis for axis in (2, 3) if random.random() < 0.5])
-        return clip.contiguous() / 255
+            channels = random.permutation(3)
+            mirrored = [axis for axis in (2, 3) if random.random() < 0.5]
+            clip = np.stack([np.flip(clip, mirrored)[channel] for channel in channels])
+        return torch.from_numpy(np.ascontiguousarray(clip))
 
 
-def cut(frame: Tensor, corner: np.ndarray, extent: np.ndarray) -> Tensor:
+def _resized(crops: list[Tensor], size: np.ndarray) -> np.ndarray:
+    """``(3, 2, height, width)``."""
+    # Bytes in this layout resize fastest.
+    both = torch.empty((2, *crops[0].shape), dtype=torch.uint8, memory_format=torch.channels_last)
+    both[0], both[1] = crops
+    both = functional.interpolate(both, size.tolist(), mode="bilinear", antialias=True)
+    return both.numpy().swapaxes(0, 1)
+
+
+def cut(frame: _Frame, corner: np.ndarray, extent: np.ndarray) -> _Frame:
     return frame[:, corner[0] : corner[0] + extent[0], corner[1] : corner[1] + extent[1]]
 
 
 def liveliest(pair: Frames, corners: list[np.ndarray], extent: np.ndarray) -> np.ndarray:
     """The corner of the window in which the two frames differ most."""
+    frames = [frame.numpy() for frame in pair]
 
     def change(corner: np.ndarray) -> int:
-        first, second = (cut(frame, corner, extent).numpy()[1, ::4, ::4] for frame in pair)
-        return int(np.square(first.astype(np.int64) - second).sum())
+        first, second = (cut(frame, corner, extent)[1, ::4, ::4] for frame in frames)
+        return int(np.square(first.astype(np.int32) - second).sum(dtype=np.int64))
 
     return max(corners, key=change) if len(corners) > 1 else corners[0]

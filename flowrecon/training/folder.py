@@ -1,19 +1,65 @@
 """The files of a run's folder, and the weights that a user may name."""
 
+import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from flowrecon.models.checkpoint import Network, load_network
+from flowrecon.models.checkpoint import Network, load_checkpoint, load_network
+from flowrecon.training.divergence import has_diverged, has_finite_weights
+from flowrecon.training.state import is_a_run, migrated
 
 BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
+CURE_FOR_DIVERGENCE = "Train anew in another folder, at a lower --rate."
 
 
-def open_weights(path: Path) -> Network:
-    """A checkpoint, a published RAFT file, or the best weights in a run's folder."""
-    if not path.is_dir():
-        return load_network(path)
-    if (path / BEST).exists():
-        return load_network(path / BEST)
+def open_weights(path: Path, to_train: bool = False) -> Network:
+    """A checkpoint, a published RAFT file, or the best weights in a run's folder.
+
+    Untrained weights bring a warning, unless they are opened ``to_train`` them.
+
+    Raises:
+        ValueError: If they are not finite, or come from a run that diverged.
+    """
+    if path.is_dir():
+        _check_run(path / LAST, _extra(path / LAST))
+        path = _weights_in(path)
+    network, extra = load_network(path), _extra(path)
+    if not has_finite_weights(network):
+        raise ValueError(f"{path}: some weights are NaN or infinite. {CURE_FOR_DIVERGENCE}")
+    _check_run(path, extra)
+    if _is_a_row(extra) and extra["step"] and has_diverged(extra):
+        raise ValueError(f"{path} is from a run that had diverged. {CURE_FOR_DIVERGENCE}")
+    if _is_a_row(extra) and extra.get("untrained") and not to_train:
+        message = f"{path} holds an untrained network, since no step of its run scored better."
+        warnings.warn(f"{message} Train for more --steps, or use flowrecon fit.", stacklevel=2)
+    return network
+
+
+def _weights_in(folder: Path) -> Path:
+    if (folder / BEST).exists():
+        return folder / BEST
     # The example script keeps only its last weights.
-    if (path / LAST).exists() and (path / LOG).exists():
-        return load_network(path / LAST)
-    raise ValueError(f"{path} holds no {BEST}: it is no run's folder, or the run has only begun.")
+    if (folder / LAST).exists() and (folder / LOG).exists():
+        return folder / LAST
+    raise ValueError(f"{folder} holds no {BEST}: it is no run's folder, or the run has only begun.")
+
+
+def _extra(path: Path) -> dict[str, Any]:
+    """What a checkpoint holds beside its weights. Any other file holds nothing."""
+    with suppress(FileNotFoundError, ValueError):
+        return load_checkpoint(path)[1]
+    return {}
+
+
+def _is_a_row(extra: dict[str, Any]) -> bool:
+    """Whether this is the row of the log that a run stores with its best weights."""
+    numbers = all(isinstance(value, (int, float)) for value in extra.values())
+    return numbers and {"step", "reconstruction", "inconsistency"} <= extra.keys()
+
+
+def _check_run(path: Path, extra: dict[str, Any]) -> None:
+    if is_a_run(extra) and (step := migrated(path, extra)["diverged"]):
+        raise ValueError(
+            f"The run in {path.parent} diverged before step {step}. {CURE_FOR_DIVERGENCE}"
+        )

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from flowrecon.training import devices
 from flowrecon.training.crops import RandomCrops
+from flowrecon.training.loader import Share, batches
 
 Row = dict[str, float]
 
@@ -41,6 +42,8 @@ class Loop:
         data_parallel: bool = False,
     ) -> None:
         self.plan, self.device = dict(plan), device
+        processes = dist.get_world_size() if dist.is_initialized() else 1
+        self.share = Share(plan["batch"], devices.rank(), processes)
         self.step: int = state.get("step", 0)
         self.log: list[Row] = list(state.get("log", []))
         self.objective: nn.Module = _Autocast(objective, autocast).to(device)
@@ -74,17 +77,11 @@ class Loop:
         """
         steps, start = self.plan["steps"], self.step
         began = time.monotonic() - (self.log[-1]["seconds"] if self.log else 0)
-        loader = torch.utils.data.DataLoader(
-            crops,
-            batch_sampler=map(self._share, range(start, steps)),
-            num_workers=workers,
-            pin_memory=self.device.type == "cuda",
-        )
         summaries = []
         # A cluster's log file keeps every state of the bar.
         pause = 0.1 if sys.stderr.isatty() else 30
         with tqdm(
-            loader,
+            batches(crops, self.share, range(start, steps), workers),
             initial=start,
             total=steps,
             unit="step",
@@ -92,27 +89,23 @@ class Loop:
             disable=devices.rank() > 0,
         ) as bar:
             for clips in bar:
-                summaries.append(self._descend(clips.to(self.device, non_blocking=True)))
+                clips = clips.pin_memory() if self.device.type == "cuda" else clips
+                summaries.append(self._descend(clips.to(self.device, non_blocking=True) / 255))
                 self.step += 1
                 if self.step % every and self.step < steps:
                     continue
-                row = self._mean(summaries)
+                row = _mean(summaries)
                 summaries.clear()
                 if devices.rank() == 0:
                     self.log.append({"step": self.step, "seconds": time.monotonic() - began, **row})
                     bar.set_postfix(loss=row["loss"], visible=row["visible"])
                     yield self.log[-1]
 
-    def _share(self, step: int) -> list[int]:
-        """The items of a step that this process takes."""
-        batch, count = self.plan["batch"], dist.get_world_size() if dist.is_initialized() else 1
-        return list(range(step * batch + devices.rank(), (step + 1) * batch, count))
-
     def _descend(self, clips: Tensor) -> dict[str, Tensor]:
         self.optimizer.param_groups[0]["lr"] = self.plan["rate"] * schedule(
             self.step, self.plan["steps"]
         )
-        seeds = [_seed(self.plan["seed"], item) for item in self._share(self.step)]
+        seeds = [_seed(self.plan["seed"], item) for item in self.share.items(self.step)]
         report = self.objective(clips, self.step, torch.tensor(seeds))
         self.optimizer.zero_grad()
         self.scaler.scale(report.mean(distributed=True)).backward()
@@ -122,14 +115,9 @@ class Loop:
         self.scaler.update()
         return report.summary(distributed=True)
 
-    def _mean(self, summaries: list[dict[str, Tensor]]) -> Row:
-        row = {k: torch.stack([each[k] for each in summaries]).mean().item() for k in summaries[0]}
-        # Flows that leave the frame escape the loss, and nothing brings them back.
-        if row["visible"] < 0.05 or not all(w.isfinite().all() for w in self.weights):
-            raise ValueError(
-                f"Training diverged before step {self.step}. Start anew at a lower --rate."
-            )
-        return row
+
+def _mean(summaries: list[dict[str, Tensor]]) -> Row:
+    return {k: torch.stack([each[k] for each in summaries]).mean().item() for k in summaries[0]}
 
 
 class _Autocast(nn.Module):

@@ -1,4 +1,4 @@
-"""A whole run in its folder: starting or resuming it, validating it, and keeping the best."""
+"""A whole run in its folder: starting it, or resuming it."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -9,11 +9,11 @@ import torch
 
 from flowrecon._driver.journal import digest
 from flowrecon.datasets import Recordings
-from flowrecon.models import load_checkpoint, save_checkpoint
-from flowrecon.training import devices, objective, progress
-from flowrecon.training.crops import Frames, RandomCrops
-from flowrecon.training.folder import BEST, LAST, LOG, START, open_weights
-from flowrecon.training.loop import Loop, Row
+from flowrecon.models import load_checkpoint
+from flowrecon.training import devices, objective
+from flowrecon.training.crops import RandomCrops
+from flowrecon.training.folder import BEST, CURE_FOR_DIVERGENCE, LAST, LOG, START, open_weights
+from flowrecon.training.loop import Loop
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
     Network,
@@ -23,10 +23,12 @@ from flowrecon.training.plan import (
     make_plan,
     new_network,
 )
-from flowrecon.training.validation import validate
+from flowrecon.training.record import Record
+from flowrecon.training.sampler import Sampler
+from flowrecon.training.state import State, is_a_run, migrated
 
 # Of this many places for a crop, the one with the most motion is taken.
-_TRIES = 2
+TRIES = 2
 
 
 def train(
@@ -54,14 +56,14 @@ def train(
         workers: The processes that cut the crops.
         say: Takes each message for the user.
     """
-    start = open_weights(init).float() if init else None
+    start = open_weights(init, to_train=True).float() if init else None
     given = given | ({} if start is None else {"init": fingerprint(start)})
     network, start, state = _restore(folder, given, start)
     plan = state["plan"] if state else make_plan(given, start, devices.process_count())
     if plan["batch"] < (processes := devices.process_count()):
         raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
-    pairs = Pairs(Recordings(sources), plan["seed"])
-    validated = pairs.for_validation()
+    pairs = Pairs(Recordings(sources, whole=plan.get("whole", False)))
+    sampler = Sampler(pairs, plan)
     if plan.setdefault("frames", frames := _identity(pairs)) != frames:
         raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
     # A resumed run remembers these two, but may change them, as another GPU may require.
@@ -75,13 +77,13 @@ def train(
         dtype = None if auto == "float32" else auto
         step = objective.build(network.train(), start, plan)
         loop = Loop(step, plan, state, device=device, autocast=dtype)
-        record = _Record(folder, network, validated, loop)
+        record = Record(folder, network, start, pairs, loop, state)
         if first := devices.rank() == 0:
             say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
             folder.mkdir(parents=True, exist_ok=True)
             if not state:
-                record.begin(start)
-        crops = RandomCrops(pairs, plan["crop"], plan["seed"], _TRIES, varied=start is None)
+                record.begin()
+        crops = RandomCrops(sampler, plan["crop"], plan["seed"], TRIES, varied=start is None)
         for row in loop.run(crops, plan["every"], workers):
             record.add(row)
         if first:
@@ -92,21 +94,25 @@ def train(
 
 def _restore(
     folder: Path, given: Plan, start: Network | None
-) -> tuple[Network | None, Network | None, dict[str, Any]]:
+) -> tuple[Network | None, Network | None, State]:
     """The network of the run in a folder, the one that it started from, and its state."""
     if not (path := folder / LAST).exists():
         if taken := [name for name in (BEST, START, LOG) if (folder / name).exists()]:
             raise ValueError(f"{folder} has a {taken[0]}, but no {LAST} to go on from.")
         return None, start, {}
     network, state = load_checkpoint(path)
-    if "frames" not in state.get("plan", {}):
+    if not is_a_run(state):
         raise ValueError(
             f"{path} is not from flowrecon train. To start from its weights, pass it as --init and "
             "choose another folder."
         )
+    state = migrated(path, state)
     if not state["step"]:
         return None, start, {}
     check_repeats(path, state["plan"], given, "Choose another folder.")
+    # A run that has an earlier step to go back to may try again: a GPU need not repeat itself.
+    if state["diverged"] == state["step"]:
+        raise ValueError(f"The run in {folder} diverged. {CURE_FOR_DIVERGENCE}")
     if start is None and "init" in state["plan"]:
         start = load_checkpoint(folder / START)[0]
     return network, start, state
@@ -128,44 +134,3 @@ def _describe(plan: Plan, pairs: Pairs, step: int, where: str) -> str:
         f", and {held} more score it." if held else ". Too few to hold any back, they score it too."
     )
     return " ".join([*lines, f"Resuming at step {step}."] if step else lines)
-
-
-class _Record:
-    """Writes the folder. The checkpoint comes last, so whatever it counts on is there."""
-
-    def __init__(self, folder: Path, network: Network, pairs: list[Frames], loop: Loop) -> None:
-        self.folder, self.network, self.pairs, self.loop = folder, network, pairs, loop
-
-    def begin(self, start: Network | None) -> None:
-        """A trained network competes with what becomes of it."""
-        self._save()
-        if start is None:
-            # A run that stopped before it had trained may have left those of its --init.
-            for name in (LOG, BEST, START):
-                (self.folder / name).unlink(missing_ok=True)
-        else:
-            save_checkpoint(self.folder / START, start)
-            self.loop.log.append({"step": 0, "seconds": 0})
-            self.add(self.loop.log[0])
-
-    def add(self, row: Row) -> None:
-        # Refined flows teach the forward direction alone, so the two agree less as it gets better.
-        row |= validate(self.network, self.pairs, not objective.refines(self.loop.plan))
-        if row is self._best():
-            save_checkpoint(self.folder / BEST, self.network, dict(row))
-        progress.write_log(self.folder / LOG, self.loop.log)
-        progress.write_curve(self.folder / "curve.png", self.loop.log)
-        shown = self.pairs[len(self.pairs) // 2]
-        progress.write_picture(self.folder / f"step{row['step']:07}.jpg", self.network, shown)
-        self._save()
-
-    def outcome(self) -> str:
-        best = self._best()
-        kept = "the weights that it started from" if not best["step"] else f"step {best['step']}"
-        return f"{self.folder / BEST} holds {kept}, with the best score, {best['score']:.3f}."
-
-    def _best(self) -> Row:
-        return min(self.loop.log, key=lambda row: row["score"])
-
-    def _save(self) -> None:
-        save_checkpoint(self.folder / LAST, self.network, self.loop.state())

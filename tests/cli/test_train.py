@@ -1,11 +1,14 @@
 """flowrecon train gives one result, however it is interrupted or spread over processes."""
 
 import csv
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -13,9 +16,10 @@ import torch
 import flowrecon as fr
 from flowrecon.io.video import video_writer
 from flowrecon.objective.recipes import RECIPES
-from flowrecon.training import loop, progress, validation
-from flowrecon.training import run as running
+from flowrecon.training import loop, progress, record, validation
+from flowrecon.training.folder import open_weights
 from flowrecon.training.objective import build
+from flowrecon.training.sampler import Sampler
 from tests.examples.scripts import load
 
 SHORT = "--steps 4 --every 2 --batch 3 --crop 32 32 --device cpu"
@@ -77,14 +81,14 @@ def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
     run, monkeypatch, no_curves, init
 ):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
-    command, save, writes = f"train clip {SHORT} --batch 1 {init} -o", running.save_checkpoint, []
+    command, save, writes = f"train clip {SHORT} --batch 1 {init} -o", record.save_checkpoint, []
 
     def counted(*arguments):
         if len(writes) == limit:
             raise KeyboardInterrupt
         writes.append(save(*arguments))
 
-    monkeypatch.setattr(running, "save_checkpoint", counted)
+    monkeypatch.setattr(record, "save_checkpoint", counted)
     limit = None
     run(f"{command} whole")
     for stop in range(len(writes)):
@@ -96,10 +100,10 @@ def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
 
 
 def test_a_run_remembers_its_options_and_refuses_others(run, refused, no_curves):
-    run(f"train clip {SHORT} --seed 5 -o run")
+    said = run(f"train clip {SHORT} --seed 5 -o run").stdout
     before = Path("run/checkpoint.pt").read_bytes()
     shutil.move("clip", "moved")
-    assert "best.pt holds step" in run("train moved -o run").stdout
+    assert run("train moved -o run").stdout.splitlines()[-1] == said.splitlines()[-1]
     assert Path("run/checkpoint.pt").read_bytes() == before
     assert "has seed=5, not 1" in refused("train moved -o run --seed 1")
     assert "has init=None" in refused("train moved -o run --init run/best.pt")
@@ -119,9 +123,11 @@ def test_a_resumed_run_keeps_its_precision_and_its_validations(run, monkeypatch,
 
 def test_a_run_that_starts_anew_leaves_no_weights_of_the_old_start(run, refused, monkeypatch):
     fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
-    interrupt_at(monkeypatch, 0)
-    run(f"train clip {SHORT} --init net.pt -o run", 130)
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "write_log", mock.Mock(side_effect=KeyboardInterrupt))
+        run(f"train clip {SHORT} --init net.pt -o run", 130)
     assert Path("run/best.pt").exists()
+    interrupt_at(monkeypatch, 0)
     run(f"train clip {SHORT} -o run", 130)
     assert "has only begun" in refused("apply run clip -o flows")
 
@@ -138,7 +144,7 @@ def interrupt_at(monkeypatch, step):
 def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_curves):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
     for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
-        monkeypatch.setattr(running, "validate", lambda *_, s=scores: {"score": s.pop(0)})
+        monkeypatch.setattr(record, "validate", lambda *_, s=scores: {"score": s.pop(0)})
         run(f"train clip {SHORT} --init start.pt -o {folder}")
         assert fr.models.load_checkpoint(f"{folder}/best.pt")[1]["step"] == step
     torch.testing.assert_close(weights("b/best.pt"), weights("start.pt"), rtol=0, atol=0)
@@ -153,6 +159,105 @@ def test_the_score_rises_with_the_true_error(monkeypatch):
         monkeypatch.setattr(validation, "estimate_flow", lambda *_, flows=flows: flows)
         scores.append(validation.validate(torch.nn.Linear(1, 1), [pair])["score"])
     assert scores == sorted(scores)
+
+
+def test_before_a_fixed_camera_a_rough_flow_scores_better_than_none(monkeypatch):
+    frames, truth = torch.full((2, 3, 96, 128), 0.7), torch.zeros(2, 2, 96, 128)
+    animal = 0.3 * torch.rand(3, 24, 24)
+    for t in (0, 1):
+        frames[t, :, 30:54, 40 + 6 * t : 64 + 6 * t] = animal
+        truth[t, 0, 30:54, 40:70] = 6 - 12 * t
+    pair = ((frames + 0.01 * torch.randn_like(frames)) * 255).round().byte()
+    rough, scores = truth + 0.15 * torch.randn_like(truth), []
+    assert (rough - truth).norm(dim=1).mean() < truth.norm(dim=1).mean()
+    for flows in (rough, 0 * truth):
+        monkeypatch.setattr(validation, "estimate_flow", lambda *_, flows=flows: flows)
+        scores.append(validation.validate(torch.nn.Linear(1, 1), [tuple(pair)]))
+    assert scores[0]["score"] < scores[1]["score"]
+    assert scores[0]["unexplained"] < 0.5 and scores[1]["unexplained"] == 1
+
+
+def test_a_new_network_that_does_not_improve_keeps_its_start_and_says_so(
+    run, monkeypatch, no_curves
+):
+    scores, measures = [1, 2, 3], {"reconstruction": 1, "inconsistency": 0}
+    monkeypatch.setattr(record, "validate", lambda *_: measures | {"score": scores.pop(0)})
+    assert "did not improve" in run(f"train clip {SHORT} --seed 7 -o run").stdout
+    torch.manual_seed(7)
+    first = fr.models.PWCNet("small").state_dict()
+    torch.testing.assert_close(weights("run/best.pt"), first, rtol=0, atol=0)
+    with pytest.warns(UserWarning, match="untrained"):
+        open_weights(Path("run"))
+
+
+@pytest.mark.parametrize("init", ["", "--init net.pt"])
+def test_a_run_that_diverges_fails_keeps_nothing_worse_and_is_not_applied(
+    run, refused, no_curves, init
+):
+    fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
+    said = run(f"train clip --rate 1 --steps 12 --batch 1 --crop 32 32 {init} -o run", 1).stderr
+    assert "Error: Training diverged before step" in said
+    best = fr.models.load_checkpoint("run/best.pt")[0]
+    assert fr.models.estimate_flow(best, *fr.read_frames("clip", stop=2)).abs().mean() < 3
+    for line in ("apply run", "apply run/checkpoint.pt", "train --init run"):
+        assert "diverged before step" in refused(f"{line} clip -o out")
+
+
+def test_a_run_that_diverged_late_may_go_on_from_its_last_sound_step(
+    run, refused, monkeypatch, no_curves
+):
+    run(f"train clip {SHORT} -o whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "schedule", lambda *a, real=loop.schedule: real(*a) + 1e4 * (a[0] > 1))
+        assert "diverged before step 4" in run(f"train clip {SHORT} -o run", 1).stderr
+    assert "diverged before step 4" in refused("apply run clip -o flows")
+    run(f"train clip {SHORT} -o run")
+    assert_same_run("run", "whole")
+    run("apply run clip -o flows --stop 2")
+
+
+def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no_curves):
+    run(f"train clip {SHORT} -o run")
+    network, state = fr.models.load_checkpoint("run/checkpoint.pt")
+    old = {key: state[key] for key in ("plan", "step", "log", "optimizer", "scaler")}
+    old["log"][-1]["inconsistency"] = 1.0
+    fr.models.save_checkpoint("run/checkpoint.pt", network, old)
+    fr.models.save_checkpoint("run/best.pt", network, old["log"][-1])
+    for line in ("apply run clip -o out", "apply run/best.pt clip -o out", "train clip -o run"):
+        assert "diverged" in refused(line)
+
+
+def test_a_run_of_a_later_version_is_refused(run, refused, no_curves):
+    run(f"train clip {SHORT} -o run")
+    network, state = fr.models.load_checkpoint("run/checkpoint.pt")
+    assert state["version"] == 2
+    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 3})
+    assert "format version 3" in refused("train clip -o run")
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_weights_that_are_not_finite_are_refused(refused, value):
+    network = fr.models.PWCNet("small")
+    network.decoder.head.bias.data[0] = value
+    fr.models.save_checkpoint("net.pt", network)
+    for line in ("apply net.pt", "train --init net.pt"):
+        assert "NaN or infinite" in refused(f"{line} clip -o out")
+
+
+def test_a_readers_error_is_the_same_line_with_workers(run, no_curves):
+    Path("clip/3.png").write_bytes(Path("clip/3.png").read_bytes()[:100])
+    command = "train clip --steps 50 --every 50 --crop 32 32 --device cpu -o run --workers"
+    alone, shared = (run(f"{command} {n}", 1).stderr.partition("Error: ")[2] for n in (0, 2))
+    assert alone == shared and alone.startswith("clip/3.png") and alone.count("\n") == 1
+
+
+@pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="the patch is inherited")
+def test_a_worker_that_the_system_kills_names_the_option_to_lower(run, monkeypatch):
+    def killed(*_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(Sampler, "__call__", killed)
+    assert "Lower --workers." in run(f"train clip {SHORT} --workers 1 -o run", 1).stderr
 
 
 def test_the_anchor_holds_a_network_near_its_start(run, no_curves):

@@ -20,7 +20,7 @@ def batches(steps, size):
     built_in = [to_bytes(*load("frame_pairs").built_in_pair()[:2])]
     source = load("train_pwcnet").read_pairs(str(VIDEO), 40) if VIDEO.exists() else built_in
     crops = RandomCrops(partial(evenly, [source]), size, seed=0)
-    return [torch.stack([crops[4 * step + i] for i in range(4)]) for step in range(steps)]
+    return [torch.stack([crops[4 * step + i] for i in range(4)]) / 255 for step in range(steps)]
 
 
 def train(clips, device):

@@ -1,6 +1,7 @@
 """Which pairs a run sees, and how they are cut."""
 
 import pickle
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,16 @@ import pytest
 import torch
 
 import flowrecon as fr
-from flowrecon.training import pairs as pairs_module
-from flowrecon.training.crops import RandomCrops, evenly
+from flowrecon._core.levels import stretch_dim
+from flowrecon.io import video
+from flowrecon.training import sampler as sampler_module
+from flowrecon.training.crops import RandomCrops, evenly, to_bytes
 from flowrecon.training.pairs import Pairs
+from flowrecon.training.sampler import SHARDS, Sampler
+from tests.datasets.test_seeking import shown, write
+
+PLAN = {"seed": 0, "steps": 10_000, "batch": 4, "crop": (16, 16)}
+RARE_KEYS = {"x264-params": "keyint=250:min-keyint=250:scenecut=0"}
 
 
 def numbered(folder, count, first=0):
@@ -26,30 +34,93 @@ def numbers(pair):
     return tuple(int(frame[0, 0, 2]) for frame in pair)
 
 
+def sampler_of(sources, **plan):
+    return Sampler(Pairs(fr.datasets.Recordings(sources)), PLAN | plan)
+
+
+def draw(sampler, items):
+    return [sampler(item, np.random.default_rng(item)) for item in items]
+
+
 def test_held_back_pairs_share_no_frame_with_training(tmp_path):
-    sources = numbered(tmp_path / "a", 40), numbered(tmp_path / "b", 2, 100)
-    pairs = Pairs(fr.datasets.Recordings(sources), seed=0)
-    held = {number for pair in pairs.for_validation() for number in numbers(pair)}
-    seen = [numbers(pairs(item, np.random.default_rng(item))) for item in range(0, 40_000, 20)]
+    sampler = sampler_of([numbered(tmp_path / "a", 40), numbered(tmp_path / "b", 2, 100)])
+    held = {number for pair in sampler.pairs.for_validation() for number in numbers(pair)}
+    seen = list(map(numbers, draw(sampler, range(0, 40_000, 21))))
     assert len(held) == 6 and all(second == first + 1 for first, second in seen)
     assert {number for pair in seen for number in pair} == {*range(40), 100, 101} - held
     assert 0.45 < seen.count((100, 101)) / len(seen) < 0.55
 
 
 def test_single_pairs_are_validated_on_themselves(tmp_path):
-    pairs = Pairs(fr.datasets.Recordings([numbered(tmp_path / n, 2, ord(n)) for n in "ab"]), 0)
+    pairs = Pairs(fr.datasets.Recordings([numbered(tmp_path / n, 2, ord(n)) for n in "ab"]))
     assert not pairs.held and list(map(numbers, pairs.for_validation())) == [(97, 98), (98, 99)]
 
 
 def test_few_pairs_are_in_memory_and_few_are_read_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr(pairs_module, "_WINDOW_BYTES", 0)
-    pairs = Pairs(fr.datasets.Recordings(numbered(tmp_path / "a", 100)), seed=0)
-    seen = [numbers(pairs(item, np.random.default_rng(item))) for item in range(1600)]
-    info = pairs._cached.cache_info()
-    assert len(set(seen)) > 40 and info.currsize <= 12 and info.misses < 120
+    monkeypatch.setattr(sampler_module, "_WINDOW_BYTES", 3 * SHARDS * 6 * 20)
+    sampler, reads, read = sampler_of(numbered(tmp_path / "a", 100)), [], Pairs.read
     # A worker that is spawned, or a run that resumes, starts with an empty memory.
-    fresh = pickle.loads(pickle.dumps(pairs))
-    assert numbers(fresh(1500, np.random.default_rng(1500))) == seen[1500]
+    fresh = pickle.loads(pickle.dumps(sampler))
+    monkeypatch.setattr(Pairs, "read", lambda *a, **k: reads.append(1) or read(*a, **k))
+    seen = list(map(numbers, draw(sampler, range(1600))))
+    assert len(set(seen)) > 40 and len(reads) <= 1600 / 16 + 3 * SHARDS
+    assert max(map(len, sampler.windows)) == 3
+    assert list(map(numbers, draw(fresh, range(1500, 1520)))) == seen[1500:1520]
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Counts the frames that any video's decoder gives."""
+    count, frames = Counter(), video.frames
+
+    def counting(packets):
+        for frame in frames(packets):
+            count["frames"] += 1
+            yield frame
+
+    monkeypatch.setattr(video, "frames", counting)
+    return count
+
+
+@pytest.mark.parametrize("shards", [[3], range(SHARDS)], ids=["a worker", "all"])
+def test_a_pair_costs_few_frames_however_rare_the_key_frames(
+    tmp_path, monkeypatch, decoded, shards
+):
+    monkeypatch.setattr(sampler_module, "_MOST_WINDOW", 5)
+    sampler = sampler_of(write(tmp_path / "a.mp4", range(2000), options=RARE_KEYS))
+    decoded.clear()
+    draw(sampler, shards)
+    assert decoded["frames"] <= 18 * len(shards)  # the first step starts at a key frame
+    draw(sampler, (turn * SHARDS + shard for turn in range(1, 64 * 16) for shard in shards))
+    # A seek for each of the 64 pairs would decode 125 frames on average.
+    assert decoded["frames"] < 20 * 64 * len(shards)
+
+
+@pytest.mark.parametrize("options", [RARE_KEYS, {"g": "1"}], ids=["rare keys", "only keys"])
+def test_every_part_of_a_video_is_trained_on_about_equally(tmp_path, options):
+    sampler = sampler_of(write(tmp_path / "a.mp4", range(1000), options=options))
+    indices = [sampler._index(shard, place) for shard in range(SHARDS) for place in range(4000)]
+    assert set(indices) == set(sampler.pairs.sources[0])
+    parts = np.histogram(indices, 20)[0]
+    assert parts.min() > 0.75 * parts.mean() and parts.max() < 1.25 * parts.mean()
+    for first, second in draw(sampler, range(40)):
+        assert shown(second / 255) == (shown(first / 255) + 1) % 256
+
+
+def test_a_short_run_leaves_out_none_of_many_videos(tmp_path):
+    videos = [write(tmp_path / f"{n}.mp4", [n] * 3) for n in range(1, 41)]
+    sampler = sampler_of(videos, steps=400)
+    assert {shown(first / 255) for first, _ in draw(sampler, range(1600))} == set(range(1, 41))
+
+
+@pytest.mark.parametrize("span", [0, 1, 40, 76, 77, 78, 255])
+@pytest.mark.parametrize("spot", [0, 2])
+def test_bytes_are_stretched_exactly_as_floats_are(span, spot):
+    pair = torch.randint(span + 1, (2, 3, 300, 310), dtype=torch.uint8)
+    pair[..., :spot, :spot] = 255
+    expected = (stretch_dim(pair[None] / 255)[0] * 255).round().byte()
+    assert torch.equal(torch.stack(to_bytes(*pair)), expected)
+    assert torch.equal(torch.stack(to_bytes(pair[0], pair[1] / 255)), expected)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (30, 200), (200, 300)])

@@ -63,7 +63,7 @@ def test_crops_for_tuning_are_plain_parts_of_the_frames():
     crops = RandomCrops(lambda *_: (frame, frame), (16, 24), 0, varied=False)
     windows = frame.unfold(1, 48, 1).unfold(2, 56, 1).permute(1, 2, 0, 3, 4)
     for index in range(4):
-        crop = (crops[index][:, 0] * 255).round().byte()
+        crop = crops[index][:, 0]
         assert (windows == crop).flatten(2).all(2).any()
 
 

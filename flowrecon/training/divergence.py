@@ -1,0 +1,32 @@
+"""Tells a run that has diverged from one that is only slow to learn."""
+
+import math
+from collections.abc import Mapping
+
+from torch import nn
+
+_LEAST_VISIBLE = 0.05
+# Of `validate`'s inconsistency. Round trips then miss by about 30 and 10 px, or leave the frame.
+# A run may come back from the second, so that counts only at its end.
+_LOST, _LOST_AT_THE_END = 0.999, 0.99
+
+
+def has_finite_weights(network: nn.Module) -> bool:
+    return all(tensor.isfinite().all() for tensor in network.state_dict().values())
+
+
+def has_diverged(
+    row: Mapping[str, float], start: Mapping[str, float] | None = None, ended: bool = False
+) -> bool:
+    """Whether a row of the log shows flows that have nothing to do with the frames any more.
+
+    Args:
+        row: It may lack the loss's columns, or those of the validation.
+        start: The validation of the first weights, if it is known. On frames that are unrelated,
+            even a good network's flows are inconsistent.
+        ended: Whether the row is the run's last.
+    """
+    if not math.isfinite(row.get("score", 0)) or row.get("visible", 1) < _LEAST_VISIBLE:
+        return True
+    began_well = not start or start.get("inconsistency", 0) <= _LOST_AT_THE_END
+    return began_well and row.get("inconsistency", 0) > (_LOST_AT_THE_END if ended else _LOST)

@@ -1,0 +1,126 @@
+"""Validates a run, keeps its best weights, and writes its folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+from flowrecon.models import load_checkpoint, save_checkpoint
+from flowrecon.models.checkpoint import Network
+from flowrecon.training import objective, progress
+from flowrecon.training.crops import Frames
+from flowrecon.training.divergence import has_diverged, has_finite_weights
+from flowrecon.training.folder import BEST, CURE_FOR_DIVERGENCE, LAST, LOG, START
+from flowrecon.training.loop import Loop, Row
+from flowrecon.training.pairs import Pairs
+from flowrecon.training.plan import new_network
+from flowrecon.training.state import VERSION, State, migrated
+from flowrecon.training.validation import validate
+
+
+class Record:
+    """The folder of a run. The checkpoint comes last, so whatever it counts on is there.
+
+    The first weights compete with all that become of them. They are validated together with the
+    first row, so that the first step does not wait for the validation pairs.
+
+    Args:
+        folder: It exists.
+        network: The one that learns.
+        init: The one that the run started from, unless that was a new one.
+        pairs: Those of the run.
+        loop: Its steps.
+        state: What the run resumes from, or nothing.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        network: Network,
+        init: Network | None,
+        pairs: Pairs,
+        loop: Loop,
+        state: State,
+    ) -> None:
+        self.folder, self.network, self.init = folder, network, init
+        self.pairs, self.loop = pairs, loop
+        self.start: Row | None = state.get("start")
+        self.best: Row | None = state.get("best")
+
+    def begin(self) -> None:
+        """Claim the folder for a new run."""
+        self._save()
+        # A run that stopped before it had saved a step may have left these.
+        for name in (LOG, BEST, START):
+            (self.folder / name).unlink(missing_ok=True)
+        if self.init is not None:
+            save_checkpoint(self.folder / START, self.init)
+
+    def add(self, row: Row) -> None:
+        """Take the last row of the loop's log.
+
+        Raises:
+            ValueError: If the run has diverged. Its weights are then not saved.
+        """
+        if self.start is None:
+            self._validate_start()
+        row |= self._validate(self.network)
+        ended = row["step"] == self.loop.plan["steps"]
+        diverged = has_diverged(row, self.start, ended) or not has_finite_weights(self.network)
+        if not diverged:
+            self._offer(self.network, row)
+        progress.write_log(self.folder / LOG, self.loop.log)
+        progress.write_curve(self.folder / "curve.png", self.loop.log)
+        if diverged:
+            network, state = load_checkpoint(self.folder / LAST)
+            state = migrated(self.folder / LAST, state) | {"diverged": row["step"]}
+            save_checkpoint(self.folder / LAST, network, state)
+            raise ValueError(f"Training diverged before step {row['step']}. {CURE_FOR_DIVERGENCE}")
+        self._draw(self.network, row)
+        self._save()
+
+    def outcome(self) -> str:
+        # A run of version 1 that had already ended has only its log.
+        best = self.best or min(self.loop.log, key=lambda row: row["score"])
+        path = self.folder / BEST
+        if best["step"]:
+            kept = f"{path} holds step {best['step']}, with the best score, {best['score']:.3f}."
+            return f"{kept} It began at {self.start['score']:.3f}." if self.start else kept
+        kind = "untrained weights" if self.init is None else "weights"
+        return (
+            f"Training did not improve on the score of {best['score']:.3f}, so {path} holds the "
+            f"{kind} that it started from."
+        )
+
+    def _validate_start(self) -> None:
+        log, device = self.loop.log, self.loop.device
+        first = new_network(self.loop.plan) if self.init is None else self.init
+        self.start = {"step": 0, "seconds": 0} | self._validate(first.to(device))
+        # A run of version 1 resumes with rows, and with weights whose score is of an older kind.
+        if len(log) > 1 and (self.folder / BEST).exists():
+            kept, row = load_checkpoint(self.folder / BEST)
+            self.best = row | self._validate(kept.to(device))
+        elif self.init is not None:
+            log.insert(0, self.start)
+            self._draw(first, self.start)
+        self._offer(first, self.start | {"untrained": self.init is None})
+
+    def _offer(self, network: Network, row: Row) -> None:
+        """Keep these weights if they are the best so far."""
+        if self.best is None or row["score"] < self.best["score"]:
+            self.best = dict(row)
+            save_checkpoint(self.folder / BEST, network, self.best)
+
+    @cached_property
+    def _validated(self) -> list[Frames]:
+        return self.pairs.for_validation()
+
+    def _validate(self, network: Network) -> Row:
+        # Refined flows teach the forward direction alone, so the two agree less as it gets better.
+        return validate(network, self._validated, not objective.refines(self.loop.plan))
+
+    def _draw(self, network: Network, row: Row) -> None:
+        shown = self._validated[len(self._validated) // 2]
+        progress.write_picture(self.folder / f"step{row['step']:07}.jpg", network, shown)
+
+    def _save(self) -> None:
+        state = {"version": VERSION, "start": self.start, "best": self.best, "diverged": None}
+        save_checkpoint(self.folder / LAST, self.network, state | self.loop.state())

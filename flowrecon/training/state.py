@@ -1,0 +1,52 @@
+"""The state that a run keeps in its checkpoint, and the migration of older ones.
+
+Beside what `Loop.state` gives, it holds:
+
+- ``version``, which is 1 where there is none;
+- ``start`` and ``best``, the validations of the first weights and of those in ``best.pt``, or None
+  until they have been made;
+- ``diverged``, the step by which the run diverged, or None. All else is then from before that.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from flowrecon.training.divergence import has_diverged
+
+State = dict[str, Any]
+
+VERSION = 2
+
+
+def is_a_run(extra: State) -> bool:
+    """Whether ``flowrecon train`` wrote this, and not a user's own program."""
+    return isinstance(plan := extra.get("plan"), dict) and "frames" in plan
+
+
+def migrated(path: Path, state: State) -> State:
+    """A run's state of any version that this release knows, in the current one."""
+    version = state.get("version", 1)
+    if version == 1:
+        return _from_version_1(state)
+    if version != VERSION:
+        raise ValueError(
+            f"{path}: the run has format version {version!r}, but this release reads up to version "
+            f"{VERSION}. Upgrade flowrecon."
+        )
+    return state
+
+
+def _from_version_1(state: State) -> State:
+    log, plan = state["log"], state["plan"]
+    # Only a tuned network's start was validated, and a run could diverge and still be saved.
+    start = log[0] if log and not log[0]["step"] else None
+    diverged = log and has_diverged(log[-1], start, ended=state["step"] == plan["steps"])
+    return state | {
+        "version": VERSION,
+        # Its score lacked a measure, so both are validated again.
+        "start": None,
+        "best": None,
+        "diverged": state["step"] if diverged else None,
+        # Its scores are from pairs that were chosen among all splits of FlyingChairs.
+        "plan": plan | {"whole": True},
+    }
