@@ -57,7 +57,8 @@ class Recording:
         part, index = self._locate(index)
         picture = part[index] if isinstance(part, Pages) else part.read(index, cursor)
         if keep_bytes and picture.is_bytes:
-            return torch.from_numpy(np.require(picture.samples, requirements="CW")).permute(2, 0, 1)
+            samples = np.require(picture.samples, requirements=["CONTIGUOUS", "WRITEABLE"])
+            return torch.from_numpy(samples).permute(2, 0, 1)
         return picture.tensor(part.path)
 
     def key_frame(self, index: int) -> int:

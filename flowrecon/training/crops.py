@@ -90,7 +90,7 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
             clip = _resized(crops, self.size)
         if self.varied:
             channels = random.permutation(3)
-            mirrored = [axis for axis in (2, 3) if random.random() < 0.5]
+            mirrored = tuple(axis for axis in (2, 3) if random.random() < 0.5)
             clip = np.stack([np.flip(clip, mirrored)[channel] for channel in channels])
         return torch.from_numpy(np.ascontiguousarray(clip))
 

@@ -86,7 +86,7 @@ def magnitude(levels: Sequence[Tensor], mask: Tensor) -> WeightedSum:
     Any flow fits a blank floor, so smoothness alone would spread an animal's motion over all of it.
     """
     sizes = [
-        (flow.abs() * functional.adaptive_avg_pool2d(mask, flow.shape[2:])).mean((1, 2, 3))
+        (flow.abs() * functional.interpolate(mask, flow.shape[2:], mode="area")).mean((1, 2, 3))
         for flow in levels
     ]
     return _each_clip(_both_ways(torch.stack(sizes).sum(0)))
