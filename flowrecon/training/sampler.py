@@ -37,13 +37,15 @@ class Sampler:
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
         self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
-        self.pairs_a_seek = _PAIRS_A_SEEK if pairs.has_video else 1
-        if (turns := math.ceil(len(pairs.sources) / SHARDS)) > 1:
-            # A run takes fewer pairs from each seek rather than leave out a source.
-            places = plan["steps"] * plan["batch"] // (SHARDS * self.clips_a_pair)
-            self.pairs_a_seek = min(self.pairs_a_seek, max(places // turns, 1))
         fitting = _WINDOW_BYTES // (SHARDS * 6 * pixels)
         self.window = min(max(fitting, _LEAST_WINDOW), _MOST_WINDOW)
+        self.sources = list(pairs.sources)
+        if (turns := math.ceil(len(self.sources) / SHARDS)) > 1:
+            order = np.random.default_rng(self.seed).permutation(len(self.sources))
+            self.sources = [self.sources[index] for index in order]
+        # A short run takes fewer pairs from each seek, rather than leave out a source.
+        places = plan["steps"] * plan["batch"] // (SHARDS * self.clips_a_pair) + self.window // 2
+        self.pairs_a_seek = min(max(places // turns, 1), _PAIRS_A_SEEK) if pairs.has_video else 1
         # For each shard, the pairs that are in memory by their places in its sequence.
         self.windows: list[dict[int, Frames]] = [{} for _ in range(SHARDS)]
 
@@ -65,13 +67,19 @@ class Sampler:
     def _index(self, shard: int, place: int) -> int:
         """The pair at a place in a shard's sequence. The sources take turns, a seek each."""
         seek, ahead = divmod(place, self.pairs_a_seek)
-        source = self.pairs.sources[(seek * SHARDS + shard) % len(self.pairs.sources)]
+        source = self.sources[(seek * SHARDS + shard) % len(self.sources)]
         random = np.random.default_rng((self.seed, shard, seek, 1))
         chosen = int(random.integers(len(source)))
+        if not self.pairs.has_video:
+            return int(source[chosen])
         # In a short source the pairs lie closer, or one seek would bring the same pair again.
         stride = min(math.ceil(len(source) / _PAIRS_A_SEEK), _STRIDE)
         key = int(source.searchsorted(self.pairs.at_key_frame(int(source[chosen]))))
         # Where key frames are rarer than one seek's reach, it starts a whole number of those later.
         start = chosen - (chosen - key) % (stride * _PAIRS_A_SEEK)
-        phase = int(random.integers(stride)) if self.pairs.has_video else 0
-        return int(source[(start + phase + ahead * stride) % len(source)])
+        start += int(random.integers(stride))
+        # Fewer pairs lie anywhere in that reach, or the frames long after a key frame would never
+        # be seen. At first the low shards, which make the first batch, stay near the key frame.
+        spare = (_PAIRS_A_SEEK - self.pairs_a_seek) * stride
+        start += round(spare * (random.random() if seek else shard / (SHARDS - 1)))
+        return int(source[(start + ahead * stride) % len(source)])

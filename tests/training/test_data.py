@@ -1,6 +1,7 @@
 """Which pairs a run sees, and how they are cut."""
 
 import pickle
+import shutil
 from collections import Counter
 from functools import partial
 
@@ -111,6 +112,15 @@ def test_a_short_run_leaves_out_none_of_many_videos(tmp_path):
     videos = [write(tmp_path / f"{n}.mp4", [n] * 3) for n in range(1, 41)]
     sampler = sampler_of(videos, steps=400)
     assert {shown(first / 255) for first, _ in draw(sampler, range(1600))} == set(range(1, 41))
+
+
+@pytest.mark.parametrize("count", [1, 24])
+def test_a_short_run_sees_the_frames_long_after_a_key_frame_too(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(sampler_module, "_MOST_WINDOW", 2)
+    videos = [write(tmp_path / "0.mp4", range(240), options=RARE_KEYS)]
+    videos += [shutil.copy(videos[0], tmp_path / f"{n}.mp4") for n in range(1, count)]
+    seen = [shown(first / 255) for first, _ in draw(sampler_of(videos, steps=96), range(384))]
+    assert {number // 60 for number in seen} == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("span", [0, 1, 40, 76, 77, 78, 255])
