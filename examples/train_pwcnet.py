@@ -17,7 +17,6 @@ from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.training import devices, progress
 from flowrecon.training.crops import Frames, RandomCrops, evenly, to_bytes
 from flowrecon.training.divergence import has_diverged, has_finite_weights
-from flowrecon.training.folder import CURE_FOR_DIVERGENCE
 from flowrecon.training.loop import Loop
 from flowrecon.training.objective import OnCrops
 from flowrecon.training.plan import check_repeats
@@ -94,7 +93,7 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     for row in loop.run(crops, every, workers):
         if has_diverged(row) or not has_finite_weights(model):
-            raise ValueError(f"Training diverged before step {loop.step}. {CURE_FOR_DIVERGENCE}")
+            raise ValueError(f"Training diverged before step {loop.step}. Lower the --rate.")
         for name, (first, second, truth, valid) in scenes.items():
             flow = fr.models.estimate_flow(model, first, second)
             row[f"epe {name}"] = fr.epe(flow, truth, valid).item()

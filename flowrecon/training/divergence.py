@@ -9,6 +9,9 @@ _LEAST_VISIBLE = 0.05
 # Of `validate`'s inconsistency. Round trips then miss by about 30 and 10 px, or leave the frame.
 # A run may come back from the second, so that counts only at its end.
 _LOST, _LOST_AT_THE_END = 0.999, 0.99
+# On a blank floor, even a sound network may start with an inconsistency above the first of these.
+# Its score must then have grown by the second.
+_TELLING, _CLEARLY = 0.7, 1.1
 
 
 def has_finite_weights(network: nn.Module) -> bool:
@@ -22,11 +25,14 @@ def has_diverged(
 
     Args:
         row: It may lack the loss's columns, or those of the validation.
-        start: The validation of the first weights, if it is known. On frames that are unrelated,
-            even a good network's flows are inconsistent.
+        start: The validation of the first weights, if it is known.
         ended: Whether the row is the run's last.
     """
     if not math.isfinite(row.get("score", 0)) or row.get("visible", 1) < _LEAST_VISIBLE:
         return True
-    began_well = not start or start.get("inconsistency", 0) <= _LOST_AT_THE_END
-    return began_well and row.get("inconsistency", 0) > (_LOST_AT_THE_END if ended else _LOST)
+    if row.get("inconsistency", 0) <= (_LOST_AT_THE_END if ended else _LOST):
+        return False
+    if not start:
+        return True
+    margin = _CLEARLY if start["inconsistency"] > _TELLING else 1
+    return row["score"] > margin * start["score"]

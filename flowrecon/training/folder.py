@@ -10,7 +10,7 @@ from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.state import is_a_run, migrated
 
 BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
-CURE_FOR_DIVERGENCE = "Train anew in another folder, at a lower --rate."
+_CURE = "Train anew in another folder, at a lower --rate."
 
 
 def open_weights(path: Path, to_train: bool = False) -> Network:
@@ -26,10 +26,10 @@ def open_weights(path: Path, to_train: bool = False) -> Network:
         path = _weights_in(path)
     network, extra = load_network(path), _extra(path)
     if not has_finite_weights(network):
-        raise ValueError(f"{path}: some weights are NaN or infinite. {CURE_FOR_DIVERGENCE}")
+        raise ValueError(f"{path}: some weights are NaN or infinite. {_CURE}")
     _check_run(path, extra)
-    if _is_a_row(extra) and extra["step"] and has_diverged(extra):
-        raise ValueError(f"{path} is from a run that had diverged. {CURE_FOR_DIVERGENCE}")
+    if _is_a_row(extra) and not _is_sound(extra):
+        raise ValueError(f"{path} is from a run that had diverged. {_CURE}")
     if _is_a_row(extra) and extra.get("untrained") and not to_train:
         message = f"{path} holds an untrained network, since no step of its run scored better."
         warnings.warn(f"{message} Train for more --steps, or use flowrecon fit.", stacklevel=2)
@@ -58,8 +58,19 @@ def _is_a_row(extra: dict[str, Any]) -> bool:
     return numbers and {"step", "reconstruction", "inconsistency"} <= extra.keys()
 
 
+def _is_sound(row: dict[str, Any]) -> bool:
+    """Only a run of version 1, whose rows lack a measure, could keep weights that had diverged."""
+    return "unexplained" in row or not row["step"] or not has_diverged(row)
+
+
+def advice_after_divergence(folder: Path) -> str:
+    row = _extra(folder / BEST)
+    if not (_is_a_row(row) and row["step"] and _is_sound(row)):
+        return _CURE
+    return f"{_CURE} To use the weights of step {row['step']}, name {folder / BEST} itself."
+
+
 def _check_run(path: Path, extra: dict[str, Any]) -> None:
     if is_a_run(extra) and (step := migrated(path, extra)["diverged"]):
-        raise ValueError(
-            f"The run in {path.parent} diverged before step {step}. {CURE_FOR_DIVERGENCE}"
-        )
+        advice = advice_after_divergence(path.parent)
+        raise ValueError(f"The run in {path.parent} diverged before step {step}. {advice}")

@@ -8,7 +8,7 @@ from flowrecon.models.checkpoint import Network
 from flowrecon.training import objective, progress
 from flowrecon.training.crops import Frames
 from flowrecon.training.divergence import has_diverged, has_finite_weights
-from flowrecon.training.folder import BEST, CURE_FOR_DIVERGENCE, LAST, LOG, START
+from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_divergence
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import new_network
@@ -73,7 +73,8 @@ class Record:
             network, state = load_checkpoint(self.folder / LAST)
             state = migrated(self.folder / LAST, state) | {"diverged": row["step"]}
             save_checkpoint(self.folder / LAST, network, state)
-            raise ValueError(f"Training diverged before step {row['step']}. {CURE_FOR_DIVERGENCE}")
+            advice = advice_after_divergence(self.folder)
+            raise ValueError(f"Training diverged before step {row['step']}. {advice}")
         self._draw(self.network, row)
         self._save()
 

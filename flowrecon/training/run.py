@@ -12,7 +12,7 @@ from flowrecon.datasets import Recordings
 from flowrecon.models import load_checkpoint
 from flowrecon.training import devices, objective
 from flowrecon.training.crops import RandomCrops
-from flowrecon.training.folder import BEST, CURE_FOR_DIVERGENCE, LAST, LOG, START, open_weights
+from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_divergence, open_weights
 from flowrecon.training.loop import Loop
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
@@ -112,7 +112,7 @@ def _restore(
     check_repeats(path, state["plan"], given, "Choose another folder.")
     # A run that has an earlier step to go back to may try again: a GPU need not repeat itself.
     if state["diverged"] == state["step"]:
-        raise ValueError(f"The run in {folder} diverged. {CURE_FOR_DIVERGENCE}")
+        raise ValueError(f"The run in {folder} diverged. {advice_after_divergence(folder)}")
     if start is None and "init" in state["plan"]:
         start = load_checkpoint(folder / START)[0]
     return network, start, state
