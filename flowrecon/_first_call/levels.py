@@ -7,12 +7,12 @@ from torch.nn import functional
 
 # A value that lies further than this outside [0, 1] is no brightness.
 STRAY = 2.0
-# Noise and the ringing of bicubic resizing, which overshoots by up to 0.445, stay within these
-# limits. Each is a distance outside [0, 1], and the share of the values that may lie beyond it.
-_PIXEL_LIMITS = ((STRAY, 0.0), (0.3, 0.15))
+# Hot pixels, noise and the ringing of bicubic resizing, which overshoots by up to 0.445, stay
+# within these limits. Each is a distance outside [0, 1], and the share that may lie beyond it.
+_PIXEL_LIMITS = ((STRAY, 1e-4), (0.3, 0.15))
 # Averaging blocks removes noise, so their limits are tighter. Frames that were centred on 0 may
-# have little contrast, so the last limit is for the dark side alone.
-_BLOCK, _BLOCK_LIMIT, _DARK_BLOCK_LIMIT = 4, (0.45, 0.002), (0.1, 0.25)
+# have little contrast, or only a small dark animal, so the last limits are for the dark side.
+_BLOCK, _BLOCK_LIMIT, _DARK_BLOCK_LIMITS = 4, (0.45, 0.002), ((0.1, 0.25), (0.3, 0.001))
 _LEVEL = 1 / 255
 
 
@@ -56,7 +56,8 @@ def _is_outside(frames: Tensor, known: Tensor) -> bool:
     if min(frames.shape[3:]) < _BLOCK:
         return False
     blocks = functional.avg_pool2d(frames.flatten(1, 2), _BLOCK)
-    return exceeds((blocks - 0.5).abs() - 0.5, _BLOCK_LIMIT) or exceeds(-blocks, _DARK_BLOCK_LIMIT)
+    too_dark = any(exceeds(-blocks, limit) for limit in _DARK_BLOCK_LIMITS)
+    return too_dark or exceeds((blocks - 0.5).abs() - 0.5, _BLOCK_LIMIT)
 
 
 def _message(name: str, low: float, high: float, normalised: bool) -> str:

@@ -10,6 +10,10 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn.parameter import is_lazy
 
+from flowrecon._native import torch_state
+
+_OF_ANY_MODULE = frozenset(vars(nn.Module()))
+
 
 def is_possible(module: nn.Module) -> bool:
     """A lazy layer makes its weights in its first pass, which cannot be undone."""
@@ -31,12 +35,14 @@ def rehearsing(module: nn.Module, device: torch.device, *, in_replica: bool) -> 
     with ExitStack() as stack:
         _keep_random_state(stack, device, in_replica)
         for part in module.modules():
-            stack.enter_context(_keeping_state(part))
+            stack.enter_context(_keeping_state(part, in_replica))
         # Autocast would hand the real step a cast of the weights that this pass has made.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
         # Activation checkpointing counts the saved tensors, and its second pass has no trial.
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t))
+        if torch_state.manages_saved_tensors():
+            own_hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)
+            stack.enter_context(own_hooks)
         try:
             yield
         except Exception as error:
@@ -59,9 +65,16 @@ def _keep_random_state(stack: ExitStack, device: torch.device, in_replica: bool)
 
 
 @contextmanager
-def _keeping_state(module: nn.Module) -> Iterator[None]:
+def _keeping_state(module: nn.Module, in_replica: bool) -> Iterator[None]:
     """The trial works on copies of the buffers, since autograd may have saved the originals."""
     attributes = dict(vars(module))
+    # A network may note in a container what it has cached in an attribute, so both are restored.
+    # The threads of nn.DataParallel share their containers, and those are left alone.
+    contents = {
+        name: value.copy()
+        for name, value in attributes.items()
+        if isinstance(value, (dict, list, set)) and name not in _OF_ANY_MODULE and not in_replica
+    }
     buffers = dict(module.named_buffers(recurse=False, remove_duplicate=False))
     try:
         for name, buffer in buffers.items():
@@ -73,3 +86,7 @@ def _keeping_state(module: nn.Module) -> Iterator[None]:
         for name in vars(module).keys() - attributes.keys():
             del vars(module)[name]
         vars(module).update(attributes)
+        for name, before in contents.items():
+            container = attributes[name]
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(before)

@@ -71,9 +71,14 @@ def summed_over_all(parts: Sequence[Sums], group: Group, reuse: bool) -> Sums:
 
 def _remember(parts: Sequence[Sums], group: Group, results: Sequence[Tensor]) -> None:
     for (total, weight), result in zip(parts, results, strict=True):
-        # A change in place gives a total another grad_fn. A leaf would not show it.
-        if total.grad_fn is not None and weight is not total:
-            _reduced[total] = (total.grad_fn, weight, group), result
+        # A change in place gives a total another grad_fn. A leaf that is learnt would not show it.
+        if total.grad_fn is not None or not total.requires_grad:
+            _reduced[total] = _sources(total, weight, group), result
+
+
+def _sources(total: Tensor, weight: Tensor, group: Group) -> tuple[object, ...]:
+    """What a result depends on, apart from the total, which its own entry must not keep alive."""
+    return total.grad_fn, None if weight is total else weight, group
 
 
 def _recall(parts: Sequence[Sums], group: Group) -> Tensor | None:
@@ -82,7 +87,7 @@ def _recall(parts: Sequence[Sums], group: Group) -> Tensor | None:
         if total not in _reduced:
             return None
         sources, result = _reduced[total]
-        if any(a is not b for a, b in zip(sources, (total.grad_fn, weight, group), strict=True)):
+        if any(a is not b for a, b in zip(sources, _sources(total, weight, group), strict=True)):
             return None
         results.append(result)
     return torch.cat(results, 1)

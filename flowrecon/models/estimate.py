@@ -9,6 +9,7 @@ from flowrecon._core import checks
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
 from flowrecon._core.modes import evaluating
+from flowrecon._core.wrappers import unwrapped
 from flowrecon.models._foreign import refusal
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
@@ -59,10 +60,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
 
 
 def _unwrap(model: object) -> PWCNet | RAFT:
-    inner = model
-    while isinstance(inner, nn.Module) and not isinstance(inner, (PWCNet, RAFT)):
-        parallel = isinstance(inner, (nn.DataParallel, nn.parallel.DistributedDataParallel))
-        inner = getattr(inner, "module" if parallel else "_orig_mod", None)
+    inner = unwrapped(model)
     if not isinstance(inner, (PWCNet, RAFT)):
         raise refusal(model, "Call any other network yourself, and apply resize_flow to its flow.")
     return inner

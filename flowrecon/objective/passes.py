@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from flowrecon._core import clips
+from flowrecon._core.wrappers import unwrapped
 
 _FORMS = "a flow, a list of flows, or a forward and a backward list"
 
@@ -21,7 +22,7 @@ class Flows(NamedTuple):
 
 def run(network: nn.Module, frames: Tensor, like: Tensor, layout: str | None, both: bool) -> Flows:
     """The flows of ``(N, C, T, H, W)``. The network gets it in the form and dtype of ``like``."""
-    layout = None if _is_ours(network) else layout
+    layout = None if _has_our_forward(network) else layout
     stacked = like.dim() == 4
     given = (
         frames.transpose(1, 2).flatten(1, 2) if stacked else clips.channels_first(frames, layout)
@@ -85,6 +86,11 @@ def _read(name: str, output: Any, frames: Tensor, layout: str | None) -> Flows:
             "is no flow, but a confidence for example, leave it out."
         )
     return Flows(rows(forward), None if backward is None else rows(backward))
+
+
+def _has_our_forward(network: nn.Module) -> bool:
+    """The networks of ``models`` always take their channels first, wrapped or subclassed too."""
+    return type(unwrapped(network)).forward.__module__.startswith("flowrecon.models.")
 
 
 def _is_ours(network: nn.Module) -> bool:

@@ -158,7 +158,10 @@ class SelfSupervised(CheckedOnce):
                     flows = self._run(frames, call, True)
             labels = [self._label(side, frames, bool(method.shapes)) for side in flows]
             easier = self._plain(frames) if changed is None else changed
-            harder, transform = _eagerly(_harder, method, easier, labels, draws)
+            # Painted shapes move with the scene. A network's bias is the same in both directions,
+            # so it cancels here. Otherwise it would come back enlarged as their label, and grow.
+            motion = (labels[0] - labels[1]) / 2
+            harder, transform = _eagerly(_harder, method, easier, motion, draws)
         student = self._run(self._normalised(harder), call, self.teacher.reads_backward)
         forward, backward = (self._in_pixels(side, frames) for side in student)
         return report + self.teacher(forward, backward, *labels, transform, step)
@@ -215,7 +218,7 @@ def _eagerly(function: Any, *arguments: Any) -> Any:
 
 
 def _harder(
-    method: methods.Method, frames: Tensor, labels: list[Tensor], draws: Draws
+    method: methods.Method, frames: Tensor, motion: Tensor, draws: Draws
 ) -> tuple[Tensor, PairTransform | occluders.Covered]:
     """The student's frames, and the transform of each of their pairs."""
     if not len(frames):  # its report still needs the columns of the other shards'
@@ -234,9 +237,6 @@ def _harder(
     frames = torch.cat((first, second[:, -1:]), 1).transpose(1, 2)
     result: PairTransform | occluders.Covered = transform
     if method.shapes:
-        # The shapes move with the scene. A bias of the network is the same in both directions, so
-        # it cancels here. Otherwise it would come back enlarged as the shapes' label, and grow.
-        motion = (labels[0] - labels[1]) / 2
         drift = transform.flow(motion).unflatten(0, (batch, length - 1)).mean((1, 3, 4))
         frames, shapes = occluders.paint(frames, drift.to(frames.dtype), method.shapes, draws)
         result = occluders.Covered(transform, *clips.split_pairs(shapes))

@@ -59,6 +59,17 @@ def animal_on_a_white_floor():
     return clip
 
 
+def small_animal_on_a_grey_floor():
+    clip = 0.7 + 0.01 * torch.randn(1, 1, 2, 160, 200)
+    clip[..., 70:88, 40:58] = 0.1 + 0.4 * torch.rand(18, 18)
+    return clip
+
+
+def with_a_hot_pixel(clip):
+    clip[0, 0, 0, 5, 5] = 3.2
+    return clip
+
+
 def one_particle():
     clip = torch.zeros(1, 1, 2, 64, 64)
     clip[..., 30:32, 30:32] = 0.2
@@ -85,6 +96,7 @@ def counting_checks():
         lambda: 2 * panning(photo()) - 1,
         lambda: 2 * panning(photo("chelsea")) - 1,
         lambda: 2 * animal_on_a_white_floor() - 1,
+        lambda: 2 * small_animal_on_a_grey_floor() - 1,
         lambda: 2 * torch.rand(2, 3, 2, 16, 16) - 1,
         lambda: panning(photo()) - 0.5,
         lambda: torch.rand(2, 3, 2, 16, 16) - 0.5,
@@ -102,6 +114,7 @@ def test_frames_on_another_scale_are_refused(make):
     [
         lambda: panning(photo()),
         lambda: panning(photo()).bfloat16(),
+        lambda: with_a_hot_pixel(panning(photo())),
         lambda: 0.02 * panning(photo()),
         lambda: (1.4 * panning(photo())).round() / 255,
         lambda: 1.2 * animal_on_a_white_floor(),

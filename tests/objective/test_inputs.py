@@ -1,6 +1,7 @@
 """Flows that would be misread are refused, and unknown pixels under the mask do no harm."""
 
 import contextlib
+from functools import partial
 
 import pytest
 import torch
@@ -148,3 +149,15 @@ def test_sums_say_how_to_become_a_tensor():
         for other in (torch.ones(()), 0.5):
             with pytest.raises(TypeError, match=r"Take its \.mean\(\) first"):
                 other + sums
+
+
+class Subclassed(fr.models.PWCNet):
+    pass
+
+
+@pytest.mark.parametrize("wrap", [lambda network: network, partial(torch.compile, backend="eager")])
+def test_our_networks_get_their_channels_first_in_any_wrapper(wrap):
+    network, clip, seen = Subclassed("small"), torch.rand(1, 3, 3, 16, 16), []
+    network.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    fr.SelfSupervised(wrap(network), loss={"layout": "NTCHW"}).eval()(clip)
+    assert torch.equal(seen[0], clip.transpose(1, 2))

@@ -121,6 +121,29 @@ def test_a_lazy_network_is_tried_once_it_has_weights():
         step(clips().float(), 1)
 
 
+def test_a_cache_that_the_trial_fills_is_forgotten_whole():
+    class Caching(Network):
+        def __init__(self):
+            super().__init__()
+            self.shapes = set()
+
+        def forward(self, clip):
+            if clip.shape not in self.shapes:
+                self.shapes.add(clip.shape)
+                self.gain = torch.ones_like(clip)
+            return super().forward(self.gain * clip)
+
+    assert fr.SelfSupervised(Caching())(clips(), 0).mean() > 0
+
+
+def test_a_network_may_use_torch_func_in_the_trial():
+    class Differentiating(Network):
+        def forward(self, clip):
+            return super().forward(torch.func.grad(lambda x: x.square().sum() / 2)(clip))
+
+    assert fr.SelfSupervised(Differentiating())(clips(), 0).mean() > 0
+
+
 def _check_ddp(rank):
     def parallel(module):
         return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)

@@ -83,6 +83,11 @@ def _check_local(rank):
         slope = torch.func.grad(lambda t: fr.WeightedSum(t, torch.full((1,), 4.0)).mean())
         assert slope(torch.ones(1)) == 0.25
         fr.fit_flow(*clip[0, :, :2].float().unbind(1))
+    # At step 0 the teacher's term is a constant.
+    waiting = fr.SelfSupervised(fr.models.PWCNet("small").to(clip.dtype))(clip, 0)
+    first = waiting.mean()
+    with mock.patch.object(dist, "all_reduce", side_effect=AssertionError("it would hang")):
+        assert waiting.mean() == first
     sums = fr.WeightedSum(x.sum((1, 2, 3)) * rank, torch.ones(1))
     assert sums.mean() == 6
     assert fr.WeightedSum(sums.total, 2 * sums.weight).mean() == 3
