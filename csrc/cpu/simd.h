@@ -328,7 +328,10 @@ struct Math<Floats> : ExactMath<Floats, float, Ints> {
 
  private:
   // One Newton step doubles the bits of an estimate of 1 / sqrt(x). Its halving is left out.
-  static FR_INLINE V refine(V x, V estimate) { return estimate * (3 - (x * estimate) * estimate); }
+  // The result is rounded, so that the difference of two equal ones is exactly 0.
+  static FR_INLINE V refine(V x, V estimate) {
+    return product(estimate, 3 - (x * estimate) * estimate);
+  }
 
   // With x = 2^e m for m around 1, log(m) is 2 atanh((m - 1) / (m + 1)), a fast series.
   static FR_INLINE V log2(V x) {

@@ -55,3 +55,9 @@ def test_bad_call_is_named():
         fr.CensusLoss(window=9)
     with pytest.raises(ValueError, match="at least one channel"):
         fr.census_loss(image[:, :0], image[:, :0])
+
+
+@pytest.mark.parametrize("window", [3, 5, 7])
+def test_equal_images_are_exactly_alike(exact_device, window):
+    image = torch.rand(2, 3, 9, 33, device=exact_device)
+    assert not fr.census_distance(image, image, window=window).any()
