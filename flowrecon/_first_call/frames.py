@@ -53,7 +53,7 @@ def fits_in_graph(clip: Tensor) -> bool:
 def check_in_graph(evidence: Evidence) -> Tensor:
     """Add the check to the graph. It gives 0, which must be used, or the compiler drops it."""
     tensors = [None if tensor is None else tensor.detach() for tensor in evidence[:3]]
-    return torch.ops.flowrecon._check_frames(*tensors, *evidence[3:])
+    return _CHECK_FRAMES(*tensors, *evidence[3:])
 
 
 def _run(clip: Tensor, *others: Any) -> Tensor:
@@ -64,12 +64,13 @@ def _run(clip: Tensor, *others: Any) -> Tensor:
 
 
 _LIBRARY = torch.library.Library("flowrecon", "FRAGMENT")
-_LIBRARY.define(
+_NAME = _LIBRARY.define(
     "_check_frames(Tensor clip, Tensor? full_clip, Tensor? mask, bool normalised, "
     "bool layout_is_assumed) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
-_LIBRARY.impl("_check_frames", _run, "CompositeExplicitAutograd")
+_LIBRARY.impl(_NAME, _run, "CompositeExplicitAutograd")
 torch.library.register_fake(
-    "flowrecon::_check_frames", lambda clip, *others: clip.new_zeros(()), lib=_LIBRARY
+    f"flowrecon::{_NAME}", lambda clip, *others: clip.new_zeros(()), lib=_LIBRARY
 )
+_CHECK_FRAMES = getattr(torch.ops.flowrecon, _NAME).default

@@ -221,6 +221,7 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
     old = {key: state[key] for key in ("plan", "step", "log", "optimizer", "scaler")}
     old["log"][-1]["inconsistency"] = 1.0
+    del old["log"][-1]["unexplained"]  # version 1 had no such measure
     fr.models.save_checkpoint("run/checkpoint.pt", network, old)
     fr.models.save_checkpoint("run/best.pt", network, old["log"][-1])
     for line in ("apply run clip -o out", "apply run/best.pt clip -o out", "train clip -o run"):

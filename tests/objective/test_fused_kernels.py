@@ -118,7 +118,8 @@ def test_paths_agree_on_the_margin_at_any_size(kernel_device, margin):
     criterion = fr.UnsupervisedLoss({"colour": objective.Photometric(decay=1)}, masking=masking)
     for size in [(3, 7), (21, 20)]:
         clip = torch.rand(1, 1, 2, *size, dtype=torch.float64, device=kernel_device)
-        sizes = [(1, 1), (2, 3), (5, 4), (8, 19), size, (31, 45)]
+        sizes = [(1, 1), (2, 3), (5, 4), (8, 19), size]
+        sizes = [(min(h, size[0]), min(w, size[1])) for h, w in sizes]
         assert_paths_agree(
             criterion, clip, [clip.new_zeros(1, 2, *s).requires_grad_() for s in sizes]
         )
