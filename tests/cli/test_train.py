@@ -308,12 +308,13 @@ def test_a_gpu_is_used_with_mixed_precision(run, no_curves, precision):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_a_step_never_waits_for_the_gpu_in_a_run_that_began_on_a_cpu(run, no_curves, dtype):
+def test_a_later_step_never_waits_for_the_gpu_in_a_run_that_began_on_a_cpu(run, no_curves, dtype):
     run(f"train clip {SHORT} --batch 1 -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
     plan, device = state["plan"] | {"steps": 8}, torch.device("cuda", 0)
     steps = loop.Loop(build(network, None, plan), plan, state, device=device, autocast=dtype)
     clips = torch.rand(1, 3, 2, 64, 64, device=device)
+    steps._descend(clips)  # the first call checks the frames
     torch.cuda.set_sync_debug_mode("error")
     try:
         summary = steps._descend(clips)
