@@ -17,7 +17,11 @@ from flowrecon.cli import main
 from flowrecon.io.video import video_writer
 from tests.data import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/dev/*.md")),
+]
 GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 # Of an option that is given twice, the later one counts.
 SHORT_TRAINING = shlex.split("--steps 1 --batch 1 --crop 32 32")

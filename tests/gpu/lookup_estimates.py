@@ -3,7 +3,7 @@
     python -m tests.gpu.lookup_estimates [INTERPRETER]
 
 The stored volume's times are arithmetic. flowrecon's need the folder of the interpreter of machine
-code that docs/gpu-kernels.md describes, and take a few minutes.
+code that docs/dev/gpu-kernels.md describes, and take a few minutes.
 """
 
 import sys
@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 
 import flowrecon as fr
-from examples.benchmarks import inputs
+from benchmarks import inputs
 from flowrecon._kernels.feature_table import count_rows, level_sizes
 from flowrecon._native.library import Library
 

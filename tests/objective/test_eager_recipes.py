@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from examples.benchmarks.eager_recipes import RECIPES
+from benchmarks.eager_recipes import RECIPES
 from tests.objective.golden import Case, assert_matches
 
 

@@ -83,6 +83,6 @@ def test_a_register_spill_fails_only_the_strict_build(source):
 
 
 def test_the_interpreter_of_machine_code_can_follow_the_flags(monkeypatch):
-    script = real_file("../tools/gpu_model/build.py")  # docs/gpu-kernels.md describes it
+    script = real_file("../tools/gpu_model/build.py")  # docs/dev/gpu-kernels.md describes it
     monkeypatch.chdir(ROOT)
     assert {"-O3", "-arch=compute_75"} <= {*runpy.run_path(str(script))["project_flags"]()}

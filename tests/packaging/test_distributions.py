@@ -18,8 +18,8 @@ from tests.packaging.environment import Environment, run
 # These builds prove that no file is missing. Their speed is not the point.
 CHEAPLY = {"SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised", "FLOWRECON_CUDA": "off"}
 # These test the checkout, or need tools that the oldest torch lacks or that fail there.
-NOT_ON_THE_OLDEST = ["examples", "test_borrowed_machine.py", "test_docs.py", "test_typing.py"]
-NOT_ON_THE_OLDEST += ["test_readme_figures.py", "fuzz", "gpu"]
+NOT_ON_THE_OLDEST = ["benchmarks", "examples", "test_borrowed_machine.py", "test_docs.py"]
+NOT_ON_THE_OLDEST += ["test_typing.py", "test_readme_figures.py", "fuzz", "gpu"]
 NOT_ON_THE_OLDEST += [f"tools/test_{name}.py" for name in ("compile", "export", "torch_faults")]
 # docs/torch-tools.md lists these faults of torch 2.6.
 FAIL_ON_THE_OLDEST = [
@@ -145,7 +145,7 @@ def test_the_same_wheel_runs_on_the_oldest_torch_and_another_python(oldest, with
 
 def test_the_main_tests_pass_on_the_oldest_torch(oldest, capsys):
     # Away from the checkout, so that they import the wheel's flowrecon.
-    for name in ("tests", "csrc", "docs", "examples"):
+    for name in ("tests", "csrc", "docs", "examples", "benchmarks"):
         shutil.copytree(ROOT / name, oldest.folder / name)
     for name in ("pyproject.toml", "conftest.py", "README.md"):
         shutil.copy(ROOT / name, oldest.folder)

@@ -1,4 +1,4 @@
-"""The fused step: all the terms that its kernels cover, as one op. See docs/fused-step.md."""
+"""The fused step: all the terms that its kernels cover, as one op. See docs/dev/fused-step.md."""
 
 import dataclasses
 import functools

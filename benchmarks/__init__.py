@@ -1,4 +1,4 @@
-"""Times flowrecon beside other ways to compute the same thing. ``benchmark.py`` runs it.
+"""Times flowrecon beside its peers. ``examples/benchmark.py`` runs it.
 
 ``catalog`` lists the modules that hold the cases, and ``eager`` and ``eager_recipes`` hold the
 plain-torch peers. ``agreement``, ``allocator``, ``timing``, ``memory`` and ``limits`` each describe

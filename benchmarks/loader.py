@@ -1,7 +1,7 @@
 """How fast `flowrecon train` cuts clips from a video, for each second of its workers' CPU time.
 
-    python examples/benchmark_loader.py                # on a 1080p H.264 video that it makes
-    python examples/benchmark_loader.py mouse.mp4 --workers 4
+    python -m benchmarks.loader                # on a 1080p H.264 video that it makes
+    python -m benchmarks.loader mouse.mp4 --workers 4
 
 docs/training.md has the figures.
 """

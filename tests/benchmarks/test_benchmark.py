@@ -13,19 +13,17 @@ import torch
 from click.testing import CliRunner
 
 import flowrecon as fr
-from tests.data import ROOT
 from tests.forked import run_script
 
 
 @pytest.fixture(scope="module")
 def bench():
-    """The benchmark's modules, under the names that its script gives them."""
+    """The benchmark's modules, and a function that runs its command."""
     threads, tuned = torch.get_num_threads(), torch.backends.cudnn.benchmark
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "examples")
         names = ("agreement", "aims", "case", "catalog", "eager", "memory", "run", "tables")
         modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
-        main = importlib.import_module("benchmark").main
+        main = importlib.import_module("benchmarks.command").main
         # It cannot be undone, and this process has other tests to run.
         patch.setattr("benchmarks.allocator.keep_warm", lambda: None)
 
@@ -83,10 +81,8 @@ def test_both_whole_training_steps_lead_the_tables(quick):
 
 # glibc maps a block of 32 MiB or more afresh each time, whatever it has freed before.
 LARGE_TEMPORARIES = """
-import sys
-sys.path.insert(0, "examples")
-import benchmark, torch
-from benchmarks import allocator, case, catalog
+import torch
+from benchmarks import allocator, case, catalog, command
 
 def fill():
     return torch.ones(10**7)[:1].clone()
@@ -97,7 +93,7 @@ problem = case.Problem([torch.ones(1)], [
 catalog.CASES[:] = [case.Case("warp/large", "Large", lambda setting: problem)]
 if sys.argv[1] == "cold":
     allocator.keep_warm = lambda: None
-benchmark.main(["--threads=1", "--seconds=0.2", "--output", sys.argv[2]])
+command.main(["--threads=1", "--seconds=0.2", "--output", sys.argv[2]])
 """
 
 
