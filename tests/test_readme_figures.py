@@ -51,7 +51,7 @@ def test_zero_flow_has_the_stated_error():
 
 
 def test_an_eighth_of_the_small_networks_run_comes_within_two_pixels(tmp_path):
-    """The README's figure takes 4,800 steps. docs/dev/testing.md says what this shorter run shows."""
+    """The README's figure takes 4,800 steps. docs/dev/testing.md says what this run shows."""
     sources = [str(real_file(source)) for source in SOURCES]
     options = ["--steps", "600", "--every", "200", "--seed", "1", "--device", "cpu"]
     result = CliRunner().invoke(main, ["train", *sources, *options, "-o", str(tmp_path / "run")])
