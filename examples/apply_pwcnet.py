@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import flowrecon as fr
-from flowrecon.io.frames import frame_rate
+from flowrecon.io import Recording
 from flowrecon.io.video import video_writer
 
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -71,7 +71,7 @@ def apply_to_video(
         raise ValueError("A flow needs two frames: give a second picture, a video or a folder.")
     pairs = fr.datasets.Recordings(source)  # none of which spans two scenes of a data set
     with ExitStack() as stack:
-        write = video and stack.enter_context(video_writer(video, frame_rate(source) or 25))
+        write = video and stack.enter_context(video_writer(video, Recording(source).fps or 25))
         for index, pair in enumerate(tqdm(pairs, unit="pair")):
             (flow,) = flows_of(model, pair.clip.unbind(1))
             if folder:

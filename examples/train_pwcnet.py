@@ -12,8 +12,8 @@ from frame_pairs import built_in_pair
 from torch import Tensor
 
 import flowrecon as fr
-from flowrecon.io.frames import frame_paths
 from flowrecon.io.image import IMAGE_SUFFIXES
+from flowrecon.io.paths import frame_paths
 from flowrecon.training import devices, progress
 from flowrecon.training.crops import Frames, RandomCrops, evenly, to_bytes
 from flowrecon.training.divergence import has_diverged, has_finite_weights

@@ -6,7 +6,7 @@ from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
 from flowrecon.color import flow_to_rgb
 from flowrecon.fit import fit_flow
-from flowrecon.io import read_flow, read_frames, read_image, write_flow, write_image
+from flowrecon.io import Recording, read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
 from flowrecon.losses.consistency import ConsistencyLoss, consistency_loss
 from flowrecon.losses.distillation import distillation_loss
@@ -53,6 +53,7 @@ __all__ = [
     "PhotometricLoss",
     "Reconstruction",
     "Reconstructor",
+    "Recording",
     "Resample2d",
     "Robust",
     "SSIMLoss",

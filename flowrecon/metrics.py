@@ -50,14 +50,14 @@ def outlier_rate(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Te
     if one := unbatched(flow, truth=truth, valid=valid):
         return outlier_rate(*one)[0]
     error = _error(flow, truth, valid)
-    return _mean(_outliers(error, _length(truth.to(error.dtype))).to(error.dtype), valid)
+    return _mean(is_outlier(error, vector_length(truth.to(error.dtype))).to(error.dtype), valid)
 
 
-def _outliers(error: Tensor, true_length: Tensor) -> Tensor:
+def is_outlier(error: Tensor, true_length: Tensor) -> Tensor:
     return ~((error <= (true_length / 20).clamp(min=3)) & error.isfinite())
 
 
-def _length(vectors: Tensor) -> Tensor:
+def vector_length(vectors: Tensor) -> Tensor:
     # Unlike hypot and sqrt, the norm has a finite gradient at 0.
     return torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
 
@@ -72,7 +72,7 @@ def _error(flow: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
     if valid is not None:
         # A product would let a NaN through, in the value and in the gradient.
         difference = torch.where(valid != 0, difference, 0)
-    return _length(difference)
+    return vector_length(difference)
 
 
 def _mean(values: Tensor, valid: Tensor | None) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_same_size
 from flowrecon._driver import journal
-from flowrecon.datasets._scenes import Scene, find_scenes, is_numbered
+from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered
 from flowrecon.io import read_flow, write_flow
 from flowrecon.io.image import read_picture
 
@@ -132,7 +132,7 @@ class Job:
         """Do the work, one pair at a time."""
         for scene, (start, stop) in self._ranges:
             pairs = pairwise(scene.frames.stream(start, stop))
-            for number, ((file, first), (next_file, second)) in enumerate(pairs, start):
+            for number, ((_, first, _, file), (_, second, _, next_file)) in enumerate(pairs, start):
                 names = f"{scene.name}: frame {number + 1}", f"frame {number}"
                 later, earlier = (next_file, file) if scene.entries else names
                 check_same_size(later, second, earlier, first)

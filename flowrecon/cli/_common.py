@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 import flowrecon as fr
 from flowrecon.cli import _files
-from flowrecon.io._guards import as_path
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
+from flowrecon.io.paths import as_path
 
 FPS = 25.0
 

@@ -11,8 +11,7 @@ import flowrecon as fr
 from flowrecon._driver import Estimator, Job, Painter, Watcher, estimate_pair
 from flowrecon._driver.table import table_writer
 from flowrecon.cli import _common, _files
-from flowrecon.datasets._layouts import SPLIT_SPELLINGS, SPLITS
-from flowrecon.datasets._scenes import is_still
+from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
 from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from flowrecon.io.flow import FLOW_SUFFIXES
-from flowrecon.io.frames import natural_key
 from flowrecon.io.image import IMAGE_SUFFIXES
+from flowrecon.io.paths import natural_key
 from flowrecon.io.video import VIDEO_SUFFIXES
 
 # Whoever ends a name like this means a file, though we write none of these.

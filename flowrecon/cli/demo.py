@@ -11,8 +11,8 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon.cli import _common, _files
-from flowrecon.io._picture import Picture
 from flowrecon.io.image import IMAGE_SUFFIXES, to_samples
+from flowrecon.io.picture import Picture
 
 _PANEL_WIDTH = 400
 _LABEL_HEIGHT = 24

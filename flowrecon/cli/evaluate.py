@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 import torch
 
-from flowrecon._scoring import Score, Scoreboard, match
+from flowrecon._driver.journal import Journal
 from flowrecon.cli import _common, _files
+from flowrecon.datasets.matching import match
+from flowrecon.datasets.scores import Score, Scoreboard
 
 
 @click.command("eval")
@@ -41,7 +43,13 @@ def evaluate(
       flowrecon eval flows Sintel --json
     """
     board = Scoreboard(device, flow_encoding or encoding, encoding)
-    for pair in _common.progress_bar(match(flow, truth, _files.flow_files)):
+    journal = Journal()
+
+    def origin(path: Path) -> Path | None:
+        note = journal.read(path)
+        return Path(note.source) if note else None
+
+    for pair in _common.progress_bar(match(flow, truth, _files.flow_files, origin)):
         board.add(pair)
     scores, benchmark = board.files, board.benchmark()
     totals = board.total("mean", pooled=False), board.total("pooled", pooled=True)

@@ -12,8 +12,8 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon._core.checks import check_same_size
 from flowrecon.cli import _common, _files
-from flowrecon.io._picture import Picture
 from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
+from flowrecon.io.picture import Picture
 
 Warp = Callable[[Tensor], Tensor]
 

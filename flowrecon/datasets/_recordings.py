@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from flowrecon.datasets._frames import open_recording
 from flowrecon.datasets._pair import Pair
-from flowrecon.datasets._scenes import Scene, find_scenes, is_still
-from flowrecon.io._guards import StrPath, as_path
+from flowrecon.datasets.scenes import Scene, find_scenes, is_still
+from flowrecon.io import Recording
+from flowrecon.io.paths import StrPath, as_path
 
 Source = StrPath | Iterable[StrPath]
 
@@ -105,7 +105,7 @@ def _open(sources: Any, whole: bool) -> Iterator[list[Scene]]:
             continue
         for item in items:
             if not isinstance(item, Path):
-                frames = open_recording(item)
+                frames = Recording(item)
                 yield [Scene(str(frames.paths[0].parent), frames)]
             elif item.exists() or any(glob.iglob(str(item), recursive=True)):  # noqa: PTH207
                 yield find_scenes([item], whole=whole)
@@ -115,14 +115,7 @@ def _open(sources: Any, whole: bool) -> Iterator[list[Scene]]:
                 )
 
 
-def check_sizes(scene: Scene, index: int, first: Tensor, second: Tensor) -> None:
-    if first.shape[1:] != second.shape[1:]:
-        sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
-        place = f"frame {index + 1} ({scene.frames.origin(index + 1).name})"
-        raise ValueError(f"{scene.name}: the size changes from {sizes} at {place}.")
-
-
 def _pair(scene: Scene, index: int, first: Tensor, second: Tensor) -> Pair:
-    check_sizes(scene, index, first, second)
+    scene.check_sizes(index, first, second)
     name = scene.flow_name(index) if scene.entries else f"{scene.name}/{index:06}"
     return Pair(torch.stack(torch.broadcast_tensors(first, second), 1), name=name)

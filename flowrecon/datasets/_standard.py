@@ -12,7 +12,7 @@ from flowrecon.datasets._layouts import CAMERAS, LAYOUTS, PASSES
 from flowrecon.datasets._pair import Pair
 from flowrecon.datasets._truth import is_double, read_masks
 from flowrecon.io import read_flow, read_image
-from flowrecon.io._guards import StrPath, as_path
+from flowrecon.io.paths import StrPath, as_path
 
 Names = str | Sequence[str] | None
 

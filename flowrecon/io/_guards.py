@@ -1,4 +1,4 @@
-"""What every reader and writer checks: paths, size limits, and errors that name the file."""
+"""What every reader and writer checks: extensions, size limits, and errors that name the file."""
 
 import importlib
 import logging
@@ -9,21 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-StrPath = str | os.PathLike[str]
-
 # Twice an 8K frame, and 512 MiB as a float32 flow.
 MAX_FILE_PIXELS = 2**26
 
 # These would print their remarks on a file, unless the program has set up logging.
 for _name in ("imagecodecs", "tifffile"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
-
-
-def as_path(name: str, value: StrPath) -> Path:
-    if not isinstance(value, (str, os.PathLike)):
-        raise TypeError(f"{name} must be a str or a Path, but got {type(value).__name__}.")
-    path = Path(os.path.expanduser(value))  # noqa: PTH111, since Path's raises for "~name.png"
-    return path.absolute() if path.parts[:1] == ("~",) else path  # from "./~"
 
 
 def known_suffix(path: Path, suffixes: Collection[str]) -> str:

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from flowrecon.io._guards import bytes_left, check_frame_size, read_raster
-from flowrecon.io._picture import Picture
+from flowrecon.io.picture import Picture
 
 CHANNELS = {b"P2": 1, b"P3": 3, b"P5": 1, b"P6": 3, b"Pf": 1, b"PF": 3}
 _GAP = rb"(?:\s|#[^\r\n]*+)++"

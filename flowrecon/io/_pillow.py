@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from flowrecon.io._guards import bytes_left, check_frame_size, decoding, read_raster
-from flowrecon.io._picture import Picture, upright
+from flowrecon.io.picture import Picture, upright
 
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowrecon.io import _pillow
 from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding, naming
-from flowrecon.io._picture import Picture, upright
+from flowrecon.io.picture import Picture, upright
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 2, 3, 6, 7

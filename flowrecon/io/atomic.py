@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flowrecon.io._guards import StrPath, as_path
+from flowrecon.io.paths import StrPath, as_path
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_floating, check_tensor
 from flowrecon.io import _flo, _flo5, _flow_png, _netpbm, _npy
-from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
+from flowrecon.io._guards import check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
+from flowrecon.io.paths import StrPath, as_path
 
 _READERS = {
     ".flo": _flo.read,

@@ -5,25 +5,13 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_floating
 from flowrecon.io import _netpbm, _pillow, _tiff
-from flowrecon.io._guards import StrPath, as_path, check_frame_size, known_suffix, naming
-from flowrecon.io._picture import Picture
+from flowrecon.io._guards import check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
+from flowrecon.io.paths import IMAGE_SUFFIXES, StrPath, as_path
+from flowrecon.io.picture import Picture
 
-_FORMATS = {
-    ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".ppm": "PPM",
-    ".pgm": "PPM",
-    ".pnm": "PPM",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".bmp": "BMP",
-    ".webp": "WEBP",
-}
 _OPTIONS: dict[str, dict] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 _PALETTE_FORMATS = ("PNG", "TIFF", "BMP")
-IMAGE_SUFFIXES = tuple(_FORMATS)
 
 
 def read_image(path: StrPath) -> Tensor:
@@ -85,15 +73,18 @@ def write_image(path: StrPath, image: Tensor) -> None:
 
 def write_picture(path: StrPath, picture: Picture) -> None:
     """Write samples that fill their type's range, in that type and with their palette."""
+    from PIL import Image
+
     path = as_path("path", path)
-    kind, samples = _FORMATS[known_suffix(path, IMAGE_SUFFIXES)], picture.samples
+    kind, samples = (
+        Image.registered_extensions()[known_suffix(path, IMAGE_SUFFIXES)],
+        picture.samples,
+    )
     height, width, channels = samples.shape
     plain = np.ascontiguousarray(samples[..., 0] if channels == 1 else samples)
     with naming(path), atomic_path(path) as temporary:
         check_frame_size(height, width)
         if samples.dtype == np.uint8 and (picture.palette is None or kind in _PALETTE_FORMATS):
-            from PIL import Image
-
             image = Image.fromarray(plain)
             if picture.palette is not None:
                 image.putpalette(picture.palette.tobytes())

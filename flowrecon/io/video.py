@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from types import ModuleType
@@ -15,17 +14,16 @@ from torch import Tensor
 from flowrecon._core.checks import check_number
 from flowrecon.io._guards import (
     MAX_FILE_PIXELS,
-    StrPath,
-    as_path,
     check_frame_size,
     decoding,
     import_extra,
     known_suffix,
     naming,
 )
-from flowrecon.io._picture import Picture
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.image import to_samples
+from flowrecon.io.paths import StrPath, as_path
+from flowrecon.io.picture import Picture
 
 # The container and the codec for each extension that we write.
 _FORMATS = {
@@ -71,24 +69,6 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
         stream.codec_context.thread_count = threads
         yield stream
-
-
-class Video:
-    """A video file. Its length and its frames a second are its header's, or None."""
-
-    def __init__(self, path: Path) -> None:
-        with open_stream(path) as stream:
-            self.path, self.stated_length = path, stream.frames or None
-            self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
-
-    def loaders(self) -> Iterator[Callable[[], Picture]]:
-        """For each frame, a function that converts it. One that is skipped is only decoded."""
-        with open_stream(self.path) as stream:
-            for index, frame in enumerate(frames(packets(stream))):
-                if index == 0:
-                    # Only once, because side data ties a frame into a cycle that is freed late.
-                    matrix = display_matrix(frame)
-                yield partial(picture, frame, matrix)
 
 
 def packets(stream: Any) -> Iterator[Any]:

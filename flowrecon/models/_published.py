@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrecon.io._guards import as_path
+from flowrecon.io.paths import as_path
 from flowrecon.models._reading import read_saved
 
 # torchvision's training script saves its command line beside the weights.

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from flowrecon._core.checks import plain
-from flowrecon.io._guards import StrPath, as_path
 from flowrecon.io.atomic import atomic_path
+from flowrecon.io.paths import StrPath, as_path
 from flowrecon.models import _published
 from flowrecon.models._foreign import refusal
 from flowrecon.models._reading import read_saved

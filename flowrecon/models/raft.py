@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon._core.precision import widen
-from flowrecon.io._guards import StrPath
+from flowrecon.io.paths import StrPath
 from flowrecon.models import _published
 from flowrecon.models._raft_layers import (
     Encoder,

@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 
 from flowrecon.datasets import Recordings
-from flowrecon.datasets._recordings import check_sizes
 from flowrecon.training.crops import Frames, cut, liveliest, to_bytes
 
 # One pair in this many is held back, up to _MOST_HELD. Each costs its two neighbours too.
@@ -44,7 +43,7 @@ class Pairs:
         """A pair. The cursor is that of `Recording.read`."""
         scene, index = self.recordings._locate(index)
         first, second = (scene.frames.read(index + t, cursor, keep_bytes=True) for t in (0, 1))
-        check_sizes(scene, index, first, second)
+        scene.check_sizes(index, first, second)
         return to_bytes(first, second)
 
     def at_key_frame(self, index: int) -> int:

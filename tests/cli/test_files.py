@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import flowrecon as fr
-from flowrecon.io.frames import frame_rate
+from flowrecon.io import Recording
 
 
 def write_motion(path, u, valid=None):
@@ -136,7 +136,7 @@ def test_a_slash_at_the_end_makes_any_name_a_folder(run):
 def test_numbers_and_names_are_taken_as_people_type_them(run):
     write_motion("flows/a.flo", 1)
     run("show flows -o a.mp4 --fps 30000/1001 --device ' CPU'")
-    assert frame_rate("a.mp4") == 30000 / 1001
+    assert Recording("a.mp4").fps == 30000 / 1001
     for spelling, suffix in [(".npy", "npy"), ("*.PFM", "pfm"), ("kitti", "png")]:
         run(f"convert flows -o run.v2 --format '{spelling}'")
         assert Path(f"run.v2/a.{suffix}").exists()
@@ -175,7 +175,7 @@ def test_show_keeps_one_scale_across_a_folder(run):
     for source in ("pictures", "flows.mp4"):
         greens = [frame[1].mean().item() for frame in fr.read_frames(source)]
         assert greens == pytest.approx([0.75, 0], abs=0.02)
-    assert frame_rate("flows.mp4") == 12.5
+    assert Recording("flows.mp4").fps == 12.5
 
 
 def test_show_draws_no_motion_white(run):

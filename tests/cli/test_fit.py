@@ -10,8 +10,8 @@ import tifffile
 import torch
 
 import flowrecon as fr
-from flowrecon.io._picture import Picture
-from flowrecon.io.frames import frame_rate
+from flowrecon.io import Recording
+from flowrecon.io.picture import Picture
 from flowrecon.io.video import video_writer
 from tests.datasets import trees
 
@@ -158,7 +158,7 @@ def test_every_drawing_prints_its_scale(run):
     assert "Full colour: 4.243 px" in run("fit a/f8.png a/f10.png -o a.flo --color a.jpg").stdout
     assert "Full colour: 0.1875 px" in run("fit a -o x --color x.mp4").stdout
     assert "Full colour: 7 px" in run("fit a -o y --color y.mp4 --max-flow 7 --fps 25/2").stdout
-    assert frame_rate("y.mp4") == 12.5
+    assert Recording("y.mp4").fps == 12.5
 
 
 @pytest.fixture

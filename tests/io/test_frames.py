@@ -1,7 +1,7 @@
 import pytest
 
-from flowrecon.io import read_frames
-from flowrecon.io.frames import count_frames, frame_paths, frame_rate
+from flowrecon.io import Recording, read_frames
+from flowrecon.io.paths import frame_paths
 from tests.data import real_file
 
 NAMES = ["frame.pgm", "frame1.pgm", "Frame2.PGM", "frame2_1.pgm", "frame003.pgm", "frame10.pgm"]
@@ -21,7 +21,7 @@ def test_a_folder_is_read_in_natural_order_without_its_other_files(folder):
     assert [path.name for path in frame_paths(folder)] == NAMES
     assert [8 * frame.item() for frame in read_frames(folder)] == [0, 1, 2, 3, 4, 5]
     assert [8 * frame.item() for frame in read_frames(str(folder), start=1, stop=3)] == [1, 2]
-    assert (count_frames(folder), frame_rate(folder)) == (6, None)
+    assert (Recording(folder).stated_length(), Recording(folder).fps) == (6, None)
 
 
 def test_a_picture_is_read_only_when_its_turn_comes(folder, put):
@@ -32,7 +32,7 @@ def test_a_picture_is_read_only_when_its_turn_comes(folder, put):
         next(frames)
 
 
-@pytest.mark.parametrize("function", [read_frames, count_frames])
+@pytest.mark.parametrize("function", [read_frames, Recording])
 def test_a_bad_source_raises_at_the_call(put, tmp_path, function):
     with pytest.raises(FileNotFoundError, match=r"missing\.mp4"):
         function(tmp_path / "missing.mp4")
@@ -58,4 +58,7 @@ def test_a_bad_range_raises_at_the_call(folder):
 )
 def test_real_videos_state_their_length_and_rate(name, count, rate):
     path = real_file(f"video/{name}")
-    assert (count_frames(path), frame_rate(path)) == (count, pytest.approx(rate, rel=1e-3))
+    assert (Recording(path).stated_length(), Recording(path).fps) == (
+        count,
+        pytest.approx(rate, rel=1e-3),
+    )

@@ -10,9 +10,7 @@ import tifffile
 import torch
 from PIL import Image
 
-from flowrecon.datasets._frames import open_recording
-from flowrecon.io import read_frames, read_image
-from flowrecon.io.frames import count_frames, frame_rate
+from flowrecon.io import Recording, read_frames, read_image
 from tests.io.samples import noise, png, tiff
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -44,8 +42,8 @@ def test_every_page_is_a_frame(put, kind):
     assert torch.equal(read(path), FRAMES)
     assert torch.equal(read(path, start=1, stop=3), FRAMES[1:3])
     assert torch.equal(read_image(path), FRAMES[0])
-    assert (count_frames(path), frame_rate(path)) == (5, None)
-    recording = pickle.loads(pickle.dumps(open_recording(path)))
+    assert (Recording(path).stated_length(), Recording(path).fps) == (5, None)
+    recording = pickle.loads(pickle.dumps(Recording(path)))
     assert torch.equal(torch.stack([recording[i] for i in (3, 0, -1)]), FRAMES[[3, 0, 4]])
 
 
@@ -128,7 +126,7 @@ def test_only_a_recording_takes_values_outside_0_to_1(put, dtype, white):
     pages = PAGES.view(np.int16).astype(dtype)
     path = put("a.tif", tiff(pages))
     expected = torch.tensor(pages / white).float()[:, None]
-    assert torch.equal(torch.stack(list(open_recording(path))), expected)
+    assert torch.equal(torch.stack(list(Recording(path))), expected)
     with pytest.raises(
         ValueError, match=r"a\.tif: samples must be unsigned, or floats in \[0, 1\]"
     ):
@@ -154,7 +152,7 @@ def test_a_folder_or_pattern_joins_stacks_and_pictures(put, tmp_path, source):
     put("part1.txt", b"notes")
     for start in range(5):
         assert torch.equal(read(tmp_path / source, start=start), FRAMES[start:])
-    recording = open_recording(tmp_path / source)
+    recording = Recording(tmp_path / source)
     assert [recording.origin(i).name for i in range(len(recording))] == names
     assert torch.equal(torch.stack([recording[i] for i in range(5)]), FRAMES)
     with pytest.raises(IndexError):
@@ -167,7 +165,7 @@ def test_a_pattern_goes_folder_by_folder_and_a_list_as_given(tmp_path, monkeypat
     for path in paths:
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(b"P2 1 1 1 1")
-    assert open_recording("s*/*.pgm").paths == open_recording("s*").paths == paths
-    assert open_recording(paths[::-1]).paths == paths[::-1]
+    assert Recording("s*/*.pgm").paths == Recording("s*").paths == paths
+    assert Recording(paths[::-1]).paths == paths[::-1]
     with pytest.raises(FileNotFoundError, match="none matches"):
         read_frames("s*/*.png")

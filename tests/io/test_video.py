@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowrecon.io import read_flow, read_frames
-from flowrecon.io.frames import frame_rate
+from flowrecon.io import Recording, read_flow, read_frames
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
 from tests.data import real_file
 from tests.io.samples import noise
@@ -50,7 +49,7 @@ def test_a_written_video_keeps_size_order_colours_and_rate(tmp_path, suffix, siz
     path = write(tmp_path / f"a{suffix}", flat_frames(*size), fps=30000 / 1001)
     assert_alike(read(path), flat_frames(*size))
     assert_alike(read_with_opencv(path), flat_frames(*size))
-    assert frame_rate(path) == pytest.approx(29.97, abs=0.001)
+    assert Recording(path).fps == pytest.approx(29.97, abs=0.001)
 
 
 def test_the_rate_of_a_video_with_pauses_is_its_average(tmp_path):
@@ -61,7 +60,7 @@ def test_the_rate_of_a_video_with_pauses_is_its_average(tmp_path):
             frame.pts = tick
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
-    assert frame_rate(tmp_path / "a.mp4") == pytest.approx(10 / (20 / 30))
+    assert Recording(tmp_path / "a.mp4").fps == pytest.approx(10 / (20 / 30))
 
 
 def test_start_and_stop_select_frames_under_any_name(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from flowrecon.training import sampler as sampler_module
 from flowrecon.training.crops import RandomCrops, evenly, to_bytes
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.sampler import SHARDS, Sampler
-from tests.datasets.test_seeking import shown, write
+from tests.io.test_seeking import shown, write
 
 PLAN = {"seed": 0, "steps": 10_000, "batch": 4, "crop": (16, 16)}
 RARE_KEYS = {"x264-params": "keyint=250:min-keyint=250:scenecut=0"}

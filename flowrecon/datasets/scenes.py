@@ -8,11 +8,16 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from flowrecon.datasets import _templates, _tree
-from flowrecon.datasets._frames import Recording, open_recording
+from flowrecon.datasets._layouts import SPLIT_SPELLINGS, SPLITS
 from flowrecon.datasets._tree import Entry, Tree
-from flowrecon.io._sources import is_picture, list_files, natural_key
+from flowrecon.io.paths import is_picture, list_files, natural_key
+from flowrecon.io.recording import Recording
 from flowrecon.io.video import VIDEO_SUFFIXES
+
+__all__ = ["SPLITS", "SPLIT_SPELLINGS", "Scene", "find_scenes", "is_numbered", "is_still"]
 
 
 class Scene(NamedTuple):
@@ -35,8 +40,15 @@ class Scene(NamedTuple):
         return self.entries[0].track.suffix if self.entries else ".flo"
 
     def flow_name(self, index: int) -> str:
-        """Of a pair's flow, without an extension: the truth's in a data set, or else a number."""
+        """The name of a pair's flow, without an extension: its truth's, or else a number."""
         return self.folder + (self.entries[index].name if self.entries else f"{index:06}")
+
+    def check_sizes(self, index: int, first: Tensor, second: Tensor) -> None:
+        """Require that the two frames of a pair have one size."""
+        if first.shape[1:] != second.shape[1:]:
+            sizes = f"{tuple(first.shape[1:])} to {tuple(second.shape[1:])}"
+            place = f"frame {index + 1} ({self.frames.origin(index + 1).name})"
+            raise ValueError(f"{self.name}: the size changes from {sizes} at {place}.")
 
 
 def is_numbered(stem: str) -> bool:
@@ -75,15 +87,15 @@ def find_scenes(
     if split:
         raise ValueError(f"{path} is not the root of a data set, so it has no {split} split.")
     if len(paths) == 1 and path.exists():
-        return [Scene(str(path), open_recording(path))]
+        return [Scene(str(path), Recording(path))]
     if len(paths) == 2 and all(map(is_still, paths)):
-        return [Scene(f"{path} and {paths[1]}", open_recording(paths))]
+        return [Scene(f"{path} and {paths[1]}", Recording(paths))]
     return _of_files(_in_order(paths))
 
 
 def is_still(path: Path) -> bool:
     """Whether a file is one picture, and no video or stack."""
-    return path.is_file() and is_picture(path) and len(open_recording([path])) == 1
+    return path.is_file() and is_picture(path) and len(Recording([path])) == 1
 
 
 def _hint(folder: Path) -> str:
@@ -120,7 +132,7 @@ def _runs(entries: Sequence[Entry], folder: str, passes: bool) -> Iterator[Scene
         run = [entry for _, entry in numbered]
         paths = [run[0].frames[0], *(entry.frames[1] for entry in run)]
         place = folder + run[0].pass_folder * passes
-        yield Scene(str(paths[0].parent), open_recording(paths), place, run)
+        yield Scene(str(paths[0].parent), Recording(paths), place, run)
 
 
 def _run_of(index: int, entry: Entry) -> object:
@@ -154,7 +166,7 @@ def _of_files(files: list[Path]) -> list[Scene]:
             entries = [e for e in entries if all(frame.name in names for frame in e.frames)]
             scenes += _runs(entries, folder, passes=False)
         else:
-            scenes.append(Scene(str(place), open_recording(group), folder))
+            scenes.append(Scene(str(place), Recording(group), folder))
     if not scenes:
         raise ValueError(f"{files[0]} and the other pictures are all from different scenes.")
     return scenes

@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowrecon.datasets import _packets
-from flowrecon.datasets._frames import open_recording
-from flowrecon.io import read_frames, video
+from flowrecon.io import Recording, _packets, read_frames, video
 from tests.data import real_file
 
 BITS = 1 << np.arange(8)
@@ -46,7 +44,7 @@ def shown(frame):
 
 
 def assert_any_order(path, numbers):
-    recording, frames = open_recording(path), list(read_frames(path))
+    recording, frames = Recording(path), list(read_frames(path))
     assert [shown(frame) for frame in frames] == list(numbers)
     assert (len(recording), recording.origin(0)) == (len(numbers), path)
     for index in random.Random(0).sample(range(len(numbers)), len(numbers)):
@@ -60,7 +58,7 @@ def test_an_index_gives_the_frame_that_streaming_gives(tmp_path, name):
 
 def test_an_old_x264_video_needs_its_first_packet_wherever_it_is_read():
     path = real_file("video/openfield_mouse/m3v1mp4.mp4")  # whose second key frame is 182
-    assert torch.equal(open_recording(path)[183], next(read_frames(path, start=183)))
+    assert torch.equal(Recording(path)[183], next(read_frames(path, start=183)))
 
 
 def test_a_key_frame_that_seeking_misses_is_found_by_counting(tmp_path, monkeypatch):
@@ -101,7 +99,7 @@ def test_a_transport_stream_with_a_hole_is_damaged(tmp_path, lost):
 
 def test_a_pair_costs_one_group_of_frames(tmp_path, monkeypatch):
     recording, packets, count = (
-        open_recording(write(tmp_path / "a.mp4", range(200))),
+        Recording(write(tmp_path / "a.mp4", range(200))),
         video.packets,
         [],
     )
@@ -112,7 +110,7 @@ def test_a_pair_costs_one_group_of_frames(tmp_path, monkeypatch):
 
 
 def test_a_recording_in_use_serves_threads_forks_and_pickles(tmp_path):
-    recording, order = open_recording(write(tmp_path / "a.mp4")), [3, 4, 41, 5, 42, 6, 59, 0]
+    recording, order = Recording(write(tmp_path / "a.mp4")), [3, 4, 41, 5, 42, 6, 59, 0]
     assert shown(recording[2]) == 2
     options = {"sampler": order, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
     assert list(map(shown, torch.utils.data.DataLoader(recording, None, **options))) == order
@@ -123,5 +121,5 @@ def test_a_recording_in_use_serves_threads_forks_and_pickles(tmp_path):
 
 
 def test_a_video_that_is_replaced_is_read_anew(tmp_path):
-    assert shown(open_recording(write(tmp_path / "a.mp4"))[2]) == 2
-    assert shown(open_recording(write(tmp_path / "a.mp4", range(100, 110)))[3]) == 103
+    assert shown(Recording(write(tmp_path / "a.mp4"))[2]) == 2
+    assert shown(Recording(write(tmp_path / "a.mp4", range(100, 110)))[3]) == 103

@@ -1,16 +1,15 @@
-"""Any frame of a video, at the cost of decoding from the key frame before it."""
+"""The frames of one video: in order, or any one by decoding from the key frame before it."""
 
 import os
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from flowrecon.datasets import _packets
-from flowrecon.io import video
-from flowrecon.io._picture import Picture
+from flowrecon.io import _packets, video
+from flowrecon.io.picture import Picture
 
 Decoder = Iterator[tuple[int, Any]]  # frames, each after its index
 
@@ -20,15 +19,26 @@ _KEYS_TO_TRY, _PAUSED_DECODERS = 3, 8
 _paused: dict[tuple[int, bytes, int], tuple[int, Decoder]] = {}
 
 
-class SeekableVideo:
-    """The frames of one video file, by index."""
+class Video:
+    """A video file. Its stated length and its frames a second are its header's, or None."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        with video.open_stream(path) as stream:
+            self.path, self.stated_length = path, stream.frames or None
+            self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
         self._token = os.urandom(8)
 
     def __len__(self) -> int:
         return self._index.length
+
+    def loaders(self) -> Iterator[Callable[[], Picture]]:
+        """For each frame, a function that converts it. One that is skipped is only decoded."""
+        with video.open_stream(self.path) as stream:
+            for index, frame in enumerate(video.frames(video.packets(stream))):
+                if index == 0:
+                    # Only once, because side data ties a frame into a cycle that is freed late.
+                    matrix = video.display_matrix(frame)
+                yield partial(video.picture, frame, matrix)
 
     def read(self, index: int, cursor: int) -> Picture:
         """A frame. Each cursor has a decoder of its own, which goes on from where it stopped."""

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from flowrecon import metrics
 from flowrecon._core.checks import check_same_size
-from flowrecon._scoring.matching import Match
 from flowrecon.datasets._truth import is_double, read_masks
+from flowrecon.datasets.matching import Match
 from flowrecon.io import read_flow
 
 
@@ -138,15 +138,15 @@ class _Pixels:
 
     def __init__(self, flow: Tensor, truths: Tensor) -> None:
         self.flow, self.truths = flow[None], truths
-        self.error = metrics._length(self.flow - truths).amin(0)
-        self.lengths = metrics._length(truths)
+        self.error = metrics.vector_length(self.flow - truths).amin(0)
+        self.lengths = metrics.vector_length(truths)
         self._measures: dict[str, Tensor] = {}
 
     def sum(self, measure: str, where: Tensor) -> tuple[float, int]:
         if measure not in self._measures:
             self._measures[measure] = {
                 "epe": lambda: self.error,
-                "outlier_rate": lambda: metrics._outliers(self.error, self.lengths.amax(0)),
+                "outlier_rate": lambda: metrics.is_outlier(self.error, self.lengths.amax(0)),
                 "outlier_rate_1px": lambda: self.error > 1,
                 "outlier_rate_3px": lambda: self.error > 3,
                 "wauc": lambda: _wauc(self.error),
@@ -170,7 +170,7 @@ def _angle(flow: Tensor, truth: Tensor) -> Tensor:
     """Middlebury's angular error: the degrees between (u, v, 1) of each."""
     a, b = (torch.cat((x, torch.ones_like(x[:, :1])), 1) for x in (flow, truth))
     # The arc cosine of the dot product would lose the small angles to rounding.
-    across = metrics._length(torch.linalg.cross(a, b, dim=1))
+    across = metrics.vector_length(torch.linalg.cross(a, b, dim=1))
     return torch.atan2(across, (a * b).sum(1, True)).rad2deg()
 
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from flowrecon._driver import journal
 from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._layouts import PASSES
-from flowrecon.datasets._scenes import is_numbered
 from flowrecon.datasets._tree import Branch, Entry, Tree
+from flowrecon.datasets.scenes import is_numbered
 from flowrecon.io.flow import FLOW_SUFFIXES
 
 Files = Mapping[Path, Path]  # by the path within their folder, without an extension
+Origin = Callable[[Path], Path | None]  # the file of a flow's first frame, if that was recorded
 
 
 class Match(NamedTuple):
@@ -28,7 +28,9 @@ class Match(NamedTuple):
     part: str = "training"
 
 
-def match(flow: Path, truth: Path, list_flows: Callable[[Path], Files]) -> list[Match]:
+def match(
+    flow: Path, truth: Path, list_flows: Callable[[Path], Files], origin: Origin
+) -> list[Match]:
     """Pair two files, or the files that ``list_flows`` finds in two folders."""
     for path in (flow, truth):
         path.stat()  # so that a missing folder is called missing
@@ -38,7 +40,7 @@ def match(flow: Path, truth: Path, list_flows: Callable[[Path], Files]) -> list[
         return [Match(flow.name, flow, truth)]
     flows = list_flows(flow)
     if tree := _tree.recognise(truth, by_truth=True):
-        matches = _Benchmark(tree, truth, flow).match(flows)
+        matches = _Benchmark(tree, truth, flow, origin).match(flows)
     else:
         try:
             matches = _by_name(flow, flows, list_flows(truth))
@@ -111,9 +113,9 @@ def _require(folder: Path, missing: list[Path]) -> None:
 class _Benchmark:
     """Matches the flows in ``folder`` with a data set, whose passes share their truth."""
 
-    def __init__(self, tree: Tree, given: Path, folder: Path) -> None:
+    def __init__(self, tree: Tree, given: Path, folder: Path, origin: Origin) -> None:
         self.tree, self.given, self.folder = tree, given, folder
-        self._note = functools.cache(journal.Journal().read)
+        self._origin = functools.cache(origin)
         self.above = Path(os.path.abspath(folder)).parts  # noqa: PTH100 (links stay)
         self.entries: dict[Path, list[Entry]] = defaultdict(list)  # one for each pass
         self.names: dict[tuple[str, ...], Path] = {}
@@ -131,8 +133,8 @@ class _Benchmark:
                 self.within[truth.relative_to(tree.folder).with_suffix("")] = truth
 
     def match(self, flows: Files) -> list[Match]:
-        # An older run that was resumed has notes for its later flows only.
-        noted = all(self._note(path) for name, path in flows.items() if is_numbered(name.name))
+        # An older run that was resumed knows the origins of its later flows only.
+        noted = all(self._origin(path) for name, path in flows.items() if is_numbered(name.name))
         truths = {name: self._truth(name, path, noted) for name, path in flows.items()}
         if not any(truths.values()):
             one_scene = len({name[:-1] for name in self.names}) == 1
@@ -175,14 +177,14 @@ class _Benchmark:
         return next((self.names[ending] for ending in endings if ending in self.names), None)
 
     def _noted(self, path: Path) -> Entry | None:
-        """The pair that the journal says a flow was made from."""
-        note = self._note(path)
-        parts = Path(note.source).parts if note else ()
+        """The pair that a flow was made from, if that was recorded."""
+        origin = self._origin(path)
+        parts = origin.parts if origin else ()
         endings = (parts[start:] for start in range(len(parts)))
         return next((self.frames[ending] for ending in endings if ending in self.frames), None)
 
     def _usual_pass(self, flows: Files) -> str | None:
-        """For flows in no pass's folder: the journal's, the folder's own, or the only one there."""
+        """The pass of flows outside a pass's folder, by their origin, their folder or the tree."""
         entries = (self._noted(path) for name, path in flows.items() if name.parts[0] not in PASSES)
         one_scene = all(len(name.parts) == 1 for name in flows)
         for passes in (
@@ -204,8 +206,10 @@ class _Benchmark:
 
     def _check_origin(self, matches: Iterable[Match]) -> None:
         """The names of the training split recur in the test split, and would match in silence."""
-        notes = {found.flow: self._note(found.flow) for found in matches}
-        for folder, flow in {Path(n.source).parent: f for f, n in notes.items() if n}.items():
+        origins = {found.flow: self._origin(found.flow) for found in matches}
+        for folder, flow in {
+            frame.parent: flow for flow, frame in origins.items() if frame
+        }.items():
             tree = _tree.recognise(folder)
             if tree and not any(branch.track.truth for branch in tree.branches):
                 raise ValueError(f"{flow} was made from {folder}, whose frames have no truth.")
