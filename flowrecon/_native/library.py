@@ -54,7 +54,7 @@ def thread_pool() -> tuple[int, int]:
 
 
 def _probe_in_a_child(path: Path) -> bytes | None:
-    """The library's objection, which may be empty, or ``None`` if no child could ask for it."""
+    """Why the library cannot run, which is empty if it can. ``None`` if no child could ask."""
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     command = [sys.executable, "-I", "-S", "-c", _PROBE, str(path)]

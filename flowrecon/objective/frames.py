@@ -12,7 +12,7 @@ from flowrecon.ops.pyramid import resize_frames
 SHRINKS = ("area", "bilinear", "antialias")
 
 
-class Frames:
+class FramePyramid:
     """Holds ``(N, C, T, H, W)`` and what has been made from it so far."""
 
     def __init__(self, frames: Tensor, shrink: str) -> None:
@@ -20,7 +20,7 @@ class Frames:
         self.shrink = shrink
         self.colour = frames
         self._halves = [frames]
-        self._grey: Frames | None = None
+        self._grey: FramePyramid | None = None
         # A list, since the sizes of a compiled graph cannot be keys.
         self._pairs: list[tuple[tuple[int, int], tuple[Tensor, Tensor]]] = []
 
@@ -33,10 +33,10 @@ class Frames:
         self._pairs.append((size, pair))
         return pair
 
-    def grey(self) -> "Frames":
+    def grey(self) -> "FramePyramid":
         """The same frames in the one channel that the census transform would make of them."""
         if self._grey is None:
-            self._grey = Frames(grey(self.colour), self.shrink)
+            self._grey = FramePyramid(grey(self.colour), self.shrink)
         return self._grey
 
     def _resized(self, size: tuple[int, int]) -> Tensor:

@@ -14,12 +14,12 @@ from flowrecon._first_call import rehearsal
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import fused, inputs, recipes
-from flowrecon.objective.frames import SHRINKS, Frames
+from flowrecon.objective.frames import SHRINKS, FramePyramid
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import Step, as_step, progress, waits
+from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
 from flowrecon.objective.term import Term
-from flowrecon.objective.view import Scene, View
+from flowrecon.objective.view import LossInputs, View
 from flowrecon.reconstructor import Reconstructor, Statistic
 
 # LossReport.summary() puts these beside the terms.
@@ -116,7 +116,7 @@ class UnsupervisedLoss(CheckedOnce):
         clip: Tensor,
         flows: Sequence[Tensor],
         backward_flows: Sequence[Tensor] | None = None,
-        step: Step = None,
+        step: TrainingStep = None,
         *,
         mask: Tensor | None = None,
         full_clip: Tensor | None = None,
@@ -142,12 +142,12 @@ class UnsupervisedLoss(CheckedOnce):
         inputs.check_flows(flows, backward_flows)
         given = inputs.read_clips(reader, clip, flows[0], mask, full_clip, offset)
         frames, full_frames = inputs.usable_frames(given, reader.clamp)
-        scene = Scene(
-            frames=Frames(frames, self.shrink),
+        call = LossInputs(
+            frames=FramePyramid(frames, self.shrink),
             raw_flows=inputs.read_flows(flows, backward_flows, frames, reader.layout),
             units=reader.units,
-            valid=None if given.mask is None else Frames(given.mask, "area"),
-            full_frames=None if full_frames is None else Frames(full_frames, "area"),
+            valid=None if given.mask is None else FramePyramid(given.mask, "area"),
+            full_frames=None if full_frames is None else FramePyramid(full_frames, "area"),
             offset=inputs.offset_of_pairs(offset, frames),
             step=as_step(step, clip),
             masking=self.masking,
@@ -157,47 +157,47 @@ class UnsupervisedLoss(CheckedOnce):
         )
         shares = inputs.shares(self.directions, backward_flows is not None)
         if frames_check.fits_in_graph(clip):
-            return _plus(self._report(scene, shares), frames_check.check_in_graph(given))
+            return _plus(self._report(call, shares), frames_check.check_in_graph(given))
         if not self._frames_are_due(clip):
-            return self._report_after_trial(scene, shares)
+            return self._report_after_trial(call, shares)
         with self._frames_check.checking(lambda: frames_check.check(given)):
-            return self._report_after_trial(scene, shares)
+            return self._report_after_trial(call, shares)
 
     def _expect_first_call(self) -> None:
         super()._expect_first_call()
         frames_check.IN_GRAPHS.reset()
 
-    def _report_after_trial(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
-        if not self._late_step_is_due(scene.frames.colour):
-            return self._report(scene, shares)
-        with self._late_step_check.checking(lambda: self._try_late_terms(scene, shares)):
-            return self._report(scene, shares)
+    def _report_after_trial(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
+        if not self._late_step_is_due(call.frames.colour):
+            return self._report(call, shares)
+        with self._late_step_check.checking(lambda: self._try_late_terms(call, shares)):
+            return self._report(call, shares)
 
-    def _try_late_terms(self, scene: Scene, shares: list[tuple[bool, float]]) -> bool:
+    def _try_late_terms(self, call: LossInputs, shares: list[tuple[bool, float]]) -> bool:
         """Compute the terms that this step spares. Returns whether that settles the matter."""
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        late = [(name, term) for name, term in named if waits(scene.step, term.ramp)]
+        late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
         if not late:
             return True
         if not rehearsal.is_possible(self):
             return False
-        frames, in_replica = scene.frames.colour, self._late_step_check.is_replica
+        frames, in_replica = call.frames.colour, self._late_step_check.is_replica
         # What the trial makes must not reach the real step through a cache.
         apart = {
-            name: Frames(cache.colour, cache.shrink)
-            for name, cache in vars(scene).items()
-            if isinstance(cache, Frames)
+            name: FramePyramid(cache.colour, cache.shrink)
+            for name, cache in vars(call).items()
+            if isinstance(cache, FramePyramid)
         }
-        ended = dataclasses.replace(scene, step=None, made={}, **apart)  # type: ignore[arg-type]
+        ended = dataclasses.replace(call, step=None, made={}, **apart)  # type: ignore[arg-type]
         with rehearsal.rehearsing(self, frames.device, in_replica=in_replica):
             for name, term in late:
                 _evaluate(name, term, ended, shares)
         return rehearsal.counts(frames)
 
-    def _report(self, scene: Scene, shares: list[tuple[bool, float]]) -> LossReport:
-        flows = scene.raw_flows
+    def _report(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
+        flows = call.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        done = fused.evaluate([term for _, term in named], scene, shares)
+        done = fused.evaluate([term for _, term in named], call, shares)
         ready, visible, unscored = done or ({}, None, _every_flow(flows))
         idle = {(backward, level): flows[backward][level] for backward, level in unscored}
         idle_parameters: list[Tensor] = []
@@ -205,9 +205,9 @@ class UnsupervisedLoss(CheckedOnce):
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
         for place, (name, term) in enumerate(named):
             if place in ready:
-                found[name].append(_ramped(ready[place], term, scene.step))
+                found[name].append(_ramped(ready[place], term, call.step))
                 continue
-            results = _evaluate(name, term, scene, shares)
+            results = _evaluate(name, term, call, shares)
             if not results:
                 idle_parameters += term.parameters()
             for view, sums in results:
@@ -223,7 +223,7 @@ class UnsupervisedLoss(CheckedOnce):
             terms[first] = _reaching(terms[first], unused)
 
         if visible is None:
-            seen = torch.stack([View(scene, 0, b, full_size).visible for b, _ in shares]).mean(0)
+            seen = torch.stack([View(call, 0, b, full_size).visible for b, _ in shares]).mean(0)
             visible = WeightedSum(seen, torch.ones_like(seen))
         return LossReport(terms, visible)
 
@@ -249,17 +249,17 @@ def _parts(entry: Any) -> list[Any]:
 
 
 def _evaluate(
-    name: str, term: Term, scene: Scene, shares: list[tuple[bool, float]]
+    name: str, term: Term, call: LossInputs, shares: list[tuple[bool, float]]
 ) -> list[tuple[View, WeightedSum]]:
     """The weighted sums of one term, for each level and direction that counts."""
-    if waits(scene.step, term.ramp):
+    if waits(call.step, term.ramp):
         return []
-    ramped = progress(scene.step, term.ramp)
+    ramped = progress(call.step, term.ramp)
     results = []
-    for level, flow in enumerate(scene.raw_flows[0]):
+    for level, flow in enumerate(call.raw_flows[0]):
         weight = term.level_weight(level)
         for backward, share in shares if weight else []:
-            view = View(scene, level, backward, term.full_size)
+            view = View(call, level, backward, term.full_size)
             sums = term(view)
             if not isinstance(sums, WeightedSum) or sums.total.shape != flow.shape[:1]:
                 got = tuple(sums.total.shape) if isinstance(sums, WeightedSum) else type(sums)
@@ -280,7 +280,7 @@ def _reaching(sums: WeightedSum, tensors: list[Tensor]) -> WeightedSum:
     return WeightedSum(sums.total + torch.cat(nothing).sum(), sums.weight)
 
 
-def _ramped(sums: WeightedSum, term: Term, step: Step) -> WeightedSum:
+def _ramped(sums: WeightedSum, term: Term, step: TrainingStep) -> WeightedSum:
     share = progress(step, term.ramp)
     if not isinstance(share, Tensor) and share == 1:
         return sums

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon._kernels.resample import PADDINGS
-from flowrecon.objective.schedule import Step
+from flowrecon.objective.schedule import TrainingStep
 from flowrecon.ops.occlusion import METHODS, float_visibility
 from flowrecon.ops.warp import in_frame
 
@@ -56,7 +56,7 @@ class Masking:
                 raise ValueError(f"threshold must be at most 1, but got {self.threshold}.")
 
 
-def has_started(masking: Masking, step: Step) -> bool:
+def has_started(masking: Masking, step: TrainingStep) -> bool:
     """Whether the occlusion may apply. A step that is a tensor decides later, on its device."""
     return step is None or isinstance(step, Tensor) or step >= masking.start
 
@@ -65,7 +65,7 @@ def make_mask(
     masking: Masking,
     flow: Tensor,
     backward_flow: Tensor | None,
-    step: Step,
+    step: TrainingStep,
     crop: tuple[tuple[int, int], Tensor | None] | None,
     others: Sequence[Tensor | None],
 ) -> Tensor | None:
@@ -89,7 +89,7 @@ def make_mask(
 
 
 def _unoccluded(
-    masking: Masking, flow: Tensor, backward_flow: Tensor | None, step: Step
+    masking: Masking, flow: Tensor, backward_flow: Tensor | None, step: TrainingStep
 ) -> Tensor | None:
     """The occlusion part of the mask, or ``None`` where it does not apply."""
     if masking.occlusion is None or backward_flow is None or not has_started(masking, step):

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon.losses.penalties import Charbonnier
-from flowrecon.objective.appearance import Appearance
 from flowrecon.objective.augment import crop_and_zoom, random_affine, random_crop_and_zoom
+from flowrecon.objective.augment.appearance import Appearance
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.objective.transform import PairTransform
 

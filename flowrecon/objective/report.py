@@ -60,8 +60,8 @@ class LossReport(NamedTuple):
         sums = torch.stack(tuple(side_by_side(parts))).detach().sum(1)
         if processes.takes_all(bool(distributed), group, [sums]):
             dist.all_reduce(sums, group=group)
-        pieces = sums.split([columns(part.total).shape[1] for part in parts], 1)
-        *means, visible = (divide(*piece) for piece in pieces)
+        blocks = sums.split([columns(part.total).shape[1] for part in parts], 1)
+        *means, visible = (divide(*block) for block in blocks)
         named = dict(zip(self.terms, means, strict=True))
         return {"loss": torch.stack(means).sum(), **named, "visible": visible}
 

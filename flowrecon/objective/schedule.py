@@ -5,7 +5,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 
-Step = int | Tensor | None
+TrainingStep = int | Tensor | None
 
 
 def check_ramp(first: int, last: int) -> tuple[int, int]:
@@ -22,7 +22,7 @@ def check_steps(steps: tuple[int, int] | None) -> tuple[int, int] | None:
     return check_ramp(*steps)
 
 
-def ramp(step: Step, first: int, last: int) -> float | Tensor:
+def ramp(step: TrainingStep, first: int, last: int) -> float | Tensor:
     """0 up to step ``first``, 1 from step ``last`` on, and linear in between.
 
     ``step=None`` is the end of training. An integer tensor gives a tensor.
@@ -43,17 +43,17 @@ def ramp(step: Step, first: int, last: int) -> float | Tensor:
     return share.clamp(0, 1) if isinstance(share, Tensor) else min(max(share, 0.0), 1.0)
 
 
-def progress(step: Step, steps: tuple[int, int] | None) -> float | Tensor:
+def progress(step: TrainingStep, steps: tuple[int, int] | None) -> float | Tensor:
     """How far a term's ramp has come, if it has one."""
     return 1.0 if steps is None else ramp(step, *steps)
 
 
-def waits(step: Step, steps: tuple[int, int] | None) -> bool:
+def waits(step: TrainingStep, steps: tuple[int, int] | None) -> bool:
     """Whether that is known to be 0."""
     return not isinstance(step, Tensor) and not progress(step, steps)
 
 
-def as_step(step: Step, clip: Tensor) -> Step:
+def as_step(step: TrainingStep, clip: Tensor) -> TrainingStep:
     """Check a step. One that is a tensor, or is being compiled, comes back with one element."""
     if step is None:
         return None

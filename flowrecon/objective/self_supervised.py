@@ -13,12 +13,13 @@ from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call import rehearsal
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import inputs, methods, occluders, passes
-from flowrecon.objective.appearance import add_noise
-from flowrecon.objective.draws import Draws
+from flowrecon.objective import inputs, methods, passes
+from flowrecon.objective.augment import occluders
+from flowrecon.objective.augment.appearance import add_noise
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import Step, as_step, waits
+from flowrecon.objective.schedule import TrainingStep, as_step, waits
 from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.pyramid import resize_flow, to_pixels
@@ -83,7 +84,7 @@ class SelfSupervised(CheckedOnce):
     def forward(
         self,
         clip: Tensor,
-        step: Step = None,
+        step: TrainingStep = None,
         *,
         seeds: Sequence[int] | Tensor | None = None,
         full_clip: Tensor | None = None,
@@ -114,13 +115,13 @@ class SelfSupervised(CheckedOnce):
         with self.loss._frames_check.checking(lambda: frames_check.check(given)):
             return self._step_after_trial(call, step, seeds)
 
-    def _step_after_trial(self, call: _Call, step: Step, seeds: _Seeds) -> LossReport:
+    def _step_after_trial(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> LossReport:
         if not (self.training and self._late_step_is_due(call.clip)):
             return self._step(call, step, seeds)
         with self._late_step_check.checking(lambda: self._try_late_step(call, step)):
             return self._step(call, step, seeds)
 
-    def _try_late_step(self, call: _Call, step: Step) -> bool:
+    def _try_late_step(self, call: _Call, step: TrainingStep) -> bool:
         """Make the passes that this step spares. Returns whether that settles the matter."""
         if self.teacher is None or not self.teacher.weight or not waits(step, self.teacher.ramp):
             return True
@@ -131,7 +132,7 @@ class SelfSupervised(CheckedOnce):
             self._step(call, None, range(len(call.clip)))
         return rehearsal.counts(call.clip)
 
-    def _step(self, call: _Call, step: Step, seeds: _Seeds) -> LossReport:
+    def _step(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> LossReport:
         frames = seen = call.frames
         method = methods.find(self.recipe) if self.training else None
         changed = None

@@ -16,7 +16,7 @@ from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import inputs, methods
 from flowrecon.objective.divisor import Divisor
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import Step, as_step, check_steps, progress
+from flowrecon.objective.schedule import TrainingStep, as_step, check_steps, progress
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.occlusion import confidence, visibility
 from flowrecon.ops.pyramid import resize_flow
@@ -115,7 +115,7 @@ class TeacherStudentLoss(nn.Module):
         teacher_flow: Tensor,
         teacher_backward_flow: Tensor | None,
         transform: PairTransform,
-        step: Step = None,
+        step: TrainingStep = None,
     ) -> LossReport:
         """Compute the term. All flows are in pixels of their own size.
 

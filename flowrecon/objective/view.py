@@ -5,24 +5,24 @@ from typing import Any
 
 from torch import Tensor
 
-from flowrecon.objective.frames import Frames
+from flowrecon.objective.frames import FramePyramid
 from flowrecon.objective.masking import Masking, inside_margin, make_mask, subsample
-from flowrecon.objective.schedule import Step
+from flowrecon.objective.schedule import TrainingStep
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 from flowrecon.ops.warp import resample2d
 
 
 @dataclass
-class Scene:
+class LossInputs:
     """The inputs of one call. Flows are indexed by direction, then by level, best first."""
 
-    frames: Frames
+    frames: FramePyramid
     raw_flows: list[list[Tensor]]
     units: str
-    valid: Frames | None
-    full_frames: Frames | None
+    valid: FramePyramid | None
+    full_frames: FramePyramid | None
     offset: Tensor | None
-    step: Step
+    step: TrainingStep
     masking: Masking
     padding: str
     enlarge: str
@@ -48,8 +48,9 @@ class View:
         self.level = level
         self.backward = backward
         self.size = scene.frames.size if full_size else own_size
-        self._scene: Scene = scene
-        # It goes into keys, and only a branch turns a comparison of symbolic sizes into a bool.
+        self._call: LossInputs = scene
+        # This is part of a dict's key, so it must be a real bool. Under torch.compile a comparison
+        # of sizes is symbolic, and only a branch turns it into one.
         self._enlarged = False
         if self.size != own_size:
             self._enlarged = True
@@ -57,35 +58,35 @@ class View:
     @property
     def flow(self) -> Tensor:
         """``(rows, 2, h, w)``, in pixels of ``size``."""
-        scene = self._scene
+        call = self._call
         if not self._enlarged:
             return self._once(
-                "flow", lambda: to_pixels(self.raw_flow, scene.frames.size, scene.units)
+                "flow", lambda: to_pixels(self.raw_flow, call.frames.size, call.units)
             )
-        own = View(scene, self.level, self.backward, False)
-        return self._once("flow", lambda: _enlarge(own.flow, self.size, scene.enlarge))
+        own = View(call, self.level, self.backward, False)
+        return self._once("flow", lambda: _enlarge(own.flow, self.size, call.enlarge))
 
     @property
     def raw_flow(self) -> Tensor:
         """The flow in the size and the units in which the network emitted it."""
-        return self._scene.raw_flows[self.backward][self.level]
+        return self._call.raw_flows[self.backward][self.level]
 
     @property
     def opposite_flow(self) -> Tensor | None:
         """The flow of the other direction, if the call has one."""
-        if len(self._scene.raw_flows) == 1:
+        if len(self._call.raw_flows) == 1:
             return None
-        return View(self._scene, self.level, not self.backward, self._enlarged).flow
+        return View(self._call, self.level, not self.backward, self._enlarged).flow
 
     @property
     def target(self) -> Tensor:
         """The frame on which the flow starts, ``(rows, C, h, w)`` in [0, 1]."""
-        return self._scene.frames.pair(self.size)[self.backward]
+        return self._call.frames.pair(self.size)[self.backward]
 
     @property
     def source(self) -> Tensor:
         """The frame on which it ends."""
-        return self._scene.frames.pair(self.size)[not self.backward]
+        return self._call.frames.pair(self.size)[not self.backward]
 
     @property
     def warped(self) -> Tensor:
@@ -95,7 +96,7 @@ class View:
     @property
     def grey_target(self) -> Tensor:
         """The target in one channel."""
-        return self._scene.frames.grey().pair(self.size)[self.backward]
+        return self._call.frames.grey().pair(self.size)[self.backward]
 
     @property
     def grey_warped(self) -> Tensor:
@@ -105,7 +106,7 @@ class View:
     @property
     def uncropped(self) -> bool:
         """Whether the warp reads the uncropped frame."""
-        return self._scene.full_frames is not None and self.size == self._scene.frames.size
+        return self._call.full_frames is not None and self.size == self._call.frames.size
 
     @property
     def mask(self) -> Tensor | None:
@@ -122,31 +123,31 @@ class View:
 
     def _once(self, name: str, make: Any) -> Any:
         key = (name, self.level, self.backward, self._enlarged)
-        if key not in self._scene.made:
-            self._scene.made[key] = make()
-        return self._scene.made[key]
+        if key not in self._call.made:
+            self._call.made[key] = make()
+        return self._call.made[key]
 
     def _warp(self, *, grey: bool) -> Tensor:
-        scene = self._scene
-        frames, size, offset = scene.frames, self.size, None
-        if scene.full_frames is not None and self.uncropped:
-            frames, size, offset = scene.full_frames, scene.full_frames.size, scene.offset
+        call = self._call
+        frames, size, offset = call.frames, self.size, None
+        if call.full_frames is not None and self.uncropped:
+            frames, size, offset = call.full_frames, call.full_frames.size, call.offset
         source = (frames.grey() if grey else frames).pair(size)[not self.backward]
-        return resample2d(source, self.flow, padding=scene.padding, offset=offset)
+        return resample2d(source, self.flow, padding=call.padding, offset=offset)
 
     def _make_mask(self) -> Tensor | None:
-        scene, masking, flow = self._scene, self._scene.masking, self.flow
+        call, masking, flow = self._call, self._call.masking, self.flow
         if masking.shared and self.level and not self._enlarged:
-            best = View(scene, 0, self.backward, False).mask
+            best = View(call, 0, self.backward, False).mask
             return None if best is None else subsample(best, self.size)
 
         opposite = self.opposite_flow if masking.occlusion else None
         crop = None
-        if scene.full_frames is not None and self.uncropped:
-            crop = scene.full_frames.size, scene.offset
-        margin = inside_margin(masking.margin, scene.frames.size, flow)
-        valid = None if scene.valid is None else scene.valid.pair(self.size)[self.backward]
-        return make_mask(masking, flow, opposite, scene.step, crop, [margin, valid])
+        if call.full_frames is not None and self.uncropped:
+            crop = call.full_frames.size, call.offset
+        margin = inside_margin(masking.margin, call.frames.size, flow)
+        valid = None if call.valid is None else call.valid.pair(self.size)[self.backward]
+        return make_mask(masking, flow, opposite, call.step, crop, [margin, valid])
 
 
 def _enlarge(flow: Tensor, size: tuple[int, int], how: str) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from flowrecon import backend
 from flowrecon._kernels.filters import FILTER
 
-Step = tuple[int, int]
+Offset = tuple[int, int]
 
 _ADAM_EPS = 1e-6
 
@@ -19,7 +19,9 @@ def box_mean(field: Tensor, radius: int) -> Tensor:
     return _run("box_mean", [field], (radius, radius))[0]
 
 
-def line_median(field: Tensor, image: Tensor, trust: Tensor, step: Step, falloff: float) -> Tensor:
+def line_median(
+    field: Tensor, image: Tensor, trust: Tensor, step: Offset, falloff: float
+) -> Tensor:
     """The median of seven pixels that are a step apart, weighted by likeness times ``trust``."""
     return _run("weighted_median", [field, image, trust], step, falloff / image.shape[1])[0]
 
@@ -30,7 +32,7 @@ def add_alike(field: Tensor, image: Tensor, distance: int, falloff: float, gain:
     return _run("add_alike", [field, image], step, falloff / image.shape[1], gain)[0]
 
 
-def add_linked(field: Tensor, links: Tensor, step: Step) -> Tensor:
+def add_linked(field: Tensor, links: Tensor, step: Offset) -> Tensor:
     """Add the pixels a step ahead and a step behind, times the two channels of ``links``."""
     return _run("add_linked", [field, links], step)[0]
 
@@ -67,5 +69,5 @@ def adam_moments(
     return _run("adam_moments", [gradient, mean, square], (0, 0), *reals)
 
 
-def _run(kind: str, fields: list[Tensor], step: Step, *reals: float) -> list[Tensor]:
+def _run(kind: str, fields: list[Tensor], step: Offset, *reals: float) -> list[Tensor]:
     return backend.run(FILTER, fields, kind, step, [float(real) for real in reals])

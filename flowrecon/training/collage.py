@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.ops import resample2d
 
 # Each cut-out is the second frame, mirrored along these dimensions.

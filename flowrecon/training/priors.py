@@ -12,7 +12,7 @@ from flowrecon._core.precision import widen
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective import LossReport, UnsupervisedLoss
 from flowrecon.objective.inputs import best_first
-from flowrecon.objective.schedule import Step, progress, waits
+from flowrecon.objective.schedule import TrainingStep, progress, waits
 from flowrecon.ops import in_frame, resample2d, resize_flow
 
 _BIAS_WEIGHT, _BLANK_WEIGHT = 0.5, 1.0
@@ -44,7 +44,7 @@ class LossWithPriors(UnsupervisedLoss):
         clip: Tensor,
         flows: Sequence[Tensor],
         backward_flows: Sequence[Tensor],
-        step: Step = None,
+        step: TrainingStep = None,
         **options: Any,
     ) -> LossReport:
         with torch.autocast(clip.device.type, enabled=False):

@@ -12,7 +12,7 @@ from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.models.checkpoint import Network
 from flowrecon.objective import LossReport
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.inputs import best_first
 from flowrecon.objective.teacher import teacher_report
 from flowrecon.ops import in_frame, resize_flow

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon.objective import methods, self_supervised
-from flowrecon.objective.appearance import Appearance, add_noise
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.appearance import Appearance, add_noise
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.recipes import RECIPES
 from tests.cpu_dataparallel import cpu_data_parallel
 

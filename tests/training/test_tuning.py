@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import flowrecon as fr
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.training.collage import collage
 from flowrecon.training.crops import RandomCrops
 from flowrecon.training.tuning import Tuning

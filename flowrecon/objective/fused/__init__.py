@@ -15,7 +15,7 @@ from flowrecon.objective.fused import nodes, op, planner, requests, tensors
 from flowrecon.objective.masking import Masking, has_started
 from flowrecon.objective.schedule import waits
 from flowrecon.objective.term import Term
-from flowrecon.objective.view import Scene
+from flowrecon.objective.view import LossInputs
 
 Shares = Sequence[tuple[bool, float]]
 
@@ -26,7 +26,7 @@ class Fused(NamedTuple):
     idle: Sequence[tuple[bool, int]]  # the direction and level of each flow that they do not score
 
 
-def evaluate(terms: Sequence[Term], scene: Scene, shares: Shares) -> Fused | None:
+def evaluate(terms: Sequence[Term], scene: LossInputs, shares: Shares) -> Fused | None:
     """``None`` leaves the whole call to the composed path."""
     if torch.compiler.is_compiling() or not _may_fuse(terms, scene, shares):
         return None
@@ -57,7 +57,7 @@ def evaluate(terms: Sequence[Term], scene: Scene, shares: Shares) -> Fused | Non
     return Fused(dict(zip(order.taken, sums, strict=True)), visible, order.idle)
 
 
-def _may_fuse(terms: Sequence[Term], scene: Scene, shares: Shares) -> bool:
+def _may_fuse(terms: Sequence[Term], scene: LossInputs, shares: Shares) -> bool:
     flows = [flow for side in scene.raw_flows for flow in side]
     return (
         all(map(requests.is_ours, terms))
@@ -72,7 +72,7 @@ def _may_fuse(terms: Sequence[Term], scene: Scene, shares: Shares) -> bool:
     )
 
 
-def _setting(scene: Scene, shares: Shares, full_size: bool, is_cuda: bool) -> planner.Setting:
+def _setting(scene: LossInputs, shares: Shares, full_size: bool, is_cuda: bool) -> planner.Setting:
     masking, step, both_ways = scene.masking, scene.step, len(scene.raw_flows) == 2
     occlusion = masking.occlusion if both_ways and has_started(masking, step) else None
     start = masking.start if occlusion and isinstance(step, Tensor) else 0

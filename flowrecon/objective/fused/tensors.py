@@ -8,16 +8,16 @@ from torch import Tensor
 from flowrecon import backend
 from flowrecon._core import clips
 from flowrecon._kernels.pyramid import MAX_BOX, MAX_LEVELS, MAX_STRIDE, PYRAMID
-from flowrecon.objective.frames import Frames
+from flowrecon.objective.frames import FramePyramid
 from flowrecon.objective.fused.groups import Flow
 from flowrecon.objective.fused.planner import Order
-from flowrecon.objective.view import Scene, View
+from flowrecon.objective.view import LossInputs, View
 
 Size = tuple[int, int]
 Level = tuple[int, bool]  # a stride, and whether it is grey
 
 
-def gather(scene: Scene, order: Order) -> tuple[list[Tensor], list[Tensor]]:
+def gather(scene: LossInputs, order: Order) -> tuple[list[Tensor], list[Tensor]]:
     """The op's flows and constants."""
     pairs = _pairs(scene.frames, order.frames)
     constants = [
@@ -27,7 +27,7 @@ def gather(scene: Scene, order: Order) -> tuple[list[Tensor], list[Tensor]]:
     return [_flow(scene, flow) for flow in order.flows], constants
 
 
-def _pairs(frames: Frames, wanted: tuple[tuple[Size, bool], ...]) -> dict[Any, Any]:
+def _pairs(frames: FramePyramid, wanted: tuple[tuple[Size, bool], ...]) -> dict[Any, Any]:
     """``frames.pair`` at each size, in colour or grey. Most come from one pass over the frames."""
     clip, box = frames.colour, frames.shrink == "area"
     levels, first, second = _rounds(frames.size, frames.shrink, clip.shape[1] == 1, wanted)
@@ -38,7 +38,7 @@ def _pairs(frames: Frames, wanted: tuple[tuple[Size, bool], ...]) -> dict[Any, A
         found = _shrink(made[MAX_BOX, grey], [(s // MAX_BOX, False) for s in strides], box)
         made |= zip([(stride, grey) for stride in strides], found, strict=True)
     pairs = {}
-    greys = Frames(made[1, True], frames.shrink) if (1, True) in made else frames
+    greys = FramePyramid(made[1, True], frames.shrink) if (1, True) in made else frames
     for (size, grey), level in zip(wanted, levels, strict=True):
         if level in made:
             pairs[size, grey] = clips.split_pairs(made[level])
@@ -74,7 +74,7 @@ def _rounds(
     return levels, first, [pair for pair in second if pair[1]]
 
 
-def _flow(scene: Scene, flow: Flow) -> Tensor:
+def _flow(scene: LossInputs, flow: Flow) -> Tensor:
     if flow.form == "raw":
         return scene.raw_flows[flow.backward][flow.level]
     return View(scene, flow.level, flow.backward, flow.form == "enlarged").flow

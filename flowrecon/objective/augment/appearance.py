@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.draws import Draws
 
 _BLUR_RADIUS = 6
 

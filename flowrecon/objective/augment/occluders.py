@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowrecon.objective.draws import Draws
+from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.warp import resample2d
 
@@ -65,15 +65,15 @@ def paint(clip: Tensor, drift: Tensor, count: int, draws: Draws) -> tuple[Tensor
         centre = draws.uniform(2) * sides
         centre_x, centre_y = (draws.send(centre) + moved).split(1, 1)
         radii = _log_uniform(draws, 2, _SIZES) * min(height, width)
-        cover = _outline(x - centre_x, y[:, None] - centre_y, tilt, radii, draws)
+        opacity = _outline(x - centre_x, y[:, None] - centre_y, tilt, radii, draws)
 
         # The shape's centre shows a point near the middle of the frame, so it rarely runs out.
         source = draws.send(draws.uniform(2, 0.25, 0.75) * sides - centre) - moved
         texture = clip[:, :, 0].flip(2, 3)
         frames = [resample2d(texture, at.expand(-1, -1, height, width)) for at in source.unbind(2)]
-        clip = torch.lerp(clip, torch.stack(frames, 2), cover)
+        clip = torch.lerp(clip, torch.stack(frames, 2), opacity)
         shape = torch.cat((velocity, torch.ones_like(velocity[:, :1])), 1)
-        shapes = torch.where(cover > 0.5, shape, shapes)
+        shapes = torch.where(opacity > 0.5, shape, shapes)
     return clip, shapes
 
 

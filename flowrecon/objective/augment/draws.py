@@ -49,7 +49,7 @@ class Draws:
     def normal(self) -> Tensor:
         """A number for each element of the clip, the same on any device.
 
-        The host draws one long row for each clip, and each row of pixels is a piece of that.
+        The host draws one long row for each clip, and each row of pixels is a slice of that.
         """
         shape, rows = self._like.shape, []
         for generator in self.generators:
