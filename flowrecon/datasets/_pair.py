@@ -33,7 +33,7 @@ class Pair(NamedTuple):
 
 
 def _collate(pairs: Sequence[Pair], **_: Any) -> Pair:
-    """Torch's own rule would fail on a field that is None."""
+    """Stack pairs. Torch's own function would fail on a field that is None."""
     for pair in pairs:
         try:
             check_same_size(pair.name, pair.clip, pairs[0].name, pairs[0].clip)

@@ -12,7 +12,7 @@ Fields = Mapping[str, str]
 
 
 class Key(NamedTuple):
-    """What fills a template."""
+    """The values of a template's fields."""
 
     group: str
     scene: str
@@ -53,7 +53,7 @@ def bind(template: str, folders: Sequence[str]) -> Fields | None:
 
 
 def example(template: str) -> str:
-    """For messages: ``clean/SCENE/frame_NNNN.png``."""
+    """A template as messages show it, such as ``clean/SCENE/frame_NNNN.png``."""
     return "".join(
         text + ("N" * int(width) if width else (name or "").upper())
         for text, name, width, _ in Formatter().parse(template)

@@ -36,12 +36,12 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Of its flow, without a pass or an extension."""
+        """The name of its flow, without a pass or an extension."""
         return self.key.fill(self.track.name)
 
     @property
     def pass_folder(self) -> str:
-        """What keeps the flows of two passes apart."""
+        """The folder that keeps its flow apart from those of other passes."""
         return f"{self.track.render}/" if self.track.render else ""
 
 
@@ -150,7 +150,7 @@ class Tree:
         return entries
 
     def first_split(self, entries: list[Entry]) -> list[Entry]:
-        """Those of the first split that is there. Only Chairs has several among its branches."""
+        """The entries of the first split that is there. Only Chairs mixes splits in a folder."""
         first = min(map(self.split_of, entries), key=SPLITS.index)
         return [entry for entry in entries if self.split_of(entry) == first]
 
@@ -205,12 +205,12 @@ def _branches(
 
 
 def forward(branches: list[Branch]) -> list[Branch]:
-    """Those that run forward in time."""
+    """The branches that run forward in time."""
     return [branch for branch in branches if branch.track.step == 1]
 
 
 def one_camera(branches: list[Branch]) -> list[Branch]:
-    """Those of the left camera, or failing that of the right."""
+    """The left camera's branches, or the right one's if there are no others."""
     return [branch for branch in branches if branch.track.camera == "left"] or branches
 
 

@@ -105,7 +105,7 @@ class Scoreboard:
                     sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
 
     def _masks(self, match: Match, valid: Tensor) -> dict[str, Tensor]:
-        """A flow can be scored without them, so a truth that was resized is no error."""
+        """A pair's masks. A flow can be scored without them, so a wrong size only warns."""
         try:
             masks = read_masks(match.entry, valid.cpu()) if match.entry else {}
         except ValueError as error:

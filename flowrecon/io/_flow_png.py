@@ -28,13 +28,13 @@ def read(file: BinaryIO, encoding: str | None) -> tuple[np.ndarray, np.ndarray |
     else:
         vectors = (codes - np.float32(_ZERO)) / (128 if encoding == "dsec" else 64)
     if encoding is None and flags.max() > 1:
-        _doubt_kitti(file.name, samples)
+        _check_kitti_flags(file.name, samples)
     if encoding == "dsec" and not flags.any() and codes.any() and vectors.any():
         return vectors, None  # a submission, whose flags the server ignores
     return np.where(flags > 0, vectors, np.nan), None
 
 
-def _doubt_kitti(name: str, samples: np.ndarray) -> None:
+def _check_kitti_flags(name: str, samples: np.ndarray) -> None:
     flags, flag = samples[..., 2], samples[..., 2].max()
     advice = f"Pass encoding (--encoding in a command) as one of {', '.join(ENCODINGS)}."
     # An even motion leaves one value in TartanAir's third channel too, and flags in its first.

@@ -1,12 +1,11 @@
-"""Pictures through Pillow, or through libpng where Pillow would cut 16 bits of colour to 8."""
+"""Pictures through Pillow. PNG files go through libpng, which keeps all 16 bits of a colour."""
 
 import warnings
-import zlib
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from flowrecon.io._guards import bytes_left, check_frame_size, decoding, read_raster
+from flowrecon.io._guards import check_frame_size, decoding
 from flowrecon.io.picture import Picture, upright
 
 # Not all that Pillow knows: some of its readers run other programs.
@@ -17,6 +16,7 @@ _ORIENTATION = 274
 
 def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
     """Read a picture upright and without alpha, or a flow's PNG as it is stored."""
+    from imagecodecs import png_decode
     from PIL import Image, UnidentifiedImageError
 
     with decoding("a flow" if as_flow else "a picture"), warnings.catch_warnings():
@@ -31,12 +31,10 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
         check_frame_size(image.height, image.width)
         mode, palette = _MODES.get(image.mode, "RGB"), None
         if image.format == "PNG":
-            _check_png(file, image)
-        if image.format == "PNG" and mode == "RGB" and ";16" in str(image.tile[0].args):
-            from imagecodecs import png_decode
-
+            # Pillow would skip the checksums, and paint black the rows that are missing.
             file.seek(0)
-            samples = png_decode(file.read())
+            samples = np.atleast_3d(png_decode(file.read()))
+        if image.format == "PNG" and mode != "P":
             # A transparent colour comes as a further channel.
             if not as_flow or "transparency" in image.info:
                 samples = samples[..., : 1 if samples.shape[2] < 3 else 3]
@@ -48,26 +46,3 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
             palette.flat[: len(colors)] = colors
         orientation = None if as_flow else image.getexif().get(_ORIENTATION)
         return Picture(upright(samples, orientation), palette=palette)
-
-
-def _check_png(file: BinaryIO, image: Any) -> None:
-    """Pillow would skip the checksums, and paint black the rows that are missing."""
-    from PIL.PngImagePlugin import ChunkStream
-
-    file.seek(8)
-    chunks, rows, missing = ChunkStream(file), zlib.decompressobj(), 0
-    while True:
-        if bytes_left(file) < 12:  # an empty chunk's length, kind and checksum
-            raise ValueError("the file is cut short: its last PNG chunk is missing or partial.")
-        kind, _, size = chunks.read()
-        if kind == b"IEND":
-            break
-        data = read_raster(file, size, allow_more=True)
-        chunks.crc(kind, data)
-        if kind == b"IHDR":
-            bits = data[8] * {2: 3, 4: 2, 6: 4}.get(data[9], 1)
-            missing = image.height * (1 + (image.width * bits + 7) // 8)  # more if interlaced
-        elif kind == b"IDAT" and missing:
-            missing -= len(rows.decompress(data, missing))
-    if missing:
-        raise ValueError(f"the file is cut short: it holds fewer than its {image.height} rows.")

@@ -42,6 +42,7 @@ GOOD = {
     "16-grey-alpha.png": (png(DEEP[..., :2]), GREY / 65535),
     "16.png": (png(RGB), RGB / 65535),
     "16-alpha.png": (png(DEEP, interlace=True), RGB / 65535),
+    "no-end.png": (png(RGB)[:-12], RGB / 65535),
     "misnamed.jpg": (png(RGB), RGB / 65535),
     "8.ppm": (b"P6\r\n7 5\r\n255\r\n" + BYTES[..., :3].tobytes(), BYTES[..., :3] / 255),
     "16.ppm": (b"P6\n# GIMP\n7 5\n65535\n" + RGB.astype(">u2").tobytes(), RGB / 65535),
@@ -77,9 +78,8 @@ GOOD = {
 }
 BAD = {
     "empty.png": (b"", "header is not"),
-    "short.png": (png(RGB)[:-40], "cut short"),
-    "no-end.png": (png(RGB)[:-12], "cut short"),
-    "rows.png": (png(BYTES, 8, size=(6, 7)), "cut short"),
+    "short.png": (png(RGB)[:-40], "too small"),
+    "rows.png": (png(BYTES, 8, size=(6, 7)), "Not enough image data"),
     "bomb.png": (png(RGB, size=(10**4, 10**4)), "limit"),
     "larger-bomb.png": (png(RGB, size=(10**6, 10**6)), "limit"),
     "short.jpg": (saved(Image.fromarray(noise(40, 40, dtype=np.uint8)), "JPEG")[:-99], "truncated"),

@@ -37,7 +37,7 @@ def test_random_flows_come_back(tmp_path, suffix):
 def test_a_truncated_file_is_refused_unless_it_keeps_all_its_pixels(put, capfd, name):
     data = FILES[name]
     assert is_read(put(name, data), as_flow=name in FLOWS)
-    spare = 2 if name == "a.jpg" else 0  # the end marker
+    spare = {"jpg": 2, "png": 12}.get(name[-3:], 0)  # the end marker
     for size in range(0, len(data) - spare, 1 + len(data) // 150):
         assert not is_read(put(name, data[:size]), as_flow=name in FLOWS), size
     assert capfd.readouterr().err == ""
