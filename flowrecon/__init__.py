@@ -1,6 +1,6 @@
 """Fast, exact warping and losses for training optical flow without labels."""
 
-from flowrecon import compat, datasets, models, objective, ops
+from flowrecon import compat, datasets, models, motion, objective, ops
 from flowrecon._core.penalties import Penalty
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
@@ -81,6 +81,7 @@ __all__ = [
     "info",
     "minimum_loss",
     "models",
+    "motion",
     "ms_ssim",
     "objective",
     "ops",

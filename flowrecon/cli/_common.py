@@ -14,11 +14,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 import flowrecon as fr
-from flowrecon.cli import _files
+from flowrecon.io import destinations
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 from flowrecon.io.paths import as_path
-
-FPS = 25.0
+from flowrecon.motion.outputs.colours import FPS
 
 
 class _Path(click.Path):
@@ -29,7 +28,7 @@ class _Path(click.Path):
         if value == "":
             self.fail("the path is empty.", param, ctx)
         path = as_path("path", value)
-        return _files.Folder(path) if str(value).endswith(("/", os.sep)) else path
+        return destinations.Folder(path) if str(value).endswith(("/", os.sep)) else path
 
 
 class _Positive(click.ParamType):

@@ -1,20 +1,29 @@
-"""The arguments and options of every command that estimates flow, and their checks."""
+"""The arguments and options that ``fit`` and ``apply`` share, and what they print."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-import flowrecon as fr
-from flowrecon._driver import Estimator, Job, Painter, Watcher, estimate_pair
-from flowrecon._driver.table import table_writer
-from flowrecon.cli import _common, _files
+from flowrecon.cli import _common
 from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
+from flowrecon.io.destinations import check_apart
 from flowrecon.io.flow import FLOW_SUFFIXES
-from flowrecon.io.image import IMAGE_SUFFIXES
-from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
+from flowrecon.motion import Estimator
+from flowrecon.motion.estimators import Fit
+from flowrecon.motion.job import Job
+from flowrecon.motion.outputs.base import Output
+from flowrecon.motion.outputs.colours import Colours
+from flowrecon.motion.outputs.flow_files import FlowFile, FlowFolder
+from flowrecon.motion.outputs.table import Table
+from flowrecon.motion.run import run as run_job
+
+# Each row becomes an option of that name, which takes a path.
+OUTPUTS: dict[str, tuple[type[Output], str]] = {
+    "table": (Table, "Write a CSV file with each pair's time, speed, direction and error."),
+    "color": (Colours, "Write a colour picture, or video."),
+}
 
 _OPTIONS = [
     click.argument("source", type=_common.PATH),
@@ -23,11 +32,9 @@ _OPTIONS = [
     _common.output_option(
         "A flow file for two pictures, or a folder for many frames.", required=True
     ),
-    click.option("--color", type=_common.PATH, help="Also write a colour picture, or video."),
-    click.option(
-        "--table",
-        type=_common.PATH,
-        help="Also write a CSV file with each pair's time, speed, direction and error.",
+    *(
+        click.option(f"--{name.replace('_', '-')}", type=_common.PATH, help=help)
+        for name, (_, help) in OUTPUTS.items()
     ),
     click.option(
         "--max-flow",
@@ -46,7 +53,10 @@ _OPTIONS = [
     ),
     click.option("--start", type=click.IntRange(0), help="The index of the first frame, from 0."),
     click.option("--stop", type=click.IntRange(0), help="The index after the last frame."),
-    click.option("--resume", is_flag=True, help="Keep the flow files that exist, and do the rest."),
+    click.option("--resume", is_flag=True, help="Keep what is stored, and do the rest."),
+    click.option(
+        "--adopt", is_flag=True, help="Take flows whose origin is not recorded for this job's."
+    ),
     _common.force_option,
 ]
 
@@ -60,107 +70,60 @@ def options(command: Callable) -> Callable:
 
 def run(
     estimator: Estimator,
-    other_inputs: Sequence[Path] = (),
+    settings: Mapping[str, Any],
     *,
+    implied: Mapping[str, Any] | None = None,
+    fit: Fit | None = None,
+    other_inputs: Sequence[Path] = (),
     source: Path,
     second: Path | None,
     more: tuple[Path, ...],
     output: Path,
-    color: Path | None,
-    table: Path | None,
-    max_flow: float | None,
-    fps: float | None,
-    force: bool,
-    **many: Any,
-) -> None:
-    """Check the options, and write the flows, their colours and their table."""
-    sources = [source, *filter(None, [second]), *more]
-    _files.check_apart(filter(None, [output, color, table]), [*sources, *other_inputs])
-    if table:
-        _files.check_file(table, (".csv",), force)
-    if color is None:
-        _common.refuse("needs --color", max_flow=max_flow, fps=None if table else fps)
-    if len(sources) != 2 or not _means_one_pair(sources, output):
-        _run_many(estimator, sources, output, color, table, max_flow, fps, force, **many)
-        return
-
-    many["format"] = many.pop("extension")
-    _common.refuse("is for a video or a folder, not for two pictures", fps=fps, **many)
-    if not output.suffix and not output.is_dir():
-        raise ValueError(f"Two pictures give one flow, so {output} needs an extension, as .flo.")
-    _files.check_file(output, FLOW_SUFFIXES, force)
-    if color:
-        _files.check_file(color, IMAGE_SUFFIXES, force)
-    with _common.fitting_bar() as progress:
-        step = estimate_pair(estimator, source, sources[1], output, progress)
-    _common.report(output)
-    if table:
-        with table_writer(_files.with_folder(table), None) as watch:
-            watch(step)
-        _common.report(table)
-    if color:
-        max_flow = max_flow or _common.longest(step.flow)
-        fr.write_image(_files.with_folder(color), fr.flow_to_rgb(step.flow, max_flow=max_flow))
-        _common.report(color)
-        _common.report_scale(max_flow)
-
-
-def _means_one_pair(sources: list[Path], output: Path) -> bool:
-    """Two videos, stacks or folders are two recordings."""
-    return output.suffix.lower() in FLOW_SUFFIXES or all(map(is_still, sources))
-
-
-def _run_many(
-    estimator: Estimator,
-    sources: list[Path],
-    output: Path,
-    color: Path | None,
-    table: Path | None,
-    max_flow: float | None,
-    fps: float | None,
-    force: bool,
-    *,
     extension: str | None,
-    split: str | None,
-    start: int | None,
-    stop: int | None,
-    resume: bool,
+    force: bool,
+    **given: Any,
 ) -> None:
-    start = start or 0
-    if stop is not None and stop < start + 2:
+    """Check the options, do the job, and say what was written.
+
+    ``settings`` and ``implied`` are those of a `Job`. ``fit`` is the part of the estimator that
+    can show its progress within a pair.
+    """
+    sources = [source, *filter(None, [second]), *more]
+    outputs = _outputs(given)
+    if not outputs:
+        _common.refuse("needs --color or --table", fps=given["fps"])
+    # Two videos, stacks or folders are two recordings.
+    one_pair = len(sources) == 2 and (
+        output.suffix.lower() in FLOW_SUFFIXES or all(map(is_still, sources))
+    )
+    if one_pair:
+        reason = "is for a video or a folder, not for two pictures"
+        _common.refuse(reason, format=extension, **given)
+    start = given["start"] = given["start"] or 0
+    if given["stop"] is not None and given["stop"] < start + 2:
         raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")
-    if len(sources) == 1 and is_still(sources[0]):
-        raise ValueError(f"{sources[0]} is one picture. Give a second, or a video or a folder.")
     suffix = extension and f".{extension}"
-    job = Job(sources, output, suffix=suffix, split=split, start=start, stop=stop)
-    _files.check_folder(output, "a folder. For a video of the flows, add --color")
-    if existing := job.existing():
-        _files.check_apart(existing, job.inputs())
-        if not (force or resume):
-            raise ValueError(
-                f"{existing[0]} exists. Pass --resume to keep it or --force to replace it."
-            )
-    if resume:
-        job.check_resumable(estimator)
-    watchers: list[Watcher] = []
-    with ExitStack() as stack:
-        if color:
-            _files.check_file(color, VIDEO_SUFFIXES, force)
-            _files.check_apart([color], job.inputs())
-            rate = fps or job.scenes[0].frames.fps or _common.FPS
-            write = stack.enter_context(video_writer(_files.with_folder(color), rate))
-            painter = Painter(write, max_flow)
-            watchers.append(painter)
-        if table:
-            watchers.append(stack.enter_context(table_writer(_files.with_folder(table), fps)))
-        written, steps = 0, job.steps(estimator, resume)
-        for step in stack.enter_context(_common.progress_bar(steps, total=job.count())):
-            written += not step.kept
-            for watch in watchers:
-                watch(step)
-    _common.report(output, written)
-    if table:
-        _common.report(table)
-    if color:
-        _common.report(color)
-        _common.report_scale(painter.max_flow)
+    outputs.insert(0, FlowFile(output) if one_pair else FlowFolder(output, suffix))
+    check_apart([each.path for each in outputs], [*sources, *other_inputs])
+
+    job = Job(sources, estimator, settings, implied or {}, one_pair, force=force, **given)
+    if one_pair and fit:
+        with _common.fitting_bar() as fit.progress:
+            run_job(job, outputs, lambda: None)
+    else:
+        with _common.progress_bar(total=job.count()) as bar:
+            run_job(job, outputs, bar.update)
+    for each in outputs:
+        click.echo(click.format_filename(each.summary()))
+
+
+def _outputs(given: dict[str, Any]) -> list[Output]:
+    """The outputs that were asked for. Their options are taken out of ``given``."""
+    outputs = []
+    for name, (kind, _) in OUTPUTS.items():
+        own = {option: given.pop(option) for option in kind.options}
+        if path := given.pop(name):
+            outputs.append(kind(path, **own))
+        else:
+            _common.refuse(f"needs --{name.replace('_', '-')}", **own)
+    return outputs

@@ -1,16 +1,13 @@
 """``flowrecon apply``."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 import torch
-from torch import Tensor
 
-import flowrecon as fr
-from flowrecon._driver import Estimator
 from flowrecon.cli import _common, _estimating, _memory
+from flowrecon.motion.estimators import Fit, Network
 from flowrecon.training.folder import open_weights
 from flowrecon.training.plan import fingerprint
 
@@ -45,23 +42,19 @@ def apply(
     _common.backend_on(device)
     network = open_weights(weights)
     settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
-    defaults = {}
-    if isinstance(network, fr.models.RAFT):
-        defaults["--iterations"] = network.iterations
-        settings["--iterations"] = network.iterations = iterations or network.iterations
+    implied = {}
+    if usual := getattr(network, "iterations", None):
+        implied["--iterations"] = usual
+        settings["--iterations"] = network.iterations = iterations or usual
     else:
-        reason = f"is for RAFT, but {weights} holds a PWC-Net, which does not iterate"
+        reason = f"is for RAFT, but the network of {weights} does not iterate"
         _common.refuse(reason, iterations=iterations)
+    fit, cure = None, None
     if refine:
         settings["--refine"] = "on"
-    network.float().to(device)
-
-    def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
-        first, second = first.to(device), second.to(device)
-        flow = fr.models.estimate_flow(network, first, second)
-        if not refine:
-            return flow
-        with _memory.advising(click.get_current_context(), "Leave out --refine"):
-            return fr.fit_flow(first, second, initial=flow, progress=progress)
-
-    _estimating.run(Estimator(estimate, settings, defaults), [weights], **options)
+        fit, cure = Fit(device), "Leave out --refine, or use smaller frames"
+    with _memory.advising(click.get_current_context(), cure):
+        estimator = Network(network.float().to(device), fit)
+        _estimating.run(
+            estimator, settings, implied=implied, fit=fit, other_inputs=[weights], **options
+        )

@@ -6,6 +6,7 @@ import click
 
 import flowrecon as fr
 from flowrecon.cli import _common, _files
+from flowrecon.io import destinations
 from flowrecon.io.flow import FLOW_SUFFIXES
 
 
@@ -31,5 +32,5 @@ def convert(
     targets = _files.targets(source, output, FLOW_SUFFIXES, f".{extension or 'flo'}", force)
     for path, target in _common.progress_bar(targets.items()):
         flow, valid = fr.read_flow(path, encoding=encoding)
-        fr.write_flow(_files.with_folder(target), flow, valid)
+        fr.write_flow(destinations.with_folder(target), flow, valid)
     _common.report(output, len(targets) if source.is_dir() else None)

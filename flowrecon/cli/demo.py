@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon.cli import _common, _files
+from flowrecon.cli import _common
+from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES, to_samples
 from flowrecon.io.picture import Picture
 
@@ -40,7 +41,7 @@ def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
 @_common.force_option
 def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
     """Fit the flow of a built-in stereo pair, score it and draw it."""
-    _files.check_file(output, IMAGE_SUFFIXES, force)
+    destinations.check_file(output, IMAGE_SUFFIXES, force)
     click.echo(f"Backend: {_common.backend_on(device)}, on {device}")
     first, second, truth, valid = (tensor[None].to(device) for tensor in motorcycle())
     if quick:
@@ -66,7 +67,7 @@ def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
         "True flow (black: unknown)": fr.flow_to_rgb(truth, max_flow=longest, valid=valid),
         f"End-point error (mean {errors[1]:.2f} px; white: {_WHITE_ERROR} px)": error,
     }
-    fr.write_image(_files.with_folder(output), _sheet(panels, columns=3))
+    fr.write_image(destinations.with_folder(output), _sheet(panels, columns=3))
     _common.report(output)
     _common.report_scale(longest)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 import torch
 
-from flowrecon._driver.journal import Journal
 from flowrecon.cli import _common, _files
 from flowrecon.datasets.matching import match
 from flowrecon.datasets.scores import Score, Scoreboard
+from flowrecon.motion.manifest import Sources
 
 
 @click.command("eval")
@@ -43,13 +43,7 @@ def evaluate(
       flowrecon eval flows Sintel --json
     """
     board = Scoreboard(device, flow_encoding or encoding, encoding)
-    journal = Journal()
-
-    def origin(path: Path) -> Path | None:
-        note = journal.read(path)
-        return Path(note.source) if note else None
-
-    for pair in _common.progress_bar(match(flow, truth, _files.flow_files, origin)):
+    for pair in _common.progress_bar(match(flow, truth, _files.flow_files, Sources())):
         board.add(pair)
     scores, benchmark = board.files, board.benchmark()
     totals = board.total("mean", pooled=False), board.total("pooled", pooled=True)

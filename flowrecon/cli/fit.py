@@ -1,15 +1,12 @@
 """``flowrecon fit``."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 import torch
-from torch import Tensor
 
-import flowrecon as fr
-from flowrecon._driver import Estimator
 from flowrecon.cli import _common, _estimating
+from flowrecon.motion.estimators import Fit
 
 
 @click.command()
@@ -34,10 +31,7 @@ def fit(smoothness: float, device: torch.device, **options: Any) -> None:
       flowrecon fit mouse.mp4 -o flows --stop 100 --color flow.mp4
       flowrecon fit Sintel -o flows
     """
-
-    def estimate(first: Tensor, second: Tensor, progress: Callable | None) -> Tensor:
-        frames = first.to(device), second.to(device)
-        return fr.fit_flow(*frames, smoothness=smoothness, progress=progress)
-
     _common.backend_on(device)
-    _estimating.run(Estimator(estimate, {"command": "fit", "--smoothness": smoothness}), **options)
+    estimator = Fit(device, smoothness)
+    settings = {"command": "fit", "--smoothness": smoothness}
+    _estimating.run(estimator, settings, fit=estimator, **options)

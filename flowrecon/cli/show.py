@@ -10,6 +10,7 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon._core.checks import check_same_size
 from flowrecon.cli import _common, _files
+from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
 
@@ -56,11 +57,11 @@ def show(
         return fr.flow_to_rgb(flow.to(device), max_flow=max_flow, valid=valid.to(device))
 
     if source.is_dir() and output.suffix.lower() in VIDEO_SUFFIXES:
-        _files.check_file(output, VIDEO_SUFFIXES, force)
+        destinations.check_file(output, VIDEO_SUFFIXES, force)
         paths = list(_files.flow_files(source).values())
         max_flow = max_flow or longest(paths)
         first = read(paths[0])[0]
-        with video_writer(_files.with_folder(output), fps or _common.FPS) as write:
+        with video_writer(destinations.with_folder(output), fps or _common.FPS) as write:
             for path in _common.progress_bar(paths):
                 frame = colours(path)
                 check_same_size(path, frame, paths[0], first)
@@ -68,12 +69,12 @@ def show(
         _common.report(output)
     else:
         if source.is_dir():
-            _files.check_folder(output, f"a folder, or a video ({', '.join(VIDEO_SUFFIXES)})")
+            destinations.check_folder(output, f"a folder, or a video ({', '.join(VIDEO_SUFFIXES)})")
         _common.refuse("is for a video, made from a folder", fps=fps)
         targets = _files.targets(source, output, IMAGE_SUFFIXES, ".png", force)
         max_flow = max_flow or longest(targets)
         for path, target in _common.progress_bar(targets.items()):
             frame = colours(path)
-            fr.write_image(_files.with_folder(target), frame)
+            fr.write_image(destinations.with_folder(target), frame)
         _common.report(output, len(targets) if source.is_dir() else None)
     _common.report_scale(max_flow)

@@ -7,7 +7,8 @@ from typing import Any
 import click
 import torch
 
-from flowrecon.cli import _common, _files
+from flowrecon.cli import _common
+from flowrecon.io import destinations
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training import devices, run
 from flowrecon.training.plan import NETWORKS
@@ -61,8 +62,8 @@ def train(
       flowrecon train day*.mp4 -o tuned --init raft-small.pth
       torchrun --nproc-per-node 4 -m flowrecon train Sintel -o run --network raft
     """
-    _files.check_apart([output], [*sources, *filter(None, [init])])
-    _files.check_folder(output, "a folder for the run")
+    destinations.check_apart([output], [*sources, *filter(None, [init])])
+    destinations.check_folder(output, "a folder for the run")
     _common.backend_on(device)
     if workers is None:
         spare = (os.cpu_count() or 1) // devices.process_count() - 1

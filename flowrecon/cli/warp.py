@@ -11,7 +11,8 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon._core.checks import check_same_size
-from flowrecon.cli import _common, _files
+from flowrecon.cli import _common
+from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
 from flowrecon.io.picture import Picture
 
@@ -65,8 +66,8 @@ def warp(
       flowrecon warp labels_b.png flow.flo -o labels_a.png --mode nearest --keep-depth
     """
     _common.backend_on(device)
-    _files.check_apart([output], [picture, flow])
-    _files.check_file(output, IMAGE_SUFFIXES, force)
+    destinations.check_apart([output], [picture, flow])
+    destinations.check_file(output, IMAGE_SUFFIXES, force)
     stored = read_picture(picture)
     vectors, valid = (tensor.to(device) for tensor in fr.read_flow(flow, encoding=encoding))
 
@@ -80,7 +81,7 @@ def warp(
         result = _at_full_depth(stored, move)
     else:
         result = _in_bytes(stored, move, picture)
-    write_picture(_files.with_folder(output), result)
+    write_picture(destinations.with_folder(output), result)
     if stored.palette is not None and keep_depth != (mode == "nearest"):
         option = "--mode nearest" if keep_depth else "--keep-depth"
         warnings.warn(f"The palette of {picture} became RGB. {option} keeps it.", stacklevel=1)

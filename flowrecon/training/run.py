@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from flowrecon._driver.journal import digest
 from flowrecon.datasets import Recordings
+from flowrecon.io.digest import digest
 from flowrecon.models import load_checkpoint
 from flowrecon.training import devices, objective
 from flowrecon.training.crops import RandomCrops

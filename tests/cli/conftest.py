@@ -7,6 +7,7 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon.cli import main
+from tests.datasets import trees
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +51,16 @@ def frames(tmp_path):
     (tmp_path / "frames").mkdir()
     for number, left in zip(range(8, 12), (2, 1, 2, 0), strict=True):
         fr.write_image(f"frames/f{number}.png", scene[..., left : left + 36])
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """An estimator whose u is the second frame's level less the first's, in steps of 1/255."""
+
+    def fit_flow(first, second, **_):
+        return (255 * (second - first).mean(1, keepdim=True)).expand(-1, 2, -1, -1)
+
+    monkeypatch.setattr(fr.fit, "fit_flow", fit_flow)
+    for folder, marks in (("a", (0, 1, 3, 6)), ("b", (0, 1, 9))):
+        for number, mark in enumerate(marks, 8):
+            trees.frame(f"{folder}/f{number}.png", mark)

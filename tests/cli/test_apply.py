@@ -1,6 +1,6 @@
 """flowrecon apply, and the table that it shares with fit."""
 
-import csv
+import json
 import math
 import shutil
 from pathlib import Path
@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import flowrecon as fr
-from flowrecon._driver.journal import Journal
 from flowrecon.io.video import video_writer
+from tests.cli.results import rows
 from tests.data import real_file
 
 
@@ -20,11 +20,6 @@ def network():
     torch.nn.init.normal_(network.decoder.head.weight, std=0.1)
     fr.models.save_checkpoint("net.pt", network)
     return network
-
-
-def rows(path):
-    with Path(path).open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_it_writes_the_networks_flow(run, frames, network):
@@ -56,15 +51,15 @@ def test_iterations_are_those_of_the_option_or_else_of_the_checkpoint(run, frame
         torch.testing.assert_close(fr.read_flow("flow.flo")[0], expected, rtol=0, atol=0.02)
 
 
-@pytest.mark.parametrize("older_notes", [False, True])
-def test_resuming_needs_the_same_iterations(run, refused, frames, older_notes):
+@pytest.mark.parametrize("older_record", [False, True])
+def test_resuming_needs_the_same_iterations(run, refused, frames, older_record):
     fr.models.save_checkpoint("raft.pt", fr.models.RAFT("small", iterations=2))
     run("apply raft.pt frames -o flows --stop 2")
-    if older_notes:  # from before the option
-        journal, path = Journal(), Path("flows/000000.flo")
-        note = journal.read(path)
-        del note.settings["--iterations"]
-        journal.write(path, note)
+    if older_record:  # from before the option
+        path = Path("flows/flowrecon.json")
+        manifest = json.loads(path.read_text())
+        del manifest["settings"]["--iterations"]
+        path.write_text(json.dumps(manifest))
     assert "--iterations 2, not 3" in refused(
         "apply raft.pt frames -o flows --resume --iterations 3"
     )
@@ -94,9 +89,9 @@ def test_the_table_holds_time_speed_direction_and_error(run, frames, network, mo
     motions = iter([(1, 0), (0, -2), (3, 4)])
 
     def estimate(_, first, second):
-        flow = torch.zeros(2, *first.shape[1:])
+        flow = torch.zeros(2, *first.shape[2:])
         flow[:, : len(flow[0]) // 2] = torch.tensor(next(motions)).view(2, 1, 1)
-        return flow
+        return flow[None]
 
     monkeypatch.setattr(fr.models, "estimate_flow", estimate)
     with video_writer("a.mp4", 50) as write:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 from pathlib import Path
 
@@ -23,23 +22,20 @@ def perfect(monkeypatch):
     """An estimator that gives the truth of `trees`: the marks of the two frames."""
 
     def fit_flow(first, second, **_):
-        vector = torch.tensor(marks(torch.stack((first, second), 1)), dtype=torch.float32)
-        return vector.view(2, 1, 1).expand(2, *first.shape[1:])
+        vector = torch.tensor(marks(torch.stack((first[0], second[0]), 1)), dtype=torch.float32)
+        return vector.view(1, 2, 1, 1).expand(1, 2, *first.shape[2:])
 
-    monkeypatch.setattr(fr, "fit_flow", fit_flow)
+    monkeypatch.setattr(fr.fit, "fit_flow", fit_flow)
 
 
 def names(folder="out"):
     paths = Path(folder).rglob("*.*")
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.suffix != ".json")
 
 
-def forget_notes():
+def forget_origins():
     """Leave the flows in ``out`` as another program would have written them."""
-    shutil.copytree("out", "bare", copy_function=shutil.copyfile)
-    shutil.rmtree("out")
-    Path("bare").rename("out")
-    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "flowrecon"), ignore_errors=True)
+    Path("out/flowrecon.json").unlink()
 
 
 @pytest.fixture
@@ -125,7 +121,9 @@ def test_a_submission_is_not_scored_against_the_training_truth_of_its_names(run,
 
 
 def test_a_stray_vector_does_not_stop_a_kitti_submission(run, monkeypatch):
-    monkeypatch.setattr(fr, "fit_flow", lambda a, b, **_: torch.full((2, *a.shape[1:]), -600.0))
+    monkeypatch.setattr(
+        fr.fit, "fit_flow", lambda a, b, **_: torch.full((1, 2, *a.shape[2:]), -600.0)
+    )
     run(f"fit {trees.kitti(ROOT)}/testing -o out")
     assert fr.read_flow("out/flow/000001_10.png")[0].unique().tolist() == [-512]
 
@@ -137,7 +135,7 @@ def test_one_pass_mirrors_the_truth_and_is_scored_under_its_name(run, scores):
     assert names() == SCENES
     for truth in ("set", "set/training", "set/training/flow", "set/training/final"):
         assert summary(scores(f"out {truth}")) == {"final": (0, 3)}
-    forget_notes()
+    forget_origins()
     for render in ("clean", "albedo"):
         Path(f"set/training/{render}/cave_2/frame_0001.png").unlink()
     assert summary(scores("out set")) == {"training": (0, 3)}
@@ -159,10 +157,10 @@ def test_one_scene_keeps_its_numbers_and_is_paired_by_order(run, scores, build, 
     run(f"fit set/{frames} -o out")
     assert names() == ["000000.flo", "000001.flo"]
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
-    forget_notes()
+    forget_origins()
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
     Path("out/000001.flo").unlink()
-    run(f"fit set/{frames} -o out --resume")
+    run(f"fit set/{frames} -o out --resume --adopt")
     assert list(summary(scores(f"out set/{truth}")).values()) == [(0, 2)]
 
 
@@ -173,7 +171,7 @@ def test_a_partial_truth_is_never_paired_with_the_wrong_number(run, refused, sco
     Path("set/training/flow/alley_1/frame_0001.flo").unlink()
     run("fit set/training/clean/alley_1 -o out")
     assert summary(scores("out set/training/flow/alley_1")) == {"clean": (0, 1)}
-    forget_notes()
+    forget_origins()
     assert "paired by order" in refused("eval out set/training/flow/alley_1")
 
 
@@ -183,7 +181,7 @@ def test_no_flow_spans_two_scenes(run, scores):
     run("fit 'set/training/clean/*/*.png' -o out")
     assert names() == ["alley_1/000000.flo", "alley_1/000001.flo", "cave_2/000000.flo"]
     assert summary(scores("out set/training/flow")) == {"clean": (0, 3)}
-    forget_notes()
+    forget_origins()
     assert summary(scores("out set/training/clean")) == {"clean": (0, 3)}
     images = trees.kitti(Path("kitti")) / "training/image_2"
     for out, source in (("a", images), ("b", " ".join(map(str, sorted(images.iterdir()))))):

@@ -1,8 +1,4 @@
-import errno
-import os
-import shutil
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,14 +9,9 @@ import flowrecon as fr
 from flowrecon.io import Recording
 from flowrecon.io.picture import Picture
 from flowrecon.io.video import video_writer
-from tests.datasets import trees
+from tests.cli.results import motions
 
 pytestmark = pytest.mark.usefixtures("frames")
-
-
-def motions(folder):
-    paths = sorted(Path(folder).iterdir())
-    return {path.name: round(fr.read_flow(path)[0][0].median().item()) for path in paths}
 
 
 def test_two_pictures_give_a_flow_and_its_colours(run):
@@ -64,7 +55,7 @@ def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatc
             raise KeyboardInterrupt
         return fit_flow(*args, **options)
 
-    monkeypatch.setattr(fr, "fit_flow", interrupt_the_third)
+    monkeypatch.setattr(fr.fit, "fit_flow", interrupt_the_third)
     assert "Interrupted" in run("fit frames -o out --color c.mp4", status=130).stderr
     assert motions("out") == {"000000.flo": 1, "000001.flo": -1}
     assert len(list(fr.read_frames("c.mp4"))) == 2
@@ -90,7 +81,7 @@ def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, sou
         return tensor
 
     monkeypatch.setattr(Picture, "tensor", lambda *a, **k: watched(to_tensor(*a, **k)))
-    monkeypatch.setattr(fr, "fit_flow", lambda first, second, **_: watched(torch.ones(2, 8, 10)))
+    monkeypatch.setattr(fr.fit, "fit_flow", lambda *_, **__: watched(torch.ones(1, 2, 8, 10)))
     run(f"fit {source} -o out --color c.mp4")
     assert len(motions("out")) == 29 and len(tensors) >= 30 + 29
     assert max(alive) <= 6
@@ -100,19 +91,6 @@ def test_a_frame_of_another_size_stops_the_run_and_keeps_the_flows(run):
     fr.write_image("frames/f10.png", torch.rand(3, 5, 7))
     assert "frame 2 is 7x5, but frame 1 is 36x22" in run("fit frames -o out", status=1).stderr
     assert motions("out") == {"000000.flo": 1}
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    """An estimator whose u is the second frame's level less the first's, in steps of 1/255."""
-
-    def fit_flow(first, second, **_):
-        return (255 * (second - first).mean(0)).expand(2, -1, -1)
-
-    monkeypatch.setattr(fr, "fit_flow", fit_flow)
-    for folder, marks in (("a", (0, 1, 3, 6)), ("b", (0, 1, 9))):
-        for number, mark in enumerate(marks, 8):
-            trees.frame(f"{folder}/f{number}.png", mark)
 
 
 @pytest.mark.usefixtures("quick")
@@ -159,106 +137,6 @@ def test_every_drawing_prints_its_scale(run):
     assert "Full colour: 0.1875 px" in run("fit a -o x --color x.mp4").stdout
     assert "Full colour: 7 px" in run("fit a -o y --color y.mp4 --max-flow 7 --fps 25/2").stdout
     assert Recording("y.mp4").fps == 12.5
-
-
-@pytest.fixture
-def no_attributes(monkeypatch):
-    """A file system without extended attributes, as many network drives are."""
-
-    def unsupported(*_):
-        raise OSError(errno.ENOTSUP, "Operation not supported")
-
-    for name in ("getxattr", "setxattr"):
-        monkeypatch.setattr(os, name, unsupported, raising=False)
-
-
-@pytest.fixture(params=["as it is", "without attributes", "as on macOS"])
-def any_system(request, monkeypatch):
-    if request.param == "without attributes":
-        request.getfixturevalue("no_attributes")
-    for name in ("getxattr", "setxattr") if request.param == "as on macOS" else ():
-        monkeypatch.delattr(os, name, raising=False)
-
-
-@pytest.mark.usefixtures("quick", "any_system")
-def test_nothing_but_flows_is_left_in_or_beside_the_folder(run):
-    run("fit b -o new/out")
-    assert {path.name for path in Path("new").rglob("*")} == {"out", "000000.flo", "000001.flo"}
-
-
-@pytest.mark.usefixtures("quick", "any_system")
-def test_resume_keeps_only_flows_of_the_same_frames_and_options(run, refused):
-    run("fit a -o out --stop 3")
-    for line in ("fit b -o out --resume", "fit b -o out --resume --force --stop 2"):
-        assert "000001.flo was made from" in refused(line)
-    for start in (0, 2):
-        line = f"fit a -o out --resume --smoothness 2 --start {start}"
-        assert "with --smoothness 1.0, not 2.0" in refused(line)
-    shutil.move("a", "moved")
-    line = "fit moved -o out --resume --start 1 --smoothness 1e0 --color c.mp4 --device CPU"
-    assert "1 file " in run(line).stdout
-    assert "3 files" in run("fit moved -o out --resume --format npy").stdout
-    trees.frame("moved/f11.png", 99)
-    assert "before its frames changed" in refused("fit moved -o out --resume")
-
-
-@pytest.mark.usefixtures("quick")
-def test_resume_tells_apart_two_videos_of_one_name(run, refused):
-    for attempt in (run, refused):
-        with video_writer("in.mp4", 30) as write:
-            for frame in torch.rand(3, 3, 8, 10):
-                write(frame)
-        result = attempt("fit in.mp4 -o out --resume")
-    assert "in.mp4, before its frames changed" in result
-
-
-@pytest.mark.usefixtures("quick", "any_system")
-def test_an_unfinished_forced_run_does_not_adopt_the_flows_that_it_left(run, refused):
-    run("fit a -o out")
-    run("fit b -o out --force --stop 2")
-    assert "000001.flo was made from" in refused("fit b -o out --resume")
-    run("fit b -o out --force")
-    assert "0 files" in run("fit b -o out --resume").stdout
-
-
-@pytest.mark.usefixtures("quick", "any_system")
-def test_flows_that_another_program_wrote_are_kept(run, refused):
-    run("fit a -o out --stop 2 --smoothness 2")
-    trees.flow("other.flo", (7, 7))
-    shutil.copyfile("other.flo", "out/000000.flo")  # in place, so the old note stays
-    run("fit a -o out --resume")
-    assert list(motions("out").values()) == [7, 2, 3]
-    assert "000001.flo was made from" in refused("fit b -o out --resume")
-
-
-@pytest.mark.usefixtures("quick")
-def test_notes_move_with_their_folder(run, refused):
-    try:
-        os.setxattr("a/f8.png", "user.test", b"")
-    except (AttributeError, OSError):
-        pytest.skip("this file system has no extended attributes")
-    run("fit a -o out")
-    shutil.move("out", "moved")
-    assert "was made from" in refused("fit b -o moved --resume")
-    assert not any(Path(os.environ["XDG_CACHE_HOME"]).iterdir())
-
-
-@pytest.mark.usefixtures("quick", "no_attributes")
-@pytest.mark.parametrize("damage", [b'\n{"flow": "000000.fl', b"\xff\n[]\n3"])
-def test_a_damaged_cache_stops_nothing(run, refused, damage):
-    run("fit a -o out --stop 2")
-    (cache,) = Path(os.environ["XDG_CACHE_HOME"]).rglob("*.jsonl")
-    cache.write_bytes(damage)
-    assert "2 files" in run("fit a -o out --resume").stdout
-    assert "000001.flo was made from" in refused("fit b -o out --resume")
-
-
-@pytest.mark.usefixtures("quick", "no_attributes")
-@pytest.mark.filterwarnings("always")
-def test_a_cache_that_cannot_be_written_costs_one_warning(run, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", "a/f8.png")
-    assert run("fit a -o out").stderr.count("--resume will not be able") == 1
-    assert "0 files" in run("fit a -o out --resume").stdout
 
 
 PAIR = "fit frames/f8.png frames/f9.png"

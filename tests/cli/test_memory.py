@@ -60,6 +60,7 @@ def allocate_too_much(*_, **__):
 
 def test_the_cure_is_for_the_part_that_ran_out(run, frames, monkeypatch):
     fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
+    monkeypatch.setattr(fr.fit, "fit_flow", allocate_too_much)
     monkeypatch.setattr(fr, "fit_flow", allocate_too_much)
     assert "Leave out --refine" in run("apply net.pt frames -o flows --refine", 1).stderr
     assert "Pass --quick" in run("demo", 1).stderr
@@ -81,14 +82,14 @@ def test_the_cure_is_for_the_part_that_ran_out(run, frames, monkeypatch):
     ],
 )
 def test_only_a_full_gpu_is_cured_by_the_cpu(refused, frames, error, on_gpu):
-    with mock.patch.object(fr, "fit_flow", side_effect=error):
+    with mock.patch.object(fr.fit, "fit_flow", side_effect=error):
         message = refused("fit frames/f8.png frames/f9.png -o flow.flo")
     assert "Out of memory" in message and ("--device cpu" in message) == on_gpu
 
 
 def test_other_errors_are_not_taken_for_it(run, frames):
     error = RuntimeError("could not create a primitive descriptor")
-    with mock.patch.object(fr, "fit_flow", side_effect=error), pytest.raises(RuntimeError):
+    with mock.patch.object(fr.fit, "fit_flow", side_effect=error), pytest.raises(RuntimeError):
         run("fit frames -o flows")
     Path("out of memory.flo").write_bytes(b"")
     assert "Out of memory" not in run("show 'out of memory.flo' -o a.png", 1).stderr

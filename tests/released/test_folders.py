@@ -151,6 +151,8 @@ def test_a_folder_of_flows_resumes_under_its_own_command_alone(files, name, note
 
     flowrecon(f"{command} -o {folder} {stop} --resume")
     assert old.items() < flows_in(folder).items()
+    shutil.copytree(folder, "copy", copy_function=shutil.copyfile)  # which loses the notes
+    assert "0 files" in flowrecon(f"{command} -o copy {stop} --resume")
     flowrecon(f"{command} -o whole {stop}")
     assert flows_in(folder).keys() == flows_in(Path("whole")).keys()
     (added,) = flows_in(folder).keys() - old.keys()

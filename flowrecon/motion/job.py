@@ -1,0 +1,125 @@
+"""What ``fit`` and ``apply`` are asked to do: which pairs of which sources, by which estimator."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
+from flowrecon.io.recording import Recording
+from flowrecon.motion.estimators import Estimator
+
+
+@dataclass
+class Job:
+    """The flows of some sources. Making it finds their scenes, and checks that there is a pair.
+
+    Attributes:
+        settings: All that changes the flows, as JSON can hold it. A resumed run must repeat it.
+        implied: The settings that a flow was made with if its record is older than they are.
+        one_pair: The sources are two pictures, whose flow and colours are one file each.
+        split: A data set's split.
+        start: The first frame. It and ``stop`` count through all scenes, one after another.
+        fps: Overrides the sources' frame rate.
+        force: Whether files that exist may be replaced.
+        resume: Whether to keep what an earlier run of this job has stored.
+        adopt: Whether stored flows of unknown origin count as this job's.
+    """
+
+    sources: Sequence[Path]
+    estimator: Estimator
+    settings: Mapping[str, Any]
+    implied: Mapping[str, Any] = field(default_factory=dict)
+    one_pair: bool = False
+    split: str | None = None
+    start: int = 0
+    stop: int | None = None
+    fps: float | None = None
+    force: bool = False
+    resume: bool = False
+    adopt: bool = False
+
+    def __post_init__(self) -> None:
+        self.scenes = self._find_scenes()
+        self.ranges = list(self._ranges())
+        self._pictures: dict[int, bool] = {}
+        if not any(len(list(islice(s.frames.stream(*r), 2))) == 2 for s, *r in self.ranges):
+            first, *others = self.sources
+            name = f"Each scene of {first} and the rest" if others else first
+            raise ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
+
+    def count(self) -> int | None:
+        """How many pairs to expect, if the sources say."""
+        total = 0
+        for scene, start, stop in self.ranges:
+            ends = [end for end in (stop, scene.frames.stated_length()) if end is not None]
+            if not ends:
+                return None
+            total += max(min(ends) - start - 1, 0)
+        return total
+
+    def inputs(self) -> list[Path]:
+        """The files that no output may replace: the frames, and a data set's truth."""
+        truths = [entry.truth for scene in self.scenes for entry in scene.entries if entry.truth]
+        return [*truths, *(path for scene in self.scenes for path in scene.frames.paths)]
+
+    def find(self, name: str) -> tuple[Scene, int] | None:
+        """The scene and the first frame of the flow with this name, which need not be in range."""
+        if name in self._named:
+            return self._named[name]
+        stem = name.rpartition("/")[2]
+        scene = self._numbered.get(name.removesuffix(stem))
+        return (scene, int(stem)) if scene and is_numbered(stem) else None
+
+    def covers(self, name: str) -> bool:
+        """Whether the flow with this name is in the range."""
+        scene, first = self.find(name) or (None, 0)
+        start, stop = self._limits.get(id(scene), (0, 0))
+        return start <= first and (stop is None or first < stop - 1)
+
+    def is_pictures(self, scene: Scene) -> bool:
+        """Whether each of a scene's frames is a file of its own."""
+        if id(scene) not in self._pictures:
+            frames = scene.frames
+            self._pictures[id(scene)] = 1 < len(frames.paths) == frames.stated_length()
+        return self._pictures[id(scene)]
+
+    @cached_property
+    def _named(self) -> dict[str, tuple[Scene, int]]:
+        return {s.flow_name(n): (s, n) for s in self.scenes for n in range(len(s.entries))}
+
+    @cached_property
+    def _numbered(self) -> dict[str, Scene]:
+        return {scene.folder: scene for scene in self.scenes if not scene.entries}
+
+    @cached_property
+    def _limits(self) -> dict[int, tuple[int, int | None]]:
+        return {id(scene): (start, stop) for scene, start, stop in self.ranges}
+
+    def _find_scenes(self) -> list[Scene]:
+        if self.one_pair:
+            if len(pictures := Recording(self.sources)) != 2:
+                raise ValueError(
+                    f"One flow file is for two pictures, but {self.sources[0]} and "
+                    f"{self.sources[1]} hold {len(pictures)} frames. Give a folder."
+                )
+            return [Scene("", pictures)]
+        if len(self.sources) == 1 and is_still(self.sources[0]):
+            raise ValueError(
+                f"{self.sources[0]} is one picture. Give a second, or a video or a folder."
+            )
+        return find_scenes(self.sources, benchmark=True, split=self.split)
+
+    def _ranges(self) -> Iterator[tuple[Scene, int, int | None]]:
+        """Each scene with its own share of the range. The last is not scanned for its length."""
+        start, stop = self.start, self.stop
+        for scene in self.scenes:
+            if stop is not None and stop < 2:
+                return
+            whole = not start and stop is None
+            length = 0 if whole or scene is self.scenes[-1] else len(scene.frames)
+            if not length or start < length - 1:
+                yield scene, start, stop
+            start, stop = max(start - length, 0), None if stop is None else stop - length
