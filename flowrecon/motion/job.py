@@ -45,7 +45,8 @@ class Job:
         self.scenes = self._find_scenes()
         self.ranges = list(self._ranges())
         self._pictures: dict[int, bool] = {}
-        if not any(len(list(islice(s.frames.stream(*r), 2))) == 2 for s, *r in self.ranges):
+        streams = (scene.frames.stream(start, stop) for scene, start, stop in self.ranges)
+        if not any(len(list(islice(frames, 2))) == 2 for frames in streams):
             first, *others = self.sources
             name = f"Each scene of {first} and the rest" if others else first
             raise ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
