@@ -15,7 +15,7 @@ import flowrecon as fr
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.paths import frame_paths
 from flowrecon.training import devices, progress
-from flowrecon.training.crops import Frames, RandomCrops, evenly, to_bytes
+from flowrecon.training.crops import FramePair, RandomCrops, evenly, to_bytes
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.loop import Loop
 from flowrecon.training.objective import OnCrops
@@ -27,7 +27,7 @@ RATE = click.FloatRange(0, 1, min_open=True)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-def read_pairs(source: str, limit: int) -> list[Frames]:
+def read_pairs(source: str, limit: int) -> list[FramePair]:
     """At most ``limit`` pairs, spread evenly over a source."""
     matches = [Path(name) for name in glob.glob(source)]  # noqa: PTH207
     pictures = [path for path in matches if path.suffix.lower() in IMAGE_SUFFIXES]

@@ -9,9 +9,9 @@ import torch
 
 from flowrecon.cli import _common
 from flowrecon.io import destinations
+from flowrecon.models.registry import NETWORKS
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training import devices, run
-from flowrecon.training.plan import NETWORKS
 
 _COUNT = click.IntRange(1, 10**9)
 _SIDE = click.IntRange(16, 4096)

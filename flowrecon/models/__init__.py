@@ -4,5 +4,6 @@ from flowrecon.models.checkpoint import load_checkpoint, save_checkpoint
 from flowrecon.models.estimate import estimate_flow
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
+from flowrecon.network import Prediction
 
-__all__ = ["RAFT", "PWCNet", "estimate_flow", "load_checkpoint", "save_checkpoint"]
+__all__ = ["RAFT", "PWCNet", "Prediction", "estimate_flow", "load_checkpoint", "save_checkpoint"]

@@ -1,7 +1,7 @@
 """Reads what ``torch.save`` wrote before torch 1.6, as it did the authors' RAFT.
 
 Torch 2.16 opens such a file only if it may run the code in it. The file holds five pickles: a
-magic number, a version, facts about the machine, the contents, and the keys of the storages. Each
+magic number, a version, the machine's type sizes, the contents, and the keys of the storages. Each
 storage follows, as its number of elements in 8 bytes and then its data.
 """
 

@@ -1,32 +1,30 @@
-"""What to tell a caller who passes something other than one of our networks."""
+"""What to tell a caller who passes something other than the network that a function needs."""
 
 import os
 
 from torch import nn
 
-from flowrecon.models import _published
-from flowrecon.models.pwcnet import PWCNet
-from flowrecon.models.raft import RAFT
+from flowrecon.models import _published, registry
 
 
-def refusal(model: object, otherwise: str) -> TypeError:
+def refusal(model: object, wanted: str, otherwise: str = "") -> TypeError:
     """The error for ``model``. It ends with ``otherwise`` if there is no better cure."""
     kind = type(model).__name__
-    if kind in ("PWCNet", "RAFT"):
+    if kind in registry.classes():
         kind = f"the {kind} of {type(model).__module__}"
-    cure = _cure(model) or otherwise
-    return TypeError(f"model must be flowrecon's own, a PWCNet or a RAFT, but got {kind}. {cure}")
+    return TypeError(f"model must be {wanted}, but got {kind}. {cure(model) or otherwise}".strip())
 
 
-def _cure(model: object) -> str | None:
+def cure(model: object) -> str | None:
+    """The way from ``model`` to one of our networks, if there is one."""
     if isinstance(model, (str, os.PathLike)):
         return "Open a file first, with load_checkpoint or RAFT.from_published."
-    if isinstance(model, tuple) and model and isinstance(model[0], (PWCNet, RAFT)):
+    if isinstance(model, tuple) and model and registry.class_of(model[0]):
         return "Pass only the first of the two results of load_checkpoint."
     if not isinstance(model, nn.Module):
         return "Open these weights with RAFT.from_published." if _published.find(model) else None
     for name, part in model.named_modules():
-        if isinstance(part, (PWCNet, RAFT)):
+        if name and registry.class_of(part):
             return f"Pass it without its wrapper, as model.{name}."
     if _published.find(model.state_dict()):
         return (

@@ -13,7 +13,7 @@ from flowrecon.io.paths import as_path
 from flowrecon.models._reading import read_saved
 
 # torchvision's training script saves its command line beside the weights.
-COMPANY = [argparse.Namespace]
+SAFE_CLASSES = [argparse.Namespace]
 # Each origin's first key, by which it is recognised behind any prefix.
 _FIRST_KEYS = "fnet.conv1.weight", "feature_encoder.convnormrelu.0.weight"
 # Patterns in our keys, applied in order, and what princeton and torchvision have in their place.
@@ -45,7 +45,7 @@ class Weights:
         self._name = "weights"
         if isinstance(source, (str, os.PathLike)):
             self._name = os.fspath(source)
-            source = read_saved(as_path("weights", source), COMPANY)
+            source = read_saved(as_path("weights", source), SAFE_CLASSES)
         elif not isinstance(source, Mapping):
             raise TypeError(
                 f"weights must be a path or a state dict, but got {type(source).__name__}."

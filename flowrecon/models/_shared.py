@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from flowrecon._core import checks
 from flowrecon._core.clips import layout_hint
 
-Flows = list[Tensor] | tuple[list[Tensor], list[Tensor]]
+Output = list[Tensor] | tuple[list[Tensor], list[Tensor]]
 _Network = TypeVar("_Network")
 
 
@@ -42,7 +42,7 @@ def pair_up(features: Tensor, bidirectional: bool) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def by_clip(flows: Sequence[Tensor], batch: int, pairs: int, bidirectional: bool) -> Flows:
+def by_clip(flows: Sequence[Tensor], batch: int, pairs: int, bidirectional: bool) -> Output:
     """Flows in the rows of :func:`pair_up`, as ``(N, 2*(T-1), h, w)`` for each direction."""
     sides = 2 if bidirectional else 1
     flows = [flow.unflatten(0, (sides, batch, pairs)).flatten(2, 3) for flow in flows]

@@ -1,5 +1,6 @@
 """Networks in files that later releases open too."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,28 +12,21 @@ from torch import nn
 from flowrecon._core.checks import plain
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
-from flowrecon.models import _published
+from flowrecon.models import _published, registry
 from flowrecon.models._foreign import refusal
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import blank
-from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
 
-Network = PWCNet | RAFT
-
-_OPTIONS = {
-    PWCNet: ("size", "channels", "bidirectional"),
-    RAFT: ("size", "iterations", "bidirectional"),
-}
-_FORMATS: dict[str, type[Network]] = {
-    "flowrecon.models.PWCNet": PWCNet,
-    "flowrecon.models.RAFT": RAFT,
-}
+# A file's format is this and the name of its network's class.
+_PREFIX = "flowrecon.models."
 # Raise this when stored weights change their names or their meaning, and convert older files.
 _VERSION = 1
 
 
-def save_checkpoint(path: StrPath, model: Network, extra: Mapping[str, Any] | None = None) -> None:
+def save_checkpoint(
+    path: StrPath, model: nn.Module, extra: Mapping[str, Any] | None = None
+) -> None:
     """Write a network's options and weights, whole or not at all.
 
     Args:
@@ -53,13 +47,15 @@ def save_checkpoint(path: StrPath, model: Network, extra: Mapping[str, Any] | No
         >>> model.size, extra
         ('small', {'step': 7})
     """
-    label = next((label for label, kind in _FORMATS.items() if isinstance(model, kind)), None)
-    if label is None:
-        raise refusal(model, "For any other network, save its state_dict() with torch.save.")
-    options = {name: plain(getattr(model, name)) for name in _OPTIONS[_FORMATS[label]]}
-    _compare(model, blank(_FORMATS[label], options))
+    if (kind := registry.class_of(model)) is None:
+        wanted = f"flowrecon's own, a {' or a '.join(registry.classes())}"
+        raise refusal(
+            model, wanted, "For any other network, save its state_dict() with torch.save."
+        )
+    options = {name: plain(getattr(model, name)) for name in inspect.signature(kind).parameters}
+    _compare(model, blank(kind, options))
     contents = {
-        "format": label,
+        "format": _PREFIX + kind.__name__,
         "version": _VERSION,
         "options": options,
         "weights": model.state_dict(),
@@ -90,17 +86,21 @@ def load_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:
     return _unpack(path, read_saved(path))
 
 
-def load_network(path: StrPath) -> Network:
-    """The network in a checkpoint or in a published RAFT file, whichever the file is."""
+def load_network(path: StrPath) -> tuple[nn.Module, dict[str, Any]]:
+    """As `load_checkpoint`, but a published RAFT file opens too, and has no ``extra``."""
     path = as_path("path", path)
-    contents = read_saved(path, _published.COMPANY)
+    contents = read_saved(path, _published.SAFE_CLASSES)
     if _kind(contents) or not _published.find(contents):
-        return _unpack(path, contents)[0]
-    return RAFT.from_published(path)
+        return _unpack(path, contents)
+    try:
+        return RAFT.from_published(contents), {}
+    except ValueError as error:
+        raise ValueError(f"{path}: {str(error).removeprefix('weights: ')}") from None
 
 
-def _kind(contents: Any) -> type[Network] | None:
-    return _FORMATS.get(str(contents.get("format"))) if isinstance(contents, dict) else None
+def _kind(contents: Any) -> type[nn.Module] | None:
+    formats = {_PREFIX + name: kind for name, kind in registry.classes().items()}
+    return formats.get(str(contents.get("format"))) if isinstance(contents, dict) else None
 
 
 def _unpack(path: Path, contents: Any) -> tuple[Any, dict[str, Any]]:

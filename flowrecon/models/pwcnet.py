@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon._core.precision import widen
-from flowrecon.models._shared import Flows, by_clip, flow_head, frames_of, join, pair_up
+from flowrecon.models._shared import Output, by_clip, flow_head, frames_of, join, pair_up
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import resample2d
@@ -36,6 +36,9 @@ class PWCNet(nn.Module):
         >>> fr.UnsupervisedLoss()(clip, *model(clip)).mean().backward()
     """
 
+    clip_layout = "NCTHW"
+    switches = ("bidirectional",)
+
     def __init__(
         self, size: str = "paper", *, channels: int = 3, bidirectional: bool = False
     ) -> None:
@@ -54,7 +57,7 @@ class PWCNet(nn.Module):
         )
         self.decoder = _PaperDecoder(widths[:0:-1]) if size == "paper" else _SmallDecoder()
 
-    def forward(self, clip: Tensor) -> Flows:
+    def forward(self, clip: Tensor) -> Output:
         """Estimate the flows.
 
         Args:

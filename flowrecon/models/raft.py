@@ -19,7 +19,7 @@ from flowrecon.models._raft_layers import (
     convolution,
     rectified,
 )
-from flowrecon.models._shared import Flows, blank, by_clip, flow_head, frames_of, pair_up
+from flowrecon.models._shared import Output, blank, by_clip, flow_head, frames_of, pair_up
 from flowrecon.ops import CorrelationPyramid, upsample_flow
 
 _STRIDE, _LEVELS = 8, 4
@@ -68,8 +68,10 @@ class RAFT(nn.Module):
     """
 
     channels = 3
-    # estimate_flow spares itself the upsampling of the flows that it would throw away.
-    _last_only = False
+    clip_layout = "NCTHW"
+    switches = ("bidirectional", "last_only")
+    # If this is set, only the last iteration's flow is upsampled and returned.
+    last_only = False
 
     def __init__(
         self, size: str = "large", *, iterations: int = 12, bidirectional: bool = False
@@ -133,7 +135,7 @@ class RAFT(nn.Module):
                 layer.eval()
         return self
 
-    def forward(self, clip: Tensor) -> Flows:
+    def forward(self, clip: Tensor) -> Output:
         """Estimate the flows.
 
         Args:
@@ -177,7 +179,7 @@ class RAFT(nn.Module):
             for step, added in zip(self.gru, prepared, strict=True):
                 state = step(state, motion, added)
             flow = flow + self.flow_head(state)
-            if iteration == iterations or not self._last_only:
+            if iteration == iterations or not self.last_only:
                 flows.append(self._upsample(flow, state))
         return flows
 

@@ -8,6 +8,7 @@ from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
 from flowrecon._first_call.frames import Evidence
 from flowrecon._first_call.layout import is_ambiguous
+from flowrecon.network import best_first
 from flowrecon.objective import unknown
 from flowrecon.reconstructor import Reconstructor
 
@@ -109,18 +110,6 @@ def shares(directions: tuple[float, ...] | None, both: bool) -> list[tuple[bool,
             "them, and so without occlusion masks, build the loss with directions=None."
         )
     return [pair for pair in ((False, forward), (True, backward)) if pair[1]]
-
-
-def best_first(flows: Sequence[Tensor]) -> list[int]:
-    """Larger flows lead, and of equals the later. torch.compile cannot sort by symbolic sizes."""
-    areas = [flow.shape[-2] * flow.shape[-1] for flow in flows]
-    order: list[int] = []
-    for index, area in enumerate(areas):
-        place = 0
-        while place < len(order) and areas[order[place]] > area:
-            place += 1
-        order.insert(place, index)
-    return order
 
 
 def offset_of_pairs(offset: Tensor | None, frames: Tensor) -> Tensor | None:

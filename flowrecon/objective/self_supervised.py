@@ -13,11 +13,13 @@ from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call import rehearsal
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import inputs, methods, passes
+from flowrecon.network import Prediction, best, predict
+from flowrecon.objective import inputs, methods
 from flowrecon.objective.augment import occluders
 from flowrecon.objective.augment.appearance import add_noise
 from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.loss import UnsupervisedLoss
+from flowrecon.objective.recipes import RECIPES
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, waits
 from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
@@ -44,12 +46,13 @@ class SelfSupervised(CheckedOnce):
     before the teacher's ramp, it also tries a late step, which changes no result.
 
     Args:
-        network: Maps a clip to a flow, to a list of levels or iterations, or to two such lists:
-            forward and backward. If the recipe needs backward flows and the network gives none,
-            it is run on the reversed clip too.
+        network: Maps a clip to a flow, to a list of levels or iterations, to two such lists,
+            forward and backward, or to a :class:`~flowrecon.models.Prediction`. If the recipe needs
+            backward flows and the network gives none, it is run on the reversed clip too.
         recipe: A name that :meth:`UnsupervisedLoss.from_recipe` knows.
         loss: Overrides for that, such as ``{"units": "pwcnet"}``. With ``"mean"`` and ``"std"``,
             the call and the network take normalised frames. Otherwise they are in [0, 1].
+            Or an :class:`UnsupervisedLoss`, which takes the place of the recipe's.
         teacher: Overrides for :meth:`TeacherStudentLoss.from_recipe`, such as its ``"ramp"``.
         channels: Those of a frame, which a stacked clip does not show.
 
@@ -66,19 +69,21 @@ class SelfSupervised(CheckedOnce):
         network: nn.Module,
         recipe: str = "default",
         *,
-        loss: Mapping[str, Any] | None = None,
+        loss: Mapping[str, Any] | UnsupervisedLoss | None = None,
         teacher: Mapping[str, Any] | None = None,
         channels: int = 3,
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
-        _check_options(recipe, loss, teacher)
+        _check_options(recipe, None if isinstance(loss, UnsupervisedLoss) else loss, teacher)
         taught = methods.find(recipe) is not None or bool(teacher)
         self.network = network
         self.recipe = recipe
         self.channels = checks.check_integer("channels", channels, 1)
-        self.loss = UnsupervisedLoss.from_recipe(recipe, **loss or {})
+        if not isinstance(loss, UnsupervisedLoss):
+            loss = UnsupervisedLoss.from_recipe(recipe, **loss or {})
+        self.loss = loss
         self.teacher = TeacherStudentLoss.from_recipe(recipe, **teacher or {}) if taught else None
 
     def forward(
@@ -144,7 +149,7 @@ class SelfSupervised(CheckedOnce):
 
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
         both = self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0
-        flows = self._run(seen, call, both)
+        flows = self._run(seen, call, both)[:2]
         unstacked = clips.channels_first(frames, self.loss.reconstructor.layout)
         report = self.loss(unstacked, *flows, step, full_clip=call.full_clip, offset=call.offset)
         if self.teacher is None:
@@ -154,9 +159,9 @@ class SelfSupervised(CheckedOnce):
             return report + teacher_report(WeightedSum(nothing, nothing))
 
         with torch.no_grad():
-            if method.own_pass or flows.backward is None:
+            if method.own_pass or flows[1] is None:
                 with evaluating(self.network):
-                    flows = self._run(frames, call, True)
+                    flows = self._run(frames, call, True)[:2]
             labels = [self._label(side, frames, bool(method.shapes)) for side in flows]
             easier = self._plain(frames) if changed is None else changed
             # Painted shapes move with the scene. A network's bias is the same in both directions,
@@ -164,11 +169,14 @@ class SelfSupervised(CheckedOnce):
             motion = (labels[0] - labels[1]) / 2
             harder, transform = _eagerly(_harder, method, easier, motion, draws)
         student = self._run(self._normalised(harder), call, self.teacher.reads_backward)
-        forward, backward = (self._in_pixels(side, frames) for side in student)
+        forward, backward = (self._in_pixels(side, frames) for side in student[:2])
         return report + self.teacher(forward, backward, *labels, transform, step)
 
-    def _run(self, frames: Tensor, call: _Call, both: bool) -> passes.Flows:
-        return passes.run(self.network, frames, call.clip, self.loss.reconstructor.layout, both)
+    def _run(self, frames: Tensor, call: _Call, both: bool) -> Prediction:
+        """The network gets the frames in the form and the dtype of the call's clip."""
+        layout, stacked = self.loss.reconstructor.layout, call.clip.dim() == 4
+        clip = frames.to(call.clip.dtype)
+        return predict(self.network, clip, backward=both, layout=layout, stacked=stacked)
 
     def _plain(self, frames: Tensor) -> Tensor:
         """The frames in [0, 1], where the augmentation works."""
@@ -182,13 +190,13 @@ class SelfSupervised(CheckedOnce):
             return frames
         return (frames - mean.view(-1, 1, 1, 1)) / std.view(-1, 1, 1, 1)
 
-    def _in_pixels(self, flows: list[Tensor] | None, frames: Tensor) -> Any:
+    def _in_pixels(self, flows: Any, frames: Tensor) -> Any:
         size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
         return flows and [to_pixels(widen(flow), size, units) for flow in flows]
 
     def _label(self, flows: Any, frames: Tensor, full_size: bool) -> Tensor:
-        (best,) = self._in_pixels([flows[inputs.best_first(flows)[0]].detach()], frames)
-        return resize_flow(best, (frames.shape[3], frames.shape[4])) if full_size else best
+        (label,) = self._in_pixels([best(flows).detach()], frames)
+        return resize_flow(label, (frames.shape[3], frames.shape[4])) if full_size else label
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe!r}"
@@ -198,15 +206,16 @@ def _check_options(recipe: object, loss: object, teacher: object) -> None:
     if isinstance(recipe, nn.Module):
         raise TypeError(
             f"recipe must be the name of a recipe, but got a {type(recipe).__name__}. "
-            "SelfSupervised builds its loss from that recipe, with the changes in loss={...}."
+            "Pass a loss of your own as loss=, or your changes to the recipe's as loss={...}."
         )
+    checks.check_choice("recipe", recipe, tuple(RECIPES))
     options = ("loss", loss, '{"units": "pwcnet"}'), ("teacher", teacher, '{"ramp": (2000, 3000)}')
     for name, overrides, example in options:
         if overrides is not None and not isinstance(overrides, Mapping):
             raise TypeError(
                 f"{name} must be a dict of the options that differ from the recipe's, such as "
-                f"{name}={example}, but got {type(overrides).__name__}. SelfSupervised builds "
-                f"that module itself, so leave {name} out for the recipe's own."
+                f"{name}={example}, but got {type(overrides).__name__}. Leave {name} out for the "
+                "recipe's own."
             )
 
 

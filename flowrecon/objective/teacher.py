@@ -13,6 +13,7 @@ from flowrecon.losses.distillation import distillation_loss
 from flowrecon.losses.module import own, plain_options
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.reduction import WeightedSum, side_by_side
+from flowrecon.network import best_first
 from flowrecon.objective import inputs, methods
 from flowrecon.objective.divisor import Divisor
 from flowrecon.objective.report import LossReport
@@ -216,7 +217,7 @@ def _read_students(
         clips.check_one_direction("student_flows", flows, both)
     clips.check_pyramid("student_flows", flows)
     given = inputs.directions_given("student_", flows, backward_flows)
-    order = inputs.best_first(flows)
+    order = best_first(flows)
     return [[_rows(f"{name}[{i}]", side[i]) for i in order] for name, side in given.items()]
 
 

@@ -10,10 +10,11 @@ from torch.nn import functional
 
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import may_be_dim, stretch_dim
+from flowrecon.network import channels_of
 
 # Two RGB frames ``(3, H, W)`` of bytes.
-Frames = tuple[Tensor, Tensor]
-Choose = Callable[[int, np.random.Generator], Frames]
+FramePair = tuple[Tensor, Tensor]
+Choose = Callable[[int, np.random.Generator], FramePair]
 _Frame = TypeVar("_Frame", Tensor, np.ndarray)
 
 # The loss reads this far beyond the network's crop, so that pixels which leave the crop teach too.
@@ -22,7 +23,7 @@ MARGIN = 16
 SHIFT = 12
 
 
-def to_bytes(first: Tensor, second: Tensor) -> Frames:
+def to_bytes(first: Tensor, second: Tensor) -> FramePair:
     """Take floats or bytes. Dim frames are stretched, or few levels would survive the rounding."""
     pair = torch.broadcast_tensors(first, second)
     if any(frame.is_floating_point() for frame in pair) or may_be_dim(pair):
@@ -37,10 +38,12 @@ def without_margin(clip: Tensor) -> Tensor:
 
 def seen_by(network: nn.Module, clip: Tensor) -> Tensor:
     """An RGB clip, in grey for a network of one channel."""
-    return grey(clip) if network.channels == 1 else clip
+    return grey(clip) if channels_of(network) == 1 else clip
 
 
-def evenly(sources: Sequence[Sequence[Frames]], index: int, random: np.random.Generator) -> Frames:
+def evenly(
+    sources: Sequence[Sequence[FramePair]], index: int, random: np.random.Generator
+) -> FramePair:
     """A pair from memory, from each source equally often."""
     pairs = sources[int(random.integers(len(sources)))]
     return pairs[int(random.integers(len(pairs)))]
@@ -108,7 +111,7 @@ def cut(frame: _Frame, corner: np.ndarray, extent: np.ndarray) -> _Frame:
     return frame[:, corner[0] : corner[0] + extent[0], corner[1] : corner[1] + extent[1]]
 
 
-def liveliest(pair: Frames, corners: list[np.ndarray], extent: np.ndarray) -> np.ndarray:
+def liveliest(pair: FramePair, corners: list[np.ndarray], extent: np.ndarray) -> np.ndarray:
     """The corner of the window in which the two frames differ most."""
     frames = [frame.numpy() for frame in pair]
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flowrecon.models.checkpoint import Network, load_checkpoint, load_network
+from torch import nn
+
+from flowrecon.models.checkpoint import load_checkpoint, load_network
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.state import is_a_run, migrated
 
@@ -13,7 +15,7 @@ BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
 _CURE = "Train anew in another folder, at a lower --rate."
 
 
-def open_weights(path: Path, to_train: bool = False) -> Network:
+def open_weights(path: Path, to_train: bool = False) -> nn.Module:
     """A checkpoint, a published RAFT file, or the best weights in a run's folder.
 
     Untrained weights bring a warning, unless they are opened ``to_train`` them.
@@ -22,9 +24,8 @@ def open_weights(path: Path, to_train: bool = False) -> Network:
         ValueError: If they are not finite, or come from a run that diverged.
     """
     if path.is_dir():
-        _check_run(path / LAST, _extra(path / LAST))
         path = _weights_in(path)
-    network, extra = load_network(path), _extra(path)
+    network, extra = load_network(path)
     if not has_finite_weights(network):
         raise ValueError(f"{path}: some weights are NaN or infinite. {_CURE}")
     _check_run(path, extra)
@@ -38,8 +39,9 @@ def open_weights(path: Path, to_train: bool = False) -> Network:
 
 def _weights_in(folder: Path) -> Path:
     if (folder / BEST).exists():
+        _check_run(folder / LAST, _extra(folder / LAST))
         return folder / BEST
-    # The example script keeps only its last weights.
+    # The training script of earlier releases kept only its last weights.
     if (folder / LAST).exists() and (folder / LOG).exists():
         return folder / LAST
     raise ValueError(f"{folder} holds no {BEST}: it is no run's folder, or the run has only begun.")

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from flowrecon.models.checkpoint import Network
 from flowrecon.objective import Consistency, LossReport, SelfSupervised
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training.crops import MARGIN, seen_by, without_margin
@@ -32,12 +31,10 @@ def refines(plan: dict[str, Any]) -> bool:
     return "anchor" in plan and plan["recipe"] == "default"
 
 
-def build(network: Network, start: Network | None, plan: dict[str, Any]) -> nn.Module:
+def build(network: nn.Module, start: nn.Module | None, plan: dict[str, Any]) -> nn.Module:
     if start is None:
-        on_crops = _scheduled(network, plan["recipe"], plan["steps"])
-        if plan["recipe"] == "default":
-            on_crops.step.loss = _from_scratch(plan["steps"])
-        return on_crops
+        loss = _from_scratch(plan["steps"]) if plan["recipe"] == "default" else None
+        return _scheduled(network, plan["recipe"], plan["steps"], loss)
     # A trained network needs no warm-up.
     recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0)
     return Tuning(network, start, plan["anchor"], recipe)
@@ -52,12 +49,14 @@ def _from_scratch(steps: int) -> LossWithPriors:
     return loss
 
 
-def _scheduled(network: Network, recipe: str, steps: int) -> OnCrops:
-    """The recipe, with its schedule fitted to the length of the run."""
-    loss: dict[str, Any] = {"units": "level"}
+def _scheduled(
+    network: nn.Module, recipe: str, steps: int, loss: LossWithPriors | None = None
+) -> OnCrops:
+    """The recipe, with ``loss`` if one is given, and a schedule that fits the length of the run."""
+    changes: dict[str, Any] = {"units": "level"}
     if getattr(RECIPES[recipe].get("masking"), "start", 0):
-        loss["masking"] = {"start": steps // 3}
-    step = SelfSupervised(network, recipe, loss=loss)
+        changes["masking"] = {"start": steps // 3}
+    step = SelfSupervised(network, recipe, loss=changes if loss is None else loss)
     if step.teacher is not None:
         # UFlow and SMURF bring their teachers in between these shares of their runs.
         first, last = (0.1, 0.2) if recipe == "default" else (5 / 12, 1 / 2)

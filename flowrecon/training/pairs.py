@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from flowrecon.datasets import Recordings
-from flowrecon.training.crops import Frames, cut, liveliest, to_bytes
+from flowrecon.training.crops import FramePair, cut, liveliest, to_bytes
 
 # One pair in this many is held back, up to _MOST_HELD. Each costs its two neighbours too.
 _HELD_SHARE, _MOST_HELD = 12, 8
@@ -39,7 +39,7 @@ class Pairs:
         self.sources = [np.setdiff1d(pairs, near) for pairs in sources]
         self.has_video = any(span.scene.frames.fps for span in recordings._spans)
 
-    def read(self, index: int, cursor: int = 0) -> Frames:
+    def read(self, index: int, cursor: int = 0) -> FramePair:
         """A pair. The cursor is that of `Recording.read`."""
         scene, index = self.recordings._locate(index)
         first, second = (scene.frames.read(index + t, cursor, keep_bytes=True) for t in (0, 1))
@@ -51,7 +51,7 @@ class Pairs:
         scene, within = self.recordings._locate(index)
         return index - within + scene.frames.key_frame(within)
 
-    def for_validation(self) -> list[Frames]:
+    def for_validation(self) -> list[FramePair]:
         """Of large frames, the part that changes most."""
         parts = []
         for pair in map(self.read, self.validated):

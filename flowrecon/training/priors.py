@@ -10,8 +10,8 @@ from torch.nn import functional
 from flowrecon._core.grey import grey
 from flowrecon._core.precision import widen
 from flowrecon.losses.reduction import WeightedSum
+from flowrecon.network import best
 from flowrecon.objective import LossReport, UnsupervisedLoss
-from flowrecon.objective.inputs import best_first
 from flowrecon.objective.schedule import TrainingStep, progress, waits
 from flowrecon.ops import in_frame, resample2d, resize_flow
 
@@ -50,17 +50,17 @@ class LossWithPriors(UnsupervisedLoss):
         with torch.autocast(clip.device.type, enabled=False):
             # Each is (2*N, 2, h, w): the forward flows, and then the backward ones.
             levels = [widen(torch.cat(both)) for both in zip(flows, backward_flows, strict=True)]
-            best, mask = levels[best_first(levels)[0]].detach(), None
-            nothing = _each_clip(best.new_zeros(len(clip)))
+            flow, mask = best(levels).detach(), None
+            nothing = _each_clip(flow.new_zeros(len(clip)))
             priors = {"bias": _BIAS_WEIGHT * bias(levels), "blank": nothing}
             if not waits(step, self.blank_ramp):
-                blank = progress(step, self.blank_ramp) * blankness(widen(clip), best)
+                blank = progress(step, self.blank_ramp) * blankness(widen(clip), flow)
                 priors["blank"] = _BLANK_WEIGHT * magnitude(levels, blank)
                 mask = 1 - _IGNORED * functional.interpolate(blank, clip.shape[3:])
                 mask = torch.stack(mask.chunk(2), 2)
         report = super().forward(clip, flows, backward_flows, step, mask=mask, **options)
         # A blank floor must not look like a run whose flows have left the frame.
-        inside = _both_ways(in_frame(best).float().mean((1, 2, 3)))
+        inside = _both_ways(in_frame(flow).float().mean((1, 2, 3)))
         return LossReport(report.terms | priors, WeightedSum(inside, torch.ones_like(inside)))
 
 

@@ -3,10 +3,11 @@
 from functools import cached_property
 from pathlib import Path
 
+from torch import nn
+
 from flowrecon.models import load_checkpoint, save_checkpoint
-from flowrecon.models.checkpoint import Network
 from flowrecon.training import objective, progress
-from flowrecon.training.crops import Frames
+from flowrecon.training.crops import FramePair
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_divergence
 from flowrecon.training.loop import Loop, Row
@@ -34,8 +35,8 @@ class Record:
     def __init__(
         self,
         folder: Path,
-        network: Network,
-        init: Network | None,
+        network: nn.Module,
+        init: nn.Module | None,
         pairs: Pairs,
         loop: Loop,
         state: State,
@@ -104,21 +105,21 @@ class Record:
             self._draw(first, self.start)
         self._offer(first, self.start | {"untrained": self.init is None})
 
-    def _offer(self, network: Network, row: Row) -> None:
+    def _offer(self, network: nn.Module, row: Row) -> None:
         """Keep these weights if they are the best so far."""
         if self.best is None or row["score"] < self.best["score"]:
             self.best = dict(row)
             save_checkpoint(self.folder / BEST, network, self.best)
 
     @cached_property
-    def _validated(self) -> list[Frames]:
+    def _validated(self) -> list[FramePair]:
         return self.pairs.for_validation()
 
-    def _validate(self, network: Network) -> Row:
+    def _validate(self, network: nn.Module) -> Row:
         # Refined flows teach the forward direction alone, so the two agree less as it gets better.
         return validate(network, self._validated, not objective.refines(self.loop.plan))
 
-    def _draw(self, network: Network, row: Row) -> None:
+    def _draw(self, network: nn.Module, row: Row) -> None:
         shown = self._validated[len(self._validated) // 2]
         progress.write_picture(self.folder / f"step{row['step']:07}.jpg", network, shown)
 

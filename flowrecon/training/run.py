@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from flowrecon.datasets import Recordings
 from flowrecon.io.digest import digest
@@ -16,8 +17,7 @@ from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_diver
 from flowrecon.training.loop import Loop
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
-    Network,
-    Plan,
+    RunOptions,
     check_repeats,
     fingerprint,
     make_plan,
@@ -34,7 +34,7 @@ TRIES = 2
 def train(
     sources: Sequence[Path],
     folder: Path,
-    given: Plan,
+    given: RunOptions,
     *,
     init: Path | None,
     device: torch.device,
@@ -93,8 +93,8 @@ def train(
 
 
 def _restore(
-    folder: Path, given: Plan, start: Network | None
-) -> tuple[Network | None, Network | None, State]:
+    folder: Path, given: RunOptions, start: nn.Module | None
+) -> tuple[nn.Module | None, nn.Module | None, State]:
     """The network of the run in a folder, the one that it started from, and its state."""
     if not (path := folder / LAST).exists():
         if taken := [name for name in (BEST, START, LOG) if (folder / name).exists()]:
@@ -125,7 +125,7 @@ def _identity(pairs: Pairs) -> list[Any]:
     return [pairs.counts, list(map(digest, files))]
 
 
-def _describe(plan: Plan, pairs: Pairs, step: int, where: str) -> str:
+def _describe(plan: RunOptions, pairs: Pairs, step: int, where: str) -> str:
     steps = plan["steps"]
     count, held = sum(map(len, pairs.sources)), len(pairs.held)
     lines = [f"Training {plan['network']} for {steps} step{'s' * (steps != 1)} on {where}."]

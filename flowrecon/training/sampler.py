@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowrecon.training.crops import MARGIN, Frames
+from flowrecon.training.crops import MARGIN, FramePair
 from flowrecon.training.pairs import Pairs
 
 # Clip i belongs to shard i % SHARDS, however many workers and devices there are.
@@ -47,9 +47,9 @@ class Sampler:
         places = plan["steps"] * plan["batch"] // (SHARDS * self.clips_a_pair) + self.window // 2
         self.pairs_a_seek = min(max(places // turns, 1), _PAIRS_A_SEEK) if pairs.has_video else 1
         # For each shard, the pairs that are in memory by their places in its sequence.
-        self.windows: list[dict[int, Frames]] = [{} for _ in range(SHARDS)]
+        self.windows: list[dict[int, FramePair]] = [{} for _ in range(SHARDS)]
 
-    def __call__(self, item: int, random: np.random.Generator) -> Frames:
+    def __call__(self, item: int, random: np.random.Generator) -> FramePair:
         turn, shard = divmod(item, SHARDS)
         # Each shard has another lead, so that they do not all decode at the same step.
         oldest = (turn + shard * self.clips_a_pair // SHARDS) // self.clips_a_pair

@@ -10,10 +10,9 @@ from flowrecon.fit._pyramid import fit_pair
 from flowrecon.losses.distillation import distillation_loss
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum, side_by_side
-from flowrecon.models.checkpoint import Network
+from flowrecon.network import best_first, predict
 from flowrecon.objective import LossReport
 from flowrecon.objective.augment.draws import Draws
-from flowrecon.objective.inputs import best_first
 from flowrecon.objective.teacher import teacher_report
 from flowrecon.ops import in_frame, resize_flow
 from flowrecon.training.collage import collage
@@ -38,7 +37,7 @@ class Tuning(nn.Module):
     """
 
     def __init__(
-        self, network: Network, start: Network, weight: float, recipe: nn.Module | None
+        self, network: nn.Module, start: nn.Module, weight: float, recipe: nn.Module | None
     ) -> None:
         super().__init__()
         self.network, self.weight, self.recipe = network, weight, recipe
@@ -68,11 +67,9 @@ class Tuning(nn.Module):
         return LossReport({"refined": distance}, WeightedSum(inside, torch.ones_like(inside)))
 
 
-def _flows(network: Network, clip: Tensor) -> list[Tensor]:
+def _flows(network: nn.Module, clip: Tensor) -> list[Tensor]:
     """The forward flows, best first."""
-    one_way = copy.copy(network)
-    one_way.bidirectional = False
-    flows = one_way(clip)
+    flows = list(predict(network, clip).flows)
     return [flows[index] for index in best_first(flows)]
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from flowrecon.losses.census import census_loss
 from flowrecon.models import estimate_flow
 from flowrecon.ops import in_frame, resample2d
-from flowrecon.training.crops import Frames
+from flowrecon.training.crops import FramePair
 
 # Differences are averaged over blocks of this side, in which noise mostly cancels.
 _BLOCK = 4
@@ -17,7 +17,7 @@ _BLOCK = 4
 _NO_CHANGE = 1e-4
 
 
-def validate(network: nn.Module, pairs: Sequence[Frames], both: bool = True) -> dict[str, float]:
+def validate(network: nn.Module, pairs: Sequence[FramePair], both: bool = True) -> dict[str, float]:
     """Three measures, and a ``score`` that is their sum or, without ``both``, the first.
 
     Low is good. Before a fixed camera, zero flow does well on ``reconstruction``, in which a blank

@@ -81,17 +81,18 @@ def test_frames_of_the_wrong_shape_are_named(first, second, message):
         estimate_flow(PWCNet("small"), torch.rand(first), torch.rand(second))
 
 
-def test_bytes_and_other_networks_are_refused():
+def test_bytes_are_refused():
     frames = torch.zeros(2, 3, 8, 9)
     with pytest.raises(TypeError, match=r"first\.float\(\) / 255"):
         estimate_flow(PWCNet("small"), *frames.byte())
-    with pytest.raises(TypeError, match="a PWCNet or a RAFT, but got DataParallel"):
-        estimate_flow(nn.DataParallel(nn.Identity()), *frames)
 
 
 def test_a_refusal_names_the_cure(tmp_path):
     class RAFT(torch.nn.Module):
         """Another project's, which has torchvision's first key."""
+
+        def forward(self, first, second):
+            return first
 
         def state_dict(self):
             return {"feature_encoder.convnormrelu.0.weight": torch.zeros(32, 3, 7, 7)}
@@ -103,9 +104,10 @@ def test_a_refusal_names_the_cure(tmp_path):
         (fr.SelfSupervised(ours), r"as model\.network"),
         ((ours, {}), "first of the two results"),
         ("best.pt", "load_checkpoint"),
-        (torch.nn.Conv2d(6, 2, 1), "any other network"),
     ]:
         with pytest.raises(TypeError, match=cure):
             fr.models.estimate_flow(model, *frames)
         with pytest.raises(TypeError, match=cure):
             fr.models.save_checkpoint(tmp_path / "net.pt", model)
+    with pytest.raises(TypeError, match=r"a PWCNet or a RAFT, but got Conv2d\. For any other"):
+        fr.models.save_checkpoint(tmp_path / "net.pt", nn.Conv2d(6, 2, 1))

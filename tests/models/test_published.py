@@ -128,8 +128,8 @@ def test_mistakes_are_named(tmp_path):
 def test_each_loader_points_to_the_other_and_one_opens_both(tmp_path):
     ours, theirs = tmp_path / "ours.pt", tmp_path / "theirs.pth"
     torch.save(state_dict("princeton_small"), theirs)
-    save_checkpoint(ours, load_network(theirs))
-    assert_same_weights(load_network(ours))
+    save_checkpoint(ours, load_network(theirs)[0])
+    assert_same_weights(load_network(ours)[0])
     with pytest.raises(ValueError, match=r"opens with RAFT\.from_published"):
         load_checkpoint(theirs)
     with pytest.raises(ValueError, match="opens with load_checkpoint"):

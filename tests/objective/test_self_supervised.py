@@ -264,12 +264,23 @@ def test_each_change_of_appearance_does_what_it_says():
     assert 0 < (add_noise(clip, 0.04, Draws(clip, None)) - clip).std() < 0.04
 
 
+def test_a_built_loss_takes_the_place_of_the_recipes():
+    network, batch = Network(), clips()
+    built = fr.UnsupervisedLoss.from_recipe("default", terms={"smooth": None})
+    found, expected = (
+        fr.SelfSupervised(network, loss=loss)(batch, seeds=[1, 2, 3]).summary()
+        for loss in (built, {"terms": {"smooth": None}})
+    )
+    assert "smooth" not in found
+    torch.testing.assert_close(found, expected)
+
+
 def test_mistakes_name_their_cause():
     for call, message in [
         (lambda: fr.SelfSupervised(lambda clip: clip), "must be an nn.Module"),
         (lambda: fr.SelfSupervised(Network(), "raft"), "recipe must be one of"),
         (lambda: fr.SelfSupervised(Network(), "unflow-kitti", teacher={"weight": 1}), "no teacher"),
-        (lambda: fr.SelfSupervised(Network(), loss=fr.UnsupervisedLoss()), "loss must be a dict"),
+        (lambda: fr.SelfSupervised(Network(), loss="default"), "loss must be a dict"),
         (lambda: fr.SelfSupervised(Network(), fr.UnsupervisedLoss()), "name of a recipe.*loss="),
         (lambda: fr.SelfSupervised(Network(), teacher=Network()), "teacher must be a dict"),
         (lambda: fr.SelfSupervised(nn.Bilinear(1, 1, 1))(clips()), r"clip.unbind\(2\)"),

@@ -1,0 +1,63 @@
+"""flowrecon's own networks. A row here is all that ``train``, ``apply`` and checkpoints need."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from flowrecon.models.pwcnet import PWCNet
+from flowrecon.models.raft import RAFT
+
+
+class Defaults(NamedTuple):
+    """The options of a training run that suit a network."""
+
+    steps: int
+    batch: int
+    crop: tuple[int, int]
+    rate: float
+
+
+class Entry(NamedTuple):
+    """A network's class and arguments, and its defaults from scratch and from trained weights."""
+
+    kind: type[nn.Module]
+    arguments: Mapping[str, Any]
+    from_scratch: Defaults = Defaults(50_000, 4, (256, 320), 1e-4)
+    from_weights: Defaults = Defaults(800, 1, (192, 256), 5e-5)
+
+
+NETWORKS = {
+    "pwcnet-small": Entry(
+        PWCNet,
+        {"size": "small"},
+        Defaults(4800, 4, (96, 128), 3e-3),
+        Defaults(1000, 4, (96, 128), 1e-3),
+    ),
+    "pwcnet": Entry(PWCNet, {"size": "paper"}),
+    "raft-small": Entry(
+        RAFT,
+        {"size": "small"},
+        Defaults(20_000, 4, (192, 256), 2e-4),
+        Defaults(800, 1, (192, 256), 2e-4),
+    ),
+    "raft": Entry(RAFT, {"size": "large"}, Defaults(50_000, 4, (256, 320), 2e-4)),
+}
+
+
+def classes() -> dict[str, type[nn.Module]]:
+    """Each class by its name."""
+    return {entry.kind.__name__: entry.kind for entry in NETWORKS.values()}
+
+
+def class_of(model: object) -> type[nn.Module] | None:
+    """The nearest class of the registry that ``model`` is an instance of."""
+    return next((kind for kind in type(model).__mro__ if kind in classes().values()), None)
+
+
+def name_of(network: nn.Module) -> str:
+    """The name of the row whose class and arguments a network has."""
+    for name, (kind, arguments, *_) in NETWORKS.items():
+        if type(network) is kind and all(getattr(network, k) == v for k, v in arguments.items()):
+            return name
+    raise ValueError(f"This {type(network).__name__} is none of {', '.join(NETWORKS)}.")
