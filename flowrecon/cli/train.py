@@ -39,6 +39,13 @@ class _Command(click.Command):
 @click.option("--rate", type=_common.POSITIVE, help="The peak learning rate.")
 @click.option("--anchor", type=_common.POSITIVE, help="How firmly to keep to the flow of --init.")
 @click.option("--every", type=_COUNT, help="Steps between validations and checkpoints.")
+@click.option(
+    "--score",
+    "scored",
+    type=_common.PATH,
+    multiple=True,
+    help="A folder with two frames and their true flow, on which to log the error.",
+)
 @click.option("--precision", type=_PRECISIONS, help="[default: mixed on a GPU]")
 @click.option("--workers", type=click.IntRange(0, 64), help="Processes that cut the crops.")
 @_common.gpu_option
@@ -46,6 +53,7 @@ def train(
     sources: tuple[Path, ...],
     output: Path,
     init: Path | None,
+    scored: tuple[Path, ...],
     every: int | None,
     precision: str | None,
     workers: int | None,
@@ -73,6 +81,7 @@ def train(
         output,
         {name: value for name, value in plan.items() if value is not None},
         init=init,
+        scored=scored,
         device=device,
         precision=precision,
         every=every,

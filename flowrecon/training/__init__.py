@@ -1,1 +1,1 @@
-"""Training a network on recordings, as `flowrecon train` and the example scripts do. Not public."""
+"""Training a network on recordings, as `flowrecon train` does. It is not public."""

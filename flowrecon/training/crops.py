@@ -1,6 +1,6 @@
 """Training clips, cut from pairs of frames at random."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -39,14 +39,6 @@ def without_margin(clip: Tensor) -> Tensor:
 def seen_by(network: nn.Module, clip: Tensor) -> Tensor:
     """An RGB clip, in grey for a network of one channel."""
     return grey(clip) if channels_of(network) == 1 else clip
-
-
-def evenly(
-    sources: Sequence[Sequence[FramePair]], index: int, random: np.random.Generator
-) -> FramePair:
-    """A pair from memory, from each source equally often."""
-    pairs = sources[int(random.integers(len(sources)))]
-    return pairs[int(random.integers(len(pairs)))]
 
 
 class RandomCrops(torch.utils.data.Dataset[Tensor]):

@@ -28,7 +28,6 @@ class Loop:
         state: What :meth:`state` gave, or nothing for a new run.
         device: This process's.
         autocast: The name of a dtype, or ``None``.
-        data_parallel: Use all GPUs through ``nn.DataParallel``, unless torchrun is in use.
     """
 
     def __init__(
@@ -39,19 +38,16 @@ class Loop:
         *,
         device: torch.device,
         autocast: str | None,
-        data_parallel: bool = False,
     ) -> None:
         self.plan, self.device = dict(plan), device
         processes = dist.get_world_size() if dist.is_initialized() else 1
         self.share = Share(plan["batch"], devices.rank(), processes)
         self.step: int = state.get("step", 0)
         self.log: list[Row] = list(state.get("log", []))
-        self.objective: nn.Module = _Autocast(objective, autocast).to(device)
+        self.objective, self.dtype = objective.to(device), autocast and getattr(torch, autocast)
         self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
         if dist.is_initialized():
             self.objective = nn.parallel.DistributedDataParallel(self.objective)
-        elif data_parallel:
-            self.objective = nn.DataParallel(self.objective)
         # Only a fused optimizer can skip a step that overflowed without waiting for the GPU.
         fused = True if device.type == "cuda" and autocast == "float16" else None
         self.optimizer = torch.optim.Adam(self.weights, fused=fused)
@@ -106,7 +102,8 @@ class Loop:
             self.step, self.plan["steps"]
         )
         seeds = [_seed(self.plan["seed"], item) for item in self.share.items(self.step)]
-        report = self.objective(clips, self.step, torch.tensor(seeds))
+        with torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext():
+            report = self.objective(clips, self.step, torch.tensor(seeds))
         self.optimizer.zero_grad()
         self.scaler.scale(report.mean(distributed=True)).backward()
         self.scaler.unscale_(self.optimizer)
@@ -118,19 +115,6 @@ class Loop:
 
 def _mean(summaries: list[dict[str, Tensor]]) -> Row:
     return {k: torch.stack([each[k] for each in summaries]).mean().item() for k in summaries[0]}
-
-
-class _Autocast(nn.Module):
-    """Autocast must begin inside DataParallel, whose threads do not inherit its dtype."""
-
-    def __init__(self, objective: nn.Module, dtype: str | None) -> None:
-        super().__init__()
-        self.objective = objective
-        self.dtype = dtype and getattr(torch, dtype)
-
-    def forward(self, clips: Tensor, *arguments: Any) -> Any:
-        with torch.autocast(clips.device.type, self.dtype) if self.dtype else nullcontext():
-            return self.objective(clips, *arguments)
 
 
 def schedule(step: int, steps: int) -> float:

@@ -32,6 +32,10 @@ def refines(plan: dict[str, Any]) -> bool:
 
 
 def build(network: nn.Module, start: nn.Module | None, plan: dict[str, Any]) -> nn.Module:
+    if plan.get("plain"):
+        step = SelfSupervised(network)
+        step.teacher = None
+        return OnCrops(step)
     if start is None:
         loss = _from_scratch(plan["steps"]) if plan["recipe"] == "default" else None
         return _scheduled(network, plan["recipe"], plan["steps"], loss)

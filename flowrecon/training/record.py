@@ -1,5 +1,6 @@
 """Validates a run, keeps its best weights, and writes its folder."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import new_network
 from flowrecon.training.state import VERSION, State, migrated
+from flowrecon.training.truth import KnownPair
 from flowrecon.training.validation import validate
 
 
@@ -28,6 +30,7 @@ class Record:
         network: The one that learns.
         init: The one that the run started from, unless that was a new one.
         pairs: Those of the run.
+        known: The pairs whose error is logged, by their names.
         loop: Its steps.
         state: What the run resumes from, or nothing.
     """
@@ -38,11 +41,12 @@ class Record:
         network: nn.Module,
         init: nn.Module | None,
         pairs: Pairs,
+        known: Mapping[str, KnownPair],
         loop: Loop,
         state: State,
     ) -> None:
         self.folder, self.network, self.init = folder, network, init
-        self.pairs, self.loop = pairs, loop
+        self.pairs, self.known, self.loop = pairs, known, loop
         self.start: Row | None = state.get("start")
         self.best: Row | None = state.get("best")
 
@@ -80,6 +84,9 @@ class Record:
         self._save()
 
     def outcome(self) -> str:
+        """What the run has come to, for the user."""
+        if "score" not in self.loop.log[-1]:  # the script of earlier releases made no validations
+            return f"The run had already ended. {self.folder / LAST} holds its weights."
         # A run of version 1 that had already ended has only its log.
         best = self.best or min(self.loop.log, key=lambda row: row["score"])
         path = self.folder / BEST
@@ -117,7 +124,8 @@ class Record:
 
     def _validate(self, network: nn.Module) -> Row:
         # Refined flows teach the forward direction alone, so the two agree less as it gets better.
-        return validate(network, self._validated, not objective.refines(self.loop.plan))
+        row = validate(network, self._validated, not objective.refines(self.loop.plan))
+        return row | {f"epe {name}": pair.error_of(network) for name, pair in self.known.items()}
 
     def _draw(self, network: nn.Module, row: Row) -> None:
         shown = self._validated[len(self._validated) // 2]

@@ -26,6 +26,7 @@ from flowrecon.training.plan import (
 from flowrecon.training.record import Record
 from flowrecon.training.sampler import Sampler
 from flowrecon.training.state import State, is_a_run, migrated
+from flowrecon.training.truth import read_known_pair
 
 # Of this many places for a crop, the one with the most motion is taken.
 TRIES = 2
@@ -37,6 +38,7 @@ def train(
     given: RunOptions,
     *,
     init: Path | None,
+    scored: Sequence[Path],
     device: torch.device,
     precision: str | None,
     every: int | None,
@@ -50,6 +52,7 @@ def train(
         folder: It is made if need be.
         given: The options of the plan that the user named. The others are the run's, or defaults.
         init: The weights to start from.
+        scored: Folders with a pair and its true flow, on which to log the error.
         device: Under torchrun, its kind alone counts.
         precision: The name of a dtype, or ``"auto"``. By default the run's, or else that.
         every: The steps between validations and checkpoints. By default the run's.
@@ -64,8 +67,10 @@ def train(
         raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
     pairs = Pairs(Recordings(sources, whole=plan.get("whole", False)))
     sampler = Sampler(pairs, plan)
-    if plan.setdefault("frames", frames := _identity(pairs)) != frames:
+    if plan.get("frames") not in (None, frames := _identity(pairs)):
         raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
+    plan["frames"] = frames
+    known = {str(path): read_known_pair(path) for path in scored}
     # A resumed run remembers these two, but may change them, as another GPU may require.
     plan["precision"] = precision = precision or plan.get("precision", "auto")
     plan["every"] = every or plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
@@ -77,13 +82,14 @@ def train(
         dtype = None if auto == "float32" else auto
         step = objective.build(network.train(), start, plan)
         loop = Loop(step, plan, state, device=device, autocast=dtype)
-        record = Record(folder, network, start, pairs, loop, state)
+        record = Record(folder, network, start, pairs, known, loop, state)
         if first := devices.rank() == 0:
             say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
             folder.mkdir(parents=True, exist_ok=True)
             if not state:
                 record.begin()
-        crops = RandomCrops(sampler, plan["crop"], plan["seed"], TRIES, varied=start is None)
+        tries = 1 if plan.get("plain") else TRIES
+        crops = RandomCrops(sampler, plan["crop"], plan["seed"], tries, varied=start is None)
         for row in loop.run(crops, plan["every"], workers):
             record.add(row)
         if first:

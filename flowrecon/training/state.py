@@ -19,21 +19,41 @@ VERSION = 2
 
 
 def is_a_run(extra: State) -> bool:
-    """Whether ``flowrecon train`` wrote this, and not a user's own program."""
-    return isinstance(plan := extra.get("plan"), dict) and "frames" in plan
+    """Whether ``flowrecon train`` or its forerunner wrote this, and not a user's own program."""
+    plan = extra.get("plan")
+    return isinstance(plan, dict) and ("frames" in plan or _is_the_scripts(plan))
 
 
 def migrated(path: Path, state: State) -> State:
     """A run's state of any version that this release knows, in the current one."""
     version = state.get("version", 1)
     if version == 1:
-        return _from_version_1(state)
+        return _from_version_1(_from_script(state) if _is_the_scripts(state["plan"]) else state)
     if version != VERSION:
         raise ValueError(
             f"{path}: the run has format version {version!r}, but this release reads up to version "
             f"{VERSION}. Upgrade flowrecon."
         )
     return state
+
+
+def _is_the_scripts(plan: dict[str, Any]) -> bool:
+    return {"sources", "size", "pairs", "autocast"} <= plan.keys()
+
+
+def _from_script(state: State) -> State:
+    """A run of ``examples/train_pwcnet.py``, which fb37c1c and be9e456 had, as one of version 1."""
+    old = state["plan"]
+    plan = {name: old[name] for name in ("steps", "batch", "crop", "rate", "seed")} | {
+        "network": "pwcnet-small" if old["size"] == "small" else "pwcnet",
+        "recipe": "default",
+        "precision": old["autocast"] or "float32",
+        # It goes on as it began: with the default loss alone, and crops from anywhere.
+        "plain": True,
+        # The script kept no record of its frames, so the next sources are taken for them.
+        "frames": None,
+    }
+    return state | {"plan": plan}
 
 
 def _from_version_1(state: State) -> State:

@@ -132,6 +132,31 @@ def test_a_run_that_starts_anew_leaves_no_weights_of_the_old_start(run, refused,
     assert "has only begun" in refused("apply run clip -o flows")
 
 
+def test_the_error_on_a_known_pair_is_logged_and_changes_nothing(run, refused, no_curves):
+    assert "two frames and one" in refused("train clip -o run --score clip")
+    Path("known").mkdir()
+    for name in ("0.png", "1.png"):
+        shutil.copy(f"clip/{name}", "known")
+    fr.write_flow("known/truth.flo", torch.tensor([2.0, 1]).view(2, 1, 1).expand(2, 48, 64))
+    run(f"train clip {SHORT} --batch 1 --score known -o scored")
+    run(f"train clip {SHORT} --batch 1 -o plain")
+    torch.testing.assert_close(*map(weights, ("scored/best.pt", "plain/best.pt")), rtol=0, atol=0)
+    network = fr.models.load_checkpoint("scored/checkpoint.pt")[0]
+    clip = torch.stack(list(fr.read_frames("clip", stop=2)), 1)[None]
+    miss = fr.resize_flow(network(clip)[0], (48, 64))[0].permute(1, 2, 0) - torch.tensor([2, 1])
+    assert log("scored")[-1]["epe known"] == pytest.approx(miss.norm(dim=2).mean().item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_mixed_precision_rounds_differently_and_keeps_the_loss(run, no_curves, dtype):
+    for name in ("float32", dtype):
+        run(f"train clip {SHORT} --steps 2 --batch 1 --crop 16 16 --precision {name} -o {name}")
+    full, half = (log(name)[0]["loss"] for name in ("float32", dtype))
+    assert half != full and half == pytest.approx(full, abs=0.01)
+    state = fr.models.load_checkpoint(f"{dtype}/checkpoint.pt")[1]
+    assert bool(state["scaler"]) == (dtype == "float16")
+
+
 def interrupt_at(monkeypatch, step):
     def schedule(now, steps, real=loop.schedule):
         if now == step:

@@ -1,13 +1,14 @@
 """Train the small PWC-Net on the CPU and on ``cuda:0`` from the same start, and compare."""
 
 import sys
-from functools import partial
 
 import torch
 
 import flowrecon as fr
-from flowrecon.training.crops import RandomCrops, evenly, to_bytes
+from flowrecon.training.crops import RandomCrops, to_bytes
 from flowrecon.training.loop import schedule
+from flowrecon.training.objective import build
+from flowrecon.training.plan import make_plan, new_network
 from tests.data import DATA
 from tests.examples.scripts import load
 
@@ -17,21 +18,22 @@ VIDEO = DATA / "video" / "bmx_trees"
 
 def batches(steps, size):
     print("Frames:", VIDEO if VIDEO.exists() else "the built-in pair")
-    built_in = [to_bytes(*load("frame_pairs").built_in_pair()[:2])]
-    source = load("train_pwcnet").read_pairs(str(VIDEO), 40) if VIDEO.exists() else built_in
-    crops = RandomCrops(partial(evenly, [source]), size, seed=0)
+    if VIDEO.exists():
+        pairs = [to_bytes(*pair.clip.unbind(1)) for pair in fr.datasets.Recordings(VIDEO)]
+    else:
+        pairs = [to_bytes(*load("frame_pairs").built_in_pair()[:2])]
+    crops = RandomCrops(lambda _, random: pairs[random.integers(len(pairs))], size, seed=0)
     return [torch.stack([crops[4 * step + i] for i in range(4)]) / 255 for step in range(steps)]
 
 
 def train(clips, device):
     """Each step's loss, and the last step's gradient. The schedule is that of a whole run."""
-    script = load("train_pwcnet")
-    torch.manual_seed(0)
-    model = fr.models.PWCNet("small", bidirectional=True)
-    objective, losses = script.objective_of(model).to(device), []
+    plan = make_plan({"plain": True}, None, 1)
+    model = new_network(plan)
+    objective, losses = build(model, None, plan).to(device), []
     optimizer = torch.optim.Adam(model.parameters())
     for step, clip in enumerate(clips):
-        optimizer.param_groups[0]["lr"] = script.RATES["small"] * schedule(step, 5000)
+        optimizer.param_groups[0]["lr"] = plan["rate"] * schedule(step, plan["steps"])
         optimizer.zero_grad()
         loss = objective(clip.to(device), step, None).mean()
         loss.backward()

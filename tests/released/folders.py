@@ -10,6 +10,7 @@ from torch.optim import optimizer as optimizers
 
 import flowrecon as fr
 from flowrecon.cli import main
+from tests.examples.scripts import load
 from tests.released import stored
 
 PAIRS = 13
@@ -54,6 +55,13 @@ def flowrecon(line, status=0):
 def train(name):
     source, options, _ = RUNS[name]
     return f"train {source} -o runs/{name} {options}"
+
+
+def take_over(folder):
+    """Go on with a run of the training script on its built-in pair, as the changelog says."""
+    for name, frame in zip("ab", load("frame_pairs").built_in_pair()[:2], strict=True):
+        fr.write_image(f"{name}.png", frame)
+    return flowrecon(f"train a.png b.png -o {folder} --every 1")
 
 
 def applied(name):

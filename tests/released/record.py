@@ -21,7 +21,6 @@ from torch import nn
 
 import flowrecon as fr
 from flowrecon.io.video import video_writer
-from tests.examples import scripts
 from tests.released import folders, stored, surface
 
 # Weights that are this much smaller give flows of a fraction of a pixel, as a sane run's are here.
@@ -124,10 +123,8 @@ def store_runs():
             folders.flowrecon(folders.train(name), 0 if taken == folders.STEPS else 130)
         if Path("runs", name, "best.pt").exists():
             numbers[name] = folders.applied(name)
-    with made_up_training(1):
-        scripts.run("train_pwcnet", *stored.RUN, "--out", "runs/example", fails=True)
     # These pictures are large, and no command reads them.
-    for path in [*Path("runs").glob("*/curve.png"), *Path("runs/example").glob("*.jpg")]:
+    for path in Path("runs").glob("*/curve.png"):
         path.unlink()
     return numbers
 

@@ -20,7 +20,6 @@ RECIPES = [
 TAUGHT = ["default", "arflow-sintel", "uflow-sintel", "smurf-sintel"]
 NETWORKS = ["small", "paper", "raft-small", "raft"]
 FLOW_FORMATS = ["flo", "png", "pfm", "npy", "npz", "flo5"]
-RUN = ["--steps", 3, "--every", 1, "--batch", 1, "--crop", 32, 48, "--rate", 1e-4, "--cpu"]
 
 
 def wave(*shape, phase=0):

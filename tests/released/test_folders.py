@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import flowrecon as fr
-from tests.examples import scripts
 from tests.released import folders, stored
 from tests.released.folders import FLOWS, RUNS, STEPS, flowrecon
 from tests.released.records import holding
@@ -111,10 +110,24 @@ def test_apply_gives_the_recorded_flow(release, name):
 
 def test_an_unfinished_run_of_the_example_goes_on_with_all_that_it_had(files):
     old = folders.log("example")
-    steps = steps_of(lambda: scripts.run("train_pwcnet", *stored.RUN, "--out", "runs/example"))
+    steps = steps_of(lambda: folders.take_over("runs/example"))
     assert len(steps) == 2
     assert_begins_with(steps[0], files / "runs" / "example" / "checkpoint.pt")
     assert_log_goes_on("example", old, 3)
+    assert steps_of(lambda: folders.take_over("runs/example")) == []
+    assert "other frames" in flowrecon("train frames -o runs/example", 1)
+
+
+def test_a_finished_run_of_the_example_stays_as_it_is_and_is_applied():
+    contents = torch.load(path := Path("runs/example/checkpoint.pt"))
+    contents["extra"]["plan"]["steps"] = contents["extra"]["step"]
+    torch.save(contents, path)
+    before = path.read_bytes()
+    assert "already ended" in folders.take_over("runs/example")
+    assert path.read_bytes() == before
+    frames = fr.read_frames("frames", stop=2)
+    expected = fr.models.estimate_flow(fr.models.load_checkpoint(path)[0], *frames)
+    assert folders.applied("example") == pytest.approx(stored.digest(expected), rel=1e-4)
 
 
 def restore_notes(files, folder):

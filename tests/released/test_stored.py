@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import flowrecon as fr
-from tests.examples import scripts
-from tests.released import stored
+from tests.released import folders, stored
 from tests.released.records import holding
 
 
@@ -77,8 +76,9 @@ def test_flow_files(release, files):
 
 
 @holding("run")
-def test_unfinished_run_resumes(release, files, tmp_path):
+def test_unfinished_run_resumes(release, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run = shutil.copytree(files / "run", tmp_path / "run")
-    scripts.run("train_pwcnet", *stored.RUN, "--out", run)
+    folders.take_over("run")
     log = fr.models.load_checkpoint(run / "checkpoint.pt")[1]["log"]
     assert [row["loss"] for row in log] == pytest.approx(release["numbers"]["run"], rel=1e-3)

@@ -3,7 +3,6 @@
 import pickle
 import shutil
 from collections import Counter
-from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ import flowrecon as fr
 from flowrecon._core.levels import stretch_dim
 from flowrecon.io import video
 from flowrecon.training import sampler as sampler_module
-from flowrecon.training.crops import RandomCrops, evenly, to_bytes
+from flowrecon.training.crops import RandomCrops, to_bytes
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.sampler import SHARDS, Sampler
 from tests.io.test_seeking import shown, write
@@ -136,8 +135,10 @@ def test_bytes_are_stretched_exactly_as_floats_are(span, spot):
 @pytest.mark.parametrize("size", [(1, 1), (30, 200), (200, 300)])
 @pytest.mark.parametrize("tries", [1, 3])
 def test_crops_depend_on_seed_and_index_alone(size, tries):
-    choose = partial(evenly, [[tuple(torch.randint(256, (2, 3, *size), dtype=torch.uint8))]])
-    crops, again, other = (RandomCrops(choose, (16, 24), seed, tries) for seed in (0, 0, 1))
+    pair = tuple(torch.randint(256, (2, 3, *size), dtype=torch.uint8))
+    crops, again, other = (
+        RandomCrops(lambda *_: pair, (16, 24), seed, tries) for seed in (0, 0, 1)
+    )
     clips = [crops[index] for index in range(20)]
     assert {clip.shape for clip in clips} == {(3, 2, 48, 56)}
     assert torch.equal(again[7], clips[7])
@@ -149,6 +150,6 @@ def test_more_tries_find_the_part_that_moves():
     second[:, 100:140, 250:290] = 255
     hits = []
     for tries in (1, 4):
-        crops = RandomCrops(partial(evenly, [[(first, second)]]), (16, 16), 0, tries)
+        crops = RandomCrops(lambda *_: (first, second), (16, 16), 0, tries)
         hits.append(sum(crops[index].any().item() for index in range(100)))
     assert hits[1] > 2 * hits[0] > 0

@@ -5,11 +5,15 @@ from functools import partial
 import pytest
 import torch
 
-from flowrecon.training.crops import RandomCrops, evenly
+from flowrecon.training.crops import RandomCrops
 from flowrecon.training.loader import Share, batches
 from flowrecon.training.sampler import SHARDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def any_of(pairs, index, random):
+    return pairs[random.integers(len(pairs))]
 
 
 @pytest.mark.parametrize(
@@ -17,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 )
 def test_workers_and_processes_do_not_change_a_batch(batch, processes, workers):
     pairs = [tuple(pair) for pair in torch.randint(256, (5, 2, 3, 70, 80), dtype=torch.uint8)]
-    crops, steps = RandomCrops(partial(evenly, [pairs]), (16, 24), 0), range(3, 22)
+    crops, steps = RandomCrops(partial(any_of, pairs), (16, 24), 0), range(3, 22)
     clips = torch.stack([crops[item] for item in range(3 * batch, 22 * batch)])
     for rank in range(processes):
         found = list(batches(crops, Share(batch, rank, processes), steps, workers))
