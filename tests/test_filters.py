@@ -10,7 +10,7 @@ import torch
 import flowrecon as fr
 from flowrecon import backend
 from flowrecon._kernels.filters import FILTER, KINDS, Filter
-from flowrecon.ops import filters
+from flowrecon.fit import filters
 from tests.helpers import assert_near
 
 # Wider than two vectors and a GPU's tile, and no multiple of either.

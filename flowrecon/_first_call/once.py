@@ -55,7 +55,7 @@ class Once:
                 record._passed = True
 
     def for_replica(self) -> "Once":
-        """One that checks its own shard, whichever thread ends first, and reports to this one."""
+        """A record with which a replica checks its own shard. It passes its verdict to this one."""
         if self._refused:
             self.reset()
         return Once(self) if self.due else self

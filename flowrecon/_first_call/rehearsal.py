@@ -21,7 +21,7 @@ def is_possible(module: nn.Module) -> bool:
 
 
 def counts(clip: Tensor) -> bool:
-    """Whether a trial on this clip is the last. One on an empty batch may have missed a fault.
+    """Whether no further trial is needed. A trial on an empty batch may have missed a fault.
 
     But in a process group all must make their trials in the same call, since layers such as
     ``SyncBatchNorm`` wait for each other.

@@ -1,4 +1,4 @@
-"""The filters of ``fit_flow``, as one op. ``ops/filters.py`` describes them."""
+"""The filters of ``fit_flow``, as one op. ``fit/filters.py`` describes them."""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations

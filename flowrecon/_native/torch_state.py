@@ -20,7 +20,6 @@ from torch.overrides import has_torch_function
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _ORDINARY = (Tensor, nn.Parameter)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_COMPILER = Path(torch.__file__).parent / "_dynamo" / "decorators.py"
 
 
 def _private(path: str) -> Any:
@@ -63,11 +62,8 @@ _collate_rules = _private("utils.data._utils.collate.default_collate_fn_map")
 
 
 def constant_when_compiled(function: _Function) -> _Function:
-    """``torch.compiler.assume_constant_result``, without its second of imports if possible."""
-    mark = "_dynamo_marked_constant"
-    if not (_COMPILER.is_file() and mark.encode() in _COMPILER.read_bytes()):
-        return torch.compiler.assume_constant_result(function)
-    setattr(function, mark, True)
+    """Do what ``torch.compiler.assume_constant_result`` does, without its second of imports."""
+    vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
@@ -79,7 +75,7 @@ def collate_with(kind: type, rule: Callable[..., object]) -> None:
 
 def may_have_compiled() -> bool:
     """Nothing is compiled before the compiler is imported."""
-    return "torch._dynamo" in sys.modules or not _COMPILER.is_file()
+    return "torch._dynamo" in sys.modules
 
 
 def decompose_under_vmap(library: torch.library.Library, name: str, twin: Callable) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.cli import _memory
-from flowrecon.ops import filters
+from flowrecon.fit import filters
 
 Size = tuple[int, int, int]
 

@@ -40,7 +40,7 @@ def apply(
       flowrecon apply raft-small.pth a.png b.png -o flow.flo --color flow.jpg
     """
     _common.backend_on(device)
-    network = open_weights(weights)
+    network: Any = open_weights(weights)
     settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
     implied = {}
     if usual := getattr(network, "iterations", None):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon._core.levels import extremes
-from flowrecon.fit._pyramid import fit_pair
+from flowrecon.fit.pyramid import fit_pair
 
 # The descent squares its gradients and its vectors, which must not overflow.
 _MOST_SMOOTHNESS = 1e15
@@ -39,7 +39,7 @@ def fit_flow(
             frames' device. It takes the place of the matching, and hidden pixels start from it.
         steps: Gradient steps at each level.
         smoothness: A factor on the smoothness loss. Raise it for noisy frames. Above 1e15, where
-            the frames have long lost their say, it counts as 1e15.
+            the frames no longer affect the result, it counts as 1e15.
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:

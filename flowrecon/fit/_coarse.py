@@ -7,7 +7,7 @@ from flowrecon.fit._descriptors import DescriptorCost, describe
 from flowrecon.fit._matching import match
 from flowrecon.fit._planes import Planes
 from flowrecon.fit._search import Search
-from flowrecon.ops.filters import box_mean
+from flowrecon.fit.filters import box_mean
 from flowrecon.ops.warp import in_frame, resample2d
 
 # Matching compares every pixel with every other.
@@ -15,7 +15,7 @@ _MOST_MATCHED = 10_000
 # Where all vectors match about as well, the smooth ones should win. A match from anywhere in the
 # frame is the likeliest to be chance.
 _PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.01, 0.005, 0.02
-# The distances of the neighbours that each round of the search asks.
+# The distances of the neighbours whose vectors each round of the search tries.
 _ROUNDS = ((8, 2), (16, 4), (4, 1))
 # A match is half trusted if its round trip misses by this many squared pixels, or if this share
 # of the round trips around it close.

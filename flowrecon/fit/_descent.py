@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 from torch.autograd import grad
 
-from flowrecon.fit._filters import halve
+from flowrecon.fit.filters import adam_moments, box_mean, halve
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.penalties import L1, Charbonnier
 from flowrecon.losses.photometric import photometric_loss
 from flowrecon.losses.smoothness import smoothness_loss
-from flowrecon.ops.filters import adam_moments, box_mean
 from flowrecon.ops.pyramid import resize
 from flowrecon.ops.warp import in_frame, resample2d
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core.grey import grey
-from flowrecon.fit._filters import blur, taps
-from flowrecon.ops.filters import box_mean
+from flowrecon.fit.filters import blur, box_mean, taps
 from flowrecon.ops.lookup import CorrelationPyramid
 from flowrecon.ops.pyramid import resize
 from flowrecon.ops.warp import resample2d

@@ -5,8 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._core.grey import grey
-from flowrecon.fit._filters import blur, halve, taps, widest
-from flowrecon.ops.filters import box_mean
+from flowrecon.fit.filters import blur, box_mean, halve, taps, widest
 from flowrecon.ops.warp import in_frame, resample2d
 
 # Evidence is gathered in cells of 4x4 pixels, and every radius here counts cells.
@@ -61,10 +60,10 @@ def _drift(frames: Tensor, weight: Tensor) -> Tensor:
     """By how many standard errors the weighted cells shift together, however faintly each does."""
     total = frames.sum(0, keepdim=True)
     (left, _, right), (above, _, below) = taps(total, 3, 1), taps(total, 2, 1)
-    pulls = torch.cat((right - left, below - above), 1).mul_(frames[1:] - frames[:1])
+    gradients = torch.cat((right - left, below - above), 1).mul_(frames[1:] - frames[:1])
     # Blocks of 8x8 pixels are as good as independent.
-    pulls = halve(halve(halve(pulls)).mul_(weight)).flatten(2)
-    return (pulls.sum(2).square() / pulls.square().sum(2).clamp_min(1e-20)).sum().sqrt()
+    gradients = halve(halve(halve(gradients)).mul_(weight)).flatten(2)
+    return (gradients.sum(2).square() / gradients.square().sum(2).clamp_min(1e-20)).sum().sqrt()
 
 
 def _narrowest(field: Tensor, radius: int) -> Tensor:

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from flowrecon._core.grey import grey
 from flowrecon.fit._descent import descend
-from flowrecon.fit._filters import blur, fill, median, weighted_median
 from flowrecon.fit._search import CensusCost, Search
-from flowrecon.ops.filters import box_mean
+from flowrecon.fit.filters import blur, box_mean, fill, median, weighted_median
 from flowrecon.ops.occlusion import visibility
 from flowrecon.ops.pyramid import resize_flow
 

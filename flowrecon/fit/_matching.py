@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 _QUERIES_AT_ONCE = 256
-# In a larger frame only one pixel in four asks, and its neighbours share the answer.
-_MOST_ASKING = 3000
+# In a larger frame only one pixel in four is matched, and its neighbours take its vector.
+_MOST_QUERIES = 3000
 
 
 def match(descriptors: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def match(descriptors: Tensor) -> Tensor:
 
 def _best_matches(queries: Tensor, others: Tensor) -> Tensor:
     size, found = queries.shape[1:], []
-    stride = 1 if size.numel() <= _MOST_ASKING else 2
+    stride = 1 if size.numel() <= _MOST_QUERIES else 2
     queries = queries[:, ::stride, ::stride]
     for some in queries.flatten(1).T.split(_QUERIES_AT_ONCE):
         scores = (some @ others.flatten(1)).view(-1, *size)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.ops.filters import add_linked
+from flowrecon.fit.filters import add_linked
 
 # Beyond this side, float32 loses a window's variance beside the squared coordinates.
 MAX_SIDE = 512
@@ -34,7 +34,7 @@ class Planes:
         self.powers = torch.stack((torch.ones_like(x), x, y, x * x, x * y, y * y))
 
     def __call__(self, flow: Tensor, trust: Tensor) -> Tensor:
-        """The planes' flow. ``trust`` weighs each vector, and strays then count less."""
+        """The planes' flow. ``trust`` weighs each vector, and outliers then count less."""
         misfit = (self._least_squares(flow, trust) - flow).square().sum(1, keepdim=True)
         return self._least_squares(flow, trust / (1 + _ROBUST * misfit))
 

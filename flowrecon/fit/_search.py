@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from flowrecon.fit._filters import neighbours
+from flowrecon.fit.filters import box_mean, keep_cheaper, mismatch, neighbours
 from flowrecon.losses.census import hamming_distance
-from flowrecon.ops.filters import box_mean, keep_cheaper, mismatch
 from flowrecon.ops.warp import resample2d
 
 # On the scale of the 3x3 census distance, 0 to 8.

@@ -58,7 +58,9 @@ class WeightedSum(NamedTuple):
         return WeightedSum(self.total / _factor(divisor), self.weight)
 
     def __add__(self, other: "WeightedSum") -> "WeightedSum":  # type: ignore[override]
-        return side_by_side([self, other]) if isinstance(other, WeightedSum) else join(self, other)
+        if not isinstance(other, WeightedSum):
+            refuse_addend(self, other)
+        return side_by_side([self, other])
 
     def __radd__(self, other: int) -> "WeightedSum":
         return start_sum(self, other)
@@ -94,7 +96,7 @@ def start_sum(sums: Any, other: Any) -> Any:
     """``other + sums``, where ``other`` may only be the 0 from which ``sum()`` starts."""
     if isinstance(other, int) and other == 0:
         return sums
-    return join(sums, other) if isinstance(other, (Tensor, Real)) else NotImplemented
+    return refuse_addend(sums, other) if isinstance(other, (Tensor, Real)) else NotImplemented
 
 
 def _factor(factor: float | Tensor) -> float | Tensor:
@@ -107,14 +109,11 @@ def _factor(factor: float | Tensor) -> float | Tensor:
     return as_scalar(plain(factor))
 
 
-def join(sums: tuple[Any, ...], other: Any) -> Any:
-    """``sums + other`` for other kinds of ``other``: a plain tuple is appended, as to any tuple."""
-    if type(other) is not tuple:
-        raise TypeError(
-            f"A {type(sums).__name__} adds to another, but not to a {type(other).__name__}. "
-            "Take its .mean() first."
-        )
-    return (*sums, *other)
+def refuse_addend(sums: object, other: object) -> NoReturn:
+    raise TypeError(
+        f"A {type(sums).__name__} adds to another, but not to a {type(other).__name__}. "
+        "Take its .mean() first."
+    )
 
 
 def columns(sums: Tensor) -> Tensor:

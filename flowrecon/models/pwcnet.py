@@ -49,7 +49,7 @@ class PWCNet(nn.Module):
         self.channels = channels
         self.bidirectional = bool(bidirectional)
         widths = (16, 32, 64, 96, 128, 196) if size == "paper" else (16, 32, 32, 32)
-        # An even kernel centres each feature on its pixels, which saves a short run the learning.
+        # An even kernel centres each feature on its pixels, so a short run need not learn that.
         kernel = 3 if size == "paper" else 4
         self.encoder = nn.ModuleList(
             nn.Sequential(_layer(before, after, kernel, stride=2), _layer(after, after))
@@ -161,7 +161,7 @@ class _SmallDecoder(nn.Module):
         for first, second in pairs:
             anchor, other = _normalize(first, second)
             if flows:
-                # Each level answers for its own flow, so the loss must cover every level.
+                # No gradient reaches the coarser level, so the loss must cover every level.
                 flow = resize_flow(flows[-1].detach(), (first.shape[2], first.shape[3]))
                 other = resample2d(other, flow)
             else:

@@ -11,7 +11,7 @@ from flowrecon.losses.reduction import (
     WeightedSum,
     columns,
     divide,
-    join,
+    refuse_addend,
     refuse_attribute,
     same_rows,
     side_by_side,
@@ -76,7 +76,7 @@ class LossReport(NamedTuple):
 
     def __add__(self, other: "LossReport") -> "LossReport":  # type: ignore[override]
         if not isinstance(other, LossReport):
-            return join(self, other)
+            refuse_addend(self, other)
         terms = dict(self.terms)
         for name, sums in other.terms.items():
             terms[name] = terms[name] + sums if name in terms else sums

@@ -13,7 +13,7 @@ _CUTOUTS = (2,), (3,), (2, 3)
 _REACH = 0.45
 # The most zoom, rotation and shear of a layer, for each pixel that it may travel.
 _DEFORMATION = 0.008
-# How far a cut-out moves against the background, beside how far that moves.
+# A cut-out's motion against the background, as a share of the background's own.
 _PARALLAX = 0.6
 _NOISE = 0.015
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from torch import nn
 
 _LEAST_VISIBLE = 0.05
-# Of `validate`'s inconsistency. Round trips then miss by about 30 and 10 px, or leave the frame.
-# A run may come back from the second, so that counts only at its end.
+# Limits on `validate`'s inconsistency, at which the two directions miss each other by about 30 and
+# 10 px, or leave the frame. A run may recover from the second, so that counts only at its end.
 _LOST, _LOST_AT_THE_END = 0.999, 0.99
 # On a blank floor, even a sound network may start with an inconsistency above the first of these.
 # Its score must then have grown by the second.
-_TELLING, _CLEARLY = 0.7, 1.1
+_HIGH_AT_THE_START, _WORSE = 0.7, 1.1
 
 
 def has_finite_weights(network: nn.Module) -> bool:
@@ -34,5 +34,5 @@ def has_diverged(
         return False
     if not start:
         return True
-    margin = _CLEARLY if start["inconsistency"] > _TELLING else 1
+    margin = _WORSE if start["inconsistency"] > _HIGH_AT_THE_START else 1
     return row["score"] > margin * start["score"]

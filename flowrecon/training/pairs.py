@@ -7,7 +7,7 @@ import numpy as np
 from flowrecon.datasets import Recordings
 from flowrecon.training.crops import FramePair, cut, liveliest, to_bytes
 
-# One pair in this many is held back, up to _MOST_HELD. Each costs its two neighbours too.
+# One pair in this many is held back, up to _MOST_HELD. Its two neighbours are not trained on.
 _HELD_SHARE, _MOST_HELD = 12, 8
 _VALIDATED_SIZE = 512, 768
 

@@ -31,7 +31,7 @@ class LossWithPriors(UnsupervisedLoss):
     Blank pixels also count for little in the comparison of the frames. There it could only fit
     their noise, which would drown the gradient from a small animal.
 
-    The two are no `Term`, since a term of another class would turn the fused step off.
+    The two are not `Term` modules, since they need both directions and set the others' mask.
 
     Attributes:
         blank_ramp: The steps between which blank pixels come to be treated so.

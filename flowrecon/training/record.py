@@ -20,9 +20,9 @@ from flowrecon.training.validation import validate
 
 
 class Record:
-    """The folder of a run. The checkpoint comes last, so whatever it counts on is there.
+    """The folder of a run. The checkpoint comes last, so every file that it needs is there.
 
-    The first weights compete with all that become of them. They are validated together with the
+    The first weights are a candidate for the best ones too. They are validated together with the
     first row, so that the first step does not wait for the validation pairs.
 
     Args:

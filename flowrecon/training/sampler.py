@@ -51,7 +51,7 @@ class Sampler:
 
     def __call__(self, item: int, random: np.random.Generator) -> FramePair:
         turn, shard = divmod(item, SHARDS)
-        # Each shard has another lead, so that they do not all decode at the same step.
+        # The shards' windows advance at different clips, so that they do not all decode at once.
         oldest = (turn + shard * self.clips_a_pair // SHARDS) // self.clips_a_pair
         # The window opens by one pair a clip, so that the first step need not wait for all of it.
         place = oldest + int(random.integers(min(self.window, turn + 1)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from flowrecon.fit._pyramid import fit_pair
+from flowrecon.fit.pyramid import fit_pair
 from flowrecon.losses.distillation import distillation_loss
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum, side_by_side

@@ -152,7 +152,9 @@ def test_mixed_precision_rounds_differently_and_keeps_the_loss(run, no_curves, d
     for name in ("float32", dtype):
         run(f"train clip {SHORT} --steps 2 --batch 1 --crop 16 16 --precision {name} -o {name}")
     full, half = (log(name)[0]["loss"] for name in ("float32", dtype))
-    assert half != full and half == pytest.approx(full, abs=0.01)
+    assert half == pytest.approx(full, abs=0.01)
+    heads = (weights(f"{name}/checkpoint.pt")["decoder.head.weight"] for name in ("float32", dtype))
+    assert not torch.equal(*heads)
     state = fr.models.load_checkpoint(f"{dtype}/checkpoint.pt")[1]
     assert bool(state["scaler"]) == (dtype == "float16")
 

@@ -63,4 +63,5 @@ def test_what_has_no_meaning_is_refused():
     for formula in (lambda a: a + 1.0, lambda a: a + report(3, "a"), lambda a: a * torch.ones(3)):
         with pytest.raises(TypeError, match=r"\.mean\(\) first|single number"):
             formula(sums(3))
-    assert len(sums(3) + (1,)) == 3  # noqa: RUF005
+    with pytest.raises(TypeError, match="not to a tuple"):
+        sums(3) + (1,)  # noqa: RUF005

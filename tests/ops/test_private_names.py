@@ -107,7 +107,6 @@ def test_each_name_may_be_missing(name):
 
 def test_import_works_with_every_name_hidden():
     script = """
-from pathlib import Path
 from unittest import mock
 from tests.ops.test_private_names import *
 import torch._dynamo
@@ -116,7 +115,6 @@ def without_the_key(self, name, function, key="", **options):
     return impl(self, name, function, key.replace("FuncTorch", "Gone"), **options)
 with (
     hidden(NAMES),
-    mock.patch.object(Path, "read_bytes", lambda self: b""),
     mock.patch.object(torch.library.Library, "impl", without_the_key),
 ):
     import flowrecon as fr
@@ -138,6 +136,13 @@ with fr.use_backend("reference"):
 print(found[0])
 """
     assert run_python("-c", script).split() == ["native"]
+
+
+def test_a_constant_function_has_the_mark_that_torch_would_give_it():
+    from flowrecon._native.torch_state import constant_when_compiled
+
+    theirs = torch.compiler.assume_constant_result(lambda: 0)
+    assert vars(constant_when_compiled(lambda: 0)) == vars(theirs) != {}
 
 
 def test_no_other_file_names_anything_private_of_torch():

@@ -48,8 +48,9 @@ def test_exports_stay(release):
 
 def test_definitions_take_the_same_calls(release):
     for path, old in release["definitions"].items():
-        thing = surface.find(path)
-        new = surface.describe(thing)
+        if path not in release["exports"]:  # the first record also has some that no manual showed
+            continue
+        new = surface.describe(surface.find(path))
         assert list(breaks(old["signature"], new["signature"])) == [], path
         assert new.get("fields") == old.get("fields"), path
         for name, signature in old.get("members", {}).items():
