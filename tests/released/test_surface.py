@@ -48,7 +48,8 @@ def test_exports_stay(release):
 
 def test_definitions_take_the_same_calls(release):
     for path, old in release["definitions"].items():
-        if path not in release["exports"]:  # the first record also has some that no manual showed
+        # The first record has other functions by their modules' paths. The manual shows only one.
+        if path not in (*release["exports"], "flowrecon.io.video.video_writer"):
             continue
         new = surface.describe(surface.find(path))
         assert list(breaks(old["signature"], new["signature"])) == [], path
