@@ -4,7 +4,7 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon import fit
-from flowrecon.fit import _filters
+from flowrecon.fit import filters
 from tests.data import real_file
 
 
@@ -183,7 +183,7 @@ def test_the_median_filters_agree_with_sorting(taps, step):
     for dim, padding in ((2, (0, 0, reach, reach)), (3, (reach, reach, 0, 0))):
         windows = functional.pad(expected, padding, "replicate").unfold(dim, 2 * reach + 1, 1)
         expected = windows[..., ::step].median(-1).values
-    found = _filters.median(field) if step == 1 else _filters.weighted_median(field, field * 0)
+    found = filters.median(field) if step == 1 else filters.weighted_median(field, field * 0)
     assert torch.equal(found, expected)
 
 
