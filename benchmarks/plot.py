@@ -39,4 +39,4 @@ def save(results: Sequence[Result], title: str, path: Path) -> None:
     axes.grid(alpha=0.3)
     figure.suptitle(title)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(path, dpi=120)
+    figure.savefig(path, format="png", dpi=120)

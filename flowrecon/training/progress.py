@@ -36,7 +36,7 @@ def write_curve(path: Path, rows: Sequence[Row]) -> None:
         axes.plot([row["step"] for row in known], [row[name] for row in known], marker=".")
         axes.set(title=title, xlabel="Step")
     with atomic_path(path) as temporary:
-        figure.savefig(temporary)
+        figure.savefig(temporary, format="png")
 
 
 def write_picture(path: Path, network: nn.Module, pair: FramePair) -> None:
