@@ -49,3 +49,43 @@ def test_twelve_bits_train_and_apply_as_frames_stretched_by_hand(pair):
     ours, expected = (fr.models.estimate_flow(network, *frames) for frames in (dim, bright))
     unstretched = fr.resize_flow(network(torch.stack(dim, 1)[None])[0], (96, 128))[0]
     assert fr.epe(ours, expected) < 0.1 * fr.epe(unstretched, expected)
+
+
+def test_unknown_samples_take_no_part(pair):
+    frames = 0.002 + pair / 100
+    frames[..., 1, :9, :], frames[..., 0, 50:54, 50:54] = torch.nan, torch.inf
+    stretched, known = stretch_dim(frames), frames.isfinite()
+    assert torch.equal(stretched.isnan(), frames.isnan())
+    assert (stretched - pair)[known].abs().max() < 0.03
+    assert stretch_dim(torch.full_like(pair, torch.nan)).isnan().all()
+
+
+@pytest.mark.parametrize("mark", ["spot", "halo", "strokes", "counter", "box"])
+def test_a_saturated_spot_or_a_stamp_leaves_the_stretch_as_it_was(pair, mark):
+    clean = (10_000 * (mark == "box") + 100 + 264 * pair).round() / 65535
+    frames = clean.clone()
+    if mark == "halo":
+        frames[..., 4:10, 4:10] = 0.2
+    if mark == "box":
+        frames[..., :12, :48] = 0
+    if mark in ("spot", "halo"):
+        frames[..., 6:8, 6:8] = 1
+    else:
+        for left in range(4, 44, 5):
+            frames[:, :, 0, 2:10, left : left + 2] = 1
+            frames[:, :, 1, 2:10, left + 2 * (mark == "counter") :][..., :2] = 1
+    assert (stretch_dim(frames) - stretch_dim(clean))[..., 16:, :].abs().max() < 0.03
+    assert len(to_bytes(*frames[0].unbind(1))[0].unique()) > 200
+
+
+def test_a_stamp_on_dim_bytes_does_not_hide_that_they_are_dim(pair):
+    frames = (10 + 30 * pair[0]).byte()
+    frames[..., :4, :40] = 255
+    assert to_bytes(*frames.unbind(1))[0][:, 10:].max() > 200
+
+
+@pytest.mark.parametrize("step", [2, 9])
+def test_a_saturated_animal_on_a_blank_ground_is_no_stamp(step):
+    frames = 0.02 + 0.01 * torch.rand(1, 2, 100, 100)
+    frames[0, 0, 40:48, 40:48] = frames[0, 1, 40:48, 40 + step : 48 + step] = 1
+    assert torch.equal(stretch_dim(frames), frames)

@@ -1,6 +1,6 @@
 """Finds flow files, and names the output for each."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from flowrecon.io.destinations import check_apart, check_file, check_folder, check_free
@@ -8,10 +8,10 @@ from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.io.paths import natural_key
 
 
-def flow_files(folder: Path) -> dict[Path, Path]:
+def flow_files(folder: Path, keep: Callable[[list[Path]], list[Path]] = list) -> dict[Path, Path]:
     """The flow files in and below a folder in natural order, by relative name without extension."""
     found: dict[Path, Path] = {}
-    paths = list(_walk(folder))
+    paths = keep(list(_walk(folder)))
     # Beside flows of another format, an archive is more likely a calibration or a log.
     for path in [path for path in paths if path.suffix.lower() != ".npz"] or paths:
         name = path.relative_to(folder).with_suffix("")

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 import torch
 
 from flowrecon.cli import _common, _files
-from flowrecon.datasets.matching import match
+from flowrecon.datasets.matching import match, without_frames
 from flowrecon.datasets.scores import Score, Scoreboard
 from flowrecon.motion.manifest import Sources
 
@@ -43,7 +44,8 @@ def evaluate(
       flowrecon eval flows Sintel --json
     """
     board = Scoreboard(device, flow_encoding or encoding, encoding)
-    for pair in _common.progress_bar(match(flow, truth, _files.flow_files, Sources())):
+    list_flows = partial(_files.flow_files, keep=without_frames)
+    for pair in _common.progress_bar(match(flow, truth, list_flows, Sources())):
         board.add(pair)
     scores, benchmark = board.files, board.benchmark()
     totals = board.total("mean", pooled=False), board.total("pooled", pooled=True)

@@ -1,6 +1,5 @@
 """Pairs from a user's own videos, stacks and folders."""
 
-import glob
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -13,9 +12,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from flowrecon.datasets._pair import Pair
-from flowrecon.datasets.scenes import Scene, find_scenes, is_still
-from flowrecon.io import Recording
-from flowrecon.io.paths import StrPath, as_path
+from flowrecon.datasets.scenes import Scene, find_scenes, is_still, scenes_of
+from flowrecon.io.paths import StrPath, as_path, is_picture
 
 Source = StrPath | Iterable[StrPath]
 
@@ -31,9 +29,9 @@ class Span(NamedTuple):
 class Recordings(Dataset[Pair]):
     """Each pair of consecutive frames in your own recordings. There is no truth.
 
-    No pair spans two sources, two folders or two scenes of a standard data set. Frames are read
-    when they are asked for, so memory does not grow with the length of a video. A clip has one
-    channel if its files are grey. Frames of signed or float TIFF files may leave [0, 1].
+    No pair spans two sources, folders, planes, double frames or scenes of a standard data set.
+    Frames are those of `Recording`, and are read when they are asked for, so memory does not grow
+    with the length of a video. Of a recording that breaks off, the whole frames are taken.
 
     Args:
         sources: One source, or a list of them. A source is a video, a TIFF stack, a folder of
@@ -42,6 +40,10 @@ class Recordings(Dataset[Pair]):
             one source.
         whole: Take all of FlyingChairs, whose splits share a folder. Otherwise it gives the
             first split that is there, as every data set does.
+        join: The files of a folder or a pattern are parts of one recording, and so are files that
+            stand side by side in the list.
+        channel: As for `Recording`, and so are ``pages``, ``pairs`` and ``fps``.
+        plane: Take only this plane. By default each plane is a recording of its own.
 
     Example:
         >>> import tempfile
@@ -53,16 +55,28 @@ class Recordings(Dataset[Pair]):
         (2, torch.Size([3, 2, 4, 6]))
     """
 
-    def __init__(self, sources: StrPath | Iterable[Source], *, whole: bool = False) -> None:
+    def __init__(
+        self,
+        sources: StrPath | Iterable[Source],
+        *,
+        whole: bool = False,
+        join: bool = False,
+        channel: int | None = None,
+        plane: int | None = None,
+        pages: str | None = None,
+        pairs: str | None = None,
+        fps: float | None = None,
+    ) -> None:
+        options = {"channel": channel, "plane": plane, "pages": pages, "pairs": pairs, "fps": fps}
         self._spans: list[Span] = []
         end = 0
         listed = [sources] if _is_path(sources) else sources
-        for source, scenes in enumerate(_open(listed, whole)):
+        for source, scenes in enumerate(_open(listed, {"whole": whole, "join": join, **options})):
             before = end
             for scene in scenes:
-                if pairs := range(end, end + len(scene.frames) - 1):
-                    self._spans.append(Span(source, scene, pairs))
-                    end = pairs.stop
+                if indices := range(end, end + len(scene.frames.pair_starts())):
+                    self._spans.append(Span(source, scene, indices))
+                    end = indices.stop
             if end == before:
                 raise ValueError(f"{scenes[0].name}: a source needs at least two frames.")
         if not end:
@@ -78,8 +92,10 @@ class Recordings(Dataset[Pair]):
     def __iter__(self) -> Iterator[Pair]:
         """In order, which decodes each frame once."""
         for span in self._spans:
-            for index, frames in enumerate(pairwise(span.scene.frames)):
-                yield _pair(span.scene, index, *frames)
+            frames, starts = span.scene.frames, span.scene.frames.pair_starts()
+            for first, second in pairwise(frames.stream(0, starts[-1] + 2)):
+                if first.index in starts:
+                    yield _pair(span.scene, first.index, first.image, second.image)
 
     def __repr__(self) -> str:
         return f"Recordings({len(self._spans)} scenes, {len(self)} pairs)"
@@ -88,31 +104,50 @@ class Recordings(Dataset[Pair]):
         """A pair's scene, and its first frame's index there."""
         index = range(len(self))[index]
         span = self._spans[bisect_right(self._spans, index, key=lambda span: span.pairs.stop)]
-        return span.scene, index - span.pairs.start
+        return span.scene, span.scene.frames.pair_starts()[index - span.pairs.start]
 
 
 def _is_path(value: object) -> bool:
     return isinstance(value, (str, bytes, os.PathLike)) or not isinstance(value, Iterable)
 
 
-def _open(sources: Any, whole: bool) -> Iterator[list[Scene]]:
+def _open(sources: Any, options: dict[str, Any]) -> Iterator[list[Scene]]:
+    """The scenes of each source. Files side by side may be times or parts of one recording."""
     listed: list[Any] = [
         as_path("a source", item) if _is_path(item) else list(item) for item in sources
     ]
-    for loose, items in groupby(listed, lambda item: isinstance(item, Path) and is_still(item)):
-        if loose:
-            yield find_scenes(list(items))
-            continue
-        for item in items:
-            if not isinstance(item, Path):
-                frames = Recording(item)
-                yield [Scene(str(frames.paths[0].parent), frames)]
-            elif item.exists() or any(glob.iglob(str(item), recursive=True)):  # noqa: PTH207
-                yield find_scenes([item], whole=whole)
-            else:
-                raise FileNotFoundError(
-                    f"{item}: no such video or folder, and no picture matches it."
-                )
+    reading = {name: value for name, value in options.items() if name not in ("whole", "join")}
+    for kind, run in groupby(listed, lambda item: _kind(item, options["join"])):
+        items = list(run)
+        if kind == "parts":
+            yield find_scenes(items, **options)
+        elif kind == "stacks" and len(items) > 1:
+            places = {path: index for index, path in enumerate(items)}
+            scenes = find_scenes(items, **options)
+            scenes.sort(
+                key=lambda scene: min(places.get(p, len(items)) for p in scene.frames.paths)
+            )
+            yield from ([scene] for scene in scenes)
+        else:
+            yield from (_open_one(item, options, reading) for item in items)
+
+
+def _kind(item: Path | list, join: bool) -> str | None:
+    if not isinstance(item, Path) or not item.is_file():
+        return None
+    return "parts" if join or is_still(item) else "stacks" if is_picture(item) else None
+
+
+def _open_one(item: Path | list, options: dict[str, Any], reading: dict[str, Any]) -> list[Scene]:
+    if not isinstance(item, Path):
+        return scenes_of(str(as_path("a source", item[0]).parent) if item else "", item, reading)
+    try:
+        return find_scenes([item], **options)
+    except FileNotFoundError as error:
+        if error.filename != str(item):
+            raise
+        cause = "no such video or folder, and no picture matches it"
+        raise FileNotFoundError(f"{item}: {cause}.") from None
 
 
 def _pair(scene: Scene, index: int, first: Tensor, second: Tensor) -> Pair:

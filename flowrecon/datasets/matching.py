@@ -12,7 +12,7 @@ from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._layouts import PASSES
 from flowrecon.datasets._tree import Branch, Entry, Tree
 from flowrecon.datasets.scenes import is_numbered
-from flowrecon.io.flow import FLOW_SUFFIXES
+from flowrecon.io.flow import FLOW_SUFFIXES, read_flow
 
 Files = Mapping[Path, Path]  # by the path within their folder, without an extension
 Origin = Callable[[Path], Path | None]  # the file of a flow's first frame, if that was recorded
@@ -43,7 +43,7 @@ def match(
         matches = _Benchmark(tree, truth, flow, origin).match(flows)
     else:
         try:
-            matches = _by_name(flow, flows, list_flows(truth))
+            matches = _by_name(flow, flows, list_flows(truth), origin)
         except ValueError:
             _explain(truth)
             raise
@@ -52,6 +52,40 @@ def match(
         others = f" and {len(spare) - 1} more" if len(spare) > 1 else ""
         warnings.warn(f"Left out for lack of a truth: {spare[0]}{others}.", stacklevel=1)
     return matches
+
+
+def without_frames(paths: list[Path]) -> list[Path]:
+    """Leave out the PNG files that are frames beside the flows, unless nothing would remain."""
+    if not (kinds := {path: _png_kind(path) for path in paths if path.suffix.lower() == ".png"}):
+        return paths
+    others = {path.parent for path in paths if path not in kinds and path.suffix.lower() != ".npz"}
+    coloured = {path.parent for path, kind in kinds.items() if kind == "colour"}
+
+    def is_frame(path: Path, kind: str) -> bool:
+        if kind == "grey":  # by itself, it would be a disparity
+            return path.parent in others or path.parent in coloured
+        return kind == "picture" or (
+            kind == "colour" and path.parent in others and not _is_flow(path)
+        )
+
+    return [path for path in paths if not is_frame(path, kinds.get(path, ""))] or paths
+
+
+def _png_kind(path: Path) -> str:
+    """Whether a PNG has 16 bits of "grey" or "colour", or is a "picture". Damage gives nothing."""
+    with path.open("rb") as file:
+        header = file.read(26)
+    if len(header) < 26 or header[12:16] != b"IHDR":
+        return ""
+    return {b"\x10\x00": "grey", b"\x10\x02": "colour"}.get(header[24:], "picture")
+
+
+def _is_flow(path: Path) -> bool:
+    try:
+        read_flow(path)
+    except ValueError:
+        return False
+    return True
 
 
 def _explain(truth: Path) -> None:
@@ -66,13 +100,13 @@ def _explain(truth: Path) -> None:
         raise ValueError(f"{truth} is not the root of a data set.{hint}")
 
 
-def _by_name(folder: Path, flows: Files, truths: Files) -> list[Match]:
-    flows = {**flows, **_by_order(folder, flows, truths)}
+def _by_name(folder: Path, flows: Files, truths: Files, origin: Origin) -> list[Match]:
+    flows = {**flows, **_by_order(folder, flows, truths, origin)}
     _require(folder, [path for name, path in truths.items() if name not in flows])
     return [Match(name.as_posix(), flows[name], path) for name, path in truths.items()]
 
 
-def _by_order(folder: Path, flows: Files, truths: Files) -> Files:
+def _by_order(folder: Path, flows: Files, truths: Files, origin: Origin) -> Files:
     """Give the truths' names to numbered flows, in each folder where no name matches."""
     renamed: dict[Path, Path] = {}
     ours, theirs = _by_folder(flows), _by_folder(truths)
@@ -87,7 +121,9 @@ def _by_order(folder: Path, flows: Files, truths: Files) -> Files:
         ):
             continue
         numbers = [int(name.name) for name in numbered]
-        if numbers != list(range(numbers[0], numbers[0] + len(names))):
+        # A run on double frames writes every other number. In a stranger's folder it is a gap.
+        step = 2 if numbers[1:2] == [numbers[0] + 2] and origin(flows[numbered[0]]) else 1
+        if numbers != list(range(numbers[0], numbers[0] + step * len(names), step)):
             raise ValueError(
                 f"{folder / place} has no flow for {truths[names[0]]}. To be paired by order, "
                 f"{len(names)} flows must be numbered in a row, but it has {len(numbers)}, from "
@@ -141,7 +177,9 @@ class _Benchmark:
             within = self.within or {
                 Path(*name[-1:] if one_scene else name): truth for name, truth in self.names.items()
             }
-            flows = {Path(m.name): m.flow for m in _by_name(self.folder, flows, within)}
+            flows = {
+                Path(m.name): m.flow for m in _by_name(self.folder, flows, within, self._origin)
+            }
             truths = dict(within)
         usual = self._usual_pass(flows)
         # Where no truth is a PNG, a PNG of a flow's name is its frame.

@@ -10,11 +10,16 @@ from numpy.lib import format as npy
 from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding
 
 
-def _load(file: IO[bytes]) -> np.ndarray:
-    # NumPy allocates all that a header asks for, so the header comes first.
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """The array's shape, whether it is in Fortran's order, its type, and where its data start."""
     start = BytesIO(file.read(4096))
     old = npy.read_magic(start) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(start)
+    return *(npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(start), start.tell()
+
+
+def _load(file: IO[bytes]) -> np.ndarray:
+    # NumPy allocates all that a header asks for, so the header comes first.
+    shape, _, dtype, _ = read_header(file)
     if math.prod(shape) > 3 * MAX_FILE_PIXELS or dtype.itemsize > 8:
         raise ValueError(f"it is {shape} of {dtype}; the limit is {MAX_FILE_PIXELS:,} pixels.")
     file.seek(0)

@@ -1,6 +1,5 @@
 """The frames of one video: in order, or any one by decoding from the key frame before it."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,56 +7,82 @@ from typing import Any
 
 import numpy as np
 
-from flowrecon.io import _packets, video
+from flowrecon.io import _decoding, _packets
+from flowrecon.io._guards import naming
+from flowrecon.io._idle import Idle
 from flowrecon.io.picture import Picture
 
 Decoder = Iterator[tuple[int, Any]]  # frames, each after its index
 
-_KEYS_TO_TRY, _PAUSED_DECODERS = 3, 8
-# The decoders that were used last, each after the index that it gave, by process, video and cursor.
-# They have no threads, so a forked process can drop its parent's.
-_paused: dict[tuple[int, bytes, int], tuple[int, Decoder]] = {}
+_KEYS_TO_TRY = 3
 
 
 class Video:
     """A video file. Its stated length and its frames a second are its header's, or None."""
 
+    numbering = pixel_size = None
+    double = False
+
     def __init__(self, path: Path) -> None:
-        with video.open_stream(path) as stream:
-            self.path, self.stated_length = path, stream.frames or None
-            self.rate = float(stream.average_rate or stream.guessed_rate or 0) or None
-        self._token = os.urandom(8)
+        self.path, self.files = path, [path]
+        with _decoding.open_stream(path) as stream:
+            self.stated_length, self.rate = stream.frames or None, _decoding.mean_rate(stream)
+        # The decoders that wait here have no threads, so a forked process can drop its parent's.
+        self._paused = Idle()
 
     def __len__(self) -> int:
         return self._index.length
 
-    def loaders(self) -> Iterator[Callable[[], Picture]]:
-        """For each frame, a function that converts it. One that is skipped is only decoded."""
-        with video.open_stream(self.path) as stream:
-            for index, frame in enumerate(video.frames(video.packets(stream))):
-                if index == 0:
-                    # Only once, because side data ties a frame into a cycle that is freed late.
-                    matrix = video.display_matrix(frame)
-                yield partial(video.picture, frame, matrix)
+    @property
+    def times(self) -> np.ndarray:
+        return self._index.times
 
-    def read(self, index: int, cursor: int) -> Picture:
+    @property
+    def damage(self) -> str | None:
+        """What is wrong after the last frame, if the file breaks off there."""
+        return f"{self.path}: the video is cut short." if self._index.cut else None
+
+    def origin(self, index: int) -> Path:
+        return self.path
+
+    def loaders(self) -> Iterator[tuple[float, Callable[..., list[Picture]]]]:
+        """Each frame's time, and a function that converts it. A skipped one is only decoded."""
+        count = 0
+        try:
+            with _decoding.open_stream(self.path) as stream:
+                clock = _decoding.Clock(stream)
+                for frame in _decoding.frames(clock.watch(_decoding.packets(stream))):
+                    if not count:
+                        # Only once, because side data ties a frame into a cycle that is freed late.
+                        matrix = _decoding.display_matrix(frame)
+                    yield clock(frame.pts), partial(self._convert, frame, matrix)
+                    count += 1
+        except ValueError:
+            # The decoder held some frames back. The index knows which of them follow without a gap.
+            for index in range(count, len(self) if self._index.cut else 0):
+                yield float(self.times[index]), partial(self.read, index)
+            raise
+
+    def read(self, index: int, cursor: int = 0, page: int | None = None) -> list[Picture]:
         """A frame. Each cursor has a decoder of its own, which goes on from where it stopped."""
-        name = os.getpid(), self._token, cursor
-        decoders = self._decoders(index, _paused.pop(name, None))
+        decoders = self._decoders(index, self._paused.take(cursor))
         for decoder in decoders:
             found, frame = next((pair for pair in decoder if pair[0] >= index), (None, None))
             # If not even decoding from the start brings this frame, the next one stands for it.
             if found == index or (frame and decoder is decoders[-1]):
-                _paused[name] = index, decoder
-                for old in list(_paused)[:-_PAUSED_DECODERS]:
-                    _paused.pop(old, None)
-                return video.picture(frame, self._index.matrix)
+                self._paused.keep(cursor, (index, decoder))
+                return self._convert(frame, self._index.matrix)
         raise ValueError(f"{self.path}: frame {index} cannot be decoded.")
 
     def key_frame(self, index: int) -> int:
         """The frame from which decoding must start to reach this one."""
         starts = self._index.frames[self._index.keys["number"]]
         return int(starts[starts <= index].max(initial=0))
+
+    def _convert(self, frame: Any, matrix: np.ndarray, page: int | None = None) -> list[Picture]:
+        """A frame as its only page, which holds all of its channels."""
+        with naming(self.path):
+            return [_decoding.picture(frame, matrix)]
 
     @cached_property
     def _index(self) -> _packets.Index:

@@ -1,5 +1,8 @@
 """Flow files. Each format's module reads and writes ``(H, W, 2)`` arrays, with NaN for unknown."""
 
+from collections.abc import Callable
+from io import BytesIO
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,7 +20,7 @@ _READERS = {
     ".npz": _npy.read_archive,
     ".flo5": _flo5.read,
 }
-_WRITERS = {
+_WRITERS: dict[str, Callable] = {
     ".flo": _flo.write,
     ".png": _flow_png.write,
     ".pfm": _netpbm.write_pfm,
@@ -36,8 +39,9 @@ def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Te
     Args:
         path: Middlebury ``.flo``, 16-bit ``.png``, ``.pfm``, ``.npy``, ``.npz`` or Spring
             ``.flo5``. A one-channel PFM or PNG is a disparity d, and is read as the flow (-d, 0).
-        encoding: Whose PNG it is: "kitti", "dsec", "vkitti" or "tartanair". By default KITTI's,
-            unless the content shows that it is not. Other formats ignore it.
+        encoding: Whose PNG it is: "kitti", "dsec", "vkitti" or "tartanair". By default DSEC's
+            within its folders, and elsewhere KITTI's, unless the content shows that it is not.
+            Other formats ignore it.
 
     Returns:
         The flow, float32 ``(2, H, W)``, and where it is known, bool ``(1, H, W)``. Unknown
@@ -62,6 +66,8 @@ def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Te
         raise ValueError(f"encoding must be one of {', '.join(ENCODINGS)}, but got {encoding!r}.")
     with path.open("rb") as file, naming(path):
         png = suffix == ".png"
+        if png and encoding is None and _flow_png.is_in_dsec(path):
+            encoding = "dsec"
         vectors, unflagged = (
             _flow_png.read(file, encoding) if png else (_READERS[suffix](file), None)
         )
@@ -107,9 +113,16 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
             )
         known &= valid.cpu() != 0
     vectors = flow.masked_fill(~known, torch.nan).permute(1, 2, 0).contiguous().numpy()
-    with naming(path), atomic_path(path) as temporary, temporary.open("w+b") as file:
+    # HDF5 crashes when a write fails, so the formats encode into memory.
+    encoded = BytesIO()
+    with naming(path):
         check_frame_size(*vectors.shape[:2])
-        write(file, vectors)
+        if write is _flow_png.write:
+            _flow_png.write(encoded, vectors, dsec=_flow_png.is_in_dsec(path))
+        else:
+            write(encoded, vectors)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(encoded.getbuffer())
 
 
 def _known(flow: Tensor) -> Tensor:

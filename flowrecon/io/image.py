@@ -1,5 +1,7 @@
 """Picture files."""
 
+from io import BytesIO
+
 import numpy as np
 from torch import Tensor
 
@@ -39,7 +41,7 @@ def read_image(path: StrPath) -> Tensor:
     return read_picture(path).tensor(as_path("path", path), bounded=True)
 
 
-def read_picture(path: StrPath, *place: int) -> Picture:
+def read_picture(path: StrPath) -> Picture:
     """A picture's own samples. Their ``tensor(path)`` is `read_image` for any finite range."""
     path = as_path("path", path)
     with path.open("rb") as file, naming(path):
@@ -48,7 +50,7 @@ def read_picture(path: StrPath, *place: int) -> Picture:
         if start[:2] in (b"PF", b"Pf"):
             raise ValueError("a PFM file is read as a flow or a disparity, not as a picture.")
         if start in _tiff.SIGNATURES:
-            return _tiff.read(file, *place)
+            return _tiff.read(file)
         return (_netpbm if start[:2] in _netpbm.CHANNELS else _pillow).read(file)
 
 
@@ -82,27 +84,31 @@ def write_picture(path: StrPath, picture: Picture) -> None:
     )
     height, width, channels = samples.shape
     plain = np.ascontiguousarray(samples[..., 0] if channels == 1 else samples)
-    with naming(path), atomic_path(path) as temporary:
+    # Pillow would take a write that fell short for a whole one, so it encodes into memory.
+    encoded = BytesIO()
+    with naming(path):
         check_frame_size(height, width)
         if samples.dtype == np.uint8 and (picture.palette is None or kind in _PALETTE_FORMATS):
             image = Image.fromarray(plain)
             if picture.palette is not None:
                 image.putpalette(picture.palette.tobytes())
-            image.save(temporary, kind, **_OPTIONS.get(kind, {}))
+            image.save(encoded, kind, **_OPTIONS.get(kind, {}))
         elif kind == "TIFF":
             from tifffile import imwrite
 
-            imwrite(temporary, plain, photometric="rgb" if channels == 3 else "minisblack")
+            imwrite(encoded, plain, photometric="rgb" if channels == 3 else "minisblack")
         elif samples.dtype == np.uint16 and kind == "PNG":
             from imagecodecs import png_encode
 
-            temporary.write_bytes(png_encode(plain))
+            encoded.write(png_encode(plain))
         elif samples.dtype == np.uint16 and kind == "PPM":
             header = b"P%d\n%d %d\n65535\n" % (5 if channels == 1 else 6, width, height)
-            temporary.write_bytes(header + plain.astype(">u2").tobytes())
+            encoded.write(header + plain.astype(">u2").tobytes())
         else:
             content = f"{samples.dtype} samples" if picture.palette is None else "a palette"
             raise ValueError(f"{kind} cannot hold {content}. Write a .tif file.")
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(encoded.getbuffer())
 
 
 def to_samples(name: str, image: Tensor) -> np.ndarray:

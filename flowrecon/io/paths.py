@@ -1,13 +1,18 @@
-"""Paths as users give them: files, folders and patterns."""
+"""Paths as users give them, and the order of their names."""
 
-import errno
-import glob
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pnm", ".tif", ".tiff", ".bmp", ".webp")
+
+_WHOLE = r"\d+"
+# A date or a version, such as 2024.01.05, is several whole numbers.
+_DECIMAL = r"(?<!\d[.,])\d+(?:[.,]\d+(?![.,]?\d))?(?:e-\d\d(?!\d))?|\d+"
+# After a letter or a digit, a hyphen only joins two parts of a name.
+_MINUS = r"(?:(?<![^_= ])|(?<=\bt)|(?<=_t))-"
 
 
 def as_path(name: str, value: StrPath) -> Path:
@@ -17,36 +22,44 @@ def as_path(name: str, value: StrPath) -> Path:
     return path.absolute() if path.parts[:1] == ("~",) else path  # from "./~"
 
 
-def list_files(source: Path) -> list[Path]:
-    """A file itself, a folder's pictures or a pattern's matches."""
-    if source.is_dir():
-        return frame_paths(source)
-    if source.exists() or not glob.has_magic(str(source)):
-        source.stat()  # for the system's own error
-        return [source]
-    found = [Path(name) for name in glob.glob(str(source), recursive=True)]  # noqa: PTH207
-    if not found:
-        raise FileNotFoundError(errno.ENOENT, "No such file, and none matches it", str(source))
-    found = [path for path in found if is_picture(path)] or found
-    found.sort(key=lambda p: [natural_key(Path(name)) for name in p.parts])
-    return [path for match in found for path in list_files(match)]
-
-
 def is_picture(path: Path) -> bool:
     # A broken link stays in, to raise later: a frame must not go missing in silence.
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
 
 
-def frame_paths(folder: StrPath) -> list[Path]:
-    """List a folder's pictures in natural order, without hidden files. Having none is an error."""
-    folder = as_path("folder", folder)
-    paths = [path for path in folder.iterdir() if path.name[0] != "." and is_picture(path)]
-    if not paths:
-        raise ValueError(f"{folder}: the folder holds no pictures ({', '.join(IMAGE_SUFFIXES)}).")
-    return sorted(paths, key=natural_key)
-
-
 def natural_key(path: Path) -> tuple[list[int | str], str]:
-    """A key that sorts names without regard to case, and the numbers in them by value."""
+    """A key that sorts names without regard to case, and the whole numbers in them by value."""
     parts = re.split(r"(\d+)", path.stem.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
+
+
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """Sort folder by folder, and the numbers in the files' names by value, with any decimals."""
+    paths = list(paths)
+    folders = {path.parent for path in paths}
+    places = {folder: [natural_key(Path(part)) for part in folder.parts] for folder in folders}
+    keys = {}
+    for path, parts in zip(paths, split_numbers([path.stem for path in paths]), strict=True):
+        name = [as_number(part) if i % 2 else part for i, part in enumerate(parts)]
+        keys[path] = [*places[path.parent], (name, path.name)]
+    return sorted(paths, key=keys.__getitem__)
+
+
+def split_numbers(names: list[str]) -> list[list[str]]:
+    """Split each name into text and numbers in turn. The names together tell what a number is.
+
+    Where ``take1.9`` and ``take1.10`` occur, the dot joins two counters. A hyphen is a minus sign
+    only if some names lack it.
+    """
+    names = [name.casefold() for name in names]
+    fractions = {digits for name in names for digits in re.findall(r"\d[.,](\d+)", name)}
+    uneven = len(set(map(len, fractions))) > 1
+    counts = uneven and any(re.fullmatch(r"[1-9]0", digits) for digits in fractions)
+    signed = len({len(re.findall(rf"{_MINUS}\d", name)) for name in names}) > 1
+    pattern = re.compile(f"({f'(?:{_MINUS})?' * signed}(?:{_WHOLE if counts else _DECIMAL}))")
+    return [pattern.split(name) for name in names]
+
+
+def as_number(text: str) -> float:
+    """The value of a number from `split_numbers`. A whole one stays exact, however long."""
+    return int(text) if text.lstrip("-").isdecimal() else float(text.replace(",", "."))

@@ -17,8 +17,20 @@ class Picture(NamedTuple):
         """Whether the samples are levels from 0 to 255 as they stand."""
         return self.samples.dtype == np.uint8 and self.palette is None and self.white in (None, 255)
 
-    def tensor(self, name: object = "image", *, bounded: bool = False) -> Tensor:
-        """Float32 ``(C, H, W)`` with white at 1, finite and, if ``bounded``, in [0, 1]."""
+    @property
+    def channels(self) -> int:
+        return self.samples.shape[2] if self.palette is None else 3
+
+    def tensor(
+        self, name: object = "image", *, bounded: bool = False, unknown: bool = False
+    ) -> Tensor:
+        """Float32 ``(C, H, W)`` with white at 1.
+
+        Args:
+            name: What errors call the picture.
+            bounded: Refuse samples outside [0, 1].
+            unknown: Give NaN for samples that are not finite, instead of refusing them.
+        """
         samples = self.samples
         if self.palette is not None:
             samples = self.palette.take(samples[..., 0], 0, mode="clip")
@@ -26,7 +38,9 @@ class Picture(NamedTuple):
             planes = np.array(samples.transpose(2, 0, 1), np.float32, order="C")
         if samples.dtype.kind != "f":
             planes /= self.white or np.iinfo(samples.dtype).max
-        if samples.dtype.kind != "u":
+        if unknown and samples.dtype.kind == "f":
+            planes[np.isinf(planes)] = np.nan
+        elif samples.dtype.kind != "u":
             if not np.isfinite(planes).all():
                 raise ValueError(f"{name}: samples must be finite, but some are NaN or infinite.")
             if bounded and (planes.min() < 0 or planes.max() > 1):

@@ -37,7 +37,7 @@ class Pairs:
         self.validated = self.held or _spread(np.concatenate(sources), _MOST_HELD)
         near = [index + step for index in self.held for step in (-1, 0, 1)]
         self.sources = [np.setdiff1d(pairs, near) for pairs in sources]
-        self.has_video = any(span.scene.frames.fps for span in recordings._spans)
+        self.has_video = any(span.scene.frames.has_video for span in recordings._spans)
 
     def read(self, index: int, cursor: int = 0) -> FramePair:
         """A pair. The cursor is that of `Recording.read`."""
@@ -49,7 +49,7 @@ class Pairs:
     def at_key_frame(self, index: int) -> int:
         """The last pair up to this one that starts at a key frame."""
         scene, within = self.recordings._locate(index)
-        return index - within + scene.frames.key_frame(within)
+        return index - (within - scene.frames.key_frame(within)) // scene.frames.pair_starts().step
 
     def for_validation(self) -> list[FramePair]:
         """Of large frames, the part that changes most."""

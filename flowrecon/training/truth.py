@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from flowrecon.io import read_flow, read_image
-from flowrecon.io.paths import frame_paths
+from flowrecon.io.sources import list_files
 from flowrecon.metrics import epe
 from flowrecon.models import estimate_flow
 
@@ -27,7 +27,7 @@ class KnownPair(NamedTuple):
 def read_known_pair(folder: Path) -> KnownPair:
     """A folder that holds two frames and one ``*.flo``, or KITTI's ``flow*.png``."""
     truths = sorted([*folder.glob("*.flo"), *folder.glob("flow*.png")])
-    frames = [path for path in frame_paths(folder) if path not in truths]
+    frames = [path for path in list_files(folder) if path not in truths]
     if len(frames) != 2 or len(truths) != 1:
         raise ValueError(
             f"{folder}: --score needs two frames and one *.flo or flow*.png, but finds "

@@ -1,10 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon.io.image import write_picture
+from flowrecon.io.picture import Picture
 from tests.datasets import trees
 
 
@@ -105,3 +108,22 @@ def test_both_encodings_take_the_same_spellings(run):
 )
 def test_a_mistake_gets_one_line(refused, line, cause):
     assert cause in refused(line)
+
+
+@pytest.mark.parametrize("suffix", [".flo", ".png"])
+@pytest.mark.parametrize("frame", [((2, 3, 3), "u1"), ((2, 3, 1), "u2")])
+def test_frames_beside_the_truth_are_no_truths(run, suffix, frame):
+    for number in (0, 1):
+        trees.flow(f"numbered/{number:06}.flo", (number, 0))
+        trees.flow(f"mixed/run{number}_flow{suffix}", (number, 2))
+        for name in (f"run{number}_img1", f"run{number}_img2"):
+            write_picture(f"mixed/{name}.png", Picture(np.full(frame[0], 9, frame[1])))
+    files = json.loads(run("eval numbered mixed --json").stdout)["files"]
+    assert [(file["name"], file["epe"]) for file in files] == [("run0_flow", 2), ("run1_flow", 2)]
+
+
+def test_a_deep_frame_may_have_the_name_of_its_truth(run):
+    trees.flow("found/a.flo", (1, 0))
+    trees.flow("mixed/a.flo", (1, 2))
+    write_picture("mixed/a.png", Picture(np.arange(18, dtype="u2").reshape(2, 3, 3)))
+    assert json.loads(run("eval found mixed --json").stdout)["mean"]["epe"] == 2

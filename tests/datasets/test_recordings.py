@@ -140,9 +140,6 @@ def test_a_folder_without_pictures_is_told_what_to_give(tmp_path):
     with pytest.raises(ValueError, match=r'pattern "all/\*/\*\.png"'):
         Recordings("all")
     assert listed("all/*/*.png") == DAYS
-    (tmp_path / "all/mouse.MP4").touch()
-    with pytest.raises(ValueError, match=r'pattern "all/\*\.MP4"'):
-        Recordings("all")
     trees.flow("extras/training/flow/alley_1/frame_0001.flo", (0, 0))
     with pytest.raises(ValueError, match=r"extras/training/clean/SCENE/frame_NNNN\.png were"):
         Recordings("extras")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowrecon.io import read_flow
+from flowrecon.io import read_flow, write_flow
 from tests.data import real_file
 from tests.io.samples import noise, png
 
@@ -99,3 +99,20 @@ def test_a_real_kitti_disparity():
     flow, valid = read_flow(real_file("files/kitti_disparity.png"))
     assert 100 * valid.float().mean() == pytest.approx(23.90, abs=0.005)
     assert flow[:1][valid].mean() == pytest.approx(-50.551, abs=5e-4)
+
+
+@pytest.mark.parametrize("folder", ["thun_00_a/flow/forward", "mine/backward"])
+def test_a_png_in_the_folders_of_dsec_is_dsecs(put, tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    if folder.startswith("mine"):
+        put("mine/backward_timestamps.txt", b"")
+    path = put(f"{folder}/000002.png", stepped(128, KNOWN))
+    assert_flow(read_flow(path), FLOW * VALID, VALID)
+    assert_flow(read_flow(path, encoding="kitti"), 2 * FLOW * VALID, VALID)
+    write_flow(path, FLOW, VALID)
+    assert_flow(read_flow(path), FLOW * VALID, VALID)
+
+
+def test_vectors_without_a_valid_pixel_are_not_taken_for_kittis(put):
+    with pytest.raises(ValueError, match=r"a\.png: .*DSEC.*--encoding"):
+        read_flow(put("a.png", stepped(128, 0)))

@@ -1,7 +1,7 @@
 import pytest
 
 from flowrecon.io import Recording, read_frames
-from flowrecon.io.paths import frame_paths
+from flowrecon.io.sources import list_files
 from tests.data import real_file
 
 NAMES = ["frame.pgm", "frame1.pgm", "Frame2.PGM", "frame2_1.pgm", "frame003.pgm", "frame10.pgm"]
@@ -18,7 +18,7 @@ def folder(put, tmp_path):
 
 
 def test_a_folder_is_read_in_natural_order_without_its_other_files(folder):
-    assert [path.name for path in frame_paths(folder)] == NAMES
+    assert [path.name for path in list_files(folder)] == NAMES
     assert [8 * frame.item() for frame in read_frames(folder)] == [0, 1, 2, 3, 4, 5]
     assert [8 * frame.item() for frame in read_frames(str(folder), start=1, stop=3)] == [1, 2]
     assert (Recording(folder).stated_length(), Recording(folder).fps) == (6, None)
@@ -39,6 +39,7 @@ def test_a_bad_source_raises_at_the_call(put, tmp_path, function):
     for name in ("a.mp4", "a.txt"):
         with pytest.raises(ValueError, match=f"{name}: cannot be read as a video"):
             function(put(name, b"no video\n" * 999))
+    (tmp_path / "a.mp4").unlink()
     with pytest.raises(ValueError, match="no pictures"):
         function(tmp_path)
     with pytest.raises(TypeError, match="source must be a str or a Path"):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowrecon.io import Recording, _packets, read_frames, video
+from flowrecon.io import Recording, _decoding, _packets, read_frames
 from tests.data import real_file
 
 BITS = 1 << np.arange(8)
@@ -100,11 +100,11 @@ def test_a_transport_stream_with_a_hole_is_damaged(tmp_path, lost):
 def test_a_pair_costs_one_group_of_frames(tmp_path, monkeypatch):
     recording, packets, count = (
         Recording(write(tmp_path / "a.mp4", range(200))),
-        video.packets,
+        _decoding.packets,
         [],
     )
     assert (len(recording), recording.fps) == (200, 25)
-    monkeypatch.setattr(video, "packets", lambda s: (count.append(1) or p for p in packets(s)))
+    monkeypatch.setattr(_decoding, "packets", lambda s: (count.append(1) or p for p in packets(s)))
     assert [shown(recording[index]) for index in (187, 188)] == [187, 188]
     assert 0 < len(count) < 25
 

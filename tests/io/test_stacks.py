@@ -72,20 +72,9 @@ def test_a_lone_grey_picture_gives_rgb_as_a_video_does(put, name):
 
 
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {}])
-def test_two_axes_of_pages_are_refused_by_name(put, kind):
-    path = put("a.tif", tiff(noise(2, 5, 6, 7), metadata={"axes": "TZYX"}, **kind))
-    with pytest.raises(ValueError, match=r"a\.tif: .*one axis.*T \(2\) and Z \(5\)"):
-        read(path)
-
-
-def test_axes_without_names_and_positions_count_too(put, tmp_path):
-    with pytest.raises(ValueError, match="one axis"):
-        read(put("a.tif", tiff(noise(5, 5, 6, 7))))
-    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
-        for _ in range(2):
-            writer.write(PAGES, metadata={"axes": "TYX"})
-    with pytest.raises(ValueError, match=r"T \(5\) and position \(2\)"):
-        read(tmp_path / "a.ome.tif")
+def test_read_frames_yields_pages_whatever_their_axes(put, kind):
+    path = put("a.tif", tiff(np.stack([PAGES, PAGES[::-1]]), metadata={"axes": "TZYX"}, **kind))
+    assert torch.equal(read(path), torch.cat([FRAMES, FRAMES.flip(0)]))
 
 
 @pytest.mark.parametrize("kind", KINDS)

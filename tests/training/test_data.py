@@ -10,7 +10,7 @@ import torch
 
 import flowrecon as fr
 from flowrecon._core.levels import stretch_dim
-from flowrecon.io import video
+from flowrecon.io import _decoding
 from flowrecon.training import sampler as sampler_module
 from flowrecon.training.crops import RandomCrops, to_bytes
 from flowrecon.training.pairs import Pairs
@@ -71,14 +71,14 @@ def test_few_pairs_are_in_memory_and_few_are_read_twice(tmp_path, monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """Counts the frames that any video's decoder gives."""
-    count, frames = Counter(), video.frames
+    count, frames = Counter(), _decoding.frames
 
     def counting(packets):
         for frame in frames(packets):
             count["frames"] += 1
             yield frame
 
-    monkeypatch.setattr(video, "frames", counting)
+    monkeypatch.setattr(_decoding, "frames", counting)
     return count
 
 
