@@ -122,7 +122,7 @@ def _outputs(given: dict[str, Any]) -> list[Output]:
     outputs = []
     for name, (kind, _) in OUTPUTS.items():
         own = {option: given.pop(option) for option in kind.options}
-        if path := given.pop(name):
+        if path := given.pop(name.replace("-", "_")):
             outputs.append(kind(path, **own))
         else:
             _common.refuse(f"needs --{name.replace('_', '-')}", **own)

@@ -18,6 +18,9 @@ def run(job: Job, outputs: Sequence[Output], on_pair: Callable[[], object]) -> N
     for output in outputs:
         output.check(job)
     folder = next((output for output in outputs if isinstance(output, FlowFolder)), None)
+    for output in outputs:
+        if folder and folder.reserves(job, output.path):
+            raise ValueError(f"{output.path} is a name that the flows need. Choose another.")
 
     def is_stored(scene: Scene, first: int) -> bool:
         return folder is not None and folder.has(scene, first)

@@ -75,6 +75,13 @@ class FlowFolder(Output):
 
         yield write
 
+    def reserves(self, job: Job, path: Path) -> bool:
+        """Whether this is the path of the manifest, or may be that of a flow."""
+        real, folder = Path(os.path.realpath(path)), os.path.realpath(self.path)
+        inner = real.relative_to(folder) if real.is_relative_to(folder) else Path()
+        is_flow = inner.suffix in FLOW_SUFFIXES and job.find(inner.with_suffix("").as_posix())
+        return inner == Path(NAME) or bool(is_flow)
+
     def has(self, scene: Scene, first: int) -> bool:
         return self._path(scene, first).exists()
 
