@@ -1,5 +1,8 @@
 """Turns errors, warnings and Ctrl-C into one line each."""
 
+import signal
+import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +45,19 @@ def _one_line() -> Iterator[None]:
     except KeyboardInterrupt:
         click.echo("Interrupted. Finished files are kept.", err=True)
         raise click.exceptions.Exit(_INTERRUPTED) from None
+
+
+@contextmanager
+def terminating() -> Iterator[None]:
+    """Let SIGTERM, which a cluster sends at its time limit, tidy up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _flatten(message: object) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from flowrecon.cli import _common
+from flowrecon.cli import _common, _errors, _sources
 from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
 from flowrecon.io.destinations import check_apart
 from flowrecon.io.flow import FLOW_SUFFIXES
@@ -30,7 +30,7 @@ _OPTIONS = [
     click.argument("second", type=_common.PATH, required=False),
     click.argument("more", type=_common.PATH, nargs=-1),
     _common.output_option(
-        "A flow file for two pictures, or a folder for many frames.", required=True
+        "A flow file for two pictures, or a folder for many frames. Without it, none is written."
     ),
     *(
         click.option(f"--{name.replace('_', '-')}", type=_common.PATH, help=help)
@@ -45,6 +45,7 @@ _OPTIONS = [
     click.option(
         "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
     ),
+    _sources.options,
     _common.format_option,
     click.option(
         "--split",
@@ -78,7 +79,8 @@ def run(
     source: Path,
     second: Path | None,
     more: tuple[Path, ...],
-    output: Path,
+    output: Path | None,
+    reading: Mapping[str, Any],
     extension: str | None,
     force: bool,
     **given: Any,
@@ -92,29 +94,48 @@ def run(
     outputs = _outputs(given)
     if not outputs:
         _common.refuse("needs --color or --table", fps=given["fps"])
+    if not output:
+        _common.refuse("needs -o", format=extension, adopt=given["adopt"])
+        if not outputs:
+            raise click.UsageError("Missing option: give -o, --table or --color.")
     # Two videos, stacks or folders are two recordings.
-    one_pair = len(sources) == 2 and (
-        output.suffix.lower() in FLOW_SUFFIXES or all(map(is_still, sources))
-    )
+    names_a_flow = output is not None and output.suffix.lower() in FLOW_SUFFIXES
+    one_pair = len(sources) == 2 and (names_a_flow or all(map(is_still, sources)))
     if one_pair:
         reason = "is for a video or a folder, not for two pictures"
-        _common.refuse(reason, format=extension, **given)
+        _common.refuse(reason, format=extension, join=reading.get("join"), **given)
     start = given["start"] = given["start"] or 0
     if given["stop"] is not None and given["stop"] < start + 2:
         raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")
-    suffix = extension and f".{extension}"
-    outputs.insert(0, FlowFile(output) if one_pair else FlowFolder(output, suffix))
+    if output:
+        suffix = extension and f".{extension}"
+        outputs.insert(0, FlowFile(output) if one_pair else FlowFolder(output, suffix))
     check_apart([each.path for each in outputs], [*sources, *other_inputs])
 
-    job = Job(sources, estimator, settings, implied or {}, one_pair, force=force, **given)
-    if one_pair and fit:
-        with _common.fitting_bar() as fit.progress:
-            run_job(job, outputs, lambda: None)
-    else:
-        with _common.progress_bar(total=job.count()) as bar:
-            run_job(job, outputs, bar.update)
+    # How the sources are read changes the flows too.
+    settings = {**settings, **{f"--{name}": value for name, value in reading.items()}}
+    job = Job(
+        sources,
+        estimator,
+        settings,
+        implied or {},
+        one_pair=one_pair,
+        keeps_flows=output is not None,
+        reading=reading,
+        force=force,
+        **given,
+    )
+    with _errors.terminating():
+        if one_pair and fit:
+            with _common.fitting_bar() as fit.progress:
+                run_job(job, outputs, lambda: None)
+        else:
+            with _common.progress_bar(total=job.count()) as bar:
+                run_job(job, outputs, bar.update)
     for each in outputs:
         click.echo(click.format_filename(each.summary()))
+    if job.breaks:
+        raise ValueError(" ".join([*job.breaks, "The whole pairs have their results."]))
 
 
 def _outputs(given: dict[str, Any]) -> list[Output]:

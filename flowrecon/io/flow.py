@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,7 +31,8 @@ _WRITERS: dict[str, Callable] = {
 }
 FLOW_SUFFIXES = tuple(_WRITERS)
 ENCODINGS = _flow_png.ENCODINGS
-_UNKNOWN = 1e9
+# A component of this size or more marks a vector as unknown.
+UNKNOWN = 1e9
 
 
 def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Tensor]:
@@ -99,6 +101,13 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
         tensor([[[ True, False]]])
     """
     path = as_path("path", path)
+    encoded = encode_flow(path, flow, valid)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(encoded)
+
+
+def encode_flow(path: Path, flow: Tensor, valid: Tensor | None = None) -> bytes:
+    """What `write_flow` would write to ``path``."""
     write = _WRITERS[known_suffix(path, FLOW_SUFFIXES)]
     check_floating("flow", flow)
     if flow.ndim != 3 or flow.shape[0] != 2:
@@ -121,10 +130,9 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
             _flow_png.write(encoded, vectors, dsec=_flow_png.is_in_dsec(path))
         else:
             write(encoded, vectors)
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(encoded.getbuffer())
+    return encoded.getvalue()
 
 
 def _known(flow: Tensor) -> Tensor:
-    small = flow.abs() < _UNKNOWN
+    small = flow.abs() < UNKNOWN
     return small[:1] & small[1:]

@@ -35,8 +35,8 @@ _BT601 = 6
 def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]]:
     """Yield a function that appends a ``(1, H, W)`` or ``(3, H, W)`` frame in [0, 1] to a video.
 
-    The file appears when the block ends. A KeyboardInterrupt keeps the frames written so far; any
-    other exception leaves ``path`` as it was.
+    The file appears when the block ends. An exception leaves ``path`` as it was, but where no file
+    was, a KeyboardInterrupt keeps the frames written so far.
 
     Args:
         path: ``.mp4``, ``.mov``, ``.mkv`` or ``.avi`` (H.264), or ``.webm`` (VP9).
@@ -54,7 +54,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
         try:
             yield encoder.write
         except KeyboardInterrupt as error:
-            if not encoder.count:
+            if not encoder.count or path.exists():
                 raise
             interrupt = error
         if not encoder.count:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowrecon.io.digest import digest
+from flowrecon.io.image import read_picture
 from flowrecon.io.recording import Recording
 
 _DAMAGED = ValueError, KeyError, TypeError  # as a line is that a killed run cut short
@@ -27,6 +28,7 @@ class Note(NamedTuple):
 class Notes:
     def __init__(self) -> None:
         self._cached, self._digest = cache(_read_cache), lru_cache(4)(digest)
+        self._has_pages_for_frames = cache(_has_pages_for_frames)
 
     def read(self, flow: Path) -> Note | None:
         """None also if another program has since replaced the flow."""
@@ -43,7 +45,15 @@ class Notes:
     def fits(self, note: Note, recording: Recording, first: int) -> bool:
         """Whether the note is of the pair that begins at this frame."""
         frames = range(len(recording))[first : first + 2]
-        return note.digests == [self._digest(recording.origin(frame)) for frame in frames]
+        digests = [self._digest(recording.origin(frame)) for frame in frames]
+        return note.digests == digests and self._has_pages_for_frames(recording)
+
+
+def _has_pages_for_frames(recording: Recording) -> bool:
+    """Flows with notes took each page for a frame, even if it was one of a frame's channels."""
+    path = recording.origin(0)
+    is_stack = path.suffix.lower() in (".tif", ".tiff")
+    return not is_stack or read_picture(path).channels >= len(recording[0])
 
 
 def _read_cache(folder: Path) -> dict[str, bytes]:

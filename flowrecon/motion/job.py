@@ -1,15 +1,16 @@
 """What ``fit`` and ``apply`` are asked to do: which pairs of which sources, by which estimator."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Recording
 from flowrecon.motion.estimators import Estimator
+from flowrecon.motion.stream import BrokenRecording, flows
 
 
 @dataclass
@@ -20,12 +21,15 @@ class Job:
         settings: All that changes the flows, as JSON can hold it. A resumed run must repeat it.
         implied: The settings that a flow was made with if its record is older than they are.
         one_pair: The sources are two pictures, whose flow and colours are one file each.
+        keeps_flows: Whether the flows are written, so that a run can resume from them.
+        reading: How to read the sources, as options of `find_scenes`.
         split: A data set's split.
         start: The first frame. It and ``stop`` count through all scenes, one after another.
         fps: Overrides the sources' frame rate.
         force: Whether files that exist may be replaced.
         resume: Whether to keep what an earlier run of this job has stored.
         adopt: Whether stored flows of unknown origin count as this job's.
+        breaks: What ended each scene that broke off, once the job has run.
     """
 
     sources: Sequence[Path]
@@ -33,6 +37,8 @@ class Job:
     settings: Mapping[str, Any]
     implied: Mapping[str, Any] = field(default_factory=dict)
     one_pair: bool = False
+    keeps_flows: bool = True
+    reading: Mapping[str, Any] = field(default_factory=dict)
     split: str | None = None
     start: int = 0
     stop: int | None = None
@@ -40,25 +46,37 @@ class Job:
     force: bool = False
     resume: bool = False
     adopt: bool = False
+    breaks: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self.scenes = self._find_scenes()
         self.ranges = list(self._ranges())
         self._pictures: dict[int, bool] = {}
-        streams = (scene.frames.stream(start, stop) for scene, start, stop in self.ranges)
-        if not any(len(list(islice(frames, 2))) == 2 for frames in streams):
-            first, *others = self.sources
-            name = f"Each scene of {first} and the rest" if others else first
-            raise ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
+        errors = []
+        for scene, start, stop in self.ranges:
+            try:
+                if next(flows(scene.frames, start=start, stop=stop, skip=lambda _: True), None):
+                    return
+            except BrokenRecording as error:
+                errors.append(error)
+        first, *others = self.sources
+        name = f"Each scene of {first} and the rest" if others else first
+        lack = ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
+        raise errors[0] if errors else lack
 
     def count(self) -> int | None:
         """How many pairs to expect, if the sources say."""
-        total = 0
+        counts = [_count(*share) for share in self.ranges]
+        return None if None in counts else sum(filter(None, counts))
+
+    def pixels(self) -> int:
+        """About how many vectors its flows will have, as far as the sources say."""
+        total = area = 0
         for scene, start, stop in self.ranges:
-            ends = [end for end in (stop, scene.frames.stated_length()) if end is not None]
-            if not ends:
-                return None
-            total += max(min(ends) - start - 1, 0)
+            if not (area and scene.entries):  # a data set has many scenes, of about one size
+                with suppress(ValueError, OSError):  # which the run will report
+                    area = sum(frame.image[0].numel() for frame in scene.frames.stream(0, 1))
+            total += area * (_count(scene, start, stop) or 0)
         return total
 
     def inputs(self) -> list[Path]:
@@ -100,8 +118,11 @@ class Job:
         return {id(scene): (start, stop) for scene, start, stop in self.ranges}
 
     def _find_scenes(self) -> list[Scene]:
+        reading = {**self.reading, "fps": self.fps}
         if self.one_pair:
-            if len(pictures := Recording(self.sources)) != 2:
+            # Whatever their names say, they were given as a pair.
+            pair = {"pages": "time", "pairs": "consecutive", **reading}
+            if len(pictures := Recording(self.sources, **pair)) != 2:
                 raise ValueError(
                     f"One flow file is for two pictures, but {self.sources[0]} and "
                     f"{self.sources[1]} hold {len(pictures)} frames. Give a folder."
@@ -111,7 +132,7 @@ class Job:
             raise ValueError(
                 f"{self.sources[0]} is one picture. Give a second, or a video or a folder."
             )
-        return find_scenes(self.sources, benchmark=True, split=self.split)
+        return find_scenes(self.sources, benchmark=True, split=self.split, **reading)
 
     def _ranges(self) -> Iterator[tuple[Scene, int, int | None]]:
         """Each scene with its own share of the range. The last is not scanned for its length."""
@@ -124,3 +145,9 @@ class Job:
             if not length or start < length - 1:
                 yield scene, start, stop
             start, stop = max(start - length, 0), None if stop is None else stop - length
+
+
+def _count(scene: Scene, start: int, stop: int | None) -> int | None:
+    ends = [end for end in (stop, scene.frames.stated_length()) if end is not None]
+    stride = 2 if scene.frames.pairs == "double" else 1
+    return len(range(start + start % stride, min(ends) - 1, stride)) if ends else None

@@ -115,6 +115,8 @@ class Manifest:
 
     def _origin(self, job: Job, scene: Scene, first: int) -> Origin | None:
         paths = scene.frames.paths
+        if scene.frames.pairs == "double" and first % 2:
+            return None
         if job.is_pictures(scene) and len(paths := paths[first : first + 2]) < 2:
             return None
         return Origin(_absolute(paths[0]), [self._digest(path) for path in paths])

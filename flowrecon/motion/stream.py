@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core.checks import check_integer, check_same_size
+from flowrecon.io.flow import UNKNOWN
 from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.estimators import Estimator, PairFunction, as_estimator
@@ -19,7 +20,8 @@ class Step(NamedTuple):
     """A pair of frames, and the flow from the first to the second.
 
     Attributes:
-        flow: Float32 ``(2, H, W)`` on the CPU, in pixels.
+        flow: Float32 ``(2, H, W)`` on the CPU, in pixels. It is NaN where it is unknown, as
+            it is wherever the first frame is.
         frames: The two frames. Each has its ``index``, its ``image`` of ``(C, H, W)``, its ``time``
             in seconds or None, and the ``path`` of its file.
         skipped: Whether ``skip`` spared this pair. Its flow is then NaN.
@@ -59,7 +61,8 @@ def flows(
         recording: A `Recording`, or a source to make one from.
         estimator: A network, a function from two ``(C, H, W)`` frames to a ``(2, H, W)`` flow, or
             an `Estimator`. By default it is `fit_flow`.
-        gap: Each frame is paired with the one that comes this many frames later.
+        gap: Each frame is paired with the one that comes this many frames later. Double
+            frames are paired only with each other.
         start: The index of the first frame.
         stop: The index after the last frame; by default the end.
         skip: Takes the index of a pair's first frame, and says whether to spare its estimate, as
@@ -87,6 +90,8 @@ def flows(
     batch = check_integer("The estimator's batch", estimator.batch, 1)
     if not isinstance(recording, Recording):
         recording = Recording(recording)
+    if recording.pairs == "double" and gap != 1:
+        raise ValueError(f"A recording of double frames has no pairs with a gap of {gap}.")
     windows = _windows(recording, length, gap, start, stop)
     return _steps(_batches(windows, batch, skip), estimator)
 
@@ -98,25 +103,27 @@ def _windows(
     recent: deque[Frame] = deque(maxlen=(length - 1) * gap + 1)
     try:
         for frame in recording.stream(max(start - (length - 2) * gap, 0), stop):
+            if recording.pairs == "double" and frame.index % 2 == 0:
+                recent.clear()
             if recent:
                 name = f"{frame.path}: frame {frame.index}"
                 check_same_size(name, frame.image, f"frame {recent[-1].index}", recent[-1].image)
             recent.append(frame)
-            if frame.index >= start + gap:
+            if frame.index >= start + gap and len(recent) > gap:
                 yield list(recent)[::-gap][::-1]
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise BrokenRecording(str(error)) from error
 
 
 def _batches(
     windows: Iterator[Window], size: int, skip: Callable[[int], bool] | None
 ) -> Iterator[tuple[list[Window], bool]]:
-    """Runs of equally long windows, each with whether it is skipped. A skipped one comes alone."""
+    """Runs of windows of one size, each with whether it is skipped. A skipped one comes alone."""
     batch: list[Window] = []
     try:
         for window in windows:
             skipped = bool(skip and skip(window[-2].index))
-            if batch and (skipped or len(window) != len(batch[0])):
+            if batch and (skipped or _size(window) != _size(batch[0])):
                 yield batch, False
                 batch = []
             batch.append(window)
@@ -131,6 +138,10 @@ def _batches(
         yield batch, False
 
 
+def _size(window: Window) -> tuple[int, ...]:
+    return len(window), *window[0].image.shape[1:]
+
+
 def _steps(batches: Iterator[tuple[list[Window], bool]], estimator: Estimator) -> Iterator[Step]:
     for batch, skipped in batches:
         shape = len(batch), 2, *batch[0][0].image.shape[1:]
@@ -142,7 +153,18 @@ def _steps(batches: Iterator[tuple[list[Window], bool]], estimator: Estimator) -
                 f"this batch, but gave {given}."
             )
         for window, flow in zip(batch, found.detach().float().cpu(), strict=True):
-            yield Step(flow, (window[-2], window[-1]), skipped)
+            yield Step(
+                flow if skipped else _known(flow, window[-2].image),
+                (window[-2], window[-1]),
+                skipped,
+            )
+
+
+def _known(flow: Tensor, first: Tensor) -> Tensor:
+    """NaN in both components where the first frame is unknown, or a flow file would say so."""
+    if flow.abs().amax() < UNKNOWN and first.sum().isfinite():
+        return flow
+    return flow.where((flow.abs() < UNKNOWN).all(0) & first.isfinite().all(0), torch.nan)
 
 
 def _clips(batch: list[Window]) -> Tensor:

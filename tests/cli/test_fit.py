@@ -145,7 +145,8 @@ PAIR = "fit frames/f8.png frames/f9.png"
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (PAIR, "Missing option"),
+        (PAIR, "give -o, --table or --color"),
+        (f"{PAIR} --table t.csv --format npy", "needs -o"),
         (f"{PAIR} -o ''", "empty"),
         (f"{PAIR} -o a.txt", "extension"),
         (f"{PAIR} -o frames", "is a folder"),

@@ -11,7 +11,6 @@ from torch.nn import functional
 from flowrecon.color import flow_to_rgb
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io import write_image
-from flowrecon.io.destinations import with_folder
 from flowrecon.io.paths import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
 from flowrecon.motion.job import Job
@@ -37,8 +36,8 @@ class Colours(Output):
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
-        path, size = with_folder(self.path), None
-        rate = job.fps or job.scenes[0].frames.fps or FPS
+        path, size = self.path, None
+        rate = job.scenes[0].frames.fps or FPS
         picture = nullcontext(partial(write_image, path))
         with picture if job.one_pair else video_writer(path, rate) as write:
 

@@ -1,8 +1,13 @@
 """The flows themselves: one file for a pair of pictures, or a folder that belongs to one job."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,9 +15,10 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_same_size
 from flowrecon.datasets.scenes import Scene
-from flowrecon.io.atomic import atomic_path
+from flowrecon.io.atomic import atomic_path, clear_partials
 from flowrecon.io.destinations import check_apart, check_folder, with_folder
-from flowrecon.io.flow import FLOW_SUFFIXES, read_flow, write_flow
+from flowrecon.io.flow import FLOW_SUFFIXES, encode_flow, read_flow, write_flow
+from flowrecon.io.lock import InUse, is_held, locked
 from flowrecon.motion._notes import Notes
 from flowrecon.motion.job import Job
 from flowrecon.motion.manifest import NAME, Manifest, other_settings, other_source
@@ -20,6 +26,10 @@ from flowrecon.motion.outputs.base import Output, Writer
 from flowrecon.motion.stream import Step
 
 _PNG_RANGE = (-512, 511.98)
+_LOCK = ".flowrecon-lock"
+# What the compressed formats take depends on the flows, so their figures are guesses.
+_BYTES_PER_PIXEL = {".flo": 8, ".npy": 8, ".pfm": 12, ".npz": 7, ".flo5": 7, ".png": 2}
+_UNKNOWN = "by a run that left no record"
 
 
 class FlowFile(Output):
@@ -34,7 +44,7 @@ class FlowFile(Output):
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
-        yield lambda scene, step: write_flow(with_folder(self.path), step.flow)
+        yield lambda scene, step: write_flow(self.path, step.flow)
 
 
 class FlowFolder(Output):
@@ -54,7 +64,24 @@ class FlowFolder(Output):
             raise ValueError(
                 f"{ours[0]} exists. Pass --resume to keep it or --force to replace it."
             )
-        self._sort_out(job, manifest)
+        _, foreign = self._sort_out(job, manifest)
+        self._check_room(job, {*ours, *foreign})
+
+    @contextmanager
+    def lock(self, job: Job) -> Iterator[None]:
+        """Each run holds a lock that is named for its range. Ranges may not overlap."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        own = self.path / f"{_LOCK}-{job.start}-{job.stop or ''}"
+        with ExitStack() as stack:
+            with locked(self.path / _LOCK, wait=True):
+                others = self._running()
+                stop = job.stop or math.inf
+                if any(start < stop - 1 and job.start < end - 1 for start, end in others):
+                    raise InUse(f"{self.path} is in use by another run. Wait until it ends.")
+                stack.enter_context(locked(own))
+                for folder in {"", *self._folders(job, Manifest.read(self.path))}:
+                    clear_partials(self.path / folder, partial(_is_stale, job, folder, not others))
+            yield
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
@@ -62,16 +89,21 @@ class FlowFolder(Output):
 
         def write(scene: Scene, step: Step) -> None:
             nonlocal claimed
-            # Only now, so that a run which fails at its first pair leaves the folder as it was.
-            if not claimed:
-                self._claim(job)
-                claimed = True
-            if not step.skipped:
-                path = self._path(scene, step.first)
-                # A server takes no other format, and KITTI's own writers clamp too.
-                clamps = path.suffix == scene.suffix == ".png"
-                write_flow(with_folder(path), step.flow.clamp(*_PNG_RANGE) if clamps else step.flow)
-                self._written += 1
+            with ExitStack() as stack:
+                # The first flow claims the folder, once it lies ready. So a run that cannot make
+                # or store a flow removes nothing, and no other run sees a claim without a flow.
+                if not claimed:
+                    stack.enter_context(locked(self.path / _LOCK, wait=True))
+                if not step.skipped:
+                    path = with_folder(self._path(scene, step.first))
+                    # A server takes no other format, and KITTI's own writers clamp too.
+                    clamps = path.suffix == scene.suffix == ".png"
+                    flow = step.flow.clamp(*_PNG_RANGE) if clamps else step.flow
+                    stack.enter_context(atomic_path(path)).write_bytes(encode_flow(path, flow))
+                    self._written += 1
+                if not claimed:
+                    self._claim(job)
+                    claimed = True
 
         yield write
 
@@ -105,11 +137,36 @@ class FlowFolder(Output):
     def _formats(self, job: Job, manifest: Manifest) -> list[str]:
         return sorted({*manifest.formats, *(self.suffix or scene.suffix for scene in job.scenes)})
 
+    def _folders(self, job: Job, manifest: Manifest) -> list[str]:
+        names = [*manifest.origins, *(scene.flow_name(0) for scene in job.scenes)]
+        return sorted({name.removesuffix(name.rpartition("/")[2]) for name in names})
+
+    def _running(self) -> list[tuple[int, float]]:
+        """The starts and stops of the runs that are at work here."""
+        found = (
+            re.fullmatch(rf"{_LOCK}-(\d+)-(\d*)", p.name) for p in self.path.glob(f"{_LOCK}-*")
+        )
+        return [(int(m[1]), float(m[2] or "inf")) for m in found if m and is_held(self.path / m[0])]
+
+    def _check_room(self, job: Job, spent: Iterable[Path]) -> None:
+        """``spent`` are the files that the run keeps, replaces or removes."""
+        rate = _BYTES_PER_PIXEL[self.suffix or job.scenes[0].suffix]
+        needed = rate * job.pixels() - sum(path.stat().st_size for path in spent)
+        place = Path(os.path.realpath(self.path))
+        free = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
+        if needed <= free:
+            return
+        message = (
+            f"{self.path} needs about {needed / 1e9:.3g} GB, but {free / 1e9:.3g} GB are free."
+        )
+        if rate < _BYTES_PER_PIXEL[".flo"]:
+            return warnings.warn(f"{message} Compression may or may not be enough.", stacklevel=1)
+        raise ValueError(f"{message} Pass --format png, or leave out -o and keep only the --table.")
+
     def _stored(self, job: Job, manifest: Manifest) -> dict[Path, str]:
         """The files that are named as flows of this job or of the recorded one, and their names."""
-        names = [*manifest.origins, *(scene.flow_name(0) for scene in job.scenes)]
         formats, found = self._formats(job, manifest), {}
-        for folder in sorted({name.removesuffix(name.rpartition("/")[2]) for name in names}):
+        for folder in self._folders(job, manifest):
             for path in sorted((self.path / folder).glob("*")):
                 name = folder + path.stem
                 if path.suffix in formats and (manifest.key(name) or job.find(name)):
@@ -145,18 +202,23 @@ class FlowFolder(Output):
         """Make the folder this job's. A run that is killed on the way leaves a true manifest."""
         manifest = Manifest.read(self.path)
         unrecorded, foreign = self._sort_out(job, manifest)
-        for path in foreign:
-            path.unlink()
-        self._removed = len(foreign)
+        if foreign and len(self._running()) > 1:
+            raise InUse(f"{self.path} is in use by a run of another job. Wait until it ends.")
         for key in {manifest.key(name) for name in foreign.values()}:
             manifest.origins.pop(key or "", None)
         manifest.formats = self._formats(job, manifest)
         manifest.record(job, unrecorded)
-        with atomic_path(with_folder(self.path / NAME)) as temporary:
+        with atomic_path(self.path / NAME) as temporary:
             temporary.write_text(manifest.text(), encoding="utf-8")
+            for path in foreign:
+                path.unlink()
+        self._removed = len(foreign)
 
 
-_UNKNOWN = "by a run that left no record"
+def _is_stale(job: Job, folder: str, alone: bool, name: str) -> bool:
+    """Whether no other run can be writing this file. The manifest is written under a lock."""
+    flow = folder + Path(name).stem
+    return name == NAME or job.covers(flow) or (alone and Path(name).suffix in FLOW_SUFFIXES)
 
 
 def _unrecorded_cause(job: Job, name: str, path: Path, notes: Notes) -> str | None:
@@ -166,4 +228,6 @@ def _unrecorded_cause(job: Job, name: str, path: Path, notes: Notes) -> str | No
     pair = job.find(name)
     if not pair or not notes.fits(note, pair[0].frames, pair[1]):
         return other_source(note.source, job, name)
-    return other_settings(note.settings, job)
+    # Notes were written when every page was a time, and each frame was paired with the next.
+    as_then = {("--pages", "time"), ("--pairs", "consecutive")} & set(job.settings.items())
+    return other_settings({**dict(as_then), **note.settings}, job)
