@@ -15,6 +15,7 @@ from flowrecon.cli import _common
 from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
 from flowrecon.io.picture import Picture
+from flowrecon.io.sources import Video, open_file
 
 Warp = Callable[[Tensor], Tensor]
 
@@ -28,7 +29,7 @@ Warp = Callable[[Tensor], Tensor]
     type=_common.Names(["bilinear", "nearest", "bicubic"], linear="bilinear", cubic="bicubic"),
     default="bilinear",
     show_default=True,
-    help="How to read between pixels.",
+    help="How to read between pixels. A picture with a palette takes nearest by default.",
 )
 @click.option(
     "--padding",
@@ -40,8 +41,7 @@ Warp = Callable[[Tensor], Tensor]
 @click.option(
     "--keep-depth",
     is_flag=True,
-    help="Write the picture's own kind of samples instead of 8 bits, and with --mode nearest its "
-    "palette.",
+    help="Refuse a format that cannot hold the picture's own samples, instead of writing 8 bits.",
 )
 @_common.encoding_option
 @_common.device_option
@@ -63,12 +63,15 @@ def warp(
 
     \b
       flowrecon warp b.png flow.flo -o rebuilt_a.png
-      flowrecon warp labels_b.png flow.flo -o labels_a.png --mode nearest --keep-depth
+      flowrecon warp labels_b.png flow.flo -o labels_a.png --mode nearest
     """
     _common.backend_on(device)
     destinations.check_apart([output], [picture, flow])
     destinations.check_file(output, IMAGE_SUFFIXES, force)
-    stored = read_picture(picture)
+    stored = _read_single(picture)
+    source = click.get_current_context().get_parameter_source("mode")
+    if stored.palette is not None and source is click.core.ParameterSource.DEFAULT:
+        mode = "nearest"
     vectors, valid = (tensor.to(device) for tensor in fr.read_flow(flow, encoding=encoding))
 
     def move(image: Tensor) -> Tensor:
@@ -76,16 +79,36 @@ def warp(
         batch = image[None].to(device), vectors[None].to(image.dtype)
         return fr.resample2d(*batch, mode=mode, padding=padding)[0].where(valid, 0).cpu()
 
+    # A blend of two indices would be a third colour, so only nearest keeps a palette.
     labels = stored.palette is not None and stored.samples.dtype == np.uint8 and mode == "nearest"
-    if keep_depth and (labels or stored.palette is None):
+    if (labels or stored.palette is None) and (keep_depth or _holds(output, stored)):
         result = _at_full_depth(stored, move)
     else:
         result = _in_bytes(stored, move, picture)
     write_picture(destinations.with_folder(output), result)
-    if stored.palette is not None and keep_depth != (mode == "nearest"):
-        option = "--mode nearest" if keep_depth else "--keep-depth"
-        warnings.warn(f"The palette of {picture} became RGB. {option} keeps it.", stacklevel=1)
+    if stored.palette is not None and result.palette is None:
+        cure = "A .png output with --mode nearest keeps it."
+        warnings.warn(f"The palette of {picture} became RGB. {cure}", stacklevel=1)
     _common.report(output)
+
+
+def _read_single(path: Path) -> Picture:
+    picture, file = read_picture(path), open_file(path, alone=True, plain=True)
+    if isinstance(file, Video) or file.grid.size > 1 or file.cut:
+        raise ValueError(
+            f"{path} has several pages or frames, but one flow moves one picture. Save the one "
+            "that you want as a file of its own."
+        )
+    return picture
+
+
+def _holds(path: Path, picture: Picture) -> bool:
+    """Whether the format of this name holds the picture's samples, and its palette."""
+    if (suffix := path.suffix.lower()) in (".tif", ".tiff"):
+        return True
+    if picture.palette is not None:
+        return suffix in (".png", ".bmp")
+    return picture.samples.dtype == np.uint16 and suffix in (".png", ".pgm", ".ppm", ".pnm")
 
 
 def _at_full_depth(stored: Picture, move: Warp) -> Picture:
@@ -102,17 +125,16 @@ def _at_full_depth(stored: Picture, move: Warp) -> Picture:
 
 
 def _in_bytes(stored: Picture, move: Warp, path: Path) -> Picture:
-    image, loss = stored.tensor(path), ""
-    low, high = image.aminmax()
+    image, loss = stored.tensor(unknown=True), ""
+    low, high = image.nan_to_num(torch.inf).min(), image.nan_to_num(-torch.inf).max()
     if low < 0 or high > 1:
         image = (image.double() - low).div((high.double() - low) or 1).float()
-        loss = (
-            f"was stretched from {stored.samples.min():g} to {stored.samples.max():g} onto 8 bits"
-        )
+        least, most = np.nanmin(stored.samples), np.nanmax(stored.samples)
+        loss = f"was stretched from {least:g} to {most:g} onto 8 bits"
     elif stored.samples.dtype != np.uint8:
-        before, after = (len(x.unique()) for x in (image, (255 * image).round()))
+        before, after = (len(x[~x.isnan()].unique()) for x in (image, (255 * image).round()))
         loss = f"has {before:,} levels, of which 8 bits keep {after}" if after < before else ""
     samples = to_samples("picture", move(image))
     if loss:
-        warnings.warn(f"{path} {loss}. --keep-depth keeps its values.", stacklevel=1)
+        warnings.warn(f"{path} {loss}. A .tif output keeps its values.", stacklevel=1)
     return Picture(samples)

@@ -43,7 +43,7 @@ def test_warp_keeps_the_depth_of_a_tiff(run, dtype, shape, mode):
     samples = np.random.default_rng(0).uniform(span.min, span.max, shape).astype(dtype)
     tifffile.imwrite("b.tif", samples, photometric="rgb" if len(shape) == 3 else None)
     write_motion("a.flo", 2)
-    result = run(f"warp b.tif a.flo -o a.tif --keep-depth --padding zeros --mode {mode}")
+    result = run(f"warp b.tif a.flo -o a.tif --padding zeros --mode {mode}")
     np.testing.assert_array_equal(tifffile.imread("a.tif"), shifted(samples), strict=True)
     assert result.stderr == ""
 
@@ -54,17 +54,17 @@ def test_warp_rounds_a_dim_picture_to_its_own_levels(run, suffix, channels):
     ramp = np.tile(10 * np.arange(36, dtype="u2")[:, None], (22, 1, channels))
     tifffile.imwrite("b.tif", ramp.squeeze(), photometric="rgb" if channels == 3 else None)
     write_motion("a.flo", 0.27)
-    run(f"warp b.tif a.flo -o a{suffix} --keep-depth")
+    run(f"warp b.tif a.flo -o a{suffix}")
     counts = (fr.read_image(f"a{suffix}") * 65535).round().permute(1, 2, 0)
     np.testing.assert_array_equal(counts[:, :-1], ramp[:, :-1] + 3)
-    assert "36 levels, of which 8 bits keep 2" in run("warp b.tif a.flo -o 8.png").stderr
+    assert "36 levels, of which 8 bits keep 2" in run("warp b.tif a.flo -o 8.bmp").stderr
 
 
 def test_warp_is_bicubic_and_reflects_as_torch_and_clips_what_overshoots(run):
     samples = np.random.default_rng(0).choice(np.uint16([0, 30000, 65535]), (22, 36))
     tifffile.imwrite("b.tif", samples)
     write_motion("a.flo", 5.5)
-    run("warp b.tif a.flo -o a.tif --keep-depth --mode bicubic --padding reflection")
+    run("warp b.tif a.flo -o a.tif --mode bicubic --padding reflection")
     x, y = np.meshgrid((np.arange(36) + 5.5) / 17.5 - 1, np.linspace(-1, 1, 22))
     image, grid = torch.tensor(1.0 * samples)[None, None], torch.tensor(np.dstack([x, y]))[None]
     expected = torch.nn.functional.grid_sample(image, grid, "bicubic", "reflection", True)[0, 0]
@@ -75,9 +75,9 @@ def test_warp_is_bicubic_and_reflects_as_torch_and_clips_what_overshoots(run):
 def test_warp_keeps_the_brightness_of_10_bits(run):
     Path("b.pgm").write_bytes(b"P2 36 22 1023 " + b"341 " * 36 * 22)
     write_motion("a.flo", 1)
-    run("warp b.pgm a.flo -o a.png --keep-depth")
+    run("warp b.pgm a.flo -o a.png")
     assert np.unique(Image.open("a.png")).tolist() == [65535 // 3]
-    assert run("warp b.pgm a.flo -o 8.png").stderr == ""
+    assert run("warp b.pgm a.flo -o 8.bmp").stderr == ""
 
 
 def test_warp_stretches_onto_8_bits_what_lies_outside_0_to_1(run, refused):
@@ -95,14 +95,37 @@ def test_warp_keeps_labels_and_their_palette(run, refused, suffix):
     picture.putpalette(colours)
     picture.save(f"b{suffix}")
     write_motion("a.flo", 2.25)
-    line = f"warp b{suffix} a.flo --mode nearest --padding zeros"
-    run(f"{line} -o a{suffix} --keep-depth")
+    line = f"warp b{suffix} a.flo --padding zeros"
+    run(f"{line} -o a{suffix}")
     with Image.open(f"a{suffix}") as result:
         assert result.getpalette()[:9] == colours
         np.testing.assert_array_equal(result, shifted(labels))
-    assert "--keep-depth" in run(f"{line} -o rgb.png").stderr
-    assert "--mode nearest" in run(f"warp b{suffix} a.flo -o mixed.png --keep-depth").stderr
+    assert "became RGB" in run(f"{line} -o rgb.jpg").stderr
+    assert "--mode nearest" in run(f"warp b{suffix} a.flo -o mixed.png --mode bilinear").stderr
     assert "JPEG cannot hold a palette" in refused(f"{line} -o a.jpg --keep-depth")
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "imagej.tif", "b.ome.tif", "b.png"])
+def test_warp_refuses_a_stack_rather_than_take_its_first_page(refused, name):
+    pages = np.random.default_rng(0).integers(256, size=(2, 22, 36), dtype="u1")
+    if name.endswith(".tif"):
+        tifffile.imwrite(name, pages, imagej=name == "imagej.tif")
+    else:
+        first, second = map(Image.fromarray, pages)
+        first.save(name, save_all=True, append_images=[second])
+    write_motion("a.flo", 1)
+    assert "several pages" in refused(f"warp {name} a.flo -o a.tif")
+
+
+def test_warp_carries_unknown_pixels_along(run):
+    samples = np.random.default_rng(0).uniform(-5, 900, (22, 36)).astype("f4")
+    samples[:, 10:14] = np.nan
+    tifffile.imwrite("b.tif", samples)
+    write_motion("a.flo", 2)
+    run("warp b.tif a.flo -o a.tif --mode nearest --padding zeros")
+    np.testing.assert_array_equal(tifffile.imread("a.tif"), shifted(samples))
+    run("warp b.tif a.flo -o a.png --mode nearest")
+    assert not fr.read_image("a.png")[..., 8:12].any() and fr.read_image("a.png").max() > 0.99
 
 
 def test_the_commands_that_read_flows_take_an_encoding(run, frames):
