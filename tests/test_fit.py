@@ -160,7 +160,7 @@ IMAGE = torch.zeros(3, 4, 5)
         ({"first": IMAGE[0]}, ValueError, r"first must have shape \(C, H, W\)"),
         ({"first": IMAGE[:0]}, ValueError, "C at least 1"),
         ({"second": IMAGE[None]}, ValueError, "second must have the shape of first"),
-        ({"second": IMAGE / 0}, ValueError, "second must be finite"),
+        ({"second": IMAGE + torch.inf}, ValueError, "second must be finite"),
         ({"first": IMAGE.clone().requires_grad_()}, ValueError, "first.detach"),
         ({"initial": IMAGE}, ValueError, r"initial must have shape \(2, 4, 5\)"),
         ({"initial": IMAGE[:2].long()}, TypeError, "initial"),

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from flowrecon._core import checks
+from flowrecon._core.channels import balanced
 from flowrecon._core.levels import extremes
 from flowrecon.fit.pyramid import fit_pair
+from flowrecon.ops.unknown import filled, known_pixels
 
 # The descent squares its gradients and its vectors, which must not overflow.
 _MOST_SMOOTHNESS = 1e15
@@ -33,10 +35,12 @@ def fit_flow(
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, of any size. Three channels are RGB. The values
-            may have any range, since each pair is stretched to [0, 1].
+            may have any range, since each pair is stretched to [0, 1]. With 2, or 4 and more
+            channels, each is stretched on its own. A pixel with a NaN is unknown.
         second: The same shape.
         initial: A flow to refine, such as a network's, in the shape of the result and on the
             frames' device. It takes the place of the matching, and hidden pixels start from it.
+            It may be NaN where the result will be.
         steps: Gradient steps at each level.
         smoothness: A factor on the smoothness loss. Raise it for noisy frames. Above 1e15, where
             the frames no longer affect the result, it counts as 1e15.
@@ -44,7 +48,8 @@ def fit_flow(
 
     Returns:
         ``(2, H, W)`` or ``(N, 2, H, W)``, float32 with no gradient, such that
-        ``resample2d(second, flow)`` reconstructs ``first``. Each pair is fitted on its own.
+        ``resample2d(second, flow)`` reconstructs ``first``. Each pair is fitted on its own. It is
+        NaN where ``first`` is unknown, and everywhere if all of ``second`` is.
 
     Example:
         >>> scene = torch.rand(3, 40, 63)
@@ -54,7 +59,7 @@ def fit_flow(
     """
     _check_images(first, second)
     if initial is not None:
-        _check_initial(initial, first)
+        _check_initial(initial, first, second)
     steps = checks.check_integer("steps", steps, 1)
     smoothness = min(checks.check_number("smoothness", smoothness), _MOST_SMOOTHNESS)
     if progress is not None and not callable(progress):
@@ -77,8 +82,26 @@ def fit_flow(
         for index in range(count if flows.numel() else 0):
             pair = _stretch(first[index], second[index])
             given = None if initial is None else _bounded(initial[index : index + 1].detach())
-            flows[index] = fit_pair(pair, given, steps, smoothness, partial(report, index))[0]
+            flows[index] = _fit_known(pair, given, steps, smoothness, partial(report, index))[0]
     return flows[0] if single else flows
+
+
+def _fit_known(
+    pair: Tensor,
+    initial: Tensor | None,
+    steps: int,
+    smoothness: float,
+    progress: Callable[[float], object],
+) -> Tensor:
+    known = known_pixels(pair)
+    if known.all():
+        return fit_pair(pair, initial, steps, smoothness, progress)
+    if not (known[0].any() and known[1].any()):
+        progress(1)
+        return pair.new_full((1, 2, *pair.shape[2:]), torch.nan)
+    initial = None if initial is None else filled(initial, known[:1])
+    flow = fit_pair(filled(pair, known), initial, steps, smoothness, progress, known)
+    return flow.masked_fill(known[:1] == 0, torch.nan)
 
 
 def _check_images(first: Tensor, second: Tensor) -> None:
@@ -93,12 +116,12 @@ def _check_images(first: Tensor, second: Tensor) -> None:
             raise ValueError(
                 f"{name} requires a gradient, but fit_flow gives none. Pass {name}.detach()."
             )
-        if not image.isfinite().all():
-            raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
+        if image.isinf().any():
+            raise ValueError(f"{name} must be finite, or NaN where it is unknown.")
     checks.check_same_shape("second", second, "first", first)
 
 
-def _check_initial(initial: Tensor, first: Tensor) -> None:
+def _check_initial(initial: Tensor, first: Tensor, second: Tensor) -> None:
     checks.check_floating("initial", initial)
     shape = (*first.shape[:-3], 2, *first.shape[-2:])
     if initial.shape != shape:
@@ -107,8 +130,9 @@ def _check_initial(initial: Tensor, first: Tensor) -> None:
             "resize_flow brings a flow to the frames' size."
         )
     checks.check_same_device("initial", initial, "first", first)
-    if not initial.isfinite().all():
-        raise ValueError("initial must be finite, but holds NaN or infinity.")
+    unknown, unknown_second = (frame.isnan().any(-3, keepdim=True) for frame in (first, second))
+    if not (initial.isfinite() | unknown | unknown_second.all((-2, -1), keepdim=True)).all():
+        raise ValueError("initial must be finite where first is known, but holds NaN or infinity.")
 
 
 def _bounded(flow: Tensor) -> Tensor:
@@ -117,6 +141,8 @@ def _bounded(flow: Tensor) -> Tensor:
 
 def _stretch(first: Tensor, second: Tensor) -> Tensor:
     pair = torch.stack((first, second)).detach()
+    if pair.shape[1] not in (1, 3):
+        return balanced(pair.transpose(0, 1)[None])[0].transpose(0, 1).float().contiguous()
     # Halved, so that no difference overflows.
     pair = pair.to(torch.promote_types(pair.dtype, torch.float32)).mul_(0.5)
     low, high = extremes(pair[None])

@@ -6,7 +6,7 @@ from torch import Tensor
 from flowrecon.fit._descriptors import DescriptorCost, describe
 from flowrecon.fit._matching import match
 from flowrecon.fit._planes import Planes
-from flowrecon.fit._search import Search
+from flowrecon.fit._search import Search, comparable
 from flowrecon.fit.filters import box_mean
 from flowrecon.ops.warp import in_frame, resample2d
 
@@ -24,30 +24,37 @@ _MISS, _SUPPORT = 0.6, 0.5
 _COSTLY = 4.0
 
 
-def fit_coarse(pair: Tensor, finer: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+def fit_coarse(
+    pair: Tensor, finer: Tensor, flow: Tensor, usable: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """Improve both flows of ``pair``. ``finer`` holds the same frames at twice the size.
 
     Returns:
         The planes' flow, and the same with the trusted matches put back, which has more detail.
     """
     descriptors = describe(finer, (pair.shape[2], pair.shape[3]))
-    score, planes = DescriptorCost(pair, descriptors), Planes(pair)
+    score, planes = DescriptorCost(pair, descriptors, usable), Planes(pair)
     search = Search(score, flow)
     search.offer(score.nudge(flow), 0)
     if pair[0, 0].numel() <= _MOST_MATCHED:
-        search.offer(match(descriptors), _MATCH_MARGIN)
+        search.offer(match(score.descriptors), _MATCH_MARGIN)
     for index, distances in enumerate(_ROUNDS):
         if index:
             search.offer(flow, _PLANE_MARGIN)
         search.offer_neighbours(distances, _NEAR_MARGIN)
         search.offer(score.nudge(search.flow), 0)
-        trust = _trust(search.flow)
+        trust = _trust(search.flow, usable)
         flow = planes(search.flow, trust * (search.cost * -_COSTLY).exp())
     return flow, torch.where(trust > 0.5, search.flow, flow)
 
 
-def _trust(flow: Tensor) -> Tensor:
+def _trust(flow: Tensor, usable: Tensor | None) -> Tensor:
     """Near 1 where a round trip closes, both here and at most pixels around."""
     miss = (flow + resample2d(flow.flip(0), flow)).square_().sum(1, keepdim=True)
     closes = (1.5 - miss / _MISS).clamp_(0, 1).mul_(in_frame(flow))
-    return closes * (box_mean(closes, 2) - _SUPPORT).mul_(5).add_(0.5).clamp_(0, 1)
+    if usable is None:
+        support = box_mean(closes, 2)
+    else:
+        closes *= comparable(flow, usable)
+        support = box_mean(closes, 2) / box_mean(usable, 2).clamp_min_(1e-3)
+    return closes * (support - _SUPPORT).mul_(5).add_(0.5).clamp_(0, 1)

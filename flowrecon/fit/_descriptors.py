@@ -35,17 +35,22 @@ def describe(finer: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 class DescriptorCost:
-    """The cost of both flows of ``pair``, from 0 for a perfect match to about 1 for chance."""
+    """The cost of both flows of ``pair``, from 0 for a perfect match to about 1 for chance.
 
-    def __init__(self, pair: Tensor, descriptors: Tensor) -> None:
-        self.pair = pair
+    A vector that starts or ends on a pixel that is not ``usable`` costs as if it left the frame.
+    """
+
+    def __init__(self, pair: Tensor, descriptors: Tensor, usable: Tensor | None) -> None:
+        steps = descriptors[:, :, ::4].diff(dim=3)
+        self.roughness = steps.square().sum() / max(steps[:, 0].numel(), 1)
         self.sources = torch.cat((pair.flip(0), torch.ones_like(pair[:, :1])), 1)
+        if usable is not None:
+            self.sources, descriptors = self.sources * usable.flip(0), descriptors * usable
+        self.pair, self.descriptors, self.usable = pair, descriptors, usable
         scaled, others = descriptors * descriptors.shape[1] ** 0.5, descriptors.flip(0)
         self.at, self.around = (
             CorrelationPyramid(scaled, others, levels=1, radius=radius) for radius in (0, 1)
         )
-        steps = descriptors[:, :, ::4].diff(dim=3)
-        self.roughness = steps.square().sum() / max(steps[:, 0].numel(), 1)
 
     def __call__(self, flow: Tensor) -> Tensor:
         # A blend of unit vectors is shorter than 1, which would favour whole pixels.
@@ -57,6 +62,7 @@ class DescriptorCost:
         colour = warped[:, :-1].addcmul_(self.pair, inside, value=-1).abs_().mean(1, keepdim=True)
         colour = colour.mul_(_COLOUR_WEIGHT).clamp_max_(_COLOUR_LIMIT)
         cost = colour.addcdiv_(self.at(flow), length, value=-1).add_(inside, alpha=1 - _OUTSIDE)
+        cost = cost if self.usable is None else cost.mul_(self.usable)
         return box_mean(cost.add_(_OUTSIDE), 1)
 
     def nudge(self, flow: Tensor) -> Tensor:

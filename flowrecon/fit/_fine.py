@@ -5,7 +5,7 @@ from torch import Tensor
 
 from flowrecon._core.grey import grey
 from flowrecon.fit._descent import descend
-from flowrecon.fit._search import CensusCost, Search
+from flowrecon.fit._search import CensusCost, Search, comparable
 from flowrecon.fit.filters import blur, box_mean, fill, median, weighted_median
 from flowrecon.ops.occlusion import visibility
 from flowrecon.ops.pyramid import resize_flow
@@ -28,18 +28,27 @@ _SLOW_POWER, _FASTEST = 6, 256
 
 
 def fit_fine(
-    pair: Tensor, flow: Tensor, given: Tensor | None, level: int, steps: int, smoothness: float
+    pair: Tensor,
+    flow: Tensor,
+    given: Tensor | None,
+    level: int,
+    steps: int,
+    smoothness: float,
+    usable: Tensor | None,
 ) -> Tensor:
     """Bring both flows to the size of ``pair``, and improve them; at level 0, the forward one.
 
     Hidden pixels take the flows that are ``given``, or else those of their visible neighbours.
+    Pixels that are not ``usable``, or that move onto such a pixel, count as hidden.
     """
     count, size = 2 if level else 1, (pair.shape[2], pair.shape[3])
     guide, coarser = pair[:count], flow
     given = None if given is None else resize_flow(given[:count], size)
-    flow, cost = _search(pair, resize_flow(coarser[:count], size), given, level)
-    flow = weighted_median(flow, guide)
+    flow, cost = _search(pair, resize_flow(coarser[:count], size), given, level, usable)
+    flow = weighted_median(flow, guide, None if usable is None else usable[:count])
     visible = _visible(flow, flow.flip(0) if level else resize_flow(coarser[1:], size))
+    if usable is not None:
+        visible &= comparable(flow, usable) > 0
     if given is None:
         flow = fill(flow, visible, guide, _trust(flow, cost))
     else:
@@ -65,8 +74,10 @@ def _prepared(pair: Tensor, level: int) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def _search(pair: Tensor, flow: Tensor, given: Tensor | None, level: int) -> tuple[Tensor, Tensor]:
-    score = CensusCost(*_prepared(pair, level), _CONTRASTS[min(level, 2)])
+def _search(
+    pair: Tensor, flow: Tensor, given: Tensor | None, level: int, usable: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    score = CensusCost(*_prepared(pair, level), _CONTRASTS[min(level, 2)], usable)
     search = Search(score, flow, score(flow, _OUTSIDE_KEPT).mul_(_HEAD_START))
     del flow
     if given is not None:

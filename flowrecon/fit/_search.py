@@ -6,11 +6,17 @@ from torch import Tensor
 
 from flowrecon.fit.filters import box_mean, keep_cheaper, mismatch, neighbours
 from flowrecon.losses.census import hamming_distance
+from flowrecon.ops.unknown import ends_on
 from flowrecon.ops.warp import resample2d
 
 # On the scale of the 3x3 census distance, 0 to 8.
 _COLOUR_WEIGHT = 60.0
 _COLOUR_LIMIT = 4.0
+
+
+def comparable(flow: Tensor, usable: Tensor) -> Tensor:
+    """Where the forward flow, or each of both flows, starts and ends on a pair's usable pixels."""
+    return usable[: len(flow)] * ends_on(flow, usable.flip(0)[: len(flow)])
 
 
 class Search:
@@ -43,11 +49,14 @@ class Search:
 class CensusCost:
     """The cost of a flow from ``targets`` to ``sources``, by census and colour over 5x5 pixels.
 
-    ``contrast`` is the factor by which both images were scaled.
+    ``contrast`` is the factor by which both images were scaled. ``usable`` holds the pixels of
+    both frames that can be compared, if not all can.
     """
 
-    def __init__(self, targets: Tensor, sources: Tensor, contrast: float) -> None:
-        self.targets, self.sources = targets, sources
+    def __init__(
+        self, targets: Tensor, sources: Tensor, contrast: float, usable: Tensor | None
+    ) -> None:
+        self.targets, self.sources, self.usable = targets, sources, usable
         self.colour_weight = _COLOUR_WEIGHT / contrast
 
     def __call__(self, flow: Tensor, outside: float = 3.0) -> Tensor:
@@ -55,4 +64,7 @@ class CensusCost:
         warped = resample2d(self.sources, flow)
         cost = hamming_distance(self.targets, warped, window=3)
         colour = self.colour_weight, _COLOUR_LIMIT
-        return box_mean(mismatch(self.targets, warped, flow, cost, *colour, outside), radius=2)
+        cost = mismatch(self.targets, warped, flow, cost, *colour, outside)
+        if self.usable is not None:
+            cost = cost.sub_(outside).mul_(comparable(flow, self.usable)).add_(outside)
+        return box_mean(cost, radius=2)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks
+from flowrecon._core.channels import as_rgb
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
 from flowrecon._core.precision import widen
@@ -13,8 +14,11 @@ from flowrecon._core.wrappers import unwrapped
 from flowrecon.models._foreign import cure, refusal
 from flowrecon.network import channels_of, infer
 from flowrecon.ops import resize_flow
+from flowrecon.ops.unknown import clear_of_gaps, common_box, ends_on, filled, known_pixels
 
 _WANTED = "a module that maps a clip to its flows"
+# Within this many pixels of a gap, a network follows the edge of the filling more than the picture.
+_MARGIN = 5
 
 
 @torch.no_grad()
@@ -24,14 +28,16 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     Args:
         model: Any module that maps a clip to its flows, on any device. It runs in evaluation mode,
             outside any ``DataParallel``, DDP or compiled wrapper, and is left as it was.
-        first: ``(C, H, W)`` or ``(N, C, H, W)`` in [0, 1], of any size. Grey and RGB frames are
-            converted to the network's ``channels``. A pair that spans less than 0.3,
-            as 12 bits in a 16-bit file do, or lies far outside [0, 1], is stretched to that range.
+        first: ``(C, H, W)`` or ``(N, C, H, W)`` in [0, 1], of any size. A network whose
+            ``channels`` are 1 or 3 takes frames of any number. A pair that spans less than 0.3, as
+            12 bits in a 16-bit file do, or lies far outside [0, 1], is stretched to that range. A
+            pixel with a NaN is unknown.
         second: A frame or a batch of the same size.
 
     Returns:
         ``(2, H, W)`` or ``(N, 2, H, W)`` on the frames' device, in float32 at least and with no
-        gradient, such that ``resample2d(second, flow)`` reconstructs ``first``.
+        gradient, such that ``resample2d(second, flow)`` reconstructs ``first``. It is NaN where
+        ``first`` is unknown, and everywhere if all of ``second`` is.
 
     Example:
         >>> first, second = torch.rand(2, 1, 37, 50)
@@ -46,18 +52,42 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
         return estimate_flow(network, first[None], second[None])[0]
     weights = (t for t in chain(network.parameters(), network.buffers()) if t.is_floating_point())
     like = next(weights, widen(first.new_empty(0)))
-    frames = [
-        _with_channels(name, frame.to(like.device), channels_of(network))
-        for name, frame in (("first", first), ("second", second))
-    ]
-    clip = stretch_dim(torch.stack(torch.broadcast_tensors(*frames), 2)).to(like.dtype)
+    clips = _as_clips(first.to(like.device), second.to(like.device), channels_of(network))
+    clips = stretch_dim(clips)
+    if clips.isnan().any():
+        flow = torch.cat([_around_gaps(network, clip, like.dtype) for clip in clips])
+    else:
+        flow = _best_flow(network, clips.to(like.dtype))
+    return flow.contiguous().to(first.device)
+
+
+def _best_flow(network: nn.Module, clips: Tensor) -> Tensor:
     try:
-        flow = infer(network, clip)
+        flow = infer(network, clips)
     except TypeError as error:
         if cure(network):
             raise refusal(network, _WANTED) from error
         raise
-    return resize_flow(widen(flow), (first.shape[2], first.shape[3])).contiguous().to(first.device)
+    return resize_flow(widen(flow), (clips.shape[3], clips.shape[4]))
+
+
+def _around_gaps(network: nn.Module, clip: Tensor, dtype: torch.dtype) -> Tensor:
+    """The flow of one clip ``(C, 2, H, W)`` that may have unknown pixels.
+
+    A network takes no mask. So unknown borders are cut off, other gaps are filled, and the vectors
+    that the filling may have misled are replaced from those further in.
+    """
+    pair = widen(clip).transpose(0, 1)
+    known = known_pixels(pair)
+    flow = widen(pair.new_zeros((1, 2, *pair.shape[2:]), dtype=dtype))
+    if not (known[0].any() and known[1].any()):
+        return flow + torch.nan
+    box = ..., *common_box(known)
+    flow[box] = _best_flow(network, filled(pair[box], known[box]).transpose(0, 1)[None].to(dtype))
+    clear, trusted = clear_of_gaps(known[box], _MARGIN), torch.zeros_like(known[:1])
+    sound = clear[:1] * clear[1:] * ends_on(flow[box], clear[1:])
+    trusted[box] = sound if sound.any() else 1
+    return filled(flow, trusted.to(flow.dtype)).masked_fill(known[:1] == 0, torch.nan)
 
 
 def _check_frames(first: Tensor, second: Tensor) -> None:
@@ -76,12 +106,18 @@ def _check_frames(first: Tensor, second: Tensor) -> None:
     checks.check_same_device("second", second, "first", first)
 
 
-def _with_channels(name: str, frames: Tensor, channels: int | None) -> Tensor:
-    """Only grey and RGB are converted. Any other network judges its frames itself."""
-    given = frames.shape[1]
-    if channels not in (1, 3) or given == channels:
-        return frames
-    if given in (1, 3):
-        return grey(frames).expand(-1, channels, -1, -1)
-    hint = f" If they come last, pass {name}.movedim(-1, -3)." if frames.shape[3] <= 4 else ""
-    raise ValueError(f"{name} must have 1 or 3 channels for this network, but has {given}.{hint}")
+def _as_clips(first: Tensor, second: Tensor, channels: int | None) -> Tensor:
+    """``(N, C, 2, H, W)``. A network that takes neither grey nor RGB gets the frames' channels."""
+    given = first.shape[1], second.shape[1]
+    if channels in (1, 3) and given[0] > 4 and first.shape[3] in (1, 3, 4):
+        raise ValueError(
+            f"first has {given[0]} channels and only {first.shape[3]} columns. If its channels "
+            "come last, pass first.movedim(-1, -3)."
+        )
+    if given[0] != given[1] and set(given) != {1, 3}:
+        raise ValueError(f"second must have the {given[0]} channels of first, but has {given[1]}.")
+    if channels in (1, 3) and given[0] not in (1, 3):
+        first, second = as_rgb(torch.stack((first, second), 2)).unbind(2)
+    frames = [grey(frame) if channels == 1 else frame for frame in (first, second)]
+    clips = torch.stack(torch.broadcast_tensors(*frames), 2)
+    return clips.expand(-1, 3, -1, -1, -1) if channels == 3 else clips

@@ -73,7 +73,8 @@ def test_the_network_is_left_as_it_was_and_upsamples_once():
         ((3, 8, 9), (3, 0, 9), "second must .* above 0"),
         ((3, 8, 9), (3, 9, 8), "height and width of first"),
         ((3, 8, 9), (1, 3, 8, 9), "the batch size"),
-        ((8, 9, 3), (8, 9, 3), r"1 or 3 channels .* but has 8\. .*first\.movedim"),
+        ((8, 9, 3), (8, 9, 3), r"8 channels .*first\.movedim"),
+        ((2, 8, 9), (4, 8, 9), "the 2 channels of first"),
     ],
 )
 def test_frames_of_the_wrong_shape_are_named(first, second, message):
