@@ -5,7 +5,7 @@ import torch
 
 import flowrecon as fr
 from flowrecon._core.levels import stretch_dim
-from flowrecon.training.crops import to_bytes
+from flowrecon.training.crops import prepared
 from tests.examples.scripts import load
 
 
@@ -43,7 +43,7 @@ def test_a_small_bright_thing_is_not_taken_for_a_stray():
 def test_twelve_bits_train_and_apply_as_frames_stretched_by_hand(pair):
     bright = pair[0].unbind(1)
     dim = [(frame * 4095).round() / 65535 for frame in bright]
-    assert len(to_bytes(*dim)[0].unique()) > 200
+    assert len(prepared(*dim)[0].unique()) > 200
     network = fr.models.PWCNet("small")
     torch.nn.init.normal_(network.decoder.head.weight, std=0.1)
     ours, expected = (fr.models.estimate_flow(network, *frames) for frames in (dim, bright))
@@ -75,13 +75,13 @@ def test_a_saturated_spot_or_a_stamp_leaves_the_stretch_as_it_was(pair, mark):
             frames[:, :, 0, 2:10, left : left + 2] = 1
             frames[:, :, 1, 2:10, left + 2 * (mark == "counter") :][..., :2] = 1
     assert (stretch_dim(frames) - stretch_dim(clean))[..., 16:, :].abs().max() < 0.03
-    assert len(to_bytes(*frames[0].unbind(1))[0].unique()) > 200
+    assert len(prepared(*frames[0].unbind(1))[0].unique()) > 200
 
 
 def test_a_stamp_on_dim_bytes_does_not_hide_that_they_are_dim(pair):
     frames = (10 + 30 * pair[0]).byte()
     frames[..., :4, :40] = 255
-    assert to_bytes(*frames.unbind(1))[0][:, 10:].max() > 200
+    assert prepared(*frames.unbind(1))[0][:, 10:].max() > 200
 
 
 @pytest.mark.parametrize("step", [2, 9])

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import torch
 
-from flowrecon.cli import _common
+from flowrecon.cli import _common, _sources
 from flowrecon.io import destinations
 from flowrecon.models.registry import NETWORKS
 from flowrecon.objective.recipes import RECIPES
@@ -48,6 +48,7 @@ class _Command(click.Command):
 )
 @click.option("--precision", type=_PRECISIONS, help="[default: mixed on a GPU]")
 @click.option("--workers", type=click.IntRange(0, 64), help="Processes that cut the crops.")
+@_sources.options
 @_common.gpu_option
 def train(
     sources: tuple[Path, ...],
@@ -58,6 +59,7 @@ def train(
     precision: str | None,
     workers: int | None,
     device: torch.device,
+    reading: dict[str, Any],
     **plan: Any,
 ) -> None:
     """Train a flow network on your own recordings, without labels.
@@ -79,7 +81,7 @@ def train(
     run.train(
         sources,
         output,
-        {name: value for name, value in plan.items() if value is not None},
+        {name: value for name, value in plan.items() if value is not None} | reading,
         init=init,
         scored=scored,
         device=device,

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -61,15 +62,16 @@ def save_checkpoint(
         "weights": model.state_dict(),
         "extra": dict(extra or {}),
     }
+    # Given a file, torch would hide a full disk behind an error of its own.
+    torch.save(contents, encoded := BytesIO())
+    encoded.seek(0)
+    if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(encoded):
+        raise TypeError(
+            "extra must hold only tensors, Python numbers and strings, but needs "
+            f"{', '.join(sorted(unsafe))} to be read back."
+        )
     with atomic_path(path) as temporary:
-        # Given a name, torch would store it, and the temporary one is random.
-        with temporary.open("wb") as file:
-            torch.save(contents, file)
-        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(temporary):
-            raise TypeError(
-                "extra must hold only tensors, Python numbers and strings, but needs "
-                f"{', '.join(sorted(unsafe))} to be read back."
-            )
+        temporary.write_bytes(encoded.getbuffer())
 
 
 def load_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:

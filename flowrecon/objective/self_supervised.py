@@ -15,6 +15,7 @@ from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.network import Prediction, best, predict
 from flowrecon.objective import inputs, methods
+from flowrecon.objective import known as known_masks
 from flowrecon.objective.augment import occluders
 from flowrecon.objective.augment.appearance import add_noise
 from flowrecon.objective.augment.draws import Draws
@@ -36,6 +37,7 @@ class _Call(NamedTuple):
     frames: Tensor
     full_clip: Tensor | None
     offset: Tensor | None
+    known: Tensor | None
 
 
 class SelfSupervised(CheckedOnce):
@@ -94,6 +96,7 @@ class SelfSupervised(CheckedOnce):
         seeds: Sequence[int] | Tensor | None = None,
         full_clip: Tensor | None = None,
         offset: Tensor | None = None,
+        known: Tensor | None = None,
     ) -> LossReport:
         """Compute every term.
 
@@ -105,12 +108,16 @@ class SelfSupervised(CheckedOnce):
                 sharded. By default they are drawn from torch's global generator.
             full_clip: As for :class:`UnsupervisedLoss`.
             offset: Likewise.
+            known: ``(N, 1, T, H, W)``, at the size of ``full_clip`` if that is given: 0 where a
+                pixel holds only a filling. A vector that starts or ends there is not compared.
         """
         checks.check_floating("clip", clip)
         reader = self.loss.reconstructor
         channels = self.channels if clip.dim() == 4 else None
         frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), clip, channels)
-        call = _Call(clip, frames, full_clip, offset)
+        if known is not None:
+            known_masks.check(known, frames, frames if full_clip is None else full_clip)
+        call = _Call(clip, frames, full_clip, offset, known)
         step = as_step(step, clip)
         if not self.loss._frames_are_due(clip):
             return self._step_after_trial(call, step, seeds)
@@ -150,8 +157,14 @@ class SelfSupervised(CheckedOnce):
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
         both = self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0
         flows = self._run(seen, call, both)[:2]
-        unstacked = clips.channels_first(frames, self.loss.reconstructor.layout)
-        report = self.loss(unstacked, *flows, step, full_clip=call.full_clip, offset=call.offset)
+        layout, masks = self.loss.reconstructor.layout, None
+        options = {"full_clip": call.full_clip, "offset": call.offset}
+        if call.known is not None:
+            vectors = [self._label(side, frames, True) for side in flows if side is not None]
+            masks = known_masks.masks_of_pairs(call.known, vectors, call.offset)
+            mask = known_masks.mask_of_frames(masks, frames)
+            options["mask"] = clips.channels_first(mask, layout)
+        report = self.loss(clips.channels_first(frames, layout), *flows, step, **options)
         if self.teacher is None:
             return report
         if method is None or not self.teacher.weight or waits(step, self.teacher.ramp):
@@ -170,7 +183,7 @@ class SelfSupervised(CheckedOnce):
             harder, transform = _eagerly(_harder, method, easier, motion, draws)
         student = self._run(self._normalised(harder), call, self.teacher.reads_backward)
         forward, backward = (self._in_pixels(side, frames) for side in student[:2])
-        return report + self.teacher(forward, backward, *labels, transform, step)
+        return report + self.teacher(forward, backward, *labels, transform, step, masks=masks)
 
     def _run(self, frames: Tensor, call: _Call, both: bool) -> Prediction:
         """The network gets the frames in the form and the dtype of the call's clip."""

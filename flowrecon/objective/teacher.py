@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from flowrecon._core import checks, clips
 from flowrecon._core.penalties import Penalty
@@ -117,6 +118,8 @@ class TeacherStudentLoss(nn.Module):
         teacher_backward_flow: Tensor | None,
         transform: PairTransform,
         step: TrainingStep = None,
+        *,
+        masks: Sequence[Tensor] | None = None,
     ) -> LossReport:
         """Compute the term. All flows are in pixels of their own size.
 
@@ -130,6 +133,8 @@ class TeacherStudentLoss(nn.Module):
                 needs it.
             transform: What was done to the student's frames, with a map for each pair.
             step: As for :class:`UnsupervisedLoss`.
+            masks: Where the teacher's forward and its backward flow may count, as two float masks
+                ``(N*(T-1), 1, h, w)`` of any size.
 
         Returns:
             One term, ``"teacher"``. Its ``visible`` weighs nothing, so adding this report to
@@ -161,6 +166,9 @@ class TeacherStudentLoss(nn.Module):
             moved = transform.swapped() if backward else transform
             label = moved.flow(teachers[backward])
             trusted = self._passes(teachers[::turn], self.sigmas[0])
+            if masks is not None:
+                allowed = functional.interpolate(masks[backward], size, mode="area")
+                trusted = allowed if trusted is None else trusted * allowed
             trusted = None if trusted is None else moved.mask(trusted)
             for index, flows in enumerate(zip(*students[::turn], strict=True)):
                 sums = self._compare(flows, label, trusted)

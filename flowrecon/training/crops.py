@@ -1,6 +1,7 @@
 """Training clips, cut from pairs of frames at random."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from flowrecon._core.channels import as_rgb
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import may_be_dim, stretch_dim
 from flowrecon.network import channels_of
+from flowrecon.ops.unknown import common_box, known_pixels
 
-# Two RGB frames ``(3, H, W)`` of bytes.
+# Two RGB frames ``(3, H, W)``: bytes, or float32 in [0, 1] with NaN for each unknown pixel.
 FramePair = tuple[Tensor, Tensor]
 Choose = Callable[[int, np.random.Generator], FramePair]
 _Frame = TypeVar("_Frame", Tensor, np.ndarray)
@@ -21,15 +24,38 @@ _Frame = TypeVar("_Frame", Tensor, np.ndarray)
 MARGIN = 16
 # The second crop lies up to this many pixels from the first, which adds motion in all directions.
 SHIFT = 12
+# A resized pixel is known if this share of what it covers is.
+_KNOWN_SHARE = 0.6
 
 
-def to_bytes(first: Tensor, second: Tensor) -> FramePair:
-    """Take floats or bytes. Dim frames are stretched, or few levels would survive the rounding."""
+def prepared(first: Tensor, second: Tensor) -> FramePair:
+    """Take bytes or floats of any range and any channels. Bytes stay bytes.
+
+    Dim frames are stretched, and borders that either frame does not know are cut off.
+    """
     pair = torch.broadcast_tensors(first, second)
-    if any(frame.is_floating_point() for frame in pair) or may_be_dim(pair):
-        floats = torch.stack([f if f.is_floating_point() else f / 255 for f in pair])
-        pair = (stretch_dim(floats[None])[0].clamp(0, 1) * 255).round().byte()
+    are_bytes = not (first.is_floating_point() or second.is_floating_point())
+    is_usual = len(pair[0]) in (1, 3)
+    if not (are_bytes and is_usual) or may_be_dim(pair):
+        clip = torch.stack([as_floats(frame) for frame in pair], 1)[None]
+        pair = stretch_dim(clip if is_usual else as_rgb(clip))[0].transpose(0, 1).clamp(0, 1)
+        if are_bytes:
+            pair = (pair * 255).round().byte()
+        elif pair.isnan().any():
+            known = known_pixels(pair)
+            pair = pair.masked_fill(known == 0, torch.nan)[(..., *common_box(known))]
+        pair = pair.contiguous()
     return pair[0].expand(3, -1, -1), pair[1].expand(3, -1, -1)
+
+
+def as_floats(frames: Tensor) -> Tensor:
+    return frames if frames.is_floating_point() else frames / 255
+
+
+def stacked(clips: Sequence[Tensor]) -> Tensor:
+    """They stay bytes unless some of them are floats."""
+    mixed = len({clip.dtype for clip in clips}) > 1
+    return torch.stack([as_floats(clip) if mixed else clip for clip in clips])
 
 
 def without_margin(clip: Tensor) -> Tensor:
@@ -42,7 +68,7 @@ def seen_by(network: nn.Module, clip: Tensor) -> Tensor:
 
 
 class RandomCrops(torch.utils.data.Dataset[Tensor]):
-    """Bytes ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
+    """Clips ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
 
     Item i depends on the seed and on i alone. So a resumed run sees what the first would have
     seen, and neither workers nor the number of devices change a batch.
@@ -54,16 +80,24 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         tries: Of this many places for a crop, take the one where the frames differ most. Before a
             fixed camera most places show no motion.
         varied: Zoom, flip and recolour. Without it, clips look as the recordings do.
+        sample_bytes: 4 if some pairs are floats. The loader limits its memory by it.
     """
 
     def __init__(
-        self, choose: Choose, size: tuple[int, int], seed: int, tries: int = 1, varied: bool = True
+        self,
+        choose: Choose,
+        size: tuple[int, int],
+        seed: int,
+        tries: int = 1,
+        varied: bool = True,
+        sample_bytes: int = 1,
     ) -> None:
         self.choose = choose
         self.size = np.array(size) + 2 * MARGIN
         self.seed = seed
         self.tries = tries
         self.varied = varied
+        self.sample_bytes = sample_bytes
 
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))
@@ -92,10 +126,18 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
 
 def _resized(crops: list[Tensor], size: np.ndarray) -> np.ndarray:
     """``(3, 2, height, width)``."""
+    resize = partial(functional.interpolate, size=size.tolist(), mode="bilinear", antialias=True)
     # Bytes in this layout resize fastest.
-    both = torch.empty((2, *crops[0].shape), dtype=torch.uint8, memory_format=torch.channels_last)
+    both = torch.empty(
+        (2, *crops[0].shape), dtype=crops[0].dtype, memory_format=torch.channels_last
+    )
     both[0], both[1] = crops
-    both = functional.interpolate(both, size.tolist(), mode="bilinear", antialias=True)
+    if both.is_floating_point() and both.isnan().any():
+        # A NaN would spread to every pixel that reads it, so each is a mean of the known ones.
+        share = resize(known_pixels(both))
+        both = (resize(both.nan_to_num(0)) / share).masked_fill(share < _KNOWN_SHARE, torch.nan)
+    else:
+        both = resize(both)
     return both.numpy().swapaxes(0, 1)
 
 
@@ -107,8 +149,8 @@ def liveliest(pair: FramePair, corners: list[np.ndarray], extent: np.ndarray) ->
     """The corner of the window in which the two frames differ most."""
     frames = [frame.numpy() for frame in pair]
 
-    def change(corner: np.ndarray) -> int:
+    def change(corner: np.ndarray) -> float:
         first, second = (cut(frame, corner, extent)[1, ::4, ::4] for frame in frames)
-        return int(np.square(first.astype(np.int32) - second).sum(dtype=np.int64))
+        return float(np.nansum(np.square(first.astype(np.float32) - second), dtype=np.float64))
 
     return max(corners, key=change) if len(corners) > 1 else corners[0]

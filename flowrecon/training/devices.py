@@ -13,6 +13,11 @@ def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
+def is_first() -> bool:
+    """Whether this process writes the run's folder. That too is known before they have met."""
+    return process_count() == 1 or not int(os.environ.get("RANK", 0))
+
+
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 

@@ -12,6 +12,7 @@ from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.state import is_a_run, migrated
 
 BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
+CURVE = "curve.png"
 _CURE = "Train anew in another folder, at a lower --rate."
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from flowrecon.training.crops import RandomCrops
+from flowrecon.training.crops import RandomCrops, stacked
 from flowrecon.training.sampler import SHARDS
 
 # Clips that wait in shared memory bridge a worker's seek. Each task holds a file descriptor.
@@ -28,9 +28,9 @@ class Share:
 
 
 def batches(crops: RandomCrops, share: Share, steps: range, workers: int) -> Iterator[Tensor]:
-    """This process's clips for each step, as bytes. They do not depend on ``workers``."""
+    """This process's clips for each step. They do not depend on ``workers``."""
     if not workers:
-        return (torch.stack([crops[item] for item in share.items(step)]) for step in steps)
+        return (stacked([crops[item] for item in share.items(step)]) for step in steps)
     return _from_workers(crops, _Tasks(share, steps, workers))
 
 
@@ -73,11 +73,16 @@ class _Cutter(torch.utils.data.Dataset[tuple[Tensor, Exception | None]]):
                 clips.append(self.crops[item])
         except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
             failure = error  # if it were raised, torch would put a traceback into its message
-        return torch.stack(clips) if clips else torch.empty(0), failure
+        try:  # torch would do this in another thread, and after an error there the run would hang
+            return stacked(clips).share_memory_() if clips else torch.empty(0), failure
+        except RuntimeError as error:
+            cause = f"A worker cannot share its clips: {error}. Use fewer --workers, or 0."
+            return torch.empty(0), OSError(cause)
 
 
 def _from_workers(crops: RandomCrops, tasks: _Tasks) -> Iterator[Tensor]:
-    round_bytes = tasks.round_steps * len(tasks.share.items(0)) * 6 * int(crops.size.prod())
+    clip_bytes = 6 * int(crops.size.prod()) * crops.sample_bytes
+    round_bytes = tasks.round_steps * len(tasks.share.items(0)) * clip_bytes
     ahead = min(_BYTES_AHEAD // round_bytes, _MOST_TASKS_AHEAD // tasks.workers)
     loader = torch.utils.data.DataLoader(
         _Cutter(crops),
@@ -96,4 +101,4 @@ def _from_workers(crops: RandomCrops, tasks: _Tasks) -> Iterator[Tensor]:
                 if not clips:
                     raise failure
                 batch.append(clips.pop(0))
-            yield torch.stack(batch)
+            yield stacked(batch)

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from tqdm import tqdm
 
+from flowrecon.ops.unknown import filled, known_pixels
 from flowrecon.training import devices
-from flowrecon.training.crops import RandomCrops
+from flowrecon.training.crops import RandomCrops, as_floats
 from flowrecon.training.loader import Share, batches
 
 Row = dict[str, float]
@@ -23,7 +24,7 @@ class Loop:
     """Adam on random crops. A run's batches are the same on any number of devices.
 
     Args:
-        objective: Maps clips, the step and the clips' ``seeds`` to a report.
+        objective: Maps clips, the step, the clips' ``seeds`` and their known pixels to a report.
         plan: Its ``steps``, ``batch``, ``rate`` and ``seed`` are read.
         state: What :meth:`state` gave, or nothing for a new run.
         device: This process's.
@@ -85,8 +86,7 @@ class Loop:
             disable=devices.rank() > 0,
         ) as bar:
             for clips in bar:
-                clips = clips.pin_memory() if self.device.type == "cuda" else clips
-                summaries.append(self._descend(clips.to(self.device, non_blocking=True) / 255))
+                summaries.append(self._descend(*self._on_device(clips)))
                 self.step += 1
                 if self.step % every and self.step < steps:
                     continue
@@ -97,13 +97,23 @@ class Loop:
                     bar.set_postfix(loss=row["loss"], visible=row["visible"])
                     yield self.log[-1]
 
-    def _descend(self, clips: Tensor) -> dict[str, Tensor]:
+    def _on_device(self, clips: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The clips as floats with any NaN filled in, and the mask of their known pixels if so."""
+        has_gaps = clips.is_floating_point() and bool(clips.isnan().any())
+        clips = clips.pin_memory() if self.device.type == "cuda" else clips
+        clips = as_floats(clips.to(self.device, non_blocking=True))
+        if not has_gaps:
+            return clips, None
+        known = known_pixels(clips)
+        return torch.stack([filled(clips[:, :, t], known[:, :, t]) for t in (0, 1)], 2), known
+
+    def _descend(self, clips: Tensor, known: Tensor | None = None) -> dict[str, Tensor]:
         self.optimizer.param_groups[0]["lr"] = self.plan["rate"] * schedule(
             self.step, self.plan["steps"]
         )
         seeds = [_seed(self.plan["seed"], item) for item in self.share.items(self.step)]
         with torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext():
-            report = self.objective(clips, self.step, torch.tensor(seeds))
+            report = self.objective(clips, self.step, torch.tensor(seeds), known)
         self.optimizer.zero_grad()
         self.scaler.scale(report.mean(distributed=True)).backward()
         self.scaler.unscale_(self.optimizer)

@@ -5,11 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective import Consistency, LossReport, SelfSupervised
+from flowrecon.objective.known import MARGIN as KNOWN_MARGIN
 from flowrecon.objective.recipes import RECIPES
+from flowrecon.ops.unknown import clear_of_gaps
 from flowrecon.training.crops import MARGIN, seen_by, without_margin
 from flowrecon.training.priors import LossWithPriors
 from flowrecon.training.tuning import Tuning
+
+_EPS = 1e-6
 
 
 class OnCrops(nn.Module):
@@ -19,11 +24,20 @@ class OnCrops(nn.Module):
         super().__init__()
         self.step = step
 
-    def forward(self, full_clip: Tensor, step: int, seeds: Tensor | None) -> LossReport:
+    def forward(
+        self, full_clip: Tensor, step: int, seeds: Tensor | None, known: Tensor | None = None
+    ) -> LossReport:
         full_clip = seen_by(self.step.network, full_clip)
         clip = without_margin(full_clip)
         offset = clip.new_full((len(clip), 2), MARGIN, dtype=torch.int64)
-        return self.step(clip, step, seeds=seeds, full_clip=full_clip, offset=offset)
+        report = self.step(clip, step, seeds=seeds, full_clip=full_clip, offset=offset, known=known)
+        if known is None:
+            return report
+        # The visible share is of the pixels that could count, or gaps would look like divergence.
+        share = without_margin(clear_of_gaps(known.amin(2), KNOWN_MARGIN)).mean((1, 2, 3))
+        weight = report.visible.weight * share + _EPS
+        visible = WeightedSum(torch.minimum(report.visible.total + _EPS, weight), weight)
+        return LossReport(report.terms, visible)
 
 
 def refines(plan: dict[str, Any]) -> bool:

@@ -1,11 +1,12 @@
 """Which pairs of the recordings a run trains on, and which it holds back."""
 
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
 from flowrecon.datasets import Recordings
-from flowrecon.training.crops import FramePair, cut, liveliest, to_bytes
+from flowrecon.training.crops import FramePair, cut, liveliest, prepared
 
 # One pair in this many is held back, up to _MOST_HELD. Its two neighbours are not trained on.
 _HELD_SHARE, _MOST_HELD = 12, 8
@@ -44,7 +45,11 @@ class Pairs:
         scene, index = self.recordings._locate(index)
         first, second = (scene.frames.read(index + t, cursor, keep_bytes=True) for t in (0, 1))
         scene.check_sizes(index, first, second)
-        return to_bytes(first, second)
+        return prepared(first, second)
+
+    def paths(self) -> list[Path]:
+        """The files of each scene in turn. Scenes may share a file."""
+        return [path for span in self.recordings._spans for path in span.scene.frames.paths]
 
     def at_key_frame(self, index: int) -> int:
         """The last pair up to this one that starts at a key frame."""
@@ -52,7 +57,7 @@ class Pairs:
         return index - (within - scene.frames.key_frame(within)) // scene.frames.pair_starts().step
 
     def for_validation(self) -> list[FramePair]:
-        """Of large frames, the part that changes most."""
+        """Of large frames, the part that changes most. Pairs that show nothing are left out."""
         parts = []
         for pair in map(self.read, self.validated):
             size = np.array(pair[0].shape[1:])
@@ -61,6 +66,11 @@ class Pairs:
             corner = liveliest(pair, corners, extent)
             parts.append(
                 (cut(pair[0], corner, extent).clone(), cut(pair[1], corner, extent).clone())
+            )
+        parts = [part for part in parts if not (part[0] + part[1]).isnan().all()]
+        if not parts:
+            raise ValueError(
+                "The pairs that score the run have no pixel that is known in both frames."
             )
         return parts
 

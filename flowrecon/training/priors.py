@@ -45,36 +45,44 @@ class LossWithPriors(UnsupervisedLoss):
         flows: Sequence[Tensor],
         backward_flows: Sequence[Tensor],
         step: TrainingStep = None,
+        *,
+        mask: Tensor | None = None,
         **options: Any,
     ) -> LossReport:
         with torch.autocast(clip.device.type, enabled=False):
             # Each is (2*N, 2, h, w): the forward flows, and then the backward ones.
             levels = [widen(torch.cat(both)) for both in zip(flows, backward_flows, strict=True)]
-            flow, mask = best(levels).detach(), None
+            flow = best(levels).detach()
+            allowed = None if mask is None else torch.cat(mask.unbind(2))
             nothing = _each_clip(flow.new_zeros(len(clip)))
-            priors = {"bias": _BIAS_WEIGHT * bias(levels), "blank": nothing}
+            priors = {"bias": _BIAS_WEIGHT * bias(levels, allowed), "blank": nothing}
             if not waits(step, self.blank_ramp):
                 blank = progress(step, self.blank_ramp) * blankness(widen(clip), flow)
-                priors["blank"] = _BLANK_WEIGHT * magnitude(levels, blank)
-                mask = 1 - _IGNORED * functional.interpolate(blank, clip.shape[3:])
-                mask = torch.stack(mask.chunk(2), 2)
+                priors["blank"] = _BLANK_WEIGHT * magnitude(levels, _within(blank, allowed))
+                weights = 1 - _IGNORED * functional.interpolate(blank, clip.shape[3:])
+                mask = torch.stack(_within(weights, allowed).chunk(2), 2)
         report = super().forward(clip, flows, backward_flows, step, mask=mask, **options)
         # A blank floor must not look like a run whose flows have left the frame.
-        inside = _both_ways(in_frame(flow).float().mean((1, 2, 3)))
+        inside = _both_ways(_within(in_frame(flow).float(), allowed).mean((1, 2, 3)))
         return LossReport(report.terms | priors, WeightedSum(inside, torch.ones_like(inside)))
 
 
-def bias(levels: Sequence[Tensor]) -> WeightedSum:
+def bias(levels: Sequence[Tensor], allowed: Tensor | None = None) -> WeightedSum:
     """A penalty on the sum of the two directions' mean vectors.
 
     A constant vector is what a network's output gains most easily, and no other term pulls it
     back: smoothness cannot see it, a blank floor looks alike wherever it is sampled, and the mask
     drops the pixels that it carries out of the frame. True motion changes its sign with the order
-    of the frames, and such a bias does not. So this term needs no texture, and takes no mask.
+    of the frames, and such a bias does not. So this term needs no texture. It leaves out only the
+    pixels that are not ``allowed`` in one of the directions.
 
     It is quadratic below a pixel, since a zoom leaves such a sum too, and a steep penalty would
     hold a new network at zero flow.
     """
+    if allowed is not None:
+        both = allowed * allowed.roll(len(allowed) // 2, 0)
+        both = both / both.mean((2, 3), keepdim=True).clamp_min(1e-6)
+        levels = [_within(flow, both) for flow in levels]
     means = torch.stack([flow.mean((2, 3)) for flow in levels], 1)
     shared = means.unflatten(0, (2, -1)).sum(0)
     return _each_clip(((shared.square() + 1).sqrt() - 1).mean(2).sum(1))
@@ -85,10 +93,7 @@ def magnitude(levels: Sequence[Tensor], mask: Tensor) -> WeightedSum:
 
     Any flow fits a blank floor, so smoothness alone would spread an animal's motion over all of it.
     """
-    sizes = [
-        (flow.abs() * functional.interpolate(mask, flow.shape[2:], mode="area")).mean((1, 2, 3))
-        for flow in levels
-    ]
+    sizes = [_within(flow.abs(), mask).mean((1, 2, 3)) for flow in levels]
     return _each_clip(_both_ways(torch.stack(sizes).sum(0)))
 
 
@@ -104,6 +109,13 @@ def blankness(clip: Tensor, flow: Tensor) -> Tensor:
     ).split(1, 1)
     limit = (missed + _ROUNDING**2).clamp(max=_TEXTURE**2)
     return (square - mean.square() < limit).to(flow.dtype)
+
+
+def _within(values: Tensor, mask: Tensor | None) -> Tensor:
+    """The values times a mask of any size."""
+    if mask is None:
+        return values
+    return values * functional.interpolate(mask, values.shape[2:], mode="area")
 
 
 def _each_clip(values: Tensor) -> WeightedSum:

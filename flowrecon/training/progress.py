@@ -12,7 +12,7 @@ from flowrecon.io import write_image
 from flowrecon.io.atomic import atomic_path
 from flowrecon.models import estimate_flow
 from flowrecon.ops import resample2d
-from flowrecon.training.crops import FramePair
+from flowrecon.training.crops import FramePair, as_floats
 from flowrecon.training.loop import Row
 
 _CURVES = {"loss": "Training loss", "score": "Validation score, lower is better"}
@@ -41,7 +41,7 @@ def write_curve(path: Path, rows: Sequence[Row]) -> None:
 
 def write_picture(path: Path, network: nn.Module, pair: FramePair) -> None:
     """Above, the first frame and its flow. Below, its reconstruction and what that misses."""
-    first, second = (frame[None] / 255 for frame in pair)
+    first, second = (as_floats(frame[None]) for frame in pair)
     flow = estimate_flow(network, first, second)
     warped = resample2d(second, flow)
     rows = (first, flow_to_rgb(flow)), (warped, (warped - first).abs())

@@ -10,7 +10,7 @@ from flowrecon.models import load_checkpoint, save_checkpoint
 from flowrecon.training import objective, progress
 from flowrecon.training.crops import FramePair
 from flowrecon.training.divergence import has_diverged, has_finite_weights
-from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_divergence
+from flowrecon.training.folder import BEST, CURVE, LAST, LOG, START, advice_after_divergence
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import new_network
@@ -51,11 +51,8 @@ class Record:
         self.best: Row | None = state.get("best")
 
     def begin(self) -> None:
-        """Claim the folder for a new run."""
+        """Start a new run. Its checkpoint marks the folder as a run's."""
         self._save()
-        # A run that stopped before it had saved a step may have left these.
-        for name in (LOG, BEST, START):
-            (self.folder / name).unlink(missing_ok=True)
         if self.init is not None:
             save_checkpoint(self.folder / START, self.init)
 
@@ -73,7 +70,7 @@ class Record:
         if not diverged:
             self._offer(self.network, row)
         progress.write_log(self.folder / LOG, self.loop.log)
-        progress.write_curve(self.folder / "curve.png", self.loop.log)
+        progress.write_curve(self.folder / CURVE, self.loop.log)
         if diverged:
             network, state = load_checkpoint(self.folder / LAST)
             state = migrated(self.folder / LAST, state) | {"diverged": row["step"]}

@@ -2,18 +2,18 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from flowrecon.datasets import Recordings
-from flowrecon.io.digest import digest
 from flowrecon.models import load_checkpoint
-from flowrecon.training import devices, objective
+from flowrecon.training import claim, devices, objective
 from flowrecon.training.crops import RandomCrops
-from flowrecon.training.folder import BEST, LAST, LOG, START, advice_after_divergence, open_weights
+from flowrecon.training.folder import LAST, START, advice_after_divergence, open_weights
+from flowrecon.training.identity import identify, is_same
 from flowrecon.training.loop import Loop
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
@@ -30,6 +30,8 @@ from flowrecon.training.truth import read_known_pair
 
 # Of this many places for a crop, the one with the most motion is taken.
 TRIES = 2
+# The options of the plan that are those of `Recordings`.
+_READING = "whole", "join", "channel", "plane", "pages", "pairs"
 
 
 def train(
@@ -59,43 +61,49 @@ def train(
         workers: The processes that cut the crops.
         say: Takes each message for the user.
     """
-    start = open_weights(init, to_train=True).float() if init else None
-    given = given | ({} if start is None else {"init": fingerprint(start)})
-    network, start, state = _restore(folder, given, start)
-    plan = state["plan"] if state else make_plan(given, start, devices.process_count())
-    if plan["batch"] < (processes := devices.process_count()):
-        raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
-    pairs = Pairs(Recordings(sources, whole=plan.get("whole", False)))
-    sampler = Sampler(pairs, plan)
-    if plan.get("frames") not in (None, frames := _identity(pairs)):
-        raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
-    plan["frames"] = frames
-    known = {str(path): read_known_pair(path) for path in scored}
-    # A resumed run remembers these two, but may change them, as another GPU may require.
-    plan["precision"] = precision = precision or plan.get("precision", "auto")
-    plan["every"] = every or plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
-    if network is None:
-        network = new_network(plan) if start is None else copy.deepcopy(start)
+    with claim.claimed(folder) if devices.is_first() else nullcontext():
+        start = open_weights(init, to_train=True).float() if init else None
+        given = given | ({} if start is None else {"init": fingerprint(start)})
+        network, start, state = _restore(folder, given, start)
+        plan = state["plan"] if state else make_plan(given, start, devices.process_count())
+        if plan["batch"] < (processes := devices.process_count()):
+            raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
+        pairs = Pairs(Recordings(sources, **{k: plan[k] for k in _READING if k in plan}))
+        sampler = Sampler(pairs, plan)
+        known = {str(path): read_known_pair(path) for path in scored}
+        if not state:
+            claim.check_holds_none(folder, [*sources, *pairs.paths(), *filter(None, [init])])
+        if devices.is_first():
+            stored, plan["frames"] = plan.get("frames"), identify(pairs, plan.get("frames"))
+            if stored and not is_same(stored, plan["frames"], pairs):
+                raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
+        # A resumed run remembers these two, but may change them, as another GPU may require.
+        plan["precision"] = precision = precision or plan.get("precision", "auto")
+        plan["every"] = every or plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
+        if network is None:
+            network = new_network(plan) if start is None else copy.deepcopy(start)
 
-    def work(device: torch.device) -> None:
-        auto = devices.best_precision(device) if precision == "auto" else precision
-        dtype = None if auto == "float32" else auto
-        step = objective.build(network.train(), start, plan)
-        loop = Loop(step, plan, state, device=device, autocast=dtype)
-        record = Record(folder, network, start, pairs, known, loop, state)
-        if first := devices.rank() == 0:
-            say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
-            folder.mkdir(parents=True, exist_ok=True)
-            if not state:
-                record.begin()
-        tries = 1 if plan.get("plain") else TRIES
-        crops = RandomCrops(sampler, plan["crop"], plan["seed"], tries, varied=start is None)
-        for row in loop.run(crops, plan["every"], workers):
-            record.add(row)
-        if first:
-            say(record.outcome())
+        def work(device: torch.device) -> None:
+            auto = devices.best_precision(device) if precision == "auto" else precision
+            dtype = None if auto == "float32" else auto
+            step = objective.build(network.train(), start, plan)
+            loop = Loop(step, plan, state, device=device, autocast=dtype)
+            record = Record(folder, network, start, pairs, known, loop, state)
+            if first := devices.rank() == 0:
+                say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
+                claim.clear(folder, loop.step)
+                if not state:
+                    record.begin()
+            tries = 1 if plan.get("plain") else TRIES
+            crops = RandomCrops(
+                sampler, plan["crop"], plan["seed"], tries, start is None, sampler.sample_bytes
+            )
+            for row in loop.run(crops, plan["every"], workers):
+                record.add(row)
+            if first:
+                say(record.outcome())
 
-    devices.run_joined(device, work)
+        devices.run_joined(device, work)
 
 
 def _restore(
@@ -103,8 +111,7 @@ def _restore(
 ) -> tuple[nn.Module | None, nn.Module | None, State]:
     """The network of the run in a folder, the one that it started from, and its state."""
     if not (path := folder / LAST).exists():
-        if taken := [name for name in (BEST, START, LOG) if (folder / name).exists()]:
-            raise ValueError(f"{folder} has a {taken[0]}, but no {LAST} to go on from.")
+        claim.check_unused(folder)
         return None, start, {}
     network, state = load_checkpoint(path)
     if not is_a_run(state):
@@ -122,13 +129,6 @@ def _restore(
     if start is None and "init" in state["plan"]:
         start = load_checkpoint(folder / START)[0]
     return network, start, state
-
-
-def _identity(pairs: Pairs) -> list[Any]:
-    """Tells recordings apart by their lengths and some of their files, so that they may move."""
-    spans = pairs.recordings._spans
-    files = [span.scene.frames.origin(0) for span in spans[:: 1 + len(spans) // 16]]
-    return [pairs.counts, list(map(digest, files))]
 
 
 def _describe(plan: RunOptions, pairs: Pairs, step: int, where: str) -> str:

@@ -33,11 +33,13 @@ class Sampler:
 
     def __init__(self, pairs: Pairs, plan: Mapping[str, Any]) -> None:
         self.pairs, self.seed = pairs, plan["seed"]
-        pixels = max(pairs.read(int(source[0]))[0][0].numel() for source in pairs.sources)
+        firsts = (pairs.read(int(source[0]))[0][0] for source in pairs.sources)
+        sizes = [(plane.numel(), plane.element_size()) for plane in firsts]
+        pixels, self.sample_bytes = map(max, zip(*sizes, strict=True))
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
         self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
-        fitting = _WINDOW_BYTES // (SHARDS * 6 * pixels)
+        fitting = _WINDOW_BYTES // (SHARDS * 6 * pixels * self.sample_bytes)
         self.window = min(max(fitting, _LEAST_WINDOW), _MOST_WINDOW)
         self.sources = list(pairs.sources)
         if (turns := math.ceil(len(self.sources) / SHARDS)) > 1:

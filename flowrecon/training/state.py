@@ -15,7 +15,7 @@ from flowrecon.training.divergence import has_diverged
 
 State = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 
 
 def is_a_run(extra: State) -> bool:
@@ -27,14 +27,14 @@ def is_a_run(extra: State) -> bool:
 def migrated(path: Path, state: State) -> State:
     """A run's state of any version that this release knows, in the current one."""
     version = state.get("version", 1)
-    if version == 1:
-        return _from_version_1(_from_script(state) if _is_the_scripts(state["plan"]) else state)
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise ValueError(
             f"{path}: the run has format version {version!r}, but this release reads up to version "
             f"{VERSION}. Upgrade flowrecon."
         )
-    return state
+    if version == 1:
+        state = _from_version_1(_from_script(state) if _is_the_scripts(state["plan"]) else state)
+    return state if version == VERSION else _from_version_2(state)
 
 
 def _is_the_scripts(plan: dict[str, Any]) -> bool:
@@ -62,7 +62,7 @@ def _from_version_1(state: State) -> State:
     start = log[0] if log and not log[0]["step"] else None
     diverged = log and has_diverged(log[-1], start, ended=state["step"] == plan["steps"])
     return state | {
-        "version": VERSION,
+        "version": 2,
         # Its score lacked a measure, so both are validated again.
         "start": None,
         "best": None,
@@ -70,3 +70,11 @@ def _from_version_1(state: State) -> State:
         # Its scores are from pairs that were chosen among all splits of FlyingChairs.
         "plan": plan | {"whole": True},
     }
+
+
+def _from_version_2(state: State) -> State:
+    plan = state["plan"]
+    frames = plan["frames"] and dict(zip(("pairs", "first_files"), plan["frames"], strict=True))
+    # It took every page for a time, and paired every frame with the next.
+    plan = plan | {"frames": frames, "pages": "time", "pairs": "consecutive"}
+    return state | {"version": 3, "plan": plan}

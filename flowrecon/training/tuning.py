@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from flowrecon.fit.pyramid import fit_pair
 from flowrecon.losses.distillation import distillation_loss
@@ -13,6 +14,7 @@ from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.network import best_first, predict
 from flowrecon.objective import LossReport
 from flowrecon.objective.augment.draws import Draws
+from flowrecon.objective.known import masks_of_pairs
 from flowrecon.objective.teacher import teacher_report
 from flowrecon.ops import in_frame, resize_flow
 from flowrecon.training.collage import collage
@@ -43,27 +45,37 @@ class Tuning(nn.Module):
         self.network, self.weight, self.recipe = network, weight, recipe
         self.anchor = copy.deepcopy(start).requires_grad_(False).eval()
 
-    def forward(self, full_clip: Tensor, step: int, seeds: Tensor | None) -> LossReport:
+    def forward(
+        self, full_clip: Tensor, step: int, seeds: Tensor | None, known: Tensor | None = None
+    ) -> LossReport:
         frames = seen_by(self.network, full_clip)
-        report = self.recipe(full_clip, step, seeds) if self.recipe else self._refined(frames)
+        if self.recipe:
+            report = self.recipe(full_clip, step, seeds, known)
+        else:
+            report = self._refined(frames, known)
         with torch.no_grad(), torch.autocast(frames.device.type, enabled=False):
-            made = without_margin(collage(frames, Draws(frames, seeds)))
+            made, mask = without_margin(collage(frames, Draws(frames, seeds))), None
+            if known is not None:  # the same seeds make the same collage of the masks
+                mask = without_margin(collage(known, Draws(known, seeds)))[:, :, 0].round()
         held = _flows(self.anchor, made)
-        distance = _distance(_flows(self.network, made), held, _SLACK, self.weight)
+        distance = _distance(_flows(self.network, made), held, mask, _SLACK, self.weight)
         return report + teacher_report(distance, "anchor")
 
-    def _refined(self, frames: Tensor) -> LossReport:
+    def _refined(self, frames: Tensor, known: Tensor | None) -> LossReport:
         guesses = resize_flow(_flows(self.anchor, frames)[0], (frames.shape[3], frames.shape[4]))
+        labels = []
         with torch.autocast(frames.device.type, enabled=False):
-            labels = [
-                fit_pair(clip.transpose(0, 1).contiguous(), guess[None], _REFINING_STEPS, 1.0)
-                for clip, guess in zip(frames, guesses, strict=True)
-            ]
-        label = without_margin(torch.cat(labels))
+            for index, (clip, guess) in enumerate(zip(frames, guesses, strict=True)):
+                pair = clip.transpose(0, 1).contiguous()
+                pixels = None if known is None else known[index].transpose(0, 1).contiguous()
+                labels.append(fit_pair(pair, guess[None], _REFINING_STEPS, 1.0, known=pixels))
+        label = torch.cat(labels)
+        mask = None if known is None else without_margin(masks_of_pairs(known, [label], None)[0])
+        label = without_margin(label)
         size = label.shape[2], label.shape[3]
         flows = [resize_flow(flow, size) for flow in _flows(self.network, without_margin(frames))]
         inside = in_frame(flows[0]).float().mean((1, 2, 3))
-        distance = _distance(flows, [label] * len(flows), _CLOSE, 1.0)
+        distance = _distance(flows, [label] * len(flows), mask, _CLOSE, 1.0)
         return LossReport({"refined": distance}, WeightedSum(inside, torch.ones_like(inside)))
 
 
@@ -74,13 +86,16 @@ def _flows(network: nn.Module, clip: Tensor) -> list[Tensor]:
 
 
 def _distance(
-    flows: Sequence[Tensor], labels: Sequence[Tensor], penalty: Charbonnier, weight: float
+    flows: Sequence[Tensor],
+    labels: Sequence[Tensor],
+    mask: Tensor | None,
+    penalty: Charbonnier,
+    weight: float,
 ) -> WeightedSum:
     weight /= sum(_DECAY**rank for rank in range(len(flows)))
-    return side_by_side(
-        [
-            distillation_loss(flow, label, penalty=penalty, reduction="batch")
-            * (weight * _DECAY**rank)
-            for rank, (flow, label) in enumerate(zip(flows, labels, strict=True))
-        ]
-    )
+    parts = []
+    for rank, (flow, label) in enumerate(zip(flows, labels, strict=True)):
+        shrunk = None if mask is None else functional.interpolate(mask, flow.shape[2:], mode="area")
+        sums = distillation_loss(flow, label, shrunk, penalty=penalty, reduction="batch")
+        parts.append(sums * (weight * _DECAY**rank))
+    return side_by_side(parts)

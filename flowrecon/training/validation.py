@@ -8,8 +8,10 @@ from torch.nn import functional
 
 from flowrecon.losses.census import census_loss
 from flowrecon.models import estimate_flow
+from flowrecon.objective.known import MARGIN
 from flowrecon.ops import in_frame, resample2d
-from flowrecon.training.crops import FramePair
+from flowrecon.ops.unknown import clear_of_gaps, ends_on, filled, known_pixels
+from flowrecon.training.crops import FramePair, as_floats
 
 # Differences are averaged over blocks of this side, in which noise mostly cancels.
 _BLOCK = 4
@@ -25,7 +27,7 @@ def validate(network: nn.Module, pairs: Sequence[FramePair], both: bool = True) 
     change between the frames ``unexplained``.
     """
     device = next(network.parameters()).device
-    measures = [measure(network, torch.stack(pair).to(device) / 255) for pair in pairs]
+    measures = [measure(network, as_floats(torch.stack(pair).to(device))) for pair in pairs]
     reconstruction, inconsistency, left, change = torch.stack(measures).mean(0).tolist()
     unexplained = (left + _NO_CHANGE) / (change + _NO_CHANGE)
     return {
@@ -39,16 +41,20 @@ def validate(network: nn.Module, pairs: Sequence[FramePair], both: bool = True) 
 def measure(network: nn.Module, frames: Tensor) -> Tensor:
     """The census loss, the inconsistency, and the frames' difference after and before the warp.
 
-    Each is over both directions of the two frames ``(2, C, H, W)``. No mask is used but the
-    frame's, since a network could lower a masked loss by failing the mask.
+    Each is over both directions of the two frames ``(2, C, H, W)``, and over the pixels that both
+    know. No flow has a say in that mask, since a network could lower a loss by failing it.
     """
-    others = frames.flip(0)
-    flows = estimate_flow(network, frames, others)
+    flows, known = estimate_flow(network, frames, frames.flip(0)), known_pixels(frames)
+    frames, flows = filled(frames, known), filled(flows, known)
+    others, both = frames.flip(0), known * known.flip(0)
+    mask = clear if (clear := clear_of_gaps(both, MARGIN)).any() else both
     warped = resample2d(others, flows)
     miss = (flows + resample2d(flows.flip(0), flows)).square().sum(1, keepdim=True)
-    inconsistency = torch.where(in_frame(flows), miss / (miss + 1), 1).mean()
-    left, change = (_in_blocks(image - frames).abs().mean() for image in (warped, others))
-    return torch.stack((census_loss(warped, frames), inconsistency, left, change))
+    inside = in_frame(flows) & (ends_on(flows, known.flip(0)) > 0)
+    inconsistency = (torch.where(inside, miss / (miss + 1), 1) * mask).mean() / mask.mean()
+    left, change = (_in_blocks((x - frames) * mask).abs().mean() for x in (warped, others))
+    census = census_loss(warped, frames, mask)
+    return torch.stack((census, inconsistency, left / mask.mean(), change / mask.mean()))
 
 
 def _in_blocks(image: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon.io.digest import digest
 from flowrecon.io.video import video_writer
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training import loop, progress, record, validation
@@ -247,6 +248,7 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
     run(f"train clip {SHORT} -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
     old = {key: state[key] for key in ("plan", "step", "log", "optimizer", "scaler")}
+    old["plan"]["frames"] = [[13], [digest(Path("clip/0.png"))]]
     old["log"][-1]["inconsistency"] = 1.0
     del old["log"][-1]["unexplained"]  # version 1 had no such measure
     fr.models.save_checkpoint("run/checkpoint.pt", network, old)
@@ -258,9 +260,9 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
 def test_a_run_of_a_later_version_is_refused(run, refused, no_curves):
     run(f"train clip {SHORT} -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
-    assert state["version"] == 2
-    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 3})
-    assert "format version 3" in refused("train clip -o run")
+    assert state["version"] == 3
+    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 4})
+    assert "format version 4" in refused("train clip -o run")
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

@@ -5,7 +5,7 @@ import sys
 import torch
 
 import flowrecon as fr
-from flowrecon.training.crops import RandomCrops, to_bytes
+from flowrecon.training.crops import RandomCrops, prepared
 from flowrecon.training.loop import schedule
 from flowrecon.training.objective import build
 from flowrecon.training.plan import make_plan, new_network
@@ -19,11 +19,11 @@ VIDEO = DATA / "video" / "bmx_trees"
 def batches(steps, size):
     print("Frames:", VIDEO if VIDEO.exists() else "the built-in pair")
     if VIDEO.exists():
-        pairs = [to_bytes(*pair.clip.unbind(1)) for pair in fr.datasets.Recordings(VIDEO)]
+        pairs = [prepared(*pair.clip.unbind(1)) for pair in fr.datasets.Recordings(VIDEO)]
     else:
-        pairs = [to_bytes(*load("frame_pairs").built_in_pair()[:2])]
+        pairs = [prepared(*load("frame_pairs").built_in_pair()[:2])]
     crops = RandomCrops(lambda _, random: pairs[random.integers(len(pairs))], size, seed=0)
-    return [torch.stack([crops[4 * step + i] for i in range(4)]) / 255 for step in range(steps)]
+    return [torch.stack([crops[4 * step + i] for i in range(4)]) for step in range(steps)]
 
 
 def train(clips, device):

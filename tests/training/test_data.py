@@ -12,7 +12,7 @@ import flowrecon as fr
 from flowrecon._core.levels import stretch_dim
 from flowrecon.io import _decoding
 from flowrecon.training import sampler as sampler_module
-from flowrecon.training.crops import RandomCrops, to_bytes
+from flowrecon.training.crops import RandomCrops, prepared
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.sampler import SHARDS, Sampler
 from tests.io.test_seeking import shown, write
@@ -128,8 +128,9 @@ def test_bytes_are_stretched_exactly_as_floats_are(span, spot):
     pair = torch.randint(span + 1, (2, 3, 300, 310), dtype=torch.uint8)
     pair[..., :spot, :spot] = 255
     expected = (stretch_dim(pair[None] / 255)[0] * 255).round().byte()
-    assert torch.equal(torch.stack(to_bytes(*pair)), expected)
-    assert torch.equal(torch.stack(to_bytes(pair[0], pair[1] / 255)), expected)
+    assert torch.equal(torch.stack(prepared(*pair)), expected)
+    floats = torch.stack(prepared(pair[0], pair[1] / 255))
+    assert torch.equal((floats * 255).round().byte(), expected)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (30, 200), (200, 300)])
