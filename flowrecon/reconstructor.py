@@ -11,7 +11,7 @@ from flowrecon._core.precision import widen
 from flowrecon._first_call import layout as layouts
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon._kernels.resample import PADDINGS
-from flowrecon.ops.pyramid import UNITS, resize_frames, to_pixels
+from flowrecon.ops.pyramid import check_units, resize_frames, to_pixels
 from flowrecon.ops.warp import resample2d
 
 Statistic = Sequence[float] | float | Tensor | None
@@ -80,7 +80,7 @@ class Reconstructor(CheckedOnce):
         mean: Statistic = (0.5, 0.5, 0.5),
         std: Statistic = (0.5, 0.5, 0.5),
         *,
-        units: str = "level",
+        units: str | float = "level",
         padding: str = "border",
         clamp: bool = False,
         antialias: bool = False,
@@ -88,7 +88,7 @@ class Reconstructor(CheckedOnce):
         layout: str | None = None,
     ) -> None:
         super().__init__()
-        checks.check_choice("units", units, UNITS)
+        units = check_units(units)
         checks.check_choice("padding", padding, PADDINGS)
         checks.check_choice("layout", layout, clips.LAYOUTS)
         if (mean is None) != (std is None):

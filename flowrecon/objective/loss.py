@@ -66,7 +66,7 @@ class UnsupervisedLoss(CheckedOnce):
         directions: tuple[float, float] | None = None,
         mean: Statistic = None,
         std: Statistic = None,
-        units: str = "level",
+        units: str | float = "level",
         padding: str = "border",
         clamp: bool = False,
         shrink: str = "area",

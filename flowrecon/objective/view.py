@@ -18,7 +18,7 @@ class LossInputs:
 
     frames: FramePyramid
     raw_flows: list[list[Tensor]]
-    units: str
+    units: str | float
     valid: FramePyramid | None
     full_frames: FramePyramid | None
     offset: Tensor | None

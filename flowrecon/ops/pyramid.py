@@ -9,7 +9,7 @@ from flowrecon._core.precision import widen
 from flowrecon._kernels.resize import RESIZE
 from flowrecon._kernels.shrink import SHRINK
 
-UNITS = ("level", "image", "pwcnet", "deepethogram")
+UNITS = ("level", "image", "pwcnet", "deepethogram", "normalized")
 
 
 def resize(image: Tensor, size: tuple[int, int], *, antialias: bool = False) -> Tensor:
@@ -62,15 +62,24 @@ def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
     return backend.run(RESIZE, flow, size, True)
 
 
-def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
+def check_units(units: str | float) -> str | float:
+    """Require one of the names, or a number above 0."""
+    if not isinstance(units, str):
+        return checks.check_number("units", units)
+    checks.check_choice("units", units, UNITS)
+    return units
+
+
+def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str | float) -> Tensor:
     """Convert a network's raw output to pixels of its own level.
 
     Args:
         flow: ``(N, 2, h, w)``, as the network emits it.
         image_size: The ``(height, width)`` of the full-size frames.
         units: ``"level"`` (pixels of the level itself), ``"image"`` (pixels of the full-size
-            frames), ``"pwcnet"`` (those divided by 20) or ``"deepethogram"`` (level pixels
-            that move ``w / (w - 1)`` times too far; a side of one pixel is left as it is).
+            frames), ``"pwcnet"`` (those divided by 20), a number (those divided by it),
+            ``"normalized"`` (the frames' width and height are 2 each) or ``"deepethogram"`` (level
+            pixels that move ``w / (w - 1)`` times too far; a side of one pixel is left as it is).
 
     Example:
         >>> fr.to_pixels(torch.ones(1, 2, 16, 16), (64, 64), "pwcnet")[0, :, 0, 0]
@@ -83,14 +92,16 @@ def to_pixels(flow: Tensor, image_size: tuple[int, int], units: str) -> Tensor:
 
 
 def pixel_gains(
-    size: tuple[int, int], image_size: tuple[int, int], units: str
+    size: tuple[int, int], image_size: tuple[int, int], units: str | float
 ) -> tuple[float, float]:
     """What :func:`to_pixels` multiplies u and v by."""
-    checks.check_choice("units", units, UNITS)
+    units = check_units(units)
     height, width = size
     if units == "level":
         return 1, 1
     if units == "deepethogram":
         return width / max(width - 1, 1), height / max(height - 1, 1)
-    gain = 20 if units == "pwcnet" else 1
+    if units == "normalized":
+        return width / 2, height / 2
+    gain = {"pwcnet": 20, "image": 1}[units] if isinstance(units, str) else units
     return gain * width / image_size[1], gain * height / image_size[0]

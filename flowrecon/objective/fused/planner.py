@@ -41,7 +41,7 @@ class Setting(NamedTuple):
     has_valid: bool
     uncropped: bool
     padding: str
-    units: str
+    units: str | float
     visible_at_full_size: bool
     no_atomics: bool  # a GPU in deterministic mode
 
