@@ -14,6 +14,7 @@ from flowrecon.models._reading import read_saved
 
 # torchvision's training script saves its command line beside the weights.
 SAFE_CLASSES = [argparse.Namespace]
+ORIGINS = "princeton", "torchvision"
 # Each origin's first key, by which it is recognised behind any prefix.
 _FIRST_KEYS = "fnet.conv1.weight", "feature_encoder.convnormrelu.0.weight"
 # Patterns in our keys, applied in order, and what princeton and torchvision have in their place.
@@ -124,3 +125,28 @@ def find(contents: object) -> tuple[int, dict[str, Any]] | None:
                     inside = [name for name in named if name.startswith(prefix)]
                     return origin, {name.removeprefix(prefix): named[name] for name in inside}
     return None
+
+
+def publish(ours: Mapping[str, Tensor], origin: str) -> dict[str, Tensor]:
+    """A copy of our state dict under an origin's keys, which undoes `Weights.convert`."""
+    index, steps = ORIGINS.index(origin), 2 if "gru.1.gates.weight" in ours else 1
+    state = {}
+    for key, tensor in ours.items():
+        if not key.startswith("gru."):
+            for pattern, *names in _RENAMES:
+                key = re.sub(pattern, names[index], key)
+            state[key] = tensor
+    for step in range(steps):
+        part = {key.removeprefix(f"gru.{step}."): tensor for key, tensor in ours.items()}
+        varying = torch.cat((part["gates.weight"], part["proposal.weight"]))
+        of_state, of_motion = varying.tensor_split([len(part["proposal.weight"])], 1)
+        weights = torch.cat((of_state, part["context.weight"], of_motion), 1).chunk(3)
+        digit = step + 1 if steps > 1 else ""
+        for gate, weight, bias in zip("zrq", weights, part["context.bias"].chunk(3), strict=True):
+            name = f"gru.conv{gate}{digit}", f"recurrent_block.convgru{step + 1}.conv{gate}"
+            state[f"update_block.{name[index]}.weight"] = weight
+            state[f"update_block.{name[index]}.bias"] = bias
+    if origin == "princeton":
+        state |= {key.replace(".downsample.1.", ".norm3."): state[key] for key in state}
+        state = {f"module.{key}": tensor for key, tensor in state.items()}
+    return {key: t.cpu().clone(memory_format=torch.contiguous_format) for key, t in state.items()}

@@ -20,7 +20,8 @@ from flowrecon.models._raft_layers import (
     rectified,
 )
 from flowrecon.models._shared import Output, blank, by_clip, flow_head, frames_of, pair_up
-from flowrecon.ops import CorrelationPyramid, upsample_flow
+from flowrecon.network import best, read
+from flowrecon.ops import CorrelationPyramid, resize_flow, upsample_flow
 
 _STRIDE, _LEVELS = 8, 4
 # Below this side, the coarsest level of the costs would have no pixel.
@@ -128,6 +129,21 @@ class RAFT(nn.Module):
         model.load_state_dict(published.convert(model.state_dict()))
         return model
 
+    def to_published(self, origin: str = "torchvision") -> dict[str, Tensor]:
+        """A copy of the weights on the CPU, as a state dict that another project's RAFT loads.
+
+        Args:
+            origin: ``"torchvision"``, or ``"princeton"`` for the authors' code. Its keys start with
+                ``module.``, as in the authors' files, which their scripts load under
+                ``DataParallel``.
+
+        Example:
+            >>> next(iter(fr.models.RAFT("small").to_published("princeton")))
+            'module.fnet.conv1.weight'
+        """
+        checks.check_choice("origin", origin, _published.ORIGINS)
+        return _published.publish(self.state_dict(), origin)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for layer in self.context_encoder.modules():
@@ -135,13 +151,16 @@ class RAFT(nn.Module):
                 layer.eval()
         return self
 
-    def forward(self, clip: Tensor) -> Output:
+    def forward(self, clip: Tensor, *, initial: Tensor | Output | None = None) -> Output:
         """Estimate the flows.
 
         Args:
             clip: RGB in [0, 1], as ``(N, 3, T, H, W)`` or stacked as ``(N, T*3, H, W)``; or grey,
                 as ``(N, 1, T, H, W)``. Frames of any size are padded with their edge, to a
                 multiple of 8 that is at least 64.
+            initial: The flow to start from instead of zero, of any size and in its own pixels. It
+                may have any form that a network returns, such as an earlier call's result. A
+                direction that it lacks, and a vector that is not finite, start from zero.
 
         Returns:
             The iterations from first to last, each ``(N, 2*(T-1), H, W)`` in the frames' pixels
@@ -162,17 +181,21 @@ class RAFT(nn.Module):
             context = pair_up(self.context_encoder(images).unflatten(0, (batch, count)), True)[0]
         else:
             context = self.context_encoder(pair_up(images.unflatten(0, (batch, count)), False)[0])
-        flows = self._iterate(*pair_up(features, self.bidirectional), context)
+        start = None if initial is None else _start(initial, frames, self.bidirectional)
+        flows = self._iterate(*pair_up(features, self.bidirectional), context, start)
         flows = [flow[:, :, top : top + height, left : left + width] for flow in flows]
         return by_clip(flows, batch, count - 1, self.bidirectional)
 
-    def _iterate(self, first: Tensor, second: Tensor, context: Tensor) -> list[Tensor]:
+    def _iterate(
+        self, first: Tensor, second: Tensor, context: Tensor, start: Tensor | None
+    ) -> list[Tensor]:
         iterations = checks.check_integer("iterations", self.iterations, 1)
         lookup = CorrelationPyramid(first, second, levels=_LEVELS, radius=self.radius)
         state, context = context.split(self._split, 1)
         state, context = state.tanh(), context.relu()
         prepared = [step.prepare(context) for step in self.gru]  # type: ignore[operator]
         flow, flows = widen(first.new_zeros((first.shape[0], 2, *first.shape[2:]))), []
+        flow = flow if start is None else start.to(flow.dtype)
         for iteration in range(1, iterations + 1):
             flow = flow.detach()
             motion = self.motion_encoder(lookup(flow).to(state.dtype), flow.to(state.dtype))
@@ -198,6 +221,27 @@ def _draw_weights(encoder: nn.Module, **options: Any) -> None:
     for layer in encoder.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, **options)
+
+
+def _start(initial: Tensor | Output, frames: Tensor, bidirectional: bool) -> Tensor:
+    """The starting flows in the rows of `pair_up`, at an eighth of the padded frames' size."""
+    height, width = frames.shape[3:]
+    padding = *_margins(width), *_margins(height)
+
+    def shrink(flows: Any) -> Tensor:
+        flow = widen(best(flows).detach())
+        flow = flow.where(flow.isfinite().all(1, keepdim=True), 0)
+        if (_STRIDE * flow.shape[2], _STRIDE * flow.shape[3]) == (height, width):
+            # This is the authors' flow_init, which resizing twice would blur.
+            flow = _STRIDE * functional.interpolate(flow, scale_factor=_STRIDE)
+        flow = functional.pad(resize_flow(flow, (height, width)), padding, "replicate")
+        return functional.avg_pool2d(flow, _STRIDE) / _STRIDE
+
+    forward, backward, _ = read("initial", initial, frames.transpose(1, 2))
+    start = shrink(forward)
+    if not bidirectional:
+        return start
+    return torch.cat((start, torch.zeros_like(start) if backward is None else shrink(backward)))
 
 
 def _margins(side: int) -> tuple[int, int]:

@@ -134,3 +134,14 @@ def test_each_loader_points_to_the_other_and_one_opens_both(tmp_path):
         load_checkpoint(theirs)
     with pytest.raises(ValueError, match="opens with load_checkpoint"):
         RAFT.from_published(ours)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_weights_are_written_back_as_they_were_published(network):
+    origin, model = network.split("_")[0], RAFT.from_published(state_dict(network))
+    written = model.to_published(origin)
+    expected = state_dict(network, "module." if origin == "princeton" else "")
+    torch.testing.assert_close(written, expected, rtol=0, atol=0)
+    for tensor in written.values():
+        tensor.zero_()
+    assert_same_weights(model, network)

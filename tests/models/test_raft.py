@@ -177,3 +177,19 @@ def test_bad_clips_and_options_are_named():
     model.iterations = 0
     with pytest.raises(ValueError, match="iterations must be at least 1"):
         model(torch.rand(1, 6, 8, 8))
+
+
+@pytest.mark.parametrize("size", [(67, 70), (20, 30), (5, 9)])
+@torch.no_grad()
+def test_a_network_that_corrects_nothing_returns_its_starting_flow(size):
+    model = RAFT("small", iterations=1, bidirectional=True)
+    model.flow_head[-1].weight.zero_()
+    clip, vectors = torch.rand(2, 3, 3, 67, 70), torch.randn(2, 2, 4, 1, 1)
+    ratios = torch.tensor([70 / size[1], 67 / size[0]] * 2).view(4, 1, 1)
+    forward, backward = vectors.expand(-1, -1, -1, *size)
+    expected = [[flow] for flow in (ratios * vectors).expand(-1, -1, -1, 67, 70)]
+    assert_close(model(clip, initial=([forward], [backward])), expected)
+    assert_close(model(clip, initial=forward), (expected[0], [0 * expected[1][0]]))
+    assert not model(clip, initial=forward * torch.nan)[0][0].any()
+    with pytest.raises(ValueError, match=r"initial\[0\] has shape"):
+        model(clip, initial=forward[:1, :3])
