@@ -10,7 +10,7 @@ KERNEL_TESTS := tests/ops tests/losses tests/objective/test_fused_kernels.py \
 	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample filters)
 
 .PHONY: demo test lint format benchmark docs clean
-.PHONY: sanitize portability clang cross dist packages
+.PHONY: sanitize portability clang cross dist packages foreign
 .PHONY: gpu-check pretend
 
 demo: $(VENV)/built
@@ -106,13 +106,25 @@ $(OLDEST)/ready: tests/packaging/requirements-oldest.txt
 	$(OLDEST)/bin/pip install -q -r $<
 	touch $@
 
+# torchvision's and ptlflow's networks. Their packages lie in a folder of their own, in front of the
+# .venv and without their dependencies, so that they bring no other torch, Lightning or OpenCV.
+FOREIGN ?= build/foreign
+
+foreign: $(VENV)/built $(FOREIGN)/ready
+	PYTHONPATH=$(abspath $(FOREIGN)) $(PYTEST) tests/foreign $(ARGS)
+
+$(FOREIGN)/ready: tests/foreign/requirements.txt tests/foreign/torchvision_patch.txt | $(VENV)/ready
+	$(BIN)/pip install -q --no-deps --upgrade --target $(FOREIGN) -r $<
+	cat tests/foreign/torchvision_patch.txt >> $(FOREIGN)/torchvision/extension.py
+	touch $@
+
 # All that only a GPU can show. It makes no .venv, since a borrowed machine may have no network.
 gpu-check:
 	$(PYTHON) -m tests.gpu $(STAGES) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
 # The same tests without a GPU, on a pretend device that has TF32 and torch's pooling bug.
 PRETEND := $(BIN)/python -m tests.pretend_cuda --tf32 --avg-pool-bug env $(PYTEST) \
-	-k "cuda or gpu" -o norecursedirs='.* packaging portability site'
+	-k "cuda or gpu" -o norecursedirs='.* foreign packaging portability site'
 
 pretend: $(VENV)/built
 	$(PRETEND) $(ARGS)

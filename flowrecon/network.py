@@ -10,9 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from flowrecon._core import clips
+from flowrecon._core.foreign import describe, origin_of
 from flowrecon._core.modes import evaluating
 from flowrecon._core.wrappers import unwrapped
 
@@ -59,8 +61,7 @@ def predict(
     given = clip.transpose(1, 2).flatten(1, 2) if stacked else clips.channels_first(clip, layout)
     with _switched(network, bidirectional=backward, last_only=last_only):
         output = _call(network, given)
-    name = "the network's flows" + ("" if network.training else " in evaluation mode")
-    flows, backward_flows, extras = read(name, output, clip, layout)
+    flows, backward_flows, extras = read_result(network, output, clip, layout)
     if backward and backward_flows is None:
         reverse = predict(network, clip.flip(2), layout=layout, stacked=stacked).flows
         pairs = len(clip), clip.shape[2] - 1
@@ -75,6 +76,18 @@ def infer(network: nn.Module, clip: Tensor) -> Tensor:
         network = copy.copy(network)
     with evaluating(network):
         return best(predict(network, clip, last_only=True).flows)
+
+
+def read_result(
+    network: nn.Module, output: Any, clip: Tensor, layout: str | None = None, adapted: bool = False
+) -> Prediction:
+    """As `read`, but an error also shows the result, and the option of ``adapt`` that mends it."""
+    name = "the network's flows" + ("" if network.training else " in evaluation mode")
+    try:
+        return read(name, output, clip, layout)
+    except (TypeError, ValueError) as error:
+        shown = f"{type(unwrapped(network)).__name__} returned {describe(output)}"
+        raise type(error)(f"{error} {shown}. {_cure(output, clip, adapted)}") from None
 
 
 def read(name: str, output: Any, clip: Tensor, layout: str | None = None) -> Prediction:
@@ -121,10 +134,7 @@ def _as_prediction(name: str, output: Any) -> Prediction:
     if isinstance(output, nn.ParameterList):
         return Prediction(list(output))
     if not isinstance(output, Sequence):
-        raise TypeError(
-            f"{name} must be {_FORMS}, but got {type(output).__name__}. Wrap the network in a "
-            "module that returns only its flows."
-        )
+        raise TypeError(f"{name} must be {_FORMS}, but got {type(output).__name__}.")
     if len(output) != 2 or all(isinstance(part, Tensor) for part in output):
         clips.check_one_direction(name, output, "return ([forward], [backward])")
         return Prediction(output)
@@ -139,20 +149,88 @@ def _as_prediction(name: str, output: Any) -> Prediction:
 
 
 def _call(network: nn.Module, clip: Tensor) -> Any:
+    if origin := origin_of(unwrapped(network)):
+        raise TypeError(
+            f"The network must take one clip, but {origin}'s {type(unwrapped(network)).__name__} "
+            "is called in another way. Pass flowrecon.models.adapt(network), with no options."
+        )
     try:
         return network(clip)
-    except TypeError as error:
-        if _takes_one_argument(network):
-            raise
-        raise TypeError(
-            f"The network must take one clip, but {type(network).__name__} needs more arguments. "
-            "Wrap it in a module whose forward(clip) calls network(*clip.unbind(2))."
-        ) from error
+    except Exception as error:
+        if isinstance(error, TypeError) and not _takes(network, 1):
+            raise TypeError(
+                f"The network must take one clip, but {type(unwrapped(network)).__name__} needs "
+                "more arguments. If it takes two frames, pass flowrecon.models.adapt(network), "
+                "with scale=(black, white) unless it takes them in [0, 1]. For any other call, add "
+                "inputs=function, which gets (network, first, second)."
+            ) from error
+        explain_failure(error, network, clip)
+        raise
 
 
-def _takes_one_argument(network: nn.Module) -> bool:
+def explain_failure(
+    error: Exception, network: nn.Module, frames: Tensor, inputs: object = None
+) -> None:
+    """Add to a network's own error a note on the options of ``adapt`` that may mend it.
+
+    ``inputs`` is that option of the adapter which made the call, if one did.
+    """
+    if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "allocate memory" in str(error):
+        return
+    kind, cures = type(unwrapped(network)), []
+    if kind.__module__.startswith("flowrecon."):
+        return
+    start = "" if inputs else 'inputs="clip", '
+    if isinstance(inputs, str) and not origin_of(unwrapped(network)):
+        if not _takes(network, 2 if inputs == "pair" else 1):
+            cures.append(
+                'Its arguments do not fit: choose inputs="pair", "stacked", "clip" or a function '
+                "(network, first, second)."
+            )
+    elif inputs is None and frames.dim() == 5:
+        cures.append('If it takes (N, 2*C, H, W), pass adapt(network, inputs="stacked").')
+    if frames.shape[-2] % 64 or frames.shape[-1] % 64:
+        cures.append(
+            "If its frames' sides must divide by some number, such as 8 or 64, pass "
+            f"adapt(network, {start}multiple=64) with that number."
+        )
+    if cures:
+        error.add_note(
+            f"{kind.__name__} raised this on frames of shape {tuple(frames.shape)}. "
+            f"flowrecon.models.adapt may mend it. {' '.join(cures)}"
+        )
+
+
+def _cure(output: Any, clip: Tensor, adapted: bool) -> str:
+    """The call of ``adapt`` that would bring this result to the contract."""
+    flows = [output] if isinstance(output, Tensor) else output
+    option = "flows=function"
+    if _are_flows(output) and not isinstance(output, tuple):
+        if any(a.shape[-2] > clip.shape[-2] or a.shape[-1] > clip.shape[-1] for a in flows):
+            option = "multiple=n"
+    elif isinstance(output, (Mapping, list, tuple)):
+        entries = output.items() if isinstance(output, Mapping) else enumerate(output)
+        keys = [key for key, part in entries if _are_flows(part)]
+        option = " or ".join(f"flows={key!r}" for key in keys[:3]) or option
+    meaning = {
+        "flows=function": "The function gets the result, and returns its flows.",
+        "multiple=n": "n is the number to whose multiple the network pads its frames.",
+    }
+    start = "" if adapted else 'inputs="clip" and '
+    return f"Call flowrecon.models.adapt with {start}{option}. {meaning.get(option, '')}".strip()
+
+
+def _are_flows(value: Any) -> bool:
+    """Whether this has the shape of a pair's flow, or is a list of such."""
+    if isinstance(value, (list, tuple)):
+        return bool(value) and all(isinstance(part, Tensor) and _are_flows(part) for part in value)
+    return isinstance(value, Tensor) and value.dim() in (4, 5) and value.shape[1] == 2
+
+
+def _takes(network: nn.Module, count: int) -> bool:
+    """Whether ``forward`` can be called with so many arguments."""
     try:
-        inspect.signature(network.forward).bind(None)
+        inspect.signature(unwrapped(network).forward).bind(*[None] * count)
     except TypeError:
         return False
     except ValueError:  # it has no signature to read

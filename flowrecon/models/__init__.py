@@ -1,9 +1,20 @@
 """Flow networks, their checkpoints, and the way from two frames to a flow."""
 
+from flowrecon.models.adapter import adapt
 from flowrecon.models.checkpoint import load_checkpoint, save_checkpoint
 from flowrecon.models.estimate import estimate_flow
+from flowrecon.models.loading import load
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
 from flowrecon.network import Prediction
 
-__all__ = ["RAFT", "PWCNet", "Prediction", "estimate_flow", "load_checkpoint", "save_checkpoint"]
+__all__ = [
+    "RAFT",
+    "PWCNet",
+    "Prediction",
+    "adapt",
+    "estimate_flow",
+    "load",
+    "load_checkpoint",
+    "save_checkpoint",
+]

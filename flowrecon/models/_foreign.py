@@ -4,7 +4,9 @@ import os
 
 from torch import nn
 
+from flowrecon._core.foreign import origin_of
 from flowrecon.models import _published, registry
+from flowrecon.models.adapter import Adapted
 
 
 def refusal(model: object, wanted: str, otherwise: str = "") -> TypeError:
@@ -18,17 +20,21 @@ def refusal(model: object, wanted: str, otherwise: str = "") -> TypeError:
 def cure(model: object) -> str | None:
     """The way from ``model`` to one of our networks, if there is one."""
     if isinstance(model, (str, os.PathLike)):
-        return "Open a file first, with load_checkpoint or RAFT.from_published."
+        return "Open it first, with flowrecon.models.load, or load_checkpoint for a checkpoint."
     if isinstance(model, tuple) and model and registry.class_of(model[0]):
         return "Pass only the first of the two results of load_checkpoint."
     if not isinstance(model, nn.Module):
         return "Open these weights with RAFT.from_published." if _published.find(model) else None
+    # Many of these have RAFT's first keys, but are no plain RAFT.
+    if isinstance(model, Adapted) or origin_of(model) == "ptlflow":
+        return None
     for name, part in model.named_modules():
         if name and registry.class_of(part):
             return f"Pass it without its wrapper, as model.{name}."
     if _published.find(model.state_dict()):
         return (
             "Convert torchvision's or the authors' RAFT with "
-            "flowrecon.models.RAFT.from_published(model.state_dict())."
+            "flowrecon.models.RAFT.from_published(model.state_dict()). To run it as it is, pass "
+            "flowrecon.models.adapt(model), with scale=(0, 255) and multiple=8 for the authors'."
         )
     return None

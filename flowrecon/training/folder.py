@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from flowrecon.models.checkpoint import load_checkpoint, load_network
+from flowrecon.models.checkpoint import load_checkpoint
+from flowrecon.models.loading import find
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.state import is_a_run, migrated
 
@@ -17,16 +18,16 @@ _CURE = "Train anew in another folder, at a lower --rate."
 
 
 def open_weights(path: Path, to_train: bool = False) -> nn.Module:
-    """A checkpoint, a published RAFT file, or the best weights in a run's folder.
+    """What `models.load` opens, judged by all that a run of any release has recorded.
 
     Untrained weights bring a warning, unless they are opened ``to_train`` them.
 
     Raises:
         ValueError: If they are not finite, or come from a run that diverged.
     """
-    if path.is_dir():
-        path = _weights_in(path)
-    network, extra = load_network(path)
+    if (path / BEST).exists():
+        _check_run(path / LAST, _extra(path / LAST))
+    network, path, extra = find(path)
     if not has_finite_weights(network):
         raise ValueError(f"{path}: some weights are NaN or infinite. {_CURE}")
     _check_run(path, extra)
@@ -36,16 +37,6 @@ def open_weights(path: Path, to_train: bool = False) -> nn.Module:
         message = f"{path} holds an untrained network, since no step of its run scored better."
         warnings.warn(f"{message} Train for more --steps, or use flowrecon fit.", stacklevel=2)
     return network
-
-
-def _weights_in(folder: Path) -> Path:
-    if (folder / BEST).exists():
-        _check_run(folder / LAST, _extra(folder / LAST))
-        return folder / BEST
-    # The training script of earlier releases kept only its last weights.
-    if (folder / LAST).exists() and (folder / LOG).exists():
-        return folder / LAST
-    raise ValueError(f"{folder} holds no {BEST}: it is no run's folder, or the run has only begun.")
 
 
 def _extra(path: Path) -> dict[str, Any]:

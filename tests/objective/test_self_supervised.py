@@ -283,7 +283,7 @@ def test_mistakes_name_their_cause():
         (lambda: fr.SelfSupervised(Network(), loss="default"), "loss must be a dict"),
         (lambda: fr.SelfSupervised(Network(), fr.UnsupervisedLoss()), "name of a recipe.*loss="),
         (lambda: fr.SelfSupervised(Network(), teacher=Network()), "teacher must be a dict"),
-        (lambda: fr.SelfSupervised(nn.Bilinear(1, 1, 1))(clips()), r"clip.unbind\(2\)"),
+        (lambda: fr.SelfSupervised(nn.Bilinear(1, 1, 1))(clips()), r"models\.adapt\("),
         (lambda: fr.SelfSupervised(Network())(clips(), seeds=[1]), "each of the 3 clips"),
         (lambda: fr.SelfSupervised(Network())([clips()]), "clip must be a torch.Tensor"),
         (lambda: fr.SelfSupervised(nn.Identity())(clips()), "the network's flows"),

@@ -1,0 +1,117 @@
+"""How ptlflow's models are built, called and read. Only `load` imports that package."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon.io.paths import as_path
+from flowrecon.models._download import fetch
+from flowrecon.models._reading import read_saved
+from flowrecon.models._shared import blank
+
+_TERMS = (
+    "ptlflow publishes these weights. Those that it trained are under CC BY-NC-SA 4.0. The others "
+    "keep their authors' licences, which are in each model's folder in ptlflow."
+)
+# On frames with a shorter side than this, a family raises an error or gives NaN, mostly because its
+# coarsest level has only one pixel. The names are those of modules in ptlflow.models.
+_LEAST_SIDES = {
+    17: "flow1d lcv neuflow neuflow2",
+    33: "ccmr dpflow flowformer liteflownet rapidflow rpknet",
+    49: "ms_raft_plus",
+    65: "fastflownet hd3 irr.pwcnet irr.pwcnet_irr pwcnet scopeflow starflow",
+    121: "craft csflow flow_anything flowseek gma gmflownet llaflow memflow raft recover sea_raft "
+    "skflow videoflow",
+    129: "dicl",
+    193: "vcn",
+}
+
+
+def inputs(first: Tensor, second: Tensor, training: bool) -> dict[str, Any]:
+    """What a model takes for RGB frames in [0, 1]."""
+    images = torch.stack((first, second), 1).flip(2)
+    # MemFlow would otherwise remember earlier calls.
+    given: dict[str, Any] = {"images": images, "meta": {"is_seq_start": True}}
+    if training:
+        # Some models prepare their supervised loss in `forward`. No flow depends on this truth.
+        given["flows"] = images.new_zeros((len(images), 1, 2, *images.shape[3:]))
+    return given
+
+
+def flows(result: Mapping[str, Any]) -> list[Tensor]:
+    """The model's flow, after its earlier iterations if it gives them at the frames' size.
+
+    The levels of a pyramid are left out, since their order and units differ between the families.
+    """
+    # A model that needs three frames repeats the first, so the pair's flow is its last.
+    final, earlier = result["flows"][:, -1], result.get("flow_preds")
+    if not isinstance(earlier, list) or not earlier:
+        return [final]
+    full_size = all(isinstance(flow, Tensor) and flow.shape == final.shape for flow in earlier)
+    # VCN's levels have the frames' size too. Only iterations end in the final flow itself.
+    return earlier if full_size and earlier[-1].data_ptr() == final.data_ptr() else [final]
+
+
+def clear_caches(model: nn.Module) -> None:
+    """Drop what three families keep between calls.
+
+    It would outlast a change of the weights or of the device, and it stops ``deepcopy``. Each cache
+    is replaced and not emptied, since the replicas of ``DataParallel`` share their containers.
+    """
+    for layer in model.modules():
+        state = vars(layer)
+        if state.get("fuse_weights") is False and "weight" in state:  # RAPIDFlow's joined kernels
+            state["weight"] = None
+        if state.get("cache_weights") and "cache" in state:  # RPKNet's slices of its kernels
+            state["cache"] = {}
+        if "curr_bhw" in state:  # the size of NeuFlow's grids
+            state["curr_bhw"] = None
+
+
+def least_side(model: nn.Module) -> int:
+    """The shortest side of a frame on which the model works."""
+    modules = [f"{kind.__module__}." for kind in type(model).__mro__]
+    for side, names in _LEAST_SIDES.items():
+        prefixes = tuple(f"ptlflow.models.{name}." for name in names.split())
+        if any(module.startswith(prefixes) for module in modules):
+            return side
+    return 1
+
+
+def load(name: str, weights: str) -> tuple[nn.Module, Path]:
+    """A model with the weights of this name or path, and the file that they came from."""
+    try:
+        import ptlflow
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"ptlflow's models need the package {error.name}. Install ptlflow with: "
+            "pip install ptlflow",
+            name=error.name,
+        ) from error
+    published = getattr(ptlflow.get_model_reference(name), "pretrained_checkpoints", {})
+    path = as_path("weights", weights)
+    if not path.is_file():
+        if weights not in published:
+            raise ValueError(
+                f"In ptlflow:{name}:WEIGHTS, WEIGHTS must be {_choices(published)}, but got "
+                f"{weights!r}."
+            )
+        path = fetch(published[weights], _TERMS)
+    # Older releases of ptlflow would run code in the file, so it must first pass our own reader.
+    contents = read_saved(path)
+    model = blank(ptlflow.get_model, {"model_name": name})
+    try:
+        if "state_dict" in contents:
+            ptlflow.restore_model(model, str(path))
+        else:
+            model.load_state_dict(contents)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{path}: these are not weights of ptlflow's {name}.") from error
+    return model, path
+
+
+def _choices(published: Mapping[str, str]) -> str:
+    return f"a file or one of {', '.join(published)}" if published else "a file"

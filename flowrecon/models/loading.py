@@ -1,0 +1,108 @@
+"""A trained network by its name, its file or its run's folder."""
+
+import errno
+import os
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from flowrecon.io.paths import StrPath, as_path
+from flowrecon.models import _ptlflow
+from flowrecon.models._download import fetch
+from flowrecon.models.adapter import adapt
+from flowrecon.models.checkpoint import load_checkpoint, load_network
+
+# torchvision's default weights: Raft_Small_Weights.C_T_V2 and Raft_Large_Weights.C_T_SKHT_V2.
+PUBLISHED = {
+    "raft-small": "https://download.pytorch.org/models/raft_small_C_T_V2-01064c6d.pth",
+    "raft": "https://download.pytorch.org/models/raft_large_C_T_SKHT_V2-ff5fadd5.pth",
+}
+_TERMS = (
+    "These are torchvision's weights. The terms of the data sets that they were trained on may "
+    "apply to them, so check those before any use other than research."
+)
+# The files of a run's folder by which its weights are found.
+BEST, LAST, LOG = "best.pt", "checkpoint.pt", "log.csv"
+
+
+class Found(NamedTuple):
+    """A network, the file that held it, and what else that file holds if it is a checkpoint."""
+
+    network: nn.Module
+    path: Path
+    extra: dict[str, Any]
+
+
+def load(name: StrPath) -> nn.Module:
+    """Open a trained network. No code in a file is run, and no file makes it import anything.
+
+    Args:
+        name: A checkpoint, a published RAFT file, or a run's folder, which gives its best weights.
+            If no such path exists, it may be ``"raft-small"`` or ``"raft"`` for torchvision's
+            weights, or ``"ptlflow:MODEL:WEIGHTS"`` for a model of ptlflow with the name or the path
+            of its weights. Named weights are downloaded once, to torch's hub cache.
+
+    Returns:
+        A network that keeps the contract, on the CPU and in training mode.
+
+    Raises:
+        OSError: If there is no such file or name, or the download fails.
+        ValueError: If the file is damaged or is something else, or the run diverged.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fr.models.save_checkpoint(f"{folder}/net.pt", fr.models.PWCNet("small"))
+        ...     load(f"{folder}/net.pt").size
+        'small'
+    """
+    network, path, extra = find(name)
+    folder = as_path("name", name)
+    is_run = folder.is_dir() and path.name == BEST and (folder / LAST).exists()
+    state = load_checkpoint(folder / LAST)[1] if is_run else extra
+    if "plan" in state and state.get("diverged"):
+        raise ValueError(
+            f"The run in {path.parent} diverged before step {state['diverged']}. To use its best "
+            f"weights all the same, name {path.parent / BEST} itself."
+        )
+    if not all(tensor.isfinite().all() for tensor in network.parameters()):
+        raise ValueError(f"{path}: some weights are NaN or infinite.")
+    if "step" in extra and extra.get("untrained"):
+        message = f"{path} holds an untrained network, since no step of its run scored better."
+        warnings.warn(message, stacklevel=2)
+    return network
+
+
+def find(name: StrPath) -> Found:
+    """What `load` opens, before it judges the weights."""
+    path, text = as_path("name", name), os.fspath(name)
+    if path.is_dir() and text:
+        path = _weights_in(path)
+    elif text and os.path.lexists(path):
+        pass
+    elif text in PUBLISHED:
+        path = fetch(PUBLISHED[text], _TERMS)
+    elif text.startswith("ptlflow:"):
+        model, _, weights = text.removeprefix("ptlflow:").partition(":")
+        network, path = _ptlflow.load(model, weights)
+        return Found(adapt(network), path, {})
+    else:
+        names = f"{', '.join(PUBLISHED)} or ptlflow:MODEL:WEIGHTS"
+        hint = "" if path.suffix else f", and not one of the names {names}"
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) + hint, text)
+    network, extra = load_network(path)
+    return Found(network, path, extra)
+
+
+def _weights_in(folder: Path) -> Path:
+    if (folder / BEST).exists():
+        return folder / BEST
+    # The training script of earlier releases kept only its last weights.
+    if (folder / LAST).exists() and (folder / LOG).exists():
+        return folder / LAST
+    advice = " For the published weights, rename that folder." if str(folder) in PUBLISHED else ""
+    raise ValueError(
+        f"{folder} holds no {BEST}: it is no run's folder, or the run has only begun.{advice}"
+    )

@@ -1,0 +1,116 @@
+"""ptlflow's own models, with random weights, through adapt and load."""
+
+import ptlflow
+import pytest
+import torch
+from click.testing import CliRunner
+from ptlflow.utils.io_adapter import IOAdapter
+
+import flowrecon as fr
+from flowrecon.cli import main
+from flowrecon.models import RAFT, adapt, estimate_flow, load
+from tests.foreign.checks import assert_same_flow, check_copies, check_training_step, moving_clip
+from tests.models.published import state_dict
+from tests.models.server import serving
+
+MODELS = "sea_raft_s neuflow2 rapidflow dpflow pwcnet gmflow raft_small gma fastflownet rpknet"
+each_model = pytest.mark.parametrize("name", MODELS.split())
+
+
+def build(name):
+    model = ptlflow.get_model(name).eval()
+    if isinstance(getattr(model, "iters", None), int):
+        model.iters = min(model.iters, 3)
+    # RAPIDFlow starts with both factors of some kernels at zero, where neither has a gradient.
+    for weight in model.parameters():
+        if not weight.any():
+            torch.nn.init.normal_(weight, std=0.01)
+    return model
+
+
+@torch.no_grad()
+def own_flow(model, first, second):
+    """As ptlflow's manual does it, from two pictures in OpenCV's layout and order of colours."""
+    pictures = [frame.flip(0).permute(1, 2, 0).numpy() for frame in (first, second)]
+    inputs = IOAdapter(model.output_stride, first.shape[1:]).prepare_inputs(pictures)
+    return model(inputs)["flows"][0, -1]
+
+
+@each_model
+def test_it_gives_its_own_flow_and_a_finite_one_on_tiny_frames(name):
+    model = build(name)
+    for size in [(128, 128), (123, 141)]:
+        frames = moving_clip(*size)[0].unbind(1)
+        assert_same_flow(estimate_flow(adapt(model), *frames), own_flow(model, *frames))
+    with torch.no_grad():
+        flow = adapt(model)(torch.rand(1, 1, 3, 1, 5))[-1]
+    assert flow.shape == (1, 4, 1, 5) and flow.isfinite().all()
+
+
+@each_model
+def test_it_trains_and_can_then_be_copied(name):
+    network, clip = adapt(build(name)), moving_clip(70, 90)
+    check_training_step(network, clip)
+    check_copies(network, clip)
+
+
+@pytest.mark.parametrize("name", ["rapidflow", "rpknet"])
+def test_no_cache_outlasts_the_weights(name):
+    network, other, frames = adapt(build(name)), build(name), moving_clip(40, 70)[0].unbind(1)
+    own_flow(network.network, *frames)
+    network.load_state_dict(other.state_dict())
+    assert_same_flow(estimate_flow(network, *frames), own_flow(other, *frames))
+
+
+def test_a_whole_self_supervised_step_reaches_each_iteration():
+    network, clip = adapt(build("rapidflow")).train(), moving_clip(40, 70, frames=3)
+    assert len(network(clip)) == network.iterations == 3
+    fr.SelfSupervised(network)(clip).mean().backward()
+    assert next(network.parameters()).grad.any()
+
+
+def test_the_authors_raft_loads_our_weights_and_starts_as_ours_does(monkeypatch):
+    ours = RAFT.from_published(state_dict("torchvision_large"), iterations=3)
+    model, clip, start = build("raft"), moving_clip(128, 136), torch.randn(1, 2, 16, 17)
+    torch.nn.DataParallel(model).load_state_dict(ours.to_published("princeton"), strict=True)
+    # Without this step, which carries a flow along itself, flow_small is the authors' flow_init.
+    monkeypatch.setitem(model.forward.__globals__, "forward_interpolate_batch", lambda flow: flow)
+    with torch.no_grad():
+        inputs = {"images": clip.transpose(1, 2).flip(2), "prev_preds": {"flow_small": start}}
+        assert_same_flow(ours(clip, initial=start)[-1], model(inputs)["flows"][:, 0])
+
+
+def test_load_takes_weights_by_name_or_by_path_and_apply_runs_them(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    model = ptlflow.get_model("fastflownet").eval()
+    for file, frame in zip(("a.png", "b.png"), moving_clip(70, 90)[0].unbind(1), strict=True):
+        fr.write_image(file, frame)
+    torch.save(adapt(model).state_dict(), "tuned.pt")
+    expected = own_flow(model, fr.read_image("a.png"), fr.read_image("b.png"))
+    with serving({"state_dict": model.state_dict()}) as server:
+        monkeypatch.setitem(model.pretrained_checkpoints, "things", server.url)
+        for weights in ("things", "tuned.pt"):
+            line = f"apply ptlflow:fastflownet:{weights} a.png b.png -o {weights}.flo --device cpu"
+            result = CliRunner().invoke(main, line, catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+            assert_same_flow(fr.read_flow(f"{weights}.flo")[0], expected)
+    for name, message in [
+        ("fastflownet", "a file or one of .*things"),
+        ("fastnet:things", "Unknown model name"),
+        ("raft_small:tuned.pt", "not weights of ptlflow's raft_small"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load(f"ptlflow:{name}")
+
+
+def test_without_adapt_it_is_refused_with_that_advice(tmp_path):
+    model, clip = build("raft_small"), moving_clip(16, 16)
+    for index, frame in enumerate(clip[0].unbind(1)):
+        fr.write_image(tmp_path / f"{index}.png", frame)
+    for call in (
+        lambda: estimate_flow(model, *clip.unbind(2)),
+        lambda: fr.SelfSupervised(model)(clip),
+        lambda: next(fr.motion.flows(tmp_path, model)),
+    ):
+        with pytest.raises(TypeError, match=r"ptlflow's raft_small .* flowrecon\.models\.adapt\("):
+            call()
