@@ -84,8 +84,16 @@ def test_a_stamp_on_dim_bytes_does_not_hide_that_they_are_dim(pair):
     assert prepared(*frames.unbind(1))[0][:, 10:].max() > 200
 
 
-@pytest.mark.parametrize("step", [2, 9])
-def test_a_saturated_animal_on_a_blank_ground_is_no_stamp(step):
-    frames = 0.02 + 0.01 * torch.rand(1, 2, 100, 100)
+@pytest.mark.parametrize("size", [(100, 100), (301, 700)])
+def test_a_still_spot_on_noise_is_a_stamp_in_frames_of_any_size(size):
+    frames = 0.002 + 0.004 * torch.rand(1, 2, *size)
+    frames[..., 31:33, 43:45] = 1
+    assert stretch_dim(frames).median() == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("size", [(100, 100), (600, 700)])
+@pytest.mark.parametrize("step", [1, 9])
+def test_a_saturated_animal_on_a_blank_ground_is_no_stamp(step, size):
+    frames = 0.02 + 0.01 * torch.rand(1, 2, *size)
     frames[0, 0, 40:48, 40:48] = frames[0, 1, 40:48, 40 + step : 48 + step] = 1
     assert torch.equal(stretch_dim(frames), frames)

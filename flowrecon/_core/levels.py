@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 # Frames that span less than this are dim. A 14-bit camera spans a quarter at most.
 _DIM = 0.3
@@ -14,10 +15,11 @@ _DIM = 0.3
 _STRAYS = 1e-3
 # A 16-bit level is larger. Less than this is rounding, and stretching it would show nothing.
 _FLAT = 1e-6
-# A stamp covers at most this share of the pixels, and its rim is at most this many pixels wide.
+# A stamp covers at most this share of the pixels, and its rim is at most this many cells wide.
 _STAMP_SHARE, _STAMP_RIM = 0.1, 3
 # It lies beyond the other levels by more than this many times their span.
 _STAMP_GAP = 3
+_SAMPLE = 1, 2, 3  # the dimensions of one sample
 
 
 def stretch_dim(frames: Tensor) -> Tensor:
@@ -53,38 +55,53 @@ def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
     """
     shape = (-1, *[1] * (frames.dim() - 1))
     frames = frames.reshape(len(frames), -1, *frames.shape[-2:])
-    ends = _range(frames)
-    stamps = [_flat_spots(frames == end) for end in ends]
-    rest = frames.masked_fill(_widened(stamps[0] | stamps[1]), torch.nan)
-    inner = _range(rest)
-    span, textured = inner[1] - inner[0], _is_textured(rest)
+    ends = _End(frames, -1), _End(frames, 1)
+    stamped = _widened(ends[0].stamp | ends[1].stamp)
+    rest = [end.level_without(stamped) for end in ends]
+    span, textured = rest[0] + rest[1], _is_textured(frames, stamped)
     levels = []
-    for end, other, stamp in zip(ends, inner, stamps, strict=True):
-        still = _count(stamp.all(1, keepdim=True)) >= 0.9 * _count(stamp.any(1, keepdim=True))
-        far = (span > 0) & ((end - other).abs() > _STAMP_GAP * span) & (_count(stamp) > 0)
-        levels.append(torch.where(far & (still | textured), other, end).nan_to_num(0, 0, 0))
-    return levels[0].view(shape), levels[1].view(shape)
+    for end, other in zip(ends, rest, strict=True):
+        far = (span > 0) & (end.level - other > _STAMP_GAP * span) & (_count(end.stamp) > 0)
+        levels.append(torch.where(far & (end.still | textured), other, end.level))
+    return -levels[0].nan_to_num(0, 0, 0).view(shape), levels[1].nan_to_num(0, 0, 0).view(shape)
 
 
-def _range(frames: Tensor) -> tuple[Tensor, Tensor]:
-    return -_top(-frames), _top(frames)
+class _End:
+    """The top of ``sign * frames``, found on a grid of at most about 256x256 cells.
+
+    Attributes:
+        level: The highest level but for stray pixels. A bright thing of 2x2 pixels is no stray.
+        stamp: The cells that hold that level, if it is flat and covers little.
+        still: Whether it lies at the same pixels in all frames.
+    """
+
+    def __init__(self, frames: Tensor, sign: int) -> None:
+        blocks = (frames * sign).nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
+        peak, pixels = blocks.amax(_SAMPLE, keepdim=True), _sparse(blocks).clone()
+        for dim in (-2, -1):
+            if (side := frames.shape[dim] - 1) > 0:
+                blocks = torch.minimum(blocks.narrow(dim, 0, side), blocks.narrow(dim, 1, side))
+        step = _step(frames)
+        self._cells, places = functional.max_pool2d(
+            blocks, step, ceil_mode=True, return_indices=True
+        )
+        self.level = _top(pixels, self._cells)
+        self._pixels = pixels[..., : places.shape[2], : places.shape[3]]
+        ties = self._pixels == self.level
+        stamp = ties | (self._cells == self.level)
+        flat = (self.level == peak) | (_count(ties) >= 4)
+        self.stamp = stamp & flat & (_count(stamp) <= _STAMP_SHARE * stamp[0].numel())
+        everywhere = (stamp & (places == places[:, :1])).all(1, keepdim=True)
+        self.still = _count(everywhere) == _count(stamp.any(1, keepdim=True))
+
+    def level_without(self, cells: Tensor) -> Tensor:
+        return _top(*(x.masked_fill(cells, -torch.inf) for x in (self._pixels, self._cells)))
 
 
-def _top(frames: Tensor) -> Tensor:
-    """The highest level but for stray pixels. A bright thing of 2x2 pixels is no stray."""
-    blocks = frames.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
-    values = _sparse(blocks).flatten(1)
+def _top(pixels: Tensor, cells: Tensor) -> Tensor:
+    values = pixels.flatten(1)
     common = values.topk(1 + int(_STRAYS * values.shape[1]), sorted=False).values.amin(1)
-    for dim in (-2, -1):
-        if (side := frames.shape[dim] - 1) > 0:
-            blocks = torch.minimum(blocks.narrow(dim, 0, side), blocks.narrow(dim, 1, side))
-    return torch.maximum(common, blocks.flatten(1).amax(1)).view(-1, 1, 1, 1)
-
-
-def _flat_spots(equal: Tensor) -> Tensor:
-    """The pixels of one level, unless they are too many for a stamp, or as few as on a peak."""
-    count = _count(equal)
-    return equal & (count >= 4) & (count <= _STAMP_SHARE * equal[0].numel())
+    return torch.maximum(common.view(-1, 1, 1, 1), cells.amax(_SAMPLE, keepdim=True))
 
 
 def _widened(mask: Tensor) -> Tensor:
@@ -97,18 +114,26 @@ def _widened(mask: Tensor) -> Tensor:
     return mask
 
 
-def _is_textured(frames: Tensor) -> Tensor:
+def _is_textured(frames: Tensor, without: Tensor) -> Tensor:
     """Whether pixels lie closer to their neighbours than to the mean. In noise they lie farther."""
-    rows = frames[..., :: 1 + frames.shape[-2] // 64, :]
-    spread = (rows - rows.nanmean((2, 3), keepdim=True)).abs().nanmean((1, 2, 3), keepdim=True)
-    return rows.diff().abs().nanmean((1, 2, 3), keepdim=True) < spread
+    step, (height, width) = _step(frames), without.shape[2:]
+    pixels, beside = (
+        frames[..., ::step, left::step][..., :height:4, :width]
+        for left in (0, int(frames.shape[3] > 1))
+    )
+    pixels = pixels.masked_fill(without[..., ::4, :], torch.nan)
+    spread = (pixels - pixels.nanmean((2, 3), keepdim=True)).abs().nanmean(_SAMPLE, keepdim=True)
+    return (pixels - beside).abs().nanmean(_SAMPLE, keepdim=True) < spread
 
 
 def _count(mask: Tensor) -> Tensor:
-    return mask.sum((1, 2, 3), keepdim=True, dtype=torch.int32)
+    return mask.sum(_SAMPLE, keepdim=True, dtype=torch.int32)
+
+
+def _step(frames: Tensor) -> int:
+    return 1 + int((frames.shape[-2] * frames.shape[-1]) ** 0.5 / 256)
 
 
 def _sparse(frames: Tensor) -> Tensor:
-    """Evenly spread pixels, at most about 256x256 of them."""
-    step = 1 + int((frames.shape[-2] * frames.shape[-1]) ** 0.5 / 256)
-    return frames[..., ::step, ::step]
+    """The first pixel of each cell."""
+    return frames[..., :: _step(frames), :: _step(frames)]
