@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from flowrecon.datasets._pair import Pair
-from flowrecon.datasets.scenes import Scene, find_scenes, is_still, scenes_of
+from flowrecon.datasets.scenes import Scene, find_scenes, scenes_of
 from flowrecon.io.paths import StrPath, as_path, is_picture
+from flowrecon.io.sources import has_one_page
 
 Source = StrPath | Iterable[StrPath]
 
@@ -135,7 +136,9 @@ def _open(sources: Any, options: dict[str, Any]) -> Iterator[list[Scene]]:
 def _kind(item: Path | list, join: bool) -> str | None:
     if not isinstance(item, Path) or not item.is_file():
         return None
-    return "parts" if join or is_still(item) else "stacks" if is_picture(item) else None
+    if join or has_one_page(item):
+        return "parts"
+    return "stacks" if is_picture(item) or item.suffix == ".npy" else None
 
 
 def _open_one(item: Path | list, options: dict[str, Any], reading: dict[str, Any]) -> list[Scene]:

@@ -17,7 +17,16 @@ from flowrecon.datasets._layouts import SPLIT_SPELLINGS, SPLITS
 from flowrecon.datasets._tree import Entry, Tree
 from flowrecon.io.paths import in_natural_order, is_picture
 from flowrecon.io.recording import Recording, Source
-from flowrecon.io.sources import Opened, Stack, Video, list_files, movies_in, open_file, open_files
+from flowrecon.io.sources import (
+    Opened,
+    Stack,
+    Video,
+    has_one_page,
+    list_files,
+    movies_in,
+    open_file,
+    open_files,
+)
 
 __all__ = ["SPLITS", "SPLIT_SPELLINGS", "Scene", "find_scenes", "is_numbered", "is_still"]
 
@@ -113,7 +122,7 @@ def find_scenes(
             )
     if len(paths) == 1 and path.exists():
         return scenes_of(str(path), path, reading)
-    if len(paths) == 2 and all(map(is_still, paths)):
+    if len(paths) == 2 and all(map(has_one_page, paths)):
         return scenes_of(f"{path} and {paths[1]}", paths, reading)
     files = _in_order(paths)
     if join:
@@ -135,14 +144,13 @@ def scenes_of(
 
 
 def is_still(path: Path) -> bool:
-    """Whether a file is one picture, and no video or stack."""
-    if not (path.is_file() and is_picture(path)):
+    """Whether a file is one picture, and no video, stack or part of an OME set."""
+    if not has_one_page(path):
         return False
     try:
-        file = open_file(path)
+        return not open_file(path).axes
     except ValueError:  # a damaged file is reported when it is read
         return True
-    return isinstance(file, Stack) and not file.axes and not file.cut
 
 
 def _hint(folder: Path) -> str:

@@ -15,6 +15,7 @@ from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding, im
 from flowrecon.io.picture import Picture
 
 _TS_SECOND = 90_000
+_TS_PACKETS = 188, 192, 204  # their sizes in bytes
 _UNSPECIFIED, _RESERVED = 2, 3
 # The colour matrices that FFmpeg cannot convert.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
@@ -66,27 +67,32 @@ def packets(stream: Any) -> Iterator[Any]:
                 raise ValueError(_DAMAGED)
             ahead = chain(following, ahead)
         elif not packet.size and packet.dts is None and is_cut(stream):  # the last, which flushes
-            raise ValueError("the file is cut short: its header states a greater length.")
+            raise ValueError("the file is cut short.")
         yield packet
 
 
 def is_cut(stream: Any) -> bool:
-    """Whether a file is shorter than its header says. FFmpeg would only log that, and end."""
+    """Whether a file is shorter than its format says. FFmpeg would only log that, and end."""
     container, kind = stream.container, stream.container.format.name
+    entries, size = stream.index_entries, container.size
     if kind.startswith("mov"):
-        entries = stream.index_entries
-        return len(entries) > 0 and entries[-1].pos + entries[-1].size > container.size
+        return len(entries) > 0 and entries[-1].pos + entries[-1].size > size
+    if kind == "mpegts":
+        return all(size % packet for packet in _TS_PACKETS)
     with _file_of(stream).open("rb") as file:
         header = file.read(128)
     if kind == "avi":
-        return container.size < int.from_bytes(header[4:8], "little") + 8 < 2**32
+        # Careless writers get either figure wrong in a sound file, so both must agree.
+        last = entries[-1] if len(entries) else None
+        fewer = not last or last.timestamp + 1 < stream.frames or last.pos + last.size > size
+        return fewer and size < int.from_bytes(header[4:8], "little") + 8 < 2**32
     start = header.find(_MATROSKA_SEGMENT) + 4
     if not kind.startswith("matroska") or start < 4:
         return False
     # The size has one byte more than its leading zero bits. All ones mean that it is unknown.
     width = 9 - header[start].bit_length()
-    size = int.from_bytes(header[start : start + width]) % 2 ** (7 * width)
-    return size != 2 ** (7 * width) - 1 and container.size < start + width + size
+    stated = int.from_bytes(header[start : start + width]) % 2 ** (7 * width)
+    return stated != 2 ** (7 * width) - 1 and size < start + width + stated
 
 
 def _file_of(stream: Any) -> Path:

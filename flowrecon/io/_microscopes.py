@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element
+from xml.etree import ElementTree
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
 _SECONDS |= {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
@@ -52,27 +52,40 @@ def tagged_pixel_size(page: Any, imagej: dict[str, Any]) -> tuple[float, float] 
     return sizes[0], sizes[1]
 
 
-def ome_interval(pixels: Element) -> float | None:
-    unit = pixels.get("TimeIncrementUnit", "s")
-    return _positive(_scaled(pixels.get("TimeIncrement"), unit, _SECONDS))
+class Ome(NamedTuple):
+    """What OME's XML says about its first image.
+
+    Attributes:
+        times: The seconds of each time and plane, which are those of its first channel.
+        main: The name of the file that describes the set, if this one does not.
+    """
+
+    interval: float | None = None
+    pixel_size: tuple[float, float] | None = None
+    times: dict[tuple[int, int], float] | None = None
+    main: str | None = None
 
 
-def ome_pixel_size(pixels: Element) -> tuple[float, float] | None:
-    x, y = (
-        _positive(_scaled(pixels.get(name), pixels.get(f"{name}Unit", "um"), _METRES))
-        for name in ("PhysicalSizeX", "PhysicalSizeY")
-    )
-    return (x, y) if x and y else None
+def ome(xml: str | None) -> Ome:
+    try:
+        root = ElementTree.fromstring(xml or "")
+    except ElementTree.ParseError:
+        return Ome()
+    if (link := root.find("{*}BinaryOnly")) is not None:
+        return Ome(main=link.get("MetadataFile"))
+    if (pixels := root.find("{*}Image/{*}Pixels")) is None:
+        return Ome()
 
+    def value(element: Any, name: str, unit: str, units: dict[str, float]) -> float | None:
+        return _scaled(element.get(name), element.get(f"{name}Unit", unit), units)
 
-def ome_times(pixels: Element) -> dict[tuple[int, int], float]:
-    """The seconds of each time and plane, which are those of its first channel."""
     times: dict[tuple[int, int], float] = {}
     for plane in pixels.iterfind("{*}Plane"):
-        time = _scaled(plane.get("DeltaT"), plane.get("DeltaTUnit", "s"), _SECONDS)
-        if time is not None:
+        if (time := value(plane, "DeltaT", "s", _SECONDS)) is not None:
             times.setdefault((int(plane.get("TheT", 0)), int(plane.get("TheZ", 0))), time)
-    return times
+    x, y = (_positive(value(pixels, f"PhysicalSize{axis}", "um", _METRES)) for axis in "XY")
+    interval = _positive(value(pixels, "TimeIncrement", "s", _SECONDS))
+    return Ome(interval, (x, y) if x and y else None, times)
 
 
 class Scan(NamedTuple):

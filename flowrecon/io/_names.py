@@ -56,7 +56,7 @@ def arrange(paths: list[Path], pages: str | None, pairs: str | None, movies: boo
     if (len(paths) < 3 or pages == "time") and not movies:
         return in_a_row
     may_be_double = not (movies or pages or pairs == "consecutive")
-    if may_be_double and (order := _double_frames(names, paths[0].parent)):
+    if may_be_double and (order := _double_frames(names, paths)):
         return in_a_row._replace(files=in_a_row.files[order], double=True)
     if pairs == "consecutive" and all(map(_EXPOSURES[0][0].fullmatch, names)):
         return in_a_row
@@ -117,7 +117,7 @@ def _table(
     )
 
 
-def _double_frames(names: list[str], folder: Path) -> list[int] | None:
+def _double_frames(names: list[str], paths: list[Path]) -> list[int] | None:
     """The files in the order of their exposures, if their names end as double frames do."""
     for pattern, first, second in _EXPOSURES:
         found: dict[str, dict[str, int]] = defaultdict(dict)
@@ -127,12 +127,13 @@ def _double_frames(names: list[str], folder: Path) -> list[int] | None:
         whole = [(both[first], both[second]) for both in found.values() if len(both) == 2]
         order = [index for both in whole for index in both]
         spare = sorted(set(range(len(names))) - set(order))
-        if len(whole) > 1 and 2 * len(order) > len(names):
+        named = sum(map(len, found.values())) == len(names)
+        if (len(whole) > 1 or named) and 2 * len(order) > len(names):
             if not spare or (spare == [len(names) - 1] and pattern.fullmatch(names[-1])):
                 return order + spare  # the recording stopped after a first exposure
             raise ValueError(
-                f"{folder}: the files are named as double frames, but {names[spare[0]]} belongs to "
-                "none. Give a pattern that leaves it out, or pass --pairs consecutive."
+                f"{paths[spare[0]]} belongs to no double frame, as the files beside it do. Give a "
+                "pattern that leaves it out, or pass --pairs consecutive."
             )
     return None
 
@@ -178,7 +179,9 @@ def _is_counter(values: list[float]) -> bool:
     """Whether numbers that recur are those of frames or of a clock, and not of channels."""
     steps = {second - first for first, second in pairwise(values)}
     step = steps.pop() if len(steps) == 1 else 0
-    return len(values) >= 24 or (step == 1 and values[0] > 1) or step * len(values) in (60, 1000)
+    return (
+        len(values) >= 24 or (step == 1 and values[0] > 1) or step * len(values) in (24, 60, 1000)
+    )
 
 
 class Numbering(NamedTuple):
@@ -210,7 +213,9 @@ def numbering(names: list[str]) -> Numbering | None:
         return None
     steps = (offsets / (1 if gaps.min() == 1 else median_low(gaps))).round(6)
     before, after = splits[0][place - 1], splits[0][place + 1]
-    unit = _SECONDS.get(re.split(r"[\W_]", after.removeprefix("_").lstrip())[0])
+    # In t007_s1 the s is no unit, but the label of the next number.
+    word = re.match(r"(?:[ _](?=\w\w))?([^\W_]*)", after + "0" * (place + 2 < len(splits[0])))
+    unit = word and _SECONDS.get(word[1])
     # In cam1.0007 the dot only joins two parts of the name.
     decimal = float in map(type, numbers) and not re.search(r"[a-z]$(?<!t)(?<!time)", before)
     return Numbering(steps, offsets if decimal else steps, offsets * unit if unit else None)

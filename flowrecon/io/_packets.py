@@ -48,8 +48,8 @@ def scan(path: Path) -> Index:
         packets = np.fromiter(_describe(stream), _PACKET)
         reorders, clock = stream.codec_context.has_b_frames, _decoding.Clock(stream)
         cut = _decoding.is_cut(stream)
-        # Where packets do not state their size, only decoding shows that the last is partial.
-        unsized = _decoding.is_bare(stream) or stream.container.format.name in ("mpeg", "mpegts")
+        # In other formats, only decoding shows that the last frame is partial.
+        unsized = not stream.container.format.name.startswith(("mov", "matroska", "avi"))
     shown = np.flatnonzero(~packets["hidden"])
     if len(shown) and packets["corrupt"][shown[-1]]:
         cut, packets["hidden"][shown[-1]], shown = True, True, shown[:-1]

@@ -21,7 +21,7 @@ class Video:
     """A video file. Its stated length and its frames a second are its header's, or None."""
 
     numbering = pixel_size = None
-    double = False
+    double, axes = False, "T"
 
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, [path]

@@ -13,7 +13,7 @@ from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding
 from flowrecon.io.picture import Picture, upright
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 2, 3, 6, 7
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 1, 2, 3, 6, 7
 _PHOTOMETRIC, _ORIENTATION, _PREMULTIPLIED = 262, 274, 1
 _RARE_COMPRESSIONS = {2, 3, 4, 6, 32771, 32809}  # fax, the first JPEG and ThunderScan
 _ALPHAS = _PREMULTIPLIED, 2
@@ -43,8 +43,13 @@ def read(file: BinaryIO) -> Picture:
         return picture._replace(samples=picture.samples[..., :1])
 
 
-def read_page(tiff: Any, number: int = 0, offset: int = 0, skip: int = 0) -> Picture:
-    """Read page ``number``, whose tags lie at ``offset``, or the ``skip``-th raster after it."""
+def read_page(
+    tiff: Any, number: int = 0, offset: int = 0, skip: int = 0, grey: bool = False
+) -> Picture:
+    """Read page ``number``, whose tags lie at ``offset``, or the ``skip``-th raster after it.
+
+    With ``grey``, all of its samples are channels, whatever it calls them.
+    """
     from tifffile import TiffPage
 
     page = copy.copy(tiff.pages.first)
@@ -52,6 +57,8 @@ def read_page(tiff: Any, number: int = 0, offset: int = 0, skip: int = 0) -> Pic
         tiff.filehandle.seek(offset)
         page = TiffPage(tiff, number)
     _check(tiff, page)
+    if grey:
+        page.photometric, page.extrasamples = _BLACK_IS_ZERO, ()
     jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
     premultiplied = page.photometric == _RGB and _PREMULTIPLIED in page.extrasamples
     rare = premultiplied or page.compression in _RARE_COMPRESSIONS

@@ -6,7 +6,6 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -36,6 +35,7 @@ class TiffStack(Stack):
     def __init__(self, path: Path, previous: object = None, plain: bool = False) -> None:
         super().__init__(path)
         self._idle, self._scanned = Idle(), 0
+        self._samples = 1  # how many of our pages one of the file's holds
         # For each page: its file, its number there, the offset of its tags, and how many rasters
         # to skip after the one that those describe.
         self._places = np.zeros((1, 4), np.int64)
@@ -49,38 +49,50 @@ class TiffStack(Stack):
             self.pixel_size = self.pixel_size or tagged
 
     def read(self, page: int) -> Picture:
+        page, sample = divmod(page, self._samples)
         file, number, offset, skip = self._places[page].tolist()
         with naming(self.files[file]), decoding("a TIFF"):
             # Opening a file parses its first page, whose description grows with the stack.
             tiff = self._idle.take(file) or _tiff.open_file(self.files[file])
             tiff.filehandle.open()
             try:
-                picture = _tiff.read_page(tiff, number, offset, skip)
+                picture = _tiff.read_page(tiff, number, offset, skip, grey=self._samples > 1)
             finally:
                 tiff.filehandle.close()
         self._idle.keep(file, tiff)
+        if self._samples > 1:
+            return picture._replace(samples=picture.samples[..., sample, None])
         return picture
 
     def origin(self, page: int) -> Path:
-        return self.files[self._places[page, 0]]
+        return self.files[self._places[page // self._samples, 0]]
 
     def _from_pages(self, tiff: Any, previous: object, plain: bool) -> None:
+        from tifffile import TiffFileError
+
         first = tiff.pages.first
         axes, shape = _declared(tiff)
+        unnamed = LOST if _DESCRIPTION in _tiff.lost_tags(tiff, first) else UNNAMED
         count = len(tiff.pages)
         tiff.filehandle.seek(tiff.pages.next_page_offset)
         pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
-        self.cut = any(pointer)  # the last page points to another
-        start, size = first.dataoffsets[0], tiff.filehandle.size
-        end = first.offset if first.offset > start else size
+        following = int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big")
+        self.cut = following > 0 or len(pointer) < tiff.tiff.offsetsize
+        # Rasters may lie in a row from the first one up to the next tags.
+        start = first.dataoffsets[0]
+        end = first.offset if first.offset > start else tiff.filehandle.size
         if count > 1:
-            end = tiff.pages.get(1, aspage=False).offset if not self.cut or count > 2 else end
+            with suppress(TiffFileError):
+                end = min(end, tiff.pages.get(1).offset)
+        elif following > start:
+            end = min(end, following)
         rasters = (end - start) // max(first.nbytes, 1) if first.is_final else 1
-        if self.cut and count == 1 and not axes and rasters > 1:
-            # The writer put all rasters in a row, and the tags that followed them are lost.
-            following = int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big")
-            axes = LOST if _DESCRIPTION in _tiff.lost_tags(tiff, first) else UNNAMED
-            shape = ((following - start) // first.nbytes,)
+        if self.cut and not axes and rasters > 1 and (count == 1 or end < tiff.filehandle.size):
+            # They do, and the tags of the other pages are lost with the file's end.
+            axes, shape = (
+                unnamed,
+                (max(rasters, (following - start) // first.nbytes * (count == 1)),),
+            )
         declared = math.prod(shape)
         if count <= declared and rasters > 1 and (count == 1 or rasters >= declared):
             # The first page's tags serve all, as where ImageJ saves more than 4 GB.
@@ -99,11 +111,14 @@ class TiffStack(Stack):
             self._from_scanimage(tiff, count, previous)
             return
         if plain or axes in ("", UNNAMED) or (len(axes) == 1 and count % declared):
-            axes, shape = axes if len(axes) == 1 and not plain else UNNAMED, (count,)
+            axes, shape = axes if len(axes) == 1 and not plain else unnamed, (count,)
         elif count > declared:  # the writer appended to the file, each time in the same shape
             axes, shape = "T" + axes, (-(-count // declared), *shape)
-        self.lay_out(count, axes, shape)
         self.cut |= count < math.prod(shape)
+        if not plain and (axis := _axis_of_samples(first)):
+            self._samples = first.samplesperpixel
+            count, axes, shape = count * self._samples, axes + axis, (*shape, self._samples)
+        self.lay_out(count, axes, shape)
         self.loosely_named = tiff.is_imagej
 
     def _list_pages(self, tiff: Any) -> int:
@@ -139,23 +154,22 @@ class TiffStack(Stack):
     def _from_series(self, tiff: Any) -> bool:
         if not any(getattr(tiff, f"is_{kind}") for kind in _WITH_SERIES):
             return False
-        root = None
-        with suppress(ElementTree.ParseError, TypeError):
-            root = ElementTree.fromstring(tiff.ome_metadata)
-        if root is not None and (link := root.find("{*}BinaryOnly")) is not None:
-            # One file of the set, or a companion, describes them all.
-            main = self.path.with_name(Path(link.attrib["MetadataFile"]).name)
-            if not main.exists() or main == self.path:
-                return False
-            is_tiff = _tiff.is_tiff(main)
-            xml = None if is_tiff else main.read_text(encoding="utf-8")
-            with _tiff.open_file(main if is_tiff else self.path, omexml=xml) as whole:
-                return self._take_series(whole, ElementTree.fromstring(whole.ome_metadata))
-        return self._take_series(tiff, root)
+        ome = _microscopes.ome(tiff.ome_metadata)
+        if not ome.main:
+            return self._take_series(tiff, ome)
+        # Another file of the set, or a companion of XML alone, describes them all.
+        main = self.path.with_name(Path(ome.main).name)
+        if not main.exists():
+            return False
+        xml = None if _tiff.is_tiff(main) else main.read_text(encoding="utf-8")
+        with _tiff.open_file(self.path if xml else main, omexml=xml) as whole:
+            return self._take_series(whole, _microscopes.ome(whole.ome_metadata))
 
-    def _take_series(self, tiff: Any, root: ElementTree.Element | None) -> bool:
+    def _take_series(self, tiff: Any, ome: _microscopes.Ome) -> bool:
         first = tiff.series[0]
-        if first.kind not in _WITH_SERIES or (first.size == first.keyframe.size and root is None):
+        if first.kind not in _WITH_SERIES or (
+            first.size == first.keyframe.size and not tiff.is_ome
+        ):
             return False
         alike = [series for series in tiff.series if series.shape == first.shape]
         if first.kind == "ome" and any(
@@ -169,26 +183,27 @@ class TiffStack(Stack):
         places = np.full((math.prod(shape), 4), -1)
         for index, page in enumerate(page for series in alike for page in series.pages):
             if page is not None and page.offset:
-                file = files.setdefault(page.parent.filehandle.name, len(files))
+                file = files.setdefault(page.parent.filehandle.path, len(files))
                 places[index] = file, page.index, page.offset, 0
         if first.is_truncated:
             places = places[:1] + np.outer(range(len(places)), [0, 0, 0, 1])
-        if len(files) > 1:
-            self.files = [self.path.with_name(name) for name in files]
-        elif (places[:, 0] >= 0).sum() == 1 < len(places) and len(tiff.pages) == 1:
+        if (places[:, 0] >= 0).sum() == 1 < len(places) and len(tiff.pages) == 1:
             return False  # a picture that was taken from its set, or a file that was cut early
-        self._places = places
+        self._places, self.files = places, [self._as_given(Path(name)) for name in files]
         self.lay_out(len(places), axes, shape)
         self.grid = np.where(places[self.grid, 0] < 0, -1, self.grid)
         self._drop_absent()
-        if root is not None and (pixels := root.find("{*}Image/{*}Pixels")) is not None:
-            self.interval = _microscopes.ome_interval(pixels)
-            self.pixel_size = _microscopes.ome_pixel_size(pixels)
-            if times := _microscopes.ome_times(pixels):
-                along = np.indices(shape).reshape(len(shape), -1)
-                t, z = (along[axes.rfind(a)] * (a in first.axes) for a in "TZ")
-                self.times = np.array([times.get(key, np.nan) for key in zip(t, z, strict=True)])
+        self.interval, self.pixel_size = ome.interval, ome.pixel_size
+        if ome.times:
+            along = np.indices(shape).reshape(len(shape), -1)
+            t, z = (along[axes.rfind(axis)] * (axis in first.axes) for axis in "TZ")
+            self.times = np.array([ome.times.get(key, np.nan) for key in zip(t, z, strict=True)])
         return True
+
+    def _as_given(self, real: Path) -> Path:
+        """tifffile resolves links and relative paths, but a file should keep the user's name."""
+        names = self.path, self.path.with_name(real.name)
+        return next((name for name in names if name.exists() and name.samefile(real)), real)
 
     def _drop_absent(self) -> None:
         """Users copy only some channels or planes of a set. Times that are absent were lost."""
@@ -220,6 +235,17 @@ def _declared(tiff: Any) -> tuple[str, tuple[int, ...]]:
         shape = metadata["shape"]
         return _without_page(metadata.get("axes", UNNAMED * len(shape)), shape, first.size)
     return "", ()
+
+
+def _axis_of_samples(first: Any) -> str | None:
+    """tifffile stores a named axis of 3 or 4 as a page's colours, unless it is told not to."""
+    with suppress(IndexError, KeyError, TypeError, ValueError):
+        if (
+            first.axes[0] == "S"
+            and (axis := json.loads(first.shaped_description)["axes"][-3]) in "TZC"
+        ):
+            return axis
+    return None
 
 
 def _without_page(axes: str, shape: Any, samples: int) -> tuple[str, tuple[int, ...]]:

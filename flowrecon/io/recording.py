@@ -363,7 +363,7 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
     files = chain([first], (open_file(path, plain=True) for path in paths[1:]))
     loaders = ((file.path, load) for file in files for load in _pages(file))
     frames = (load().tensor(path, bounded=True) for path, load in islice(loaders, start, stop))
-    if source.is_file() and not isinstance(first, Video) and not first.axes:
+    if source.is_file() and not first.axes:
         return (frame.expand(3, -1, -1).contiguous() for frame in frames)
     return frames
 

@@ -20,6 +20,7 @@ __all__ = [
     "Opened",
     "Stack",
     "Video",
+    "has_one_page",
     "list_files",
     "movies_in",
     "open_file",
@@ -66,7 +67,7 @@ def _is_movie(path: Path) -> bool:
     if (suffix := path.suffix.lower()) in _ARRAYS:
         # Tracked points, shifts and the like often lie beside a recording in these formats.
         with suppress(ValueError, ImportError, OSError):
-            return isinstance(stack := open_file(path), Stack) and bool(stack.axes)
+            return bool(open_file(path).axes)
     return suffix in (*_VIDEOS.split(), *_TO_CONVERT, ".lsm", ".stk", ".btf") and path.is_file()
 
 
@@ -111,9 +112,30 @@ def _is_animated(path: Path) -> bool:
     return False
 
 
+def has_one_page(path: Path) -> bool:
+    """Whether a file is one picture, without a look at any other files of its set."""
+    if not (path.is_file() and is_picture(path)):
+        return False
+    try:
+        file = open_file(path, plain=True)
+    except ValueError:  # a damaged file is reported when it is read
+        return True
+    return not file.axes
+
+
+def _is_in_set(path: Path) -> bool:
+    """Whether a file is one picture that an OME set of several files has as a page."""
+    with suppress(ValueError):
+        return has_one_page(path) and len(open_file(path).files) > 1
+    return False
+
+
 def open_files(paths: Iterable[Path | Opened]) -> list[Opened]:
     """Open each file, and each OME set once. A last file that is broken raises when it is read."""
     paths = list(paths)
+    named = [path for path in paths if isinstance(path, Path)]
+    if len(paths) == len(named) == 2 and all(_is_in_set(path) for path in named):
+        return [Stack(path) for path in named]  # two pictures are a pair, whatever their set
     opened: list[Opened] = []
     taken: set[Path] = set()
     for index, path in enumerate(paths):

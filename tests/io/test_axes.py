@@ -61,6 +61,15 @@ def test_the_samples_of_a_grey_page_are_channels(tmp_path, planar):
     assert marks(path, channel=3) == [[3], [103], [203]]
 
 
+@pytest.mark.parametrize("axes", ["TC", "TZ", "ZT"])
+def test_a_named_axis_counts_where_it_was_stored_as_colours(tmp_path, axes):
+    pages = marked(axes, T=4, Z=4, C=4)
+    options = {"photometric": "rgb", "planarconfig": "separate", "metadata": {"axes": axes + "YX"}}
+    tifffile.imwrite(tmp_path / "a.tif", pages, **options)
+    plane, channels = (0, 4) if "C" in axes else (3, 1)
+    assert marks(tmp_path / "a.tif", plane=plane) == expected(4, plane, channels)
+
+
 @pytest.mark.parametrize("axis", "ZC")
 def test_a_lone_stack_without_time_needs_the_option_unless_imagej_named_it(tmp_path, axis):
     path = stack(tmp_path / "a.tif", marked("T", T=5), axis, ome=True)
@@ -139,6 +148,12 @@ def test_an_ome_set_is_one_recording(tmp_path, parts, kind):
         assert scene.frames.times == [0, 0.5, 1, 1.5]
         assert sorted(scene.frames.paths) == files
     assert len(fr.datasets.Recordings(files)) == 3
+
+
+def test_two_pictures_of_an_ome_set_are_a_pair(tmp_path):
+    ome_set(tmp_path, BY_PAGE, T=4, C=2)
+    pair = [tmp_path / "s_01.ome.tif", tmp_path / "s_03.ome.tif"]
+    assert marks(pair) == marks(find_scenes(pair)[0].frames) == [[100], [300]]
 
 
 def test_an_ome_set_may_lack_a_whole_channel(tmp_path):

@@ -1,6 +1,7 @@
 """A recording that breaks off gives all of its whole frames, and then an error."""
 
 import warnings
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -90,6 +91,11 @@ def test_a_video_without_true_times_gives_no_frame_from_beyond_a_gap(tmp_path, n
     assert torch.equal(torch.stack(frames), torch.stack(sound[: len(frames)]))
 
 
+def test_an_avi_that_lost_only_its_index_is_whole(tmp_path):
+    path, _ = film(tmp_path / "a.avi", "mjpeg")
+    assert len(list(Recording(cut(path, -100)))) == 24
+
+
 def after_page(path, page):
     """Cut a file in the middle of the page that shows this mark."""
     return cut(path, path.read_bytes().index(np.full(48, page, "u2").tobytes()) + 40)
@@ -116,6 +122,22 @@ def test_an_ome_stack_that_lost_its_description_needs_the_option(tmp_path):
     with pytest.raises(ValueError, match=r"lost name.*--pages time"):
         Recording(path)
     assert list(map(mark, whole_frames(path, "a.tif", pages="time"))) == expected(4)
+
+
+@pytest.mark.filterwarnings("ignore:.*may be cut short")
+@pytest.mark.parametrize("kind", [{}, {"imagej": True}, {"ome": True}])
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_no_cut_turns_channels_into_times_or_ends_in_silence(tmp_path, put, kind, compression):
+    path = stack(tmp_path / "a.tif", marked("TC", T=4, C=2), "TC", compression=compression, **kind)
+    data = path.read_bytes()
+    for size in range(9, len(data), 37):
+        frames = []
+        with suppress(ValueError):
+            frames.extend(
+                mark(frame.image) for frame in Recording(put("b.tif", data[:size])).stream()
+            )
+            assert len(frames) in (1, 4), size
+        assert frames in (expected(len(frames), 0, 2), [[0]]), size
 
 
 def test_an_ome_set_may_lack_its_last_file(tmp_path):

@@ -28,6 +28,7 @@ def in_a_row(folder, names):
         ("d_120058 d_120059 d_120100", [0, 1, 2], None),
         ("12_00 12_30 13_00 13_30 14_00", [0, 1, 2, 3, 4], None),
         ("2024.01.30 2024.01.31 2024.02.01", [0, 1, 2], None),
+        ("t1_s1 t2_s1 t3_s1", [0, 1, 2], None),
         ("a b c", [0, 1, 2], None),
         ("z1 z2 z3", [0, 1, 2], None),
         ("s1_img1 s1_img2 s1_img3", [0, 1, 2], None),
@@ -74,7 +75,7 @@ def test_no_pair_spans_two_double_frames(tmp_path, template, ends):
 @pytest.mark.parametrize("spare", ["background", "r2_a"])
 def test_a_file_that_belongs_to_no_double_frame_is_named(tmp_path, spare):
     in_a_row(tmp_path, ["r1_a", "r1_b", "r3_a", "r3_b", spare])
-    with pytest.raises(ValueError, match=f"{spare} belongs to none.*--pairs consecutive"):
+    with pytest.raises(ValueError, match=f"{spare}.png belongs to no double.*--pairs consecutive"):
         Recording(tmp_path)
 
 

@@ -16,16 +16,17 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def film(path, codec, rate, ticks=range(6), tick=None, options=(), **settings):
+    """x265 corrupts its heap on frames that are much smaller."""
     with av.open(path, "w") as container:
         layout = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream = container.add_stream(
-            codec, rate, dict(options), width=64, height=32, pix_fmt=layout
+            codec, rate, dict(options), width=128, height=128, pix_fmt=layout
         )
         stream.time_base = stream.codec_context.time_base = tick or Fraction(1, rate)
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         for index, stamp in enumerate(ticks):
-            frame = av.VideoFrame.from_ndarray(np.full((32, 64), 100 + index, "u1"), "gray")
+            frame = av.VideoFrame.from_ndarray(np.full((128, 128), 100 + index, "u1"), "gray")
             frame.pts, frame.time_base = stamp, stream.codec_context.time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
