@@ -127,3 +127,14 @@ def test_a_deep_frame_may_have_the_name_of_its_truth(run):
     trees.flow("mixed/a.flo", (1, 2))
     write_picture("mixed/a.png", Picture(np.arange(18, dtype="u2").reshape(2, 3, 3)))
     assert json.loads(run("eval found mixed --json").stdout)["mean"]["epe"] == 2
+
+
+def test_the_flows_of_double_frames_are_scored_against_the_folder_that_they_came_from(run):
+    for number in (1, 2):
+        trees.flow(f"piv/run{number}_flow.flo", (0, number))
+        size = fr.read_flow("piv/run1_flow.flo")[0].shape[1:]
+        for name in (f"run{number}_img1", f"run{number}_img2"):
+            fr.write_image(f"piv/{name}.png", torch.ones(1, *size))
+    run("fit piv -o found")
+    files = json.loads(run("eval found piv --json").stdout)["files"]
+    assert [file["epe"] for file in files] == pytest.approx([1, 2], abs=1e-3)
