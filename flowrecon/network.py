@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from flowrecon._core import clips
-from flowrecon._core.modes import evaluating
-from flowrecon._core.wrappers import unwrapped
+from flowrecon._core.modules import evaluating, unwrapped
 
 _FORMS = "a flow, a list of flows, a forward and a backward list, or a Prediction"
 

@@ -3,12 +3,15 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from flowrecon._core import modules
 from flowrecon._core.checks import check_number, check_tensor
-from flowrecon.alignment._isolation import isolated
+from flowrecon._native import torch_state
 from flowrecon.alignment._layout import Axis, Layout, Lost, State
 from flowrecon.alignment._map import CoordinateMap
 from flowrecon.alignment._tracer import Tracer
@@ -54,11 +57,31 @@ def coordinate_map(
     for tensor in inputs:
         y, x = (Axis(dim, tensor.shape[dim]) for dim in (tensor.ndim - 2, tensor.ndim - 1))
         tracer.record(tensor, Layout(y, x))
-    with isolated(module, inputs[0].device):
+    with ExitStack() as stack, torch.no_grad():
+        _isolate(stack, module, inputs[0].device)
         with tracer:
             output = module(*inputs)
         # The output may be a container of the module's own, which is about to be restored.
         return _maps("output", output, tracer)
+
+
+def _isolate(stack: ExitStack, module: nn.Module, device: torch.device) -> None:
+    """Make the stack undo what a pass does to weights, buffers, attributes and random generators.
+
+    A deep copy would not do: hooks that collect features keep writing to the original.
+    """
+    if modules.is_lazy(module):
+        raise ValueError(
+            "module has lazy parameters, which a call would create. Call it once first."
+        )
+    modules.keep_random_state(stack, device)
+    for part in module.modules():
+        stack.enter_context(modules.keeping_attributes(part))
+    for tensor in (*module.parameters(), *module.buffers()):
+        stack.callback(setattr, tensor, "data", tensor.data)
+        tensor.data = tensor.data.clone()
+    if torch_state.may_have_compiled():  # A compiled submodule would hide its calls.
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
 
 
 def _copy_example(example: Any) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from flowrecon._core import checks
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
+from flowrecon._core.modules import unwrapped
 from flowrecon._core.precision import widen
-from flowrecon._core.wrappers import unwrapped
 from flowrecon.models._foreign import cure, refusal
 from flowrecon.network import channels_of, infer
 from flowrecon.ops import resize_flow

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from flowrecon._core import checks
 from flowrecon._first_call import frames as frames_check
-from flowrecon._first_call import rehearsal
+from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.objective import fused, inputs, recipes
@@ -179,8 +179,6 @@ class UnsupervisedLoss(CheckedOnce):
         late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
         if not late:
             return True
-        if not rehearsal.is_possible(self):
-            return False
         frames, in_replica = call.frames.colour, self._late_step_check.is_replica
         # What the trial makes must not reach the real step through a cache.
         apart = {
@@ -189,10 +187,12 @@ class UnsupervisedLoss(CheckedOnce):
             if isinstance(cache, FramePyramid)
         }
         ended = dataclasses.replace(call, step=None, made={}, **apart)  # type: ignore[arg-type]
-        with rehearsal.rehearsing(self, frames.device, in_replica=in_replica):
+
+        def late_step() -> None:
             for name, term in late:
                 _evaluate(name, term, ended, shares)
-        return rehearsal.counts(frames)
+
+        return dry_run(self, frames, late_step, in_replica)
 
     def _report(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
         flows = call.raw_flows

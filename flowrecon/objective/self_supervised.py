@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks, clips
-from flowrecon._core.modes import evaluating
+from flowrecon._core.modules import evaluating
 from flowrecon._core.precision import widen
 from flowrecon._first_call import frames as frames_check
-from flowrecon._first_call import rehearsal
+from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.network import Prediction, best, predict
@@ -130,12 +130,9 @@ class SelfSupervised(CheckedOnce):
         """Make the passes that this step spares. Returns whether that settles the matter."""
         if self.teacher is None or not self.teacher.weight or not waits(step, self.teacher.ramp):
             return True
-        if not rehearsal.is_possible(self):
-            return False
         in_replica = self._late_step_check.is_replica
-        with rehearsal.rehearsing(self, call.clip.device, in_replica=in_replica):
-            self._step(call, None, range(len(call.clip)))
-        return rehearsal.counts(call.clip)
+        seeds = range(len(call.clip))
+        return dry_run(self, call.clip, lambda: self._step(call, None, seeds), in_replica)
 
     def _step(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> LossReport:
         frames = seen = call.frames
