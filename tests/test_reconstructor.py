@@ -154,7 +154,7 @@ CLIP, FLOW = torch.zeros(2, 3, 3, 8, 12), torch.zeros(4, 2, 4, 6)
         (CLIP.byte(), [FLOW], TypeError, r"clip.float\(\) / 255"),
         (CLIP[:, :, :1], [FLOW], ValueError, "at least 2 frames"),
         (CLIP[:, :1], [FLOW], ValueError, "For grey frames give them one value"),
-        (CLIP[0, 0], [FLOW], ValueError, r"clip must be \(N, C, T, H, W\)"),
+        (CLIP[0, 0], [FLOW], ValueError, r"clip must be \(N, 3, T, H, W\)"),
         (CLIP.to("meta"), [FLOW.to("meta")], ValueError, "on the device of the module"),
     ],
 )

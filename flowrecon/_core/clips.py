@@ -10,9 +10,10 @@ from flowrecon._core import checks
 LAYOUTS = (None, "NCTHW", "NTCHW")
 
 _USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
+_FROM_MEAN = " The channels are those of mean and std. For grey frames give them one value."
 
 
-def layout_hint(clip: Tensor, channels: int | None = None) -> str:
+def _layout_hint(clip: Tensor, channels: int | None = None) -> str:
     """What to do if the clip looks like one of the other usual layouts."""
     usual = (channels,) if channels else (1, 3)
     if clip.dim() == 5 and clip.shape[2] in usual and clip.shape[1] > 1:
@@ -41,23 +42,18 @@ def flows_channels_first(name: str, flows: Sequence[Tensor], layout: str | None)
     return [channels_first(flow, layout) for flow in flows]
 
 
-def _is_pair_of_one_shape(flows: object) -> bool:
-    """Whether this is a tuple of two tensors of one shape, which need not be two iterations."""
-    if not isinstance(flows, tuple) or len(flows) != 2:
-        return False
-    return all(isinstance(flow, Tensor) for flow in flows) and flows[0].shape == flows[1].shape
-
-
 def check_one_direction(name: str, flows: Sequence[Tensor], for_both: str) -> None:
     """Refuse what may be a network's ``(forward, backward)``. ``for_both`` says how to pass it."""
-    if _is_pair_of_one_shape(flows):
+    if not isinstance(flows, (list, tuple)) or len(flows) != 2:
+        return
+    are_tensors = all(isinstance(flow, Tensor) for flow in flows)
+    if isinstance(flows, tuple) and are_tensors and flows[0].shape == flows[1].shape:
         raise ValueError(
             f"{name} is a tuple of two tensors of one shape. They could be the forward and the "
             f"backward flow, or two iterations. For both directions, {for_both}. For iterations, "
             "use a list. If the second is no flow, but a confidence for example, leave it out."
         )
-    is_pair = isinstance(flows, (list, tuple)) and len(flows) == 2
-    if is_pair and all(isinstance(side, (list, tuple)) for side in flows):
+    if all(isinstance(side, (list, tuple)) for side in flows):
         raise TypeError(
             f"{name} must be one list of flows, but holds two. For both directions, {for_both}."
         )
@@ -80,29 +76,27 @@ def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
             )
 
 
-def as_frames(name: str, clip: Tensor, flow: Tensor, channels: int | None) -> Tensor:
-    """View a clip as ``(N, C, T, H, W)``.
+def as_frames(
+    name: str, clip: Tensor, channels: int | None, flow: Tensor | None = None, advice: str = ""
+) -> Tensor:
+    """View a clip as ``(N, C, T, H, W)``. ``advice`` goes into the error if that fails.
 
     A stacked clip does not say where its frames end. ``channels`` does, if it is known; or
     else the number of pairs in ``flow``, for grey or colour frames.
     """
     checks.check_floating(name, clip)
-    if clip.dim() not in (4, 5) or 0 in clip.shape[1:]:
-        raise ValueError(
-            f"{name} must be (N, C, T, H, W) or (N, T*C, H, W) with frames that are not empty, "
-            f"but got {tuple(clip.shape)}."
-        )
-    if clip.dim() == 4:
-        size = channels or _stacked_channels(name, clip, flow)
-        if clip.shape[1] % size == 0 and clip.shape[1] > size:
-            return clip.unflatten(1, (clip.shape[1] // size, size)).transpose(1, 2)
-    elif (channels is None or channels == clip.shape[1]) and clip.shape[2] > 1:
-        return clip
-    grey = " as mean and std have. For grey frames give them one value." if channels else "."
+    shape = clip.shape
+    if clip.dim() == 5 and 0 not in shape[1:]:
+        if (channels is None or channels == shape[1]) and shape[2] > 1:
+            return clip
+    elif clip.dim() == 4 and 0 not in shape[1:]:
+        size = channels or (flow is not None and _stacked_channels(name, clip, flow))
+        if size and shape[1] % size == 0 and shape[1] > size:
+            return clip.unflatten(1, (shape[1] // size, size)).transpose(1, 2)
+    wanted = channels or "C"
     raise ValueError(
-        f"{name} has shape {tuple(clip.shape)}, but as (N, C, T, H, W) or (N, T*C, H, W) it must "
-        f"hold at least 2 frames{f' of {channels} channels,' if channels else ''}{grey}"
-        f"{layout_hint(clip, channels)}"
+        f"{name} must be (N, {wanted}, T, H, W) or (N, T*{wanted}, H, W) with at least 2 frames "
+        f"that are not empty, but got {tuple(shape)}.{advice}{_layout_hint(clip, channels)}"
     )
 
 
@@ -110,7 +104,8 @@ def read_frames(
     name: str, clip: Tensor, flow: Tensor, mean: Tensor | None, std: Tensor | None, clamp: bool
 ) -> Tensor:
     """The clip as ``(N, C, T, H, W)``, with its normalisation undone."""
-    frames = as_frames(name, clip, flow, len(mean) if mean is not None and len(mean) > 1 else None)
+    channels = len(mean) if mean is not None and len(mean) > 1 else None
+    frames = as_frames(name, clip, channels, flow, _FROM_MEAN if channels else "")
     if mean is not None and std is not None:
         checks.check_same_device(name, clip, "the module", mean)
         frames = (frames * std.view(-1, 1, 1, 1)).add_(mean.view(-1, 1, 1, 1)).to(clip.dtype)
@@ -173,7 +168,7 @@ def _as_rows(name: str, flow: Tensor, frames: Tensor) -> Tensor:
     swapped = frames.shape[1] - 1
     fits = leading in ((batch * swapped, 2), (batch, 2, swapped), (batch, 2 * swapped))
     if fits and swapped:
-        hint = layout_hint(frames) or layout_hint(frames, frames.shape[2])
+        hint = _layout_hint(frames) or _layout_hint(frames, frames.shape[2])
         other = f" {_USE_5D}" if leading[1:] == (2,) else ""
         raise ValueError(
             f"{name} has {swapped} flows a clip, but the clip's shape, {tuple(frames.shape)}, "

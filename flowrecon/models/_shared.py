@@ -6,9 +6,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from flowrecon._core import checks
-from flowrecon._core.clips import layout_hint
-
 Output = list[Tensor] | tuple[list[Tensor], list[Tensor]]
 _Network = TypeVar("_Network")
 
@@ -17,21 +14,6 @@ def blank(kind: Callable[..., _Network], options: Mapping[str, Any]) -> _Network
     """A network on the CPU whose weights will be replaced, so the caller's seed does not move."""
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         return kind(**options)
-
-
-def frames_of(clip: Tensor, channels: int) -> Tensor:
-    """The clip as ``(N, T, C, H, W)``."""
-    checks.check_floating("clip", clip)
-    shape = clip.shape
-    if clip.dim() == 5 and shape[1] == channels and shape[2] > 1 and 0 not in shape[3:]:
-        return clip.transpose(1, 2)
-    stacked = clip.dim() == 4 and shape[1] % channels == 0 and shape[1] > channels
-    if stacked and 0 not in shape[2:]:
-        return clip.unflatten(1, (shape[1] // channels, channels))
-    raise ValueError(
-        f"clip must be (N, {channels}, T, H, W) or (N, T*{channels}, H, W) with at least 2 "
-        f"frames that are not empty, but got {tuple(shape)}.{layout_hint(clip, channels)}"
-    )
 
 
 def pair_up(features: Tensor, bidirectional: bool) -> tuple[Tensor, Tensor]:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon._core import checks
+from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
-from flowrecon.models._shared import Output, by_clip, flow_head, frames_of, join, pair_up
+from flowrecon.models._shared import Output, by_clip, flow_head, join, pair_up
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import resample2d
@@ -69,7 +69,7 @@ class PWCNet(nn.Module):
             pixels and in float32 at least; :func:`resize_flow` brings one to the frames' size.
             If ``bidirectional``, that list and the one of the backward flows.
         """
-        frames = frames_of(clip, self.channels)
+        frames = clips.as_frames("clip", clip, self.channels).transpose(1, 2)
         batch, count = frames.shape[:2]
         features = 2 * _stretch(frames.flatten(0, 1), 2 ** len(self.encoder)) - 1
         pairs = []

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon._core import checks
+from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
 from flowrecon.io.paths import StrPath
 from flowrecon.models import _published
@@ -19,7 +19,7 @@ from flowrecon.models._raft_layers import (
     convolution,
     rectified,
 )
-from flowrecon.models._shared import Output, blank, by_clip, flow_head, frames_of, pair_up
+from flowrecon.models._shared import Output, blank, by_clip, flow_head, pair_up
 from flowrecon.ops import CorrelationPyramid, upsample_flow
 
 _STRIDE, _LEVELS = 8, 4
@@ -151,7 +151,7 @@ class RAFT(nn.Module):
         checks.check_floating("clip", clip)
         if clip.dim() == 5 and clip.shape[1] == 1:
             clip = clip.expand(-1, 3, -1, -1, -1)
-        frames = frames_of(clip, 3)
+        frames = clips.as_frames("clip", clip, 3).transpose(1, 2)
         batch, count, _, height, width = frames.shape
         (top, bottom), (left, right) = _margins(height), _margins(width)
         images = functional.pad(frames.flatten(0, 1), (left, right, top, bottom), "replicate")

@@ -109,7 +109,7 @@ class SelfSupervised(CheckedOnce):
         checks.check_floating("clip", clip)
         reader = self.loss.reconstructor
         channels = self.channels if clip.dim() == 4 else None
-        frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), clip, channels)
+        frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), channels)
         call = _Call(clip, frames, full_clip, offset)
         step = as_step(step, clip)
         if not self.loss._frames_are_due(clip):
