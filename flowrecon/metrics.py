@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowrecon._core.checks import check_flow, check_mask, check_same_shape, unbatched
+from flowrecon._core.checks import check_mask, check_pair, unbatched
 from flowrecon._core.precision import savable, working_dtype
 
 
@@ -63,9 +63,7 @@ def vector_length(vectors: Tensor) -> Tensor:
 
 
 def _error(flow: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
-    check_flow("flow", flow)
-    check_flow("truth", truth)
-    check_same_shape("truth", truth, "flow", flow)
+    check_pair(flow, truth, ("flow", "truth"), channels=2)
     check_mask("valid", valid, flow)
     dtype = working_dtype(flow, truth)
     difference = flow.to(dtype) - truth.to(dtype)

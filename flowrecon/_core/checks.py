@@ -160,10 +160,12 @@ def check_same_shape(name: str, tensor: Tensor, other_name: str, other: Tensor) 
     check_same_device(name, tensor, other_name, other)
 
 
-def check_pair(x: Tensor, y: Tensor, names: tuple[str, str] = ("x", "y")) -> None:
-    """Require two images of one shape on one device."""
-    check_image(names[0], x)
-    check_image(names[1], y)
+def check_pair(
+    x: Tensor, y: Tensor, names: tuple[str, str] = ("x", "y"), channels: int | None = None
+) -> None:
+    """Require two images, or with ``channels=2`` two flows, of one shape on one device."""
+    check_image(names[0], x, channels)
+    check_image(names[1], y, channels)
     check_same_shape(names[1], y, names[0], x)
 
 

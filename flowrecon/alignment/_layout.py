@@ -14,10 +14,6 @@ class CannotFollow(Exception):
     """Raised by a rule, with the reason as a clause."""
 
 
-class Misaligned(Exception):
-    """Raised by a merge, with both maps."""
-
-
 @dataclass(frozen=True)
 class Axis:
     """The example's y or x axis inside a tensor. Fractions keep comparisons exact.

@@ -9,16 +9,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from flowrecon.alignment._layout import (
-    Axis,
-    Call,
-    CannotFollow,
-    Layout,
-    Lost,
-    Misaligned,
-    State,
-    tensors_in,
-)
+from flowrecon.alignment._layout import Axis, Call, CannotFollow, Layout, Lost, State, tensors_in
 from flowrecon.alignment._shapes import index
 
 _ELEMENTWISE = """
@@ -59,9 +50,9 @@ def _merge(layouts: Sequence[Layout], tolerance: float) -> Layout:
         gap = max((_gap(p, q) for p, q in ((a.y, b.y), (a.x, b.x)) if p and q), default=0)
         if float(gap) > tolerance:
             accepted = math.ceil(gap * 1000) / 1000
-            raise Misaligned(
-                f"{a.to_map()} and {b.to_map()} are up to {accepted} of their pixels apart. "
-                f"Align them, or accept that with tolerance={accepted}"
+            raise CannotFollow(
+                f"it merges branches out of alignment. {a.to_map()} and {b.to_map()} are up to "
+                f"{accepted} of their pixels apart. Align them, or pass tolerance={accepted}"
             )
 
     def sharpest(axes: list[Axis | None]) -> Axis | None:

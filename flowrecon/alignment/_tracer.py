@@ -11,15 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from flowrecon.alignment import _merges, _shapes, _windows
-from flowrecon.alignment._layout import (
-    Call,
-    CannotFollow,
-    Layout,
-    Lost,
-    Misaligned,
-    State,
-    tensors_in,
-)
+from flowrecon.alignment._layout import Call, CannotFollow, Layout, Lost, State, tensors_in
 
 _RULES = _windows.RULES | _shapes.RULES
 _FILLED = {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn", "randint")}
@@ -97,8 +89,6 @@ class Tracer(TorchFunctionMode):
             found = self._follow(call)
         except CannotFollow as error:
             found = self._lost(label, str(error))
-        except Misaligned as error:
-            found = Lost(f"{self._where(label)} merges branches out of alignment: {error}")
         if isinstance(found, Layout) and len(found.axes) < 2 and call.name not in _FILLED:
             before = [s for s in map(self.state, call.operands) if isinstance(s, Layout)]
             if any(len(layout.axes) > len(found.axes) for layout in before):

@@ -29,8 +29,7 @@ def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
     left, right, samples = data.stereo_motorcycle()
     disparity = torch.from_numpy(samples)[None]
     valid = disparity.isfinite()
-    u = torch.where(valid, -disparity, 0)
-    flow = torch.cat((u, torch.zeros_like(u)))
+    flow = torch.where(valid, fr.disparity_to_flow(disparity[None])[0], 0)
     return Picture(left).tensor(), Picture(right).tensor(), flow, valid
 
 

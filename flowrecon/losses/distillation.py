@@ -31,7 +31,5 @@ def distillation_loss(
         >>> fr.distillation_loss(torch.zeros(1, 2, 4, 4), torch.ones(1, 2, 4, 4))
         tensor(1.)
     """
-    checks.check_flow("student_flow", student_flow)
-    checks.check_flow("teacher_flow", teacher_flow)
-    checks.check_same_shape("teacher_flow", teacher_flow, "student_flow", student_flow)
+    checks.check_pair(student_flow, teacher_flow, ("student_flow", "teacher_flow"), channels=2)
     return penalize(student_flow, teacher_flow.detach(), mask, penalty, reduction)

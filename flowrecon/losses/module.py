@@ -4,9 +4,10 @@ import copy
 
 from torch import nn
 
+from flowrecon._core.checks import check_choice
 from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1, Charbonnier, Robust, check_penalty, kernel_settings
-from flowrecon.losses.results import check_reduction
+from flowrecon.losses.results import REDUCTIONS
 
 
 def plain_options(module: nn.Module) -> str:
@@ -27,7 +28,7 @@ class LossModule(nn.Module):
 
     def __init__(self, reduction: str) -> None:
         super().__init__()
-        check_reduction(reduction)
+        check_choice("reduction", reduction, REDUCTIONS)
         self.reduction = reduction
 
     def extra_repr(self) -> str:

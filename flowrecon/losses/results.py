@@ -33,13 +33,9 @@ def reducing(function: Callable[_P, Loss]) -> _Reducing[_P]:
     return cast(_Reducing[_P], function)
 
 
-def check_reduction(reduction: str) -> None:
-    check_choice("reduction", reduction, REDUCTIONS)
-
-
 def needs_sums(reduction: str) -> bool:
     """Whether an op should sum its map for each sample."""
-    check_reduction(reduction)
+    check_choice("reduction", reduction, REDUCTIONS)
     return reduction != "none"
 
 

@@ -50,17 +50,8 @@ def compare(
     as_loss: bool = True,
 ) -> Loss:
     """Reduce ``(1 - SSIM) / 2``, or SSIM itself, under the outer product of ``taps``."""
-    args = (
-        x,
-        y,
-        mask,
-        taps,
-        padding,
-        checks.plain(data_range),
-        luminance,
-        as_loss,
-        needs_sums(reduction),
-    )
+    reduce, data_range = needs_sums(reduction), checks.plain(data_range)
+    args = x, y, mask, taps, padding, data_range, luminance, as_loss, reduce
     if len(taps) <= MAX_WINDOW:
         return finish(backend.run(SSIM, *args), reduction)
     call = Ssim(*args)

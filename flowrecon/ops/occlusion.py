@@ -18,9 +18,7 @@ ABSOLUTE_MISS = 0.5
 
 def matching_flows(flow: Tensor, backward_flow: Tensor) -> tuple[Tensor, Tensor]:
     """Require two flows of one shape, and return them in one dtype, float32 at least."""
-    checks.check_flow("flow", flow)
-    checks.check_flow("backward_flow", backward_flow)
-    checks.check_same_shape("backward_flow", backward_flow, "flow", flow)
+    checks.check_pair(flow, backward_flow, ("flow", "backward_flow"), channels=2)
     dtype = working_dtype(flow, backward_flow)
     return flow.to(dtype), backward_flow.to(dtype)
 

@@ -92,9 +92,7 @@ def compose_flows(first: Tensor, second: Tensor) -> Tensor:
         >>> fr.compose_flows(first, second)[0, 0]
         tensor([[11., 21., 21.]])
     """
-    checks.check_flow("first", first)
-    checks.check_flow("second", second)
-    checks.check_same_shape("second", second, "first", first)
+    checks.check_pair(first, second, ("first", "second"), channels=2)
     onward = resample2d(second.to(working_dtype(first, second)), first)
     return (first + onward).to(torch.promote_types(first.dtype, second.dtype))
 
