@@ -44,7 +44,7 @@ class use_backend(ContextDecorator):
         check_choice("name", name, _NAMES)
         if name == "native" and isinstance(loader.find("cpu"), str):
             _resolve(name, "cpu" if isinstance(loader.find("cuda"), str) else "cuda")
-        # Making the object chooses already, and its first block undoes that.
+        # The constructor sets the backend, so that a bare call works. The first block undoes that.
         self._name, self._previous, self._unused = name, [_choose(name)], True
 
     def __enter__(self) -> None:
@@ -64,7 +64,7 @@ class use_backend(ContextDecorator):
 
 
 def _choose(name: str) -> str:
-    """Returns the choice before."""
+    """Set the backend, and return the previous one."""
     global _requested
     previous, _requested = _requested, name
     return previous
@@ -128,7 +128,7 @@ def info() -> dict[str, str]:
         "backend": _requested,
         "cpu": _describe("cpu"),
         "cuda": _describe("cuda"),
-        "threads": threads if parallel_for or openmp else "1, since this torch lends none",
+        "threads": threads if parallel_for or openmp else "1, as this torch shares no pool",
     }
 
 

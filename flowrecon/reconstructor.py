@@ -71,7 +71,7 @@ class Reconstructor(CheckedOnce):
 
     mean: Tensor | None
     std: Tensor | None
-    # For pickles that lack them.
+    # Pickles from earlier releases lack these attributes.
     raw_flows = False
     layout: str | None = None
 

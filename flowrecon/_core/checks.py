@@ -82,7 +82,7 @@ def check_flow(name: str, flow: Tensor) -> None:
 
 
 def unbatched(flow: Tensor, **others: Tensor | None) -> list[Any] | None:
-    """If the flow is ``(2, H, W)``, it and the others with a batch of one."""
+    """Add a batch of one to all arguments if the flow is ``(2, H, W)``. Otherwise give ``None``."""
     check_floating("flow", flow)
     if flow.dim() != 3:
         return None

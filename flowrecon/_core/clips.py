@@ -1,4 +1,4 @@
-"""The layouts of clips and flow pyramids, and the way from each to rows of frame pairs."""
+"""The layouts of clips and flow pyramids, and their conversion to batches of frame pairs."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from torch import SymInt, Tensor, nn
 
 from flowrecon._core import checks
 
-# The orders of a 5-D clip's dimensions. None is the first, but is checked against the frames.
+# The orders of a 5-D clip's dimensions. None means NCTHW, which the first call then verifies.
 LAYOUTS = (None, "NCTHW", "NTCHW")
 
 _USE_5D = "Under nn.DataParallel, pass flows as (N, 2, T-1, h, w)."
@@ -30,7 +30,7 @@ def channels_first(clip: Tensor, layout: str | None) -> Tensor:
 
 
 def flows_channels_first(name: str, flows: Sequence[Tensor], layout: str | None) -> list[Tensor]:
-    """Flows of five dimensions have the order of their clip."""
+    """Likewise for flows. One of five dimensions comes in the layout of its clip."""
     if layout != "NTCHW":
         return list(flows)
     for level, flow in enumerate(flows):

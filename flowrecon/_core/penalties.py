@@ -10,7 +10,7 @@ Penalty = Callable[[Tensor], Tensor]
 
 
 def as_scalar(setting: float | Tensor) -> float | Tensor:
-    """Without dimensions, a tensor changes neither the shape nor the dtype of what it meets."""
+    """Make a tensor 0-dimensional, so that it changes neither a result's shape nor its dtype."""
     return setting.reshape(()) if isinstance(setting, Tensor) else setting
 
 

@@ -1,4 +1,4 @@
-"""The form in which the ops compute on a tensor."""
+"""The dtype in which the ops compute, and copies of tensors that autograd can save."""
 
 from typing import Any
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from flowrecon._first_call import layout, levels
+from flowrecon._first_call import intensity, layout
 from flowrecon._first_call.once import Once
 from flowrecon._native import torch_state
 
 
-class Evidence(NamedTuple):
+class InputFrames(NamedTuple):
     """A call's frames as ``(N, C, T, H, W)``, with mean and std undone but not yet clamped."""
 
     clip: Tensor
@@ -21,16 +21,16 @@ class Evidence(NamedTuple):
 
 
 @torch.no_grad()
-def check(evidence: Evidence) -> bool:
+def check(frames: InputFrames) -> bool:
     """Raise if the frames' range or layout is wrong, and return whether they could be judged."""
-    clip, full_clip, mask, normalised, layout_is_assumed = evidence
+    clip, full_clip, mask, normalised, layout_is_assumed = frames
     known = clip.isfinite() if mask is None else clip.isfinite() & (mask != 0)
-    judged = levels.check("clip", clip, known, normalised)
+    judged = intensity.check("clip", clip, known, normalised)
     if full_clip is not None:
-        # What the mask hides in the crop stands in the uncropped frames too.
-        hidden = clip[~known & levels.is_stray(clip)].nan_to_num(torch.inf).unique()
+        # The stray values that the mask hides in the crop occur in the uncropped frames too.
+        hidden = clip[~known & intensity.is_stray(clip)].nan_to_num(torch.inf).unique()
         usable = full_clip.isfinite() & ~torch.isin(full_clip, hidden.to(full_clip.dtype))
-        levels.check("full_clip", full_clip, usable, normalised)
+        intensity.check("full_clip", full_clip, usable, normalised)
     if layout_is_assumed:
         layout.check(clip.masked_fill(~known, 0))
     return judged
@@ -50,15 +50,15 @@ def fits_in_graph(clip: Tensor) -> bool:
     )
 
 
-def check_in_graph(evidence: Evidence) -> Tensor:
-    """Add the check to the graph. It gives 0, which must be used, or the compiler drops it."""
-    tensors = [None if tensor is None else tensor.detach() for tensor in evidence[:3]]
-    return _CHECK_FRAMES(*tensors, *evidence[3:])
+def check_in_graph(frames: InputFrames) -> Tensor:
+    """Add the check to the graph. The compiler drops it unless its result, 0, is used."""
+    tensors = [None if tensor is None else tensor.detach() for tensor in frames[:3]]
+    return _CHECK_FRAMES(*tensors, *frames[3:])
 
 
 def _run(clip: Tensor, *others: Any) -> Tensor:
     if IN_GRAPHS.due and clip.numel() and not clip.is_meta and not torch_state.is_capturing(clip):
-        with IN_GRAPHS.checking(lambda: check(Evidence(clip, *others))):
+        with IN_GRAPHS.checking(lambda: check(InputFrames(clip, *others))):
             pass
     return clip.new_zeros(())
 

@@ -1,4 +1,4 @@
-"""Tells frames from channels in a clip of shape ``(N, 3, 3, H, W)``, whose shape cannot.
+"""Finds which dimension is time in a clip of the ambiguous shape ``(N, 3, 3, H, W)``.
 
 Frames are moved copies of each other, and channels are not. So a clip is taken for
 ``(N, T, C, H, W)`` only if motion explains how its "channels" differ, and not how its "frames" do.

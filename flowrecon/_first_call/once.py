@@ -9,13 +9,13 @@ from torch.compiler import is_compiling
 
 from flowrecon._native.torch_state import holds_values
 
-# A check that could tell nothing, as on blank frames, runs again. But each run waits for the
+# A check that was inconclusive, as on blank frames, runs again. But each run waits for the
 # device, so it gives up after this many.
 _MOST_TRIES = 8
 
 
 class Once:
-    """A check that is due until a call that it could judge has succeeded."""
+    """The state of a check, which repeats until it has passed on input that it could judge."""
 
     def __init__(self, original: "Once | None" = None) -> None:
         self._original = original

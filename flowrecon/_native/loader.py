@@ -28,7 +28,7 @@ def cpu_variants() -> list[str]:
 
 
 def built_file(name: str) -> Path | None:
-    """A product of the build. In a checkout it lies with the installed package, not here."""
+    """Find a file that the build made. For a checkout, it lies with the installed package."""
     beside = Path(__file__).with_name(name)
     if beside.exists():
         return beside

@@ -48,7 +48,7 @@ extension_path = _private("_C.__file__") or next(
 current_stream = _private("_C._cuda_getCurrentRawStream") or (
     lambda index: torch.cuda.current_stream(index).cuda_stream
 )
-# Its number, or -1 where none is known to run.
+# The number of the running backward pass, or -1 if none is known to run.
 current_backward_pass = _private("_C._current_graph_task_id") or (lambda: -1)
 _dispatch_modes = _private("_C._len_torch_dispatch_stack") or (lambda: True)
 _in_transform = _private("_C._are_functorch_transforms_active") or _probe_for_transforms
@@ -102,7 +102,7 @@ def is_batched(tensor: Tensor) -> bool:
 
 
 def needs_standard_operators(tensors: Sequence[Any]) -> bool:
-    """Whether what is watching this call understands torch's own operators only."""
+    """Whether a transform or tracer is active that understands only torch's own operators."""
     if is_compiling():
         return is_transformed(tensors) or torch.onnx.is_in_onnx_export()
     return is_transformed(tensors) or _is_tracing()
@@ -114,7 +114,7 @@ def may_pass_autograd(tensors: Sequence[Any]) -> bool:
 
 
 def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether these are plain memory, and nothing is waiting to see the operator."""
+    """Whether these are plain memory, and no mode or subclass needs to see the operator."""
     if _dispatch_modes() or has_torch_function(tensors):
         return False
     for t in tensors:

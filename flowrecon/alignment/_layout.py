@@ -27,7 +27,7 @@ class Axis:
     step: int = 1
     scale: Fraction = Fraction(1)
     offset: Fraction = Fraction(0)
-    lowest_scale: Fraction = Fraction(1)  # on the way here; tells a skip connection from its trunk
+    lowest_scale: Fraction = Fraction(1)  # so far; it is higher in a skip connection
 
     def then(self, scale: Fraction | int, offset: Fraction | int, size: int) -> "Axis":
         """The axis after an operation that takes coordinate c to ``scale * c + offset``."""

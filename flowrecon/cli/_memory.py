@@ -22,7 +22,7 @@ _OF_A_WORKER = re.compile(
 _ON_A_GPU = re.compile(r"\b(CUDA|CUBLAS|CUDNN|MPS|HIP|XPU)")
 
 # The commands stream their sources, so no option of most of them changes what they hold.
-CURES = {
+ADVICE = {
     "train": "Lower --batch or --crop",
     "fit": "Use smaller frames",
     "apply": "Use smaller frames",
@@ -36,7 +36,7 @@ _FOR_ANY_COMMAND = "Close other programs"
 _STAY_ON_THEIR_DEVICE = ("train", "check")
 
 
-def shortage(error: BaseException | None) -> BaseException | None:
+def failed_allocation(error: BaseException | None) -> BaseException | None:
     """The failed allocation that this error is, or that a reader has turned into it."""
     if error is None or isinstance(error, (MemoryError, torch.OutOfMemoryError)):
         return error
@@ -44,23 +44,23 @@ def shortage(error: BaseException | None) -> BaseException | None:
         return error
     if isinstance(error, RuntimeError) and _MESSAGES.search(str(error)):
         return error
-    return shortage(error.__cause__)
+    return failed_allocation(error.__cause__)
 
 
 @contextmanager
-def advising(context: click.Context, cure: str | None = None) -> Iterator[None]:
-    """Turn a failed allocation into one line, with ``cure`` or else that of the command."""
+def advising(context: click.Context, advice: str | None = None) -> Iterator[None]:
+    """Turn a failed allocation into one line, with ``advice`` or else that of the command."""
     try:
         yield
     except Exception as error:
         if isinstance(error, RuntimeError) and _OF_A_WORKER.search(f"{error} {error.__cause__}"):
             raise click.ClickException("The loader ran out of memory. Lower --workers.") from None
-        if (cause := shortage(error)) is None:
+        if (cause := failed_allocation(error)) is None:
             raise
         command = context.invoked_subcommand or context.command.name or ""
-        cure = cure or CURES.get(command, _FOR_ANY_COMMAND)
+        advice = advice or ADVICE.get(command, _FOR_ANY_COMMAND)
         on_gpu = isinstance(cause, torch.OutOfMemoryError) or _ON_A_GPU.search(str(cause))
         if on_gpu and command not in _STAY_ON_THEIR_DEVICE:
-            cure += ", or pass --device cpu"
+            advice += ", or pass --device cpu"
         where = " on the GPU" if on_gpu else ""
-        raise click.ClickException(f"Out of memory{where}. {cure}.") from None
+        raise click.ClickException(f"Out of memory{where}. {advice}.") from None

@@ -46,14 +46,14 @@ def _draw(name: str, size: Size) -> Tensor:
 
 
 class Trial(NamedTuple):
-    """The names of ``call``'s parameters choose its arguments."""
+    """One row of the check. `_draw` makes each argument of ``call`` from its parameter's name."""
 
     call: Callable[..., Tensor]
     constant: tuple[str, ...] = ("mask",)
     dtypes: tuple[torch.dtype, ...] = tuple(_TOLERANCES)
 
     def errors(self, device: torch.device, dtype: torch.dtype) -> tuple[float, float | None, bool]:
-        """Those of the value and of the worst gradient, and whether rounding explains them."""
+        """The errors of the value and of the worst gradient, and whether both are only rounding."""
         found = self._step("native", _SMALL, device, dtype)(weigh=True)
         exact = self._step("reference", _SMALL, "cpu", torch.float64, dtype)(weigh=True)
         errors = [
@@ -80,12 +80,12 @@ class Trial(NamedTuple):
     def _seconds(
         self, backend: str, size: Size, device: torch.device, dtype: torch.dtype
     ) -> float | None:
-        """None if the device cannot run this size. Only a kernel's own failure is raised."""
+        """The time, or None if the device cannot run this size. A kernel's own failure raises."""
         try:
             seconds = _time(self._step(backend, size, device, dtype), device)
         except (RuntimeError, MemoryError) as error:
-            # torch's libraries have many words for a lack of memory, such as "no engine found".
-            if "kernel failed" in str(error) and not _memory.shortage(error):
+            # torch's libraries report a lack of memory in many ways, such as "no engine found".
+            if "kernel failed" in str(error) and not _memory.failed_allocation(error):
                 raise
             seconds = None
         if device.type == "cuda":
@@ -125,7 +125,7 @@ class Trial(NamedTuple):
 
 
 def _time(step: Callable[[], object], device: torch.device) -> float:
-    """The least time of a call, of several. A GPU loads its code in the first, so it makes two."""
+    """The fastest of several calls. On a GPU there are two at least, since the first loads code."""
     on_gpu, times = device.type == "cuda", list[float]()
     while len(times) <= on_gpu or sum(times[on_gpu:]) < _TIMING_SECONDS:
         start = time.perf_counter()

@@ -44,7 +44,8 @@ def _passes(name: str, trial: _trials.Trial, device: torch.device, dtype: torch.
         value, gradient, agrees = trial.errors(device, dtype)
         timed = trial.times(device, dtype)
     except RuntimeError as error:  # a failed launch must not hide the other rows
-        if _memory.shortage(error):  # at the smallest size, which says nothing of the kernel
+        # Running out of memory at the smallest size says nothing about the kernel.
+        if _memory.failed_allocation(error):
             raise
         click.echo(f"{name:<22}{str(dtype)[6:]:<10}FAILED: {str(error).splitlines()[0]}")
         return False

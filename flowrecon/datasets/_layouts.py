@@ -24,7 +24,7 @@ class Track:
         masks: Further templates, by what they mark.
         render: The pass: one of several renderings that share a truth.
         step: From the first frame's number to the second's.
-        rank: Unless a track is asked for, it is used only where none of a lower rank has frames.
+        rank: The priority, with 0 first. By default only the first rank that has frames is used.
         scored: The first frame's number, if the benchmark scores one pair of each scene.
         suffix: The format that the server wants.
         spare_truth: Whether a scene's last frame has a truth too, though it has no successor.

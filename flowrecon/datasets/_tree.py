@@ -63,13 +63,13 @@ class Branch:
         """The pairs of which both frames are there: all, or those that the benchmark scores."""
         track, there = self.track, set(self.frames)
         keys = [key for key in self.frames if key.plus(track.step) in there]
-        unbroken = "{scene" not in track.frames
-        if unbroken and not self.truths:
+        scenes_unnamed = "{scene" not in track.frames
+        if scenes_unnamed and not self.truths:
             raise ValueError(
                 f"{self.root} lacks {_templates.example(track.truth or '')}. This download numbers "
                 "the frames of all scenes in one row, and only its flows tell where a scene ends."
             )
-        if unbroken or (scored and track.dataset == "Middlebury" and self.truths):
+        if scenes_unnamed or (scored and track.dataset == "Middlebury" and self.truths):
             keys = sorted(set(keys) & set(self.truths))
         if scored and track.scored is not None:
             keys = [key for key in keys if key.n == track.scored]
@@ -135,8 +135,8 @@ class Tree:
             branches = self._only(branches, "camera", cameras)
         if passes is not None:
             return self._only(branches, "render", passes)
-        rivals = [[b for b in branches if b.track.camera == c] for c in cameras or ()] or [branches]
-        return [b for bs in rivals for b in bs if b.track.rank == min(o.track.rank for o in bs)]
+        groups = [[b for b in branches if b.track.camera == c] for c in cameras or ()] or [branches]
+        return [b for bs in groups for b in bs if b.track.rank == min(o.track.rank for o in bs)]
 
     def entries(self, branches: Iterable[Branch], split: str | None, scored: bool) -> list[Entry]:
         """The pairs of the chosen branches. Having none is an error."""

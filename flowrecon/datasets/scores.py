@@ -17,7 +17,7 @@ from flowrecon.io import read_flow
 
 
 class Score(NamedTuple):
-    """The scores are None where no pixel has a true flow."""
+    """The scores of a file or a total. They are None if no pixel has a true flow."""
 
     name: str
     epe: float | None
@@ -25,8 +25,8 @@ class Score(NamedTuple):
     pixels: int
 
 
-class _Rule(NamedTuple):
-    """A measure's mean over a region: of all pixels together, or of each pair and then of those."""
+class _Metric(NamedTuple):
+    """A measure's mean in a region: over all pixels if ``pooled``, or else over pairs' means."""
 
     measure: str
     region: str = ""
@@ -37,14 +37,14 @@ class _Rule(NamedTuple):
         return f"{self.measure}_{self.region}".rstrip("_")
 
 
-def _rules(measures: str, regions: str = "", pooled: bool = True) -> list[_Rule]:
-    return [_Rule(*both, pooled) for both in product(measures.split(), ["", *regions.split()])]
+def _rules(measures: str, regions: str = "", pooled: bool = True) -> list[_Metric]:
+    return [_Metric(*both, pooled) for both in product(measures.split(), ["", *regions.split()])]
 
 
 _SPEEDS = "s0-10 s10-40 s40+"
 _SPRING = f"matched unmatched low_detail high_detail rigid non_rigid not_sky sky {_SPEEDS}"
 _KITTI = _rules("epe", "matched unmatched", pooled=False) + _rules("outlier_rate", "matched bg fg")
-_RULES = {
+_METRICS = {
     "Sintel": _rules("epe", f"matched unmatched {_SPEEDS} with_invalid") + _rules("outlier_rate"),
     "KITTI 2012": _KITTI + _rules("outlier_rate_3px", "matched", pooled=False),
     "KITTI 2015": _KITTI,
@@ -74,7 +74,7 @@ class Scoreboard:
         self.files: list[Score] = []
         self._warned = False
         # By part and rule, each pair's sum and number of pixels.
-        self._sums: dict[str, dict[_Rule, list[tuple[float, int]]]] = {}
+        self._sums: dict[str, dict[_Metric, list[tuple[float, int]]]] = {}
 
     def add(self, match: Match) -> None:
         (flow, known), (truth, valid) = (
@@ -92,7 +92,7 @@ class Scoreboard:
                 f"{match.flow} is unknown at {holes:,} pixels that have a truth. "
                 "Give a complete flow first, and the truth second."
             )
-        pixels = _Pixels(flow, truths)
+        pixels = _PixelErrors(flow, truths)
         (error, count), (outliers, _) = (pixels.sum(m, valid) for m in ("epe", "outlier_rate"))
         epe, rate = (total / count if count else None for total in (error, outliers))
         self.files.append(Score(match.name, epe, rate, count))
@@ -100,7 +100,7 @@ class Scoreboard:
             masks = self._masks(match, valid)
             regions = pixels.regions(valid, masks)
             sums = self._sums.setdefault(match.part, defaultdict(list))
-            for rule in _RULES[dataset]:
+            for rule in _METRICS[dataset]:
                 if rule.region in regions:
                     sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
 
@@ -133,7 +133,7 @@ class Scoreboard:
         return parts
 
 
-class _Pixels:
+class _PixelErrors:
     """The errors of a flow against ``(K, 2, H, W)``: one true vector a pixel, or Spring's four."""
 
     def __init__(self, flow: Tensor, truths: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""A penalty on a round trip, forward and back, that does not end where it began."""
+"""The forward-backward consistency loss: the two flows of a pair should cancel."""
 
 from torch import Tensor
 

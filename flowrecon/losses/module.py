@@ -17,7 +17,7 @@ def plain_options(module: nn.Module) -> str:
 
 
 def own(penalty: Penalty) -> Penalty:
-    """A copy of a fixed penalty. A default is one object, and an edit to it would reach all."""
+    """Copy a penalty that has no tensors, so that editing it cannot change a shared default."""
     check_penalty(penalty)
     fixed = isinstance(penalty, (L1, Charbonnier, Robust)) and kernel_settings(penalty)
     return copy.deepcopy(penalty) if fixed else penalty

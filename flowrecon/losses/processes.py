@@ -1,4 +1,4 @@
-"""Sums over the processes of a group, and when a mean takes them."""
+"""Decides whether a mean spans all processes of a group, and all-reduces its sums."""
 
 import warnings
 from collections.abc import Sequence

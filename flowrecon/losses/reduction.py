@@ -127,7 +127,7 @@ def side_by_side(parts: Sequence[WeightedSum]) -> WeightedSum:
 
 
 def same_rows(tensors: list[Tensor]) -> list[Tensor]:
-    """Samples that weigh nothing fill up the shorter batches."""
+    """Pad the shorter batches with rows of zeros, which do not change a mean."""
     most = max([t.shape[0] for t in tensors])
     return [
         t if t.shape[0] == most else torch.cat((t, t.new_zeros(most - t.shape[0], *t.shape[1:])))

@@ -179,7 +179,7 @@ def ms_ssim(
 
 
 def _offsets(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor] | None:
-    """Those of planes in float32, from a few of their pixels."""
+    """Estimate the planes' offsets from a few pixels. Planes in float64 need none."""
     if working_dtype(x, y) == torch.float64 or 0 in x.shape:
         return None
     sampled = [widen(image[:, :, ::_SAMPLED, ::_SAMPLED]) for image in (x, y)]
@@ -187,7 +187,7 @@ def _offsets(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor] |
 
 
 def _with_offset(image: Tensor, offset: Tensor) -> Tensor:
-    """In float64, except for Apple's GPUs and ONNX's convolutions, which lack it."""
+    """Add the offset in float64, except on Apple's GPUs and for ONNX, which lack that dtype."""
     return (image if image.is_mps or torch.onnx.is_in_onnx_export() else image.double()) + offset
 
 

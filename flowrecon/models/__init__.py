@@ -1,4 +1,4 @@
-"""Flow networks, their checkpoints, and the way from two frames to a flow."""
+"""Flow networks, their checkpoints, and the flow that a network gives for two frames."""
 
 from flowrecon.models.checkpoint import load_checkpoint, save_checkpoint
 from flowrecon.models.estimate import estimate_flow

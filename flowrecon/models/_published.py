@@ -1,4 +1,4 @@
-"""RAFT's weights under the names of princeton-vl/RAFT and of torchvision, and the way to ours."""
+"""Converts the state dicts of princeton-vl/RAFT and of torchvision's RAFT to ours."""
 
 import argparse
 import os
@@ -35,7 +35,7 @@ _RENAMES = [
     (r"^logits_head\.2\.", "update_block.mask.2.", "mask_predictor.conv."),
 ]
 # Counters that nothing reads, and princeton's second name for the norm of a skip.
-_SPARE = re.compile(r".*\.num_batches_tracked|cnet\.layer[23]\.0\.norm3\..*")
+_IGNORED = re.compile(r".*\.num_batches_tracked|cnet\.layer[23]\.0\.norm3\..*")
 
 
 class Weights:
@@ -56,23 +56,23 @@ class Weights:
                 f"in {' or '.join(_FIRST_KEYS)}. What save_checkpoint wrote opens with "
                 "load_checkpoint."
             )
-        self._origin, self._left = found
-        stem = self._left[_FIRST_KEYS[self._origin]]
+        self._origin, self._unused = found
+        stem = self._unused[_FIRST_KEYS[self._origin]]
         self.size = "small" if stem.shape[:1] == (32,) else "large"
         self.dtype = torch.float64 if stem.dtype == torch.float64 else torch.float32
 
-    def convert(self, blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def convert(self, template: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The state dict of our network, given one with the right keys and shapes."""
         state: dict[str, Tensor] = {}
-        for key, like in blank.items():
+        for key, like in template.items():
             if match := re.fullmatch(r"gru\.(\d)\.context\.weight", key):
-                state |= self._gru(int(match[1]), blank)
-            elif _SPARE.fullmatch(key):
+                state |= self._gru(int(match[1]), template)
+            elif _IGNORED.fullmatch(key):
                 state[key] = like
             elif not key.startswith("gru."):
                 state[key] = self._take(self._rename(key), like.shape)
-        if unused := [key for key in self._left if not _SPARE.fullmatch(key)]:
-            raise self._misfit(f"{unused[0]} has no place in it")
+        if unused := [key for key in self._unused if not _IGNORED.fullmatch(key)]:
+            raise self._mismatch(f"{unused[0]} has no place in it")
         return state
 
     def _rename(self, key: str) -> str:
@@ -80,13 +80,13 @@ class Weights:
             key = re.sub(pattern, names[self._origin], key)
         return key
 
-    def _gru(self, step: int, blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _gru(self, step: int, template: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Regroups three convolutions over the state, the context and the motion."""
         digit = step + 1 if self.size == "large" else ""
         name = (f"gru.conv{{}}{digit}", f"recurrent_block.convgru{step + 1}.conv{{}}")[self._origin]
         names = [f"update_block.{name.format(gate)}" for gate in "zrq"]
-        state, varying, *kernel = blank[f"gru.{step}.proposal.weight"].shape
-        context = blank[f"gru.{step}.context.weight"].shape[1]
+        state, varying, *kernel = template[f"gru.{step}.proposal.weight"].shape
+        context = template[f"gru.{step}.context.weight"].shape[1]
         shape = state, varying + context, *kernel
         weight = torch.cat([self._take(f"{name}.weight", shape) for name in names])
         of_state, of_context, of_motion = weight.split((state, context, varying - state), 1)
@@ -100,14 +100,14 @@ class Weights:
         return {f"gru.{step}.{key}": part for key, part in parts.items()}
 
     def _take(self, key: str, shape: tuple[int, ...]) -> Tensor:
-        tensor = self._left.pop(key, None)
+        tensor = self._unused.pop(key, None)
         if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
-            raise self._misfit(f"{key} is {'missing' if tensor is None else 'no float tensor'}")
+            raise self._mismatch(f"{key} is {'missing' if tensor is None else 'no float tensor'}")
         if tensor.shape != shape:
-            raise self._misfit(f"{key} has shape {tuple(tensor.shape)} and not {tuple(shape)}")
+            raise self._mismatch(f"{key} has shape {tuple(tensor.shape)} and not {tuple(shape)}")
         return tensor.detach()
 
-    def _misfit(self, reason: str) -> ValueError:
+    def _mismatch(self, reason: str) -> ValueError:
         return ValueError(f"{self._name}: not the plain {self.size} RAFT, since {reason}.")
 
 

@@ -21,7 +21,7 @@ def read_saved(path: Path, allowed: Sequence[type] = ()) -> Any:
                 if damaged := archive.testzip():
                     raise zipfile.BadZipFile(f"Bad checksum for {damaged}")
             file.seek(0)
-            # Leaving the block forbids its classes again, so it names none that the user allowed.
+            # On exit, safe_globals forbids its classes, so leave out those that the user allows.
             known = torch.serialization.get_safe_globals()
             with torch.serialization.safe_globals([kind for kind in allowed if kind not in known]):
                 return torch.load(file, map_location="cpu", weights_only=True)

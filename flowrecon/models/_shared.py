@@ -1,4 +1,4 @@
-"""What the networks have in common, above all the way from a clip to rows of pairs and back."""
+"""What the networks share, such as turning a clip into a batch of pairs and back."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ Output = list[Tensor] | tuple[list[Tensor], list[Tensor]]
 _Network = TypeVar("_Network")
 
 
-def blank(kind: Callable[..., _Network], options: Mapping[str, Any]) -> _Network:
-    """A network on the CPU whose weights will be replaced, so the caller's seed does not move."""
+def build_for_loading(kind: Callable[..., _Network], options: Mapping[str, Any]) -> _Network:
+    """Build a network on the CPU to load weights into, and leave the random state as it is."""
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         return kind(**options)
 
@@ -33,7 +33,7 @@ def by_clip(flows: Sequence[Tensor], batch: int, pairs: int, bidirectional: bool
 
 
 def flow_head(inputs: int) -> nn.Module:
-    """Emits a flow, which starts near zero: a large random one would be masked as occluded."""
+    """A layer whose flow starts near zero, since a large random one would be masked as occluded."""
     convolution = nn.Conv2d(inputs, 2, 3, padding=1)
     nn.init.normal_(convolution.weight, std=0.01 / (9 * inputs) ** 0.5)
     nn.init.zeros_(convolution.get_parameter("bias"))
@@ -41,5 +41,5 @@ def flow_head(inputs: int) -> nn.Module:
 
 
 def join(parts: Sequence[Tensor], like: Tensor) -> Tensor:
-    """Along the channels, which come last in memory, and in the dtype of ``like``."""
+    """Concatenate along the channels, in the channels-last format and the dtype of ``like``."""
     return torch.cat([part.to(like.dtype, memory_format=torch.channels_last) for part in parts], 1)

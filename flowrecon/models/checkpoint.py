@@ -13,9 +13,9 @@ from flowrecon._core.checks import plain
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
 from flowrecon.models import _published, registry
-from flowrecon.models._foreign import refusal
 from flowrecon.models._reading import read_saved
-from flowrecon.models._shared import blank
+from flowrecon.models._shared import build_for_loading
+from flowrecon.models._wrong_model import model_error
 from flowrecon.models.raft import RAFT
 
 # A file's format is this and the name of its network's class.
@@ -49,11 +49,11 @@ def save_checkpoint(
     """
     if (kind := registry.class_of(model)) is None:
         wanted = f"flowrecon's own, a {' or a '.join(registry.classes())}"
-        raise refusal(
+        raise model_error(
             model, wanted, "For any other network, save its state_dict() with torch.save."
         )
     options = {name: plain(getattr(model, name)) for name in inspect.signature(kind).parameters}
-    _compare(model, blank(kind, options))
+    _compare(model, build_for_loading(kind, options))
     contents = {
         "format": _PREFIX + kind.__name__,
         "version": _VERSION,
@@ -113,7 +113,7 @@ def _unpack(path: Path, contents: Any) -> tuple[Any, dict[str, Any]]:
             f"release reads version {_VERSION}. Upgrade flowrecon."
         )
     try:
-        model = blank(kind, contents["options"])
+        model = build_for_loading(kind, contents["options"])
         model.to(next(iter(contents["weights"].values())).dtype)
         model.load_state_dict(contents["weights"])
         return model, dict(contents["extra"])
@@ -148,7 +148,7 @@ def _compare(model: nn.Module, rebuilt: nn.Module) -> None:
 
 
 def _differs(part: nn.Module, fresh: nn.Module) -> bool:
-    """In its class, its layers' names, its options, its ``forward`` or the hooks around that."""
+    """Whether the class, the layers' names, the options, ``forward`` or its hooks differ."""
     ours = vars(part)
     for name, value in vars(fresh).items():
         is_option = name != "training" and isinstance(value, (int, float, str, tuple))

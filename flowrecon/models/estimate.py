@@ -10,7 +10,7 @@ from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
 from flowrecon._core.modules import unwrapped
 from flowrecon._core.precision import widen
-from flowrecon.models._foreign import cure, refusal
+from flowrecon.models._wrong_model import advice_for, model_error
 from flowrecon.network import channels_of, infer
 from flowrecon.ops import resize_flow
 
@@ -40,7 +40,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     """
     network = unwrapped(model)
     if not isinstance(network, nn.Module):
-        raise refusal(model, _WANTED)
+        raise model_error(model, _WANTED)
     _check_frames(first, second)
     if first.dim() == 3:
         return estimate_flow(network, first[None], second[None])[0]
@@ -54,8 +54,8 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     try:
         flow = infer(network, clip)
     except TypeError as error:
-        if cure(network):
-            raise refusal(network, _WANTED) from error
+        if advice_for(network):
+            raise model_error(network, _WANTED) from error
         raise
     return resize_flow(widen(flow), (first.shape[2], first.shape[3])).contiguous().to(first.device)
 

@@ -23,7 +23,7 @@ class PWCNet(nn.Module):
     Args:
         size: ``"paper"``, with 8.75 million parameters and five levels, or ``"small"``, which
             trains on a CPU.
-        channels: Those of a frame.
+        channels: The number of channels of a frame.
         bidirectional: Also return the flows from frame t+1 to frame t. They share the features,
             and need no weights of their own.
 
@@ -49,7 +49,7 @@ class PWCNet(nn.Module):
         self.channels = channels
         self.bidirectional = bool(bidirectional)
         widths = (16, 32, 64, 96, 128, 196) if size == "paper" else (16, 32, 32, 32)
-        # An even kernel centres each feature on its pixels, so a short run need not learn that.
+        # An even kernel centres each feature on its pixels, so no shift has to be learnt.
         kernel = 3 if size == "paper" else 4
         self.encoder = nn.ModuleList(
             nn.Sequential(_layer(before, after, kernel, stride=2), _layer(after, after))
@@ -100,7 +100,7 @@ class _PaperDecoder(nn.Module):
         )
 
     def forward(self, pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
-        # The layers deal in full-size pixels over 20. These turn that into each level's pixels.
+        # The layers predict full-size pixels divided by 20. These factors give each level's pixels.
         scales = [20 / 2 ** (len(pairs) + 1 - level) for level in range(len(pairs))]
         hidden, flow = self.estimators[0](self._costs(*_normalize(*pairs[0])))
         flows = [flow]
@@ -168,12 +168,12 @@ class _SmallDecoder(nn.Module):
                 flow = widen(torch.zeros_like(first[:, :2]))
             costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
             # The soft argmax is a hint that makes sense before anything has been learnt.
-            chances = widen(20 * _blur(costs, 3)).softmax(1).to(costs.dtype)
-            hint = functional.conv2d(chances, self.steps)
-            hidden = self.estimator(join((costs, hint, _relief(flow)), first))
-            trust, doubt = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
-            flows.append(_fill(flow + self.head(hidden), trust, doubt))
-        flows[-1] = flows[-1] + self.context(join((hidden, _relief(flows[-1])), hidden))
+            probabilities = widen(20 * _blur(costs, 3)).softmax(1).to(costs.dtype)
+            hint = functional.conv2d(probabilities, self.steps)
+            hidden = self.estimator(join((costs, hint, _high_pass(flow)), first))
+            confidence, blend = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
+            flows.append(_fill(flow + self.head(hidden), confidence, blend))
+        flows[-1] = flows[-1] + self.context(join((hidden, _high_pass(flows[-1])), hidden))
         return flows
 
 
@@ -232,13 +232,13 @@ def _blur(maps: Tensor, window: int) -> Tensor:
     return functional.avg_pool2d(padded, window, 1) / inside
 
 
-def _relief(flow: Tensor) -> Tensor:
+def _high_pass(flow: Tensor) -> Tensor:
     """The flow less its local mean: what is learnt from it holds for motion of any size."""
     return flow - _blur(flow, 5)
 
 
-def _fill(flow: Tensor, trust: Tensor, doubt: Tensor) -> Tensor:
-    """Move each vector, as far as it is in doubt, to the mean of its trusted neighbours."""
-    weight = trust * trust + 1e-4
+def _fill(flow: Tensor, confidence: Tensor, blend: Tensor) -> Tensor:
+    """Move each vector by the share ``blend`` toward its neighbours' confidence-weighted mean."""
+    weight = confidence * confidence + 1e-4
     sums = _blur(torch.cat((flow * weight, weight), 1), 7)
-    return flow + doubt * (sums[:, :2] / sums[:, 2:] - flow)
+    return flow + blend * (sums[:, :2] / sums[:, 2:] - flow)

@@ -19,7 +19,7 @@ from flowrecon.models._raft_layers import (
     convolution,
     rectified,
 )
-from flowrecon.models._shared import Output, blank, by_clip, flow_head, pair_up
+from flowrecon.models._shared import Output, build_for_loading, by_clip, flow_head, pair_up
 from flowrecon.ops import CorrelationPyramid, upsample_flow
 
 _STRIDE, _LEVELS = 8, 4
@@ -88,9 +88,10 @@ class RAFT(nn.Module):
         self.feature_encoder = Encoder(widths.encoder, widths.features, nn.InstanceNorm2d, small)
         norm = nn.Identity if small else nn.BatchNorm2d
         self.context_encoder = Encoder(widths.encoder, sum(self._split), norm, small)
-        # The features start as the paper's. No norm scales the context, so its layers keep scale.
-        _draw_weights(self.feature_encoder, mode="fan_out")
-        _draw_weights(self.context_encoder, nonlinearity="linear")
+        # The features are initialised as in the paper. The context has no norm that rescales it,
+        # so its weights are drawn to preserve the variance.
+        _initialise(self.feature_encoder, mode="fan_out")
+        _initialise(self.context_encoder, nonlinearity="linear")
 
         costs = _LEVELS * (2 * self.radius + 1) ** 2, *widths.costs
         self.motion_encoder = MotionEncoder(costs, widths.flow, widths.motion)
@@ -124,7 +125,7 @@ class RAFT(nn.Module):
         published = _published.Weights(weights)
         if (size := options.pop("size", published.size)) != published.size:
             raise ValueError(f"size is {size!r}, but the weights are the {published.size} RAFT's.")
-        model = blank(cls, {"size": size, **options}).to(published.dtype)
+        model = build_for_loading(cls, {"size": size, **options}).to(published.dtype)
         model.load_state_dict(published.convert(model.state_dict()))
         return model
 
@@ -194,7 +195,7 @@ class RAFT(nn.Module):
         return f"{self.size!r}, iterations={self.iterations}, bidirectional={self.bidirectional}"
 
 
-def _draw_weights(encoder: nn.Module, **options: Any) -> None:
+def _initialise(encoder: nn.Module, **options: Any) -> None:
     for layer in encoder.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, **options)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
-from flowrecon._first_call.frames import Evidence
+from flowrecon._first_call.frames import InputFrames
 from flowrecon._first_call.layout import is_ambiguous
 from flowrecon.network import best_first
 from flowrecon.objective import unknown
@@ -28,13 +28,13 @@ def read_clips(
     mask: Tensor | None,
     full_clip: Tensor | None,
     offset: Tensor | None,
-) -> Evidence:
+) -> InputFrames:
     """The frames as the first call checks them. ``flow`` tells where stacked frames end."""
     checks.check_floating("clip", clip)
     layout, mean = reader.layout, reader.mean
     clip, flow = clips.channels_first(clip, layout), clips.channels_first(flow, layout)
     frames = clips.read_frames("clip", widen(clip), flow, mean, reader.std, False)
-    return Evidence(
+    return InputFrames(
         frames,
         _read_uncropped(reader, full_clip, offset, frames),
         _read_mask(mask, frames, layout),
@@ -43,7 +43,7 @@ def read_clips(
     )
 
 
-def usable_frames(given: Evidence, clamp: bool) -> tuple[Tensor, Tensor | None]:
+def usable_frames(given: InputFrames, clamp: bool) -> tuple[Tensor, Tensor | None]:
     """The frames and the uncropped frames as the terms see them."""
     frames, full_frames = given.clip, given.full_clip
     if given.mask is not None:

@@ -102,6 +102,6 @@ METHODS = {
 
 
 def find(recipe: str) -> Method | None:
-    """``None`` for a recipe that has no teacher."""
+    """The recipe's method, or ``None`` if it has no teacher."""
     checks.check_choice("recipe", recipe, tuple(RECIPES))
     return METHODS.get(recipe)

@@ -6,7 +6,7 @@ spread one beyond the mask. So such pixels turn black before any term sees them.
 
 from torch import Tensor
 
-from flowrecon._first_call.levels import STRAY, is_stray
+from flowrecon._first_call.intensity import STRAY, is_stray
 from flowrecon._native import torch_state
 
 

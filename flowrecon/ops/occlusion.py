@@ -10,8 +10,8 @@ from flowrecon.ops.warp import in_frame, resample2d
 
 METHODS = ("range", "consistency")
 
-# Sundaram, Brox and Keutzer (2010): the share of the squared lengths, and the squared pixels,
-# by which a round trip may miss.
+# Sundaram, Brox and Keutzer (2010): the tolerance of the forward-backward consistency check, as a
+# share of the flows' squared lengths and in squared pixels.
 RELATIVE_MISS = 0.01
 ABSOLUTE_MISS = 0.5
 
@@ -78,7 +78,7 @@ def float_visibility(
     padding: str,
     tolerance: tuple[float, float] = (RELATIVE_MISS, ABSOLUTE_MISS),
 ) -> Tensor:
-    """The same, always in floating point, which spares a loss a slow pass through bool."""
+    """:func:`visibility` in floating point, which spares a loss a slow conversion from bool."""
     flow, backward_flow = matching_flows(flow, backward_flow)
     flow, backward_flow = flow.detach(), backward_flow.detach()
     if method == "range":
@@ -97,7 +97,7 @@ def float_visibility(
 
 
 def confidence(flow: Tensor, backward_flow: Tensor, *, sigma: float = 0.003) -> Tensor:
-    """How well a round trip closes, from 0 to 1, as a constant mask ``(N, 1, H, W)``.
+    """Forward-backward consistency from 0 to 1, as a constant mask ``(N, 1, H, W)``.
 
     It is ``exp(-|f + b|² / (sigma² (H² + W²)))``, and 0 where the vector leaves the frame.
     UFlow takes ``sigma=0.003`` for a teacher and 0.03 for a student.

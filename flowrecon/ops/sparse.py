@@ -21,7 +21,7 @@ def known_part(flow: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def known_mean(total: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """From the two results of ``known_part``, each interpolated: the flow and where it is known."""
+    """Turn the two interpolated results of ``known_part`` into a flow and its valid mask."""
     valid = weight >= _LEAST_WEIGHT
     return torch.where(valid, total / weight.clamp(min=_LEAST_WEIGHT), 0), valid
 

@@ -49,9 +49,9 @@ def test_a_failed_allocation_is_one_line_with_a_cure(tmp_path, frames):
         "convert large.npz -o flow.flo": "Use smaller flows",
     }
     output = run_python("-c", UNDER_A_LIMIT, str(tmp_path), *cures, OMP_NUM_THREADS="1")
-    for line, cure in zip(output.splitlines(), cures.values(), strict=True):
+    for line, advice in zip(output.splitlines(), cures.values(), strict=True):
         status, message = json.loads(line)
-        assert (status, message.splitlines()[-1]) == (1, f"Error: Out of memory. {cure}.")
+        assert (status, message.splitlines()[-1]) == (1, f"Error: Out of memory. {advice}.")
 
 
 def allocate_too_much(*_, **__):
@@ -96,6 +96,6 @@ def test_other_errors_are_not_taken_for_it(run, frames):
 
 
 def test_cures_name_only_options_of_their_commands():
-    for command, cure in _memory.CURES.items():
+    for command, advice in _memory.ADVICE.items():
         options = {name for option in main.commands[command].params for name in option.opts}
-        assert set(re.findall(r"--[\w-]+", cure)) <= options
+        assert set(re.findall(r"--[\w-]+", advice)) <= options

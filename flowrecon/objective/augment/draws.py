@@ -1,4 +1,4 @@
-"""Random numbers that each clip takes from a seed of its own, so its batch does not matter."""
+"""Random numbers from a separate seed for each clip, so that none depends on its batch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ class Draws:
         self._like = clip
 
     def uniform(self, count: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        """``(N, count)`` on the CPU."""
+        """Uniform numbers from ``low`` to ``high``, as ``(N, count)`` on the CPU."""
         rows = [
             torch.rand(count, generator=generator, dtype=torch.float32, device="cpu")
             for generator in self.generators
@@ -38,11 +38,11 @@ class Draws:
         return low + (high - low) * torch.stack(rows)
 
     def around_one(self, reach: float) -> Tensor:
-        """``(N, 1)`` on the CPU."""
+        """Uniform factors within ``reach`` of 1, as ``(N, 1)`` on the CPU."""
         return self.uniform(1, 1 - reach, 1 + reach)
 
     def send(self, values: Tensor) -> Tensor:
-        """``(N, K)`` as ``(N, K, 1, 1, 1)`` beside the clip, without waiting for its device."""
+        """Copy ``(N, K)`` to the clip's device without waiting, as ``(N, K, 1, 1, 1)``."""
         sent = values.to(self._like.dtype).to(self._like.device, non_blocking=True)
         return sent[:, :, None, None, None]
 

@@ -23,7 +23,7 @@ _SPEEDS = 0.5, 12.0
 class Covered(NamedTuple):
     """A transform, and the shapes over each of its two frames.
 
-    Those are ``(N, 3, H, W)``: u, v, and 1 where there is a shape.
+    The shapes are ``(N, 3, H, W)``: u, v, and 1 where there is a shape.
     """
 
     below: PairTransform

@@ -7,16 +7,17 @@ from torch import nn
 from flowrecon.models import _published, registry
 
 
-def refusal(model: object, wanted: str, otherwise: str = "") -> TypeError:
-    """The error for ``model``. It ends with ``otherwise`` if there is no better cure."""
+def model_error(model: object, wanted: str, otherwise: str = "") -> TypeError:
+    """The error for ``model``. It ends with ``otherwise`` if there is no better advice."""
     kind = type(model).__name__
     if kind in registry.classes():
         kind = f"the {kind} of {type(model).__module__}"
-    return TypeError(f"model must be {wanted}, but got {kind}. {cure(model) or otherwise}".strip())
+    advice = advice_for(model) or otherwise
+    return TypeError(f"model must be {wanted}, but got {kind}. {advice}".strip())
 
 
-def cure(model: object) -> str | None:
-    """The way from ``model`` to one of our networks, if there is one."""
+def advice_for(model: object) -> str | None:
+    """How to get one of flowrecon's networks from ``model``, if that is possible."""
     if isinstance(model, (str, os.PathLike)):
         return "Open a file first, with load_checkpoint or RAFT.from_published."
     if isinstance(model, tuple) and model and registry.class_of(model[0]):

@@ -69,13 +69,13 @@ def _message(name: str, low: float, high: float, normalised: bool) -> str:
             "frames from 0 to 255 by 255."
         )
     if low < -0.1 * high:
-        cure = "Give the loss the mean and std with which the frames were normalised"
+        advice = "Give the loss the mean and std with which the frames were normalised"
         options = 'mean=0.5, std=0.5 for [-1, 1], or loss={"mean": 0.5, "std": 0.5}'
-        cure = f"{cure}, such as {options} in SelfSupervised."
+        advice = f"{advice}, such as {options} in SelfSupervised."
     else:
-        cure = (
+        advice = (
             f"Divide it by the value of white, as in {name} / 255. If the network needs it as it "
             'is, give the loss mean=0, std=1 / 255, or loss={"mean": 0, "std": 1 / 255} in '
             "SelfSupervised."
         )
-    return f"{found}, but frames must be in [0, 1]. {cure}"
+    return f"{found}, but frames must be in [0, 1]. {advice}"
