@@ -5,6 +5,7 @@ import dataclasses
 import random
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -141,12 +142,13 @@ class Restless(nn.Module):
         self.body = nn.Sequential(nn.BatchNorm2d(4), nn.Dropout(), nn.BatchNorm2d(4).eval())
         self.gain = nn.Parameter(torch.ones(()))
         self.register_buffer("calls", torch.zeros(()))
-        self.log, self.fail = [], fail
+        self.log, self.seen, self.fail = [], set(), fail
 
     def forward(self, x):
         self.calls = self.calls + 1
         self.gain.data.mul_(2)
         self.log.append(random.random())
+        self.seen.add(np.random.rand())
         x = self.body(x.mul_(2))
         self.eval()
         return x.view(7, -1) if self.fail else x
@@ -157,6 +159,7 @@ def test_a_run_leaves_module_example_and_generators_unchanged(fail):
     net, example = Restless(fail), torch.rand(2, 4, 8, 8)
     before = copy.deepcopy((net.state_dict(), example, torch.get_rng_state()))
     flags, python_state = [part.training for part in net.modules()], random.getstate()
+    numpy_state = np.random.get_state()
     if fail:
         with pytest.raises(RuntimeError, match="invalid"):
             coordinate_map(net, example)
@@ -166,6 +169,8 @@ def test_a_run_leaves_module_example_and_generators_unchanged(fail):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
     assert [part.training for part in net.modules()] == flags
     assert (net.log, random.getstate()) == ([], python_state)
+    assert net.seen == set()
+    np.testing.assert_equal(np.random.get_state(), numpy_state)
 
 
 def test_a_run_between_forward_and_backward_changes_no_gradient():
