@@ -196,11 +196,11 @@ typedef struct {
   int64_t real_count;
 } FrNumbers;
 
-enum { FR_NO_OCCLUSION, FR_RANGE, FR_CONSISTENCY };
-// The sums of a view. FR_TRIP is the penalty on the round trip, and FR_HIDDEN that on 1 - mask.
-enum { FR_PIXELWISE, FR_STRUCTURE, FR_SMOOTHNESS, FR_TRIP, FR_HIDDEN, FR_MASK };
-// The first four give their flow a gradient. The round trip also gives one to the opposite flow.
-enum { FR_RETURNED = FR_HIDDEN, FR_GRADIENTS };
+enum { FR_NO_OCCLUSION, FR_BY_RANGE, FR_BY_CONSISTENCY };
+// The sums of a view. FR_PIXELWISE is census or photometric, and FR_OCCLUDED a penalty on 1 - mask.
+enum { FR_PIXELWISE, FR_SSIM, FR_SMOOTHNESS, FR_CONSISTENCY, FR_OCCLUDED, FR_MASK };
+// The first four give their flow a gradient. It gets a fifth from the opposite view's consistency.
+enum { FR_FROM_OPPOSITE = FR_OCCLUDED, FR_GRADIENTS };
 
 // One flow with what it is scored on. A kernel is given only the tensors that it touches.
 typedef struct {
@@ -209,14 +209,15 @@ typedef struct {
   FrTensor flow, opposite, source, target, offset;
   FrTensor image;        // whose edges relax the smoothness
   FrTensor valid, step;  // a factor of the mask; and the one int64 that `start` is compared with
-  FrTensor lent;         // another view's mask, which is subsampled in place of making one
+  FrTensor shared_mask;  // another view's mask, which is subsampled in place of making one
   FrTensor mask;         // a CPU keeps it only if it is present
-  // CPU: each of those; FR_RETURNED is contiguous. CUDA: the result, and what to add to it; for the
-  // round trip, those of the flow and of the opposite flow, which are added to.
+  // CPU: the gradient of each sum. In scoring, the last is the opposite flow's, and contiguous.
+  // CUDA: the flow's gradient to write, and an earlier one to add to it. For the consistency
+  // kernel they are those of the flow and of the opposite flow, and it adds to both.
   FrTensor gradients[FR_GRADIENTS];
   // CUDA: the range map; the two images, with the mask applied under mask_images; the mask times
   // the slope of the census' penalty; and the gradient of the first of those images.
-  FrTensor cover, warped, masked, slope, pull;
+  FrTensor range_map, warped, masked, slope, grad_warped;
 } FrViewTensors;
 
 typedef struct {
@@ -224,7 +225,7 @@ typedef struct {
   int64_t margin, frame[2];  // in pixels of the frames, whose height and width follow
   int64_t zeros, mask_images;
   int64_t radius;           // FR_PIXELWISE is a census of one channel, or at radius 0 photometric
-  int64_t window, padding;  // FR_STRUCTURE, which is SSIM and never stands beside a census
+  int64_t window, padding;  // of FR_SSIM, which no view has beside a census
   int64_t order, gaussian, last_edge, per_stencil;
   int64_t diagonals;              // only with order 2, and without an image or per_stencil
   int64_t squared[FR_MASK];       // of each sum's penalty
@@ -292,12 +293,12 @@ FR_API const char* flowrecon_columns(const FrContext* columns, int size);
 // first that is present.
 FR_API const char* flowrecon_score_views(const FrContext* views, int size);
 FR_API const char* flowrecon_combine_views(const FrContext* views, int size);
-// CUDA, in the order of the forward pass; the last one takes pull back to the flow.
-FR_API const char* flowrecon_cover_views(const FrContext* views, int size);
+// CUDA, in the order of the forward pass. The last one finds the flow's gradient from the warp's.
+FR_API const char* flowrecon_range_map_views(const FrContext* views, int size);
 FR_API const char* flowrecon_warp_views(const FrContext* views, int size);
 FR_API const char* flowrecon_census_views(const FrContext* views, int size);
 FR_API const char* flowrecon_smooth_views(const FrContext* views, int size);
-FR_API const char* flowrecon_trip_views(const FrContext* views, int size);
-FR_API const char* flowrecon_pull_views(const FrContext* views, int size);
+FR_API const char* flowrecon_consistency_views(const FrContext* views, int size);
+FR_API const char* flowrecon_warp_backward_views(const FrContext* views, int size);
 
 #endif

@@ -84,21 +84,22 @@ struct Sample {
   }
 };
 
-// The round trip of a vector, and its penalty's pull on both flows, in pixels.
+// The forward-backward consistency of one vector: the penalty on its sum with the opposite flow at
+// its end, in pixels.
 template <typename V>
-struct Trip {
-  Sloped<V> miss[2];
+struct Mismatch {
+  Sloped<V> errors[2];
 
   template <typename T>
-  FR_INLINE Trip(const Penalty<T>& penalty, V u, V v, V back_u, V back_v) {
-    const V misses[] = {u + back_u, v + back_v};
-    penalty.evaluate(misses, miss);
+  FR_INLINE Mismatch(const Penalty<T>& penalty, V u, V v, V back_u, V back_v) {
+    const V sums[] = {u + back_u, v + back_v};
+    penalty.evaluate(sums, errors);
   }
 
-  // `pulls` are the gradients of the two misses. They are also what the opposite flow's taps share.
-  static FR_INLINE V gradient(int axis, const V (&pulls)[2], const Sample<V> (&back)[2]) {
-    return pulls[axis] + (axis ? pulls[0] * back[0].along_y + pulls[1] * back[1].along_y
-                               : pulls[0] * back[0].along_x + pulls[1] * back[1].along_x);
+  // The flow's gradient, from those of the sum's u and v. These are the warped opposite flow's too.
+  static FR_INLINE V gradient(int axis, const V (&grads)[2], const Sample<V> (&back)[2]) {
+    return grads[axis] + (axis ? grads[0] * back[0].along_y + grads[1] * back[1].along_y
+                               : grads[0] * back[0].along_x + grads[1] * back[1].along_x);
   }
 };
 
@@ -193,7 +194,7 @@ struct Masking {
   }
 };
 
-// The pixel of a lent mask, along a side of `from` pixels, that stands for pixel i of `to`.
+// The pixel of a shared mask, along a side of `from` pixels, that stands for pixel i of `to`.
 FR_INLINE int subsampled(int i, int from, int to) { return int(int64_t{i} * from / to); }
 
 struct ColumnRecord : Record<FrColumnTensors, FrColumnIntegers, FrColumnReals> {};

@@ -37,13 +37,13 @@ struct Convex {
   template <typename NearU, typename NearV, typename Put>
   FR_INLINE void to_logits(V grad_u, V grad_v, NearU u, NearV v, Put put) const {
     // Relative to the centre, so that a large motion which all nine share costs no precision.
-    V pulls[kNeighbours], mean{}, sum{};
+    V grads[kNeighbours], mean{}, sum{};
     FR_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-      pulls[k] = grad_u * (u(k) - u(4)) + grad_v * (v(k) - v(4));
-      mean += weights[k] * pulls[k], sum += weights[k];
+      grads[k] = grad_u * (u(k) - u(4)) + grad_v * (v(k) - v(4));
+      mean += weights[k] * grads[k], sum += weights[k];
     }
     mean = quotient(mean, sum);
-    FR_UNROLL for (int k = 0; k < kNeighbours; ++k) put(k, weights[k] * gain * (pulls[k] - mean));
+    FR_UNROLL for (int k = 0; k < kNeighbours; ++k) put(k, weights[k] * gain * (grads[k] - mean));
   }
 
   // Calls add(9 * component + k, what this pixel gives to that neighbour's gradient).

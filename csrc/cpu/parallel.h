@@ -12,28 +12,29 @@ namespace fr {
 // Runs work() on that many threads at once, or on fewer if the pool says so.
 template <typename Work>
 void on_threads(const FrContext& context, int64_t threads, Work work) {
-  struct Job {
+  struct Task {
     Work& work;
     std::atomic<bool> failed{false};
 
     static void run(void* self) {
       try {
-        static_cast<Job*>(self)->work();
+        static_cast<Task*>(self)->work();
       } catch (const std::exception&) {
-        static_cast<Job*>(self)->failed = true;
+        static_cast<Task*>(self)->failed = true;
       }
     }
-  } job{work};
+  } shared{work};
 
   if (threads > 1 && context.parallel_for) {
-    const auto run = [](int64_t, int64_t, void* self) { Job::run(self); };
-    if (context.parallel_for(0, threads, 1, run, &job)) throw Failure{"torch's thread pool failed"};
+    const auto run = [](int64_t, int64_t, void* self) { Task::run(self); };
+    if (context.parallel_for(0, threads, 1, run, &shared))
+      throw Failure{"torch's thread pool failed"};
   } else if (threads > 1 && context.gomp_parallel) {
-    context.gomp_parallel(Job::run, &job, static_cast<unsigned>(context.threads), 0);
+    context.gomp_parallel(Task::run, &shared, static_cast<unsigned>(context.threads), 0);
   } else {
-    Job::run(&job);
+    Task::run(&shared);
   }
-  if (job.failed) throw std::bad_alloc();
+  if (shared.failed) throw std::bad_alloc();
 }
 
 struct Extent {

@@ -96,7 +96,7 @@ void convert_back(const FrTensor& t, int64_t start, const T* __restrict from) {
   });
 }
 
-// A row that will be needed soon. A busy loop fetches it piece by piece, so that the wait for
+// A row that will be needed soon. A busy loop prefetches it gradually, so that the wait for
 // memory overlaps with arithmetic. The row may lie outside the tensor, or the tensor be absent.
 class Ahead {
  public:

@@ -1,10 +1,10 @@
 // The fused step. A thread takes one sample of one view through all its terms, so that what lies
-// between them stays in its caches. Each total comes with its gradient, which lacks only a factor.
+// between them stays in its caches. Each total comes with its gradient, which backward then scales.
 #include "cpu/smoothness.h"
 #include "cpu/view_census.h"
 #include "cpu/view_colour.h"
+#include "cpu/view_consistency.h"
 #include "cpu/view_mask.h"
-#include "cpu/view_trip.h"
 
 namespace fr {
 namespace {
@@ -41,9 +41,9 @@ template <typename T>
 class Scorer {
  public:
   void operator()(const FrContext& context, const FlowView& view, int64_t n) {
-    Scene s{view, context};
+    ViewSample s{view, context};
     for (FrTensor* t : {&s.sums, &s.flow, &s.opposite, &s.source, &s.target, &s.image, &s.valid,
-                        &s.lent, &s.mask}) {
+                        &s.shared_mask, &s.mask}) {
       *t = sample_of<T>(*t, n);
     }
     for (FrTensor& t : s.gradients) t = sample_of<T>(t, n);
@@ -58,10 +58,10 @@ class Scorer {
       if (s.opposite.data) s.opposite = in_pixels(s, s.opposite, opposite_);
     }
     if (s.has(FR_MASK)) make_mask(s);
-    if (s.has(FR_HIDDEN)) score_hidden(s);
-    if (s.has(FR_TRIP)) score_trip(s);
+    if (s.has(FR_OCCLUDED)) score_occluded(s);
+    if (s.has(FR_CONSISTENCY)) score_consistency(s);
     if (s.has(FR_PIXELWISE) && s.radius) return score_census<T>(s);
-    if (s.has(FR_PIXELWISE) || s.has(FR_STRUCTURE)) score_colours(s);
+    if (s.has(FR_PIXELWISE) || s.has(FR_SSIM)) score_colours(s);
   }
 
  private:
@@ -69,7 +69,7 @@ class Scorer {
     return scratch.like(flow, channels, whole_vectors<T>(width_of(flow)));
   }
 
-  static FrTensor in_pixels(const Scene& s, const FrTensor& flow, Scratch<T>& scratch) {
+  static FrTensor in_pixels(const ViewSample& s, const FrTensor& flow, Scratch<T>& scratch) {
     const FrTensor out = padded(scratch, flow, 2);
     Reader<T> reader(flow, width_of(flow));
     for (int axis = 0; axis < 2; ++axis) {
@@ -83,11 +83,11 @@ class Scorer {
     return out;
   }
 
-  FrTensor ones(const Scene& s) {
+  FrTensor ones(const ViewSample& s) {
     return {&one_, kDtype<T>, {1, 1, s.flow.size[2], s.flow.size[3]}, {}};
   }
 
-  static void scatter(const Scene& s, const FrTensor& values, const FrTensor& flow,
+  static void scatter(const ViewSample& s, const FrTensor& values, const FrTensor& flow,
                       const FrTensor& out, int padding) {
     FrWarp args{};
     args.context = s.context, args.source = values, args.flow = flow, args.out = out;
@@ -95,56 +95,56 @@ class Scorer {
     call(flowrecon_scatter, args);
   }
 
-  void make_mask(Scene& s) {
+  void make_mask(ViewSample& s) {
     if (!s.mask.data) s.mask = mask_.like(s.flow, 1, s.flow.size[3]);
     FrLoss loss = s.loss<T>(FR_MASK, s.mask, s.valid);
     loss.map = s.mask;
-    if (s.lent.data) return sum_rows<LentMask<T>>(s, loss, 8);
-    if (Masking<T>(s).occlusion_now() == FR_RANGE)
+    if (s.shared_mask.data) return sum_rows<SharedMask<T>>(s, loss, 8);
+    if (Masking<T>(s).occlusion_now() == FR_BY_RANGE)
       scatter(s, ones(s), s.opposite, s.mask, FR_PAD_ZEROS);
-    sum_rows<ViewMask<T>>(s, loss, s.occlusion == FR_CONSISTENCY ? 40 : 8);
+    sum_rows<ViewMask<T>>(s, loss, s.occlusion == FR_BY_CONSISTENCY ? 40 : 8);
   }
 
-  void score_hidden(const Scene& s) {
-    FrLoss loss = s.loss<T>(FR_HIDDEN, ones(s), {});
+  void score_occluded(const ViewSample& s) {
+    FrLoss loss = s.loss<T>(FR_OCCLUDED, ones(s), {});
     loss.y = s.mask;
-    call(flowrecon_photometric, {loss, 0, s.penalty(FR_HIDDEN)});
+    call(flowrecon_photometric, {loss, 0, s.penalty(FR_OCCLUDED)});
   }
 
-  void score_trip(Scene s) {
-    const FrTensor& returned = s.gradients[FR_RETURNED];
-    if (returned.data) s.pull = padded(pull_, s.flow, 2);
-    sum_rows<ViewTrip<T>>(s, s.loss<T>(FR_TRIP, s.flow, s.mask), 80);
-    if (returned.data) scatter(s, s.pull, s.flow, returned, FR_PAD_BORDER);
+  void score_consistency(ViewSample s) {
+    const FrTensor& grad_opposite = s.gradients[FR_FROM_OPPOSITE];
+    if (grad_opposite.data) s.grad_warped = padded(grad_warped_, s.flow, 2);
+    sum_rows<ViewConsistency<T>>(s, s.loss<T>(FR_CONSISTENCY, s.flow, s.mask), 80);
+    if (grad_opposite.data) scatter(s, s.grad_warped, s.flow, grad_opposite, FR_PAD_BORDER);
   }
 
-  void score_colours(Scene& s) {
+  void score_colours(ViewSample& s) {
     const int64_t channels = s.target.size[1];
-    const bool pulls = s.gradients[FR_STRUCTURE].data;
-    if (s.has(FR_STRUCTURE)) {
+    const bool wants_gradient = s.gradients[FR_SSIM].data;
+    if (s.has(FR_SSIM)) {
       s.warped = padded(warped_, s.flow, channels);
       if (s.mask_images) s.masked = padded(masked_, s.flow, channels);
-      if (pulls) s.pull = padded(pull_, s.flow, channels);
-      if (pulls) s.slope = padded(slope_, s.flow, 2 * channels);
+      if (wants_gradient) s.grad_warped = padded(grad_warped_, s.flow, channels);
+      if (wants_gradient) s.slope = padded(slope_, s.flow, 2 * channels);
     }
     FrLoss loss{};
     if (s.has(FR_PIXELWISE)) loss = s.loss<T>(FR_PIXELWISE, s.target, s.map_mask());
     sum_rows<ViewColour<T>>(s, loss, 32 * int(at_most<int64_t>(channels, 64)));
-    if (!s.has(FR_STRUCTURE)) return;
+    if (!s.has(FR_SSIM)) return;
 
     const int64_t rim = s.padding == FR_VALID ? s.window / 2 : 0;
     FrTensor mask = s.map_mask();
     for (const int dim : {2, 3}) mask = narrowed<T>(mask, dim, rim, mask.size[dim] - 2 * rim);
-    FrSsim ssim{s.loss<T>(FR_STRUCTURE, s.warped, mask), s.window, s.padding, true, true, 1, {}};
-    ssim.loss.y = s.mask_images ? s.masked : s.target, ssim.loss.grad_x = s.pull;
+    FrSsim ssim{s.loss<T>(FR_SSIM, s.warped, mask), s.window, s.padding, true, true, 1, {}};
+    ssim.loss.y = s.mask_images ? s.masked : s.target, ssim.loss.grad_x = s.grad_warped;
     std::copy_n(s.taps, FR_MAX_WINDOW, ssim.taps);
     call(flowrecon_ssim, ssim);
     const Extent extent{1, height_of(s.flow), 4 * channels * s.flow.size[3]};
-    if (pulls) for_each_band<ViewPull<T>>(s.context, extent, s);
+    if (wants_gradient) for_each_band<ViewWarpBackward<T>>(s.context, extent, s);
   }
 
   T one_ = 1;
-  Scratch<T> flow_, opposite_, mask_, warped_, masked_, slope_, pull_;
+  Scratch<T> flow_, opposite_, mask_, warped_, masked_, slope_, grad_warped_;
 };
 
 // Adds up the gradients of a view's totals, each times its factor, in the first of them.
@@ -192,7 +192,7 @@ struct Combiner {
 };
 
 // Each thread makes one Worker, and calls worker(context, view, n) for sample after sample. Where
-// those are too few to go round, one thread does, and the context lends it the others.
+// there are too few samples, one worker takes them all, and the threads share each sample's rows.
 template <typename Worker>
 void for_each_sample(const FrContext& context, const Views& views, int64_t pixels_worth_a_thread) {
   const int64_t batch = views[0].sums.size[0];

@@ -78,7 +78,7 @@ class Upsampler {
       for (int run = 0; run < (kDeep ? width_ : fine_); ++run) {
         logits_.point_at(start_of(args_.logits, n, y, run));
         logits_.fetch();
-        backward ? pull(n, y, run) : blend(n, y, run);
+        backward ? backpropagate(n, y, run) : blend(n, y, run);
       }
       backward ? write_shares(n, y) : write_out(n, y);
     }
@@ -142,7 +142,7 @@ class Upsampler {
     }
   }
 
-  void pull(int64_t n, int y, int run) {
+  void backpropagate(int64_t n, int y, int run) {
     const bool to_logits = args_.grad_logits.data, to_flow = args_.shares.data;
     const Later next = later(args_.logits, n, y, run);
     const Later next_grad = to_logits ? later(args_.grad_logits, n, y, run) : next;

@@ -9,7 +9,7 @@
 namespace fr {
 
 // A view cut down to one sample, with its flows in pixels and its mask made.
-struct Scene : FlowView {
+struct ViewSample : FlowView {
   FrContext context;
 
   // Sums into the slot of `part`, over a map like x.
@@ -68,11 +68,11 @@ class Sampler {
 template <typename T>
 class FlowWriter {
  public:
-  FlowWriter(const Scene& scene, int part)
-      : scene_(scene),
-        u_(scene.flow, width_of(scene.flow)),
-        v_(scene.flow, width_of(scene.flow)),
-        tensor_(scene.gradients[part]),
+  FlowWriter(const ViewSample& view, int part)
+      : view_(view),
+        u_(view.flow, width_of(view.flow)),
+        v_(view.flow, width_of(view.flow)),
+        tensor_(view.gradients[part]),
         out_(tensor_) {}
 
   // at(axis, x) gives the gradient. Where the flow is NaN it is 0, as in the warp.
@@ -80,7 +80,7 @@ class FlowWriter {
   FR_INLINE void put(int y, At at) {
     const T *u = u_.row(0, 0, y), *v = v_.row(0, 1, y);
     for (int axis = 0; axis < 2; ++axis) {
-      const T gain = T(scene_.gain[axis]);
+      const T gain = T(view_.gain[axis]);
       const Ahead next(tensor_, 0, axis, y + 1);
       out_.put(0, axis, y, [&](int x) FR_LAMBDA {
         const Vec<T> a = load(u + x), b = load(v + x), gradient = gain * at(axis, x);
@@ -91,18 +91,18 @@ class FlowWriter {
   }
 
  private:
-  const Scene& scene_;
+  const ViewSample& view_;
   Reader<T> u_, v_;
   const FrTensor& tensor_;
   Writer<T> out_;
 };
 
-// Runs a Worker(scene, loss, sums) over the rows of the flow, and writes its sums.
+// Runs a Worker(view, loss, sums) over the rows of the flow, and writes its sums.
 template <typename Worker>
-void sum_rows(const Scene& scene, const FrLoss& loss, int cost, int halo = 0) {
-  RowSums sums(loss, height_of(scene.flow));
-  const Extent extent{1, height_of(scene.flow), cost * scene.flow.size[3], halo};
-  for_each_band<Worker>(scene.context, extent, scene, loss, sums);
+void sum_rows(const ViewSample& view, const FrLoss& loss, int cost, int halo = 0) {
+  RowSums sums(loss, height_of(view.flow));
+  const Extent extent{1, height_of(view.flow), cost * view.flow.size[3], halo};
+  for_each_band<Worker>(view.context, extent, view, loss, sums);
   sums.write_totals();
 }
 

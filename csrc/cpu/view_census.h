@@ -15,23 +15,23 @@ namespace fr {
 template <typename T, int kRadius>
 class ViewCensus {
   using V = Vec<T>;
-  enum Field { kGrey, kChange, kAlongX, kAlongY, kDistance, kUpstream, kPull, kFields };
+  enum Field { kGrey, kChange, kAlongX, kAlongY, kDistance, kUpstream, kGradWarped, kFields };
   static constexpr int kRows = kRadius + 1, kWindow = 2 * kRadius + 1, kDepth = 2 * kRows;
   static constexpr int kPairs = kWindow * kWindow / 2;
 
  public:
-  ViewCensus(const Scene& scene, const FrLoss& loss, RowSums& sums)
-      : scene_(scene),
-        height_(height_of(scene.flow)),
-        width_(width_of(scene.flow)),
-        sloped_(scene.gradients[FR_PIXELWISE].data != nullptr),
-        penalty_(scene.penalty(FR_PIXELWISE)),
-        image_mask_(scene.image_mask()),
-        source_(scene.source, scene.flow, scene.offset, scene.zeros),
-        target_(scene.target, width_),
+  ViewCensus(const ViewSample& view, const FrLoss& loss, RowSums& sums)
+      : view_(view),
+        height_(height_of(view.flow)),
+        width_(width_of(view.flow)),
+        sloped_(view.gradients[FR_PIXELWISE].data != nullptr),
+        penalty_(view.penalty(FR_PIXELWISE)),
+        image_mask_(view.image_mask()),
+        source_(view.source, view.flow, view.offset, view.zeros),
+        target_(view.target, width_),
         mask_(image_mask_, width_, 1),
         rows_(loss, sums, width_, kRadius),
-        out_(scene, FR_PIXELWISE),
+        out_(view, FR_PIXELWISE),
         ring_(kFields * kDepth, width_, kRadius),
         ends_(kWindow, width_, kRadius),
         slopes_(kRows, int64_t{kPairs} * (sloped_ ? whole_vectors<T>(width_) : kLanes<T>)) {}
@@ -63,7 +63,7 @@ class ViewCensus {
     T *const grey = at(y, kGrey), *const change = at(y, kChange);
     T *const along_x = at(y, kAlongX), *const along_y = at(y, kAlongY);
     const T weight = grey_weight<T>(0, 1);
-    const Ahead next(scene_.target, 0, 0, y + 1);
+    const Ahead next(view_.target, 0, 0, y + 1);
     for (int x = 0, width = width_; x < width; x += kLanes<T>) {
       const Sample<V> sample = warped(x);
       const V m = load(mask + x), a = Math<V>::product(sample.value, m);
@@ -173,26 +173,26 @@ class ViewCensus {
 
   FR_NO_INLINE void spread(int y) {
     const Recent upstream = recent(y, kUpstream);
-    for_each_pair<-1>(y, kPull, [&](int x) FR_LAMBDA {
+    for_each_pair<-1>(y, kGradWarped, [&](int x) FR_LAMBDA {
       return [&, x, start = upstream.at(x)](auto first, int dx, const T* slopes) FR_LAMBDA {
         const V end = load(upstream.rows[0] + x + dx);
-        Column pulls;
+        Column grads;
         for_each_row<first>([&](int up) FR_LAMBDA {
-          pulls[up] = (end + start[up]) * load(slopes + (up - first) * kLanes<T>);
+          grads[up] = (end + start[up]) * load(slopes + (up - first) * kLanes<T>);
         });
-        return pulls;
+        return grads;
       };
     });
   }
 
   FR_NO_INLINE void put_gradient(int y) {
-    const T *pull = at(y, kPull), *along[] = {at(y, kAlongX), at(y, kAlongY)};
+    const T *grad = at(y, kGradWarped), *along[] = {at(y, kAlongX), at(y, kAlongY)};
     const T factor = -grey_weight<T>(0, 1) * CensusPair<V>::slope_factor();
     out_.put(y, [&](int axis, int x)
-                    FR_LAMBDA { return weighted(factor * load(pull + x), load(along[axis] + x)); });
+                    FR_LAMBDA { return weighted(factor * load(grad + x), load(along[axis] + x)); });
   }
 
-  const Scene& scene_;
+  const ViewSample& view_;
   int height_, width_;
   bool sloped_;
   Penalty<T> penalty_;
@@ -205,13 +205,13 @@ class ViewCensus {
 };
 
 template <typename T>
-void score_census(const Scene& scene) {
-  const int radius = int(scene.radius);
+void score_census(const ViewSample& view) {
+  const int radius = int(view.radius);
   const auto run = radius == 1   ? sum_rows<ViewCensus<T, 1>>
                    : radius == 2 ? sum_rows<ViewCensus<T, 2>>
                                  : sum_rows<ViewCensus<T, 3>>;
-  const FrLoss loss = scene.loss<T>(FR_PIXELWISE, scene.target, scene.map_mask());
-  run(scene, loss, 60 * radius * (radius + 1), 2 * radius);
+  const FrLoss loss = view.loss<T>(FR_PIXELWISE, view.target, view.map_mask());
+  run(view, loss, 60 * radius * (radius + 1), 2 * radius);
 }
 
 }  // namespace fr

@@ -13,26 +13,26 @@ class ViewColour {
   using V = Vec<T>;
 
  public:
-  ViewColour(const Scene& scene, const FrLoss& loss, RowSums& sums)
-      : scene_(scene),
-        width_(width_of(scene.flow)),
-        penalty_(scene.penalty(FR_PIXELWISE)),
-        image_mask_(scene.image_mask()),
-        source_(scene.source, scene.flow, scene.offset, scene.zeros),
-        target_(scene.target, width_),
+  ViewColour(const ViewSample& view, const FrLoss& loss, RowSums& sums)
+      : view_(view),
+        width_(width_of(view.flow)),
+        penalty_(view.penalty(FR_PIXELWISE)),
+        image_mask_(view.image_mask()),
+        source_(view.source, view.flow, view.offset, view.zeros),
+        target_(view.target, width_),
         mask_(image_mask_, width_, 1),
         rows_(loss, sums, width_),
-        out_(scene, FR_PIXELWISE),
+        out_(view, FR_PIXELWISE),
         scratch_(kFields, width_) {}
 
   void operator()(int64_t, int top, int bottom) {
     for (int y = top; y < bottom; ++y) {
       source_.locate(y);
-      for (int64_t c = 0; c < scene_.target.size[1]; ++c) {
+      for (int64_t c = 0; c < view_.target.size[1]; ++c) {
         warp(c, y);
-        if (scene_.has(FR_PIXELWISE)) penalize(c, y);
+        if (view_.has(FR_PIXELWISE)) penalize(c, y);
       }
-      if (!scene_.gradients[FR_PIXELWISE].data) continue;
+      if (!view_.gradients[FR_PIXELWISE].data) continue;
       const T* sums[] = {scratch_[kSumX], scratch_[kSumY]};
       out_.put(y, [&](int axis, int x) FR_LAMBDA { return load(sums[axis] + x); });
     }
@@ -42,7 +42,7 @@ class ViewColour {
   enum Field { kWarped, kMasked, kAlongX, kAlongY, kSumX, kSumY, kFields };
 
   FR_NO_INLINE void warp(int64_t c, int y) {
-    const FrTensor* const planes[] = {&scene_.warped, &scene_.masked, &scene_.slope, &scene_.slope};
+    const FrTensor* const planes[] = {&view_.warped, &view_.masked, &view_.slope, &view_.slope};
     for (int i = 0; i < kSumX; ++i) {
       const int64_t row = index_of(*planes[i], 0, i < kAlongX ? c : 2 * c + i - kAlongX, y);
       at_[i] = planes[i]->data ? data_of<T>(*planes[i]) + row : scratch_[i];
@@ -51,7 +51,7 @@ class ViewColour {
     T *const along_x = at_[kAlongX], *const along_y = at_[kAlongY];
     const T *target = target_.row(0, c, y), *mask = mask_.row(0, 0, y);
     const auto warped = source_.channel(c);
-    const Ahead next(scene_.target, 0, c, y + 1);
+    const Ahead next(view_.target, 0, c, y + 1);
     for (int x = 0, width = width_; x < width; x += kLanes<T>) {
       const Sample<V> sample = warped(x);
       const V m = load(mask + x);
@@ -68,15 +68,15 @@ class ViewColour {
     T *const sum_x = scratch_[kSumX], *const sum_y = scratch_[kSumY];
     const bool finite = rows_.put(0, c, y, [&](int x) FR_LAMBDA {
       const auto found = penalty.evaluate(load(a + x) - load(b + x));
-      const V pull = load(mask + x) * found.slope;
-      store(sum_x + x, pull * load(along_x + x) + (c ? load(sum_x + x) : V{}));
-      store(sum_y + x, pull * load(along_y + x) + (c ? load(sum_y + x) : V{}));
+      const V grad = load(mask + x) * found.slope;
+      store(sum_x + x, grad * load(along_x + x) + (c ? load(sum_x + x) : V{}));
+      store(sum_y + x, grad * load(along_y + x) + (c ? load(sum_y + x) : V{}));
       return found.value;
     });
     if (!finite) rows_.hide(mask, sum_x), rows_.hide(mask, sum_y);
   }
 
-  const Scene& scene_;
+  const ViewSample& view_;
   int width_;
   Penalty<T> penalty_;
   FrTensor image_mask_;
@@ -88,22 +88,22 @@ class ViewColour {
   T* at_[kSumX] = {};  // the latest row of each field
 };
 
-// Takes `pull`, SSIM's gradient of the warped image, to the flow.
+// Finds the flow's gradient from `grad_warped`, which is SSIM's gradient of the warped image.
 template <typename T>
-class ViewPull {
+class ViewWarpBackward {
  public:
-  explicit ViewPull(const Scene& scene) : scene_(scene), out_(scene, FR_STRUCTURE) {}
+  explicit ViewWarpBackward(const ViewSample& view) : view_(view), out_(view, FR_SSIM) {}
 
   void operator()(int64_t, int top, int bottom) {
-    const FrTensor &pulls = scene_.pull, &slopes = scene_.slope;
-    const int64_t channels = pulls.size[1], plane = pulls.stride[1];
+    const FrTensor &grads = view_.grad_warped, &slopes = view_.slope;
+    const int64_t channels = grads.size[1], plane = grads.stride[1];
     for (int y = top; y < bottom; ++y) {
-      const T* pull = data_of<T>(pulls) + index_of(pulls, 0, 0, y);
+      const T* grad = data_of<T>(grads) + index_of(grads, 0, 0, y);
       const T* slope = data_of<T>(slopes) + index_of(slopes, 0, 0, y);
       out_.put(y, [&](int axis, int x) FR_LAMBDA {
         Vec<T> sum{};
         for (int64_t c = 0; c < channels; ++c) {
-          sum += weighted(load(pull + c * plane + x), load(slope + (2 * c + axis) * plane + x));
+          sum += weighted(load(grad + c * plane + x), load(slope + (2 * c + axis) * plane + x));
         }
         return sum;
       });
@@ -111,7 +111,7 @@ class ViewPull {
   }
 
  private:
-  const Scene& scene_;
+  const ViewSample& view_;
   FlowWriter<T> out_;
 };
 

@@ -62,13 +62,13 @@ struct Element<Access<T>> {
 
 // A tensor as a kernel's parameter.
 template <typename A>
-struct View {
+struct TensorArg {
   using Index = typename A::Index;
 
   FrTensor tensor;
   Index row, column, channel;  // strides
 
-  View(const FrTensor& t)
+  TensorArg(const FrTensor& t)
       : tensor(t),
         row(Index(t.stride[2])),
         column(Index(t.stride[3])),

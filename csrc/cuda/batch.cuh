@@ -1,4 +1,4 @@
-// One launch for several jobs of one kind, such as the views of a step, whatever their sizes.
+// One launch for several tasks of one kind, such as the views of a step, whatever their sizes.
 #pragma once
 
 #include <new>
@@ -14,15 +14,15 @@ struct Tile {
   int top, left, index;
 };
 
-// A Job has Bounds, a tiling whose planes are the samples, and a call operator that takes a Tile.
-// The blocks of one sample start together, so what its jobs share comes from memory once.
-template <typename Job>
+// A Task has Bounds, a tiling whose planes are the samples, and a call operator that takes a Tile.
+// The blocks of one sample start together, so what its tasks share comes from memory once.
+template <typename Task>
 struct Batch {
-  static constexpr int kMostThreads = Job::kMostThreads, kFewestBlocks = Job::kFewestBlocks;
+  static constexpr int kMostThreads = Task::kMostThreads, kFewestBlocks = Task::kFewestBlocks;
 
   struct Entry {
     int first, end, columns;  // its blocks, and how many of them make a row of tiles
-    Job job;
+    Task task;
   };
   // Every GPU takes 4 KiB of parameters.
   static constexpr int kMost = (4096 - sizeof(Tiling)) / sizeof(Entry);
@@ -40,17 +40,17 @@ struct Batch {
     FR_NO_UNROLL while (int(blockIdx.x) >= entries[i].end)++ i;
     const Entry& entry = entries[i];
     const unsigned index = blockIdx.x - entry.first, row = index / entry.columns;
-    const Tiling& tiles = entry.job.tiling;
-    entry.job(Tile{tiling.plane(), int(row) * tiles.tile_height,
-                   int(index - row * entry.columns) * tiles.tile_width, int(index)});
+    const Tiling& tiles = entry.task.tiling;
+    entry.task(Tile{tiling.plane(), int(row) * tiles.tile_height,
+                    int(index - row * entry.columns) * tiles.tile_width, int(index)});
   }
 };
 
-// Runs a Job for each of the records that is wanted. They may run in any order.
-template <typename Job, typename Records, typename Wanted>
+// Runs a Task for each of the records that is wanted. They may run in any order.
+template <typename Task, typename Records, typename Wanted>
 void launch_each(const FrContext& context, const Records& records, Wanted wanted) {
   const Stream stream(context);
-  Batch<Job> batch;
+  Batch<Task> batch;
   static_assert(sizeof batch <= 4096);
   int count = 0, blocks = 0;
   const auto flush = [&] {
@@ -59,18 +59,19 @@ void launch_each(const FrContext& context, const Records& records, Wanted wanted
   };
   for (const auto& record : records) {
     if (!wanted(record)) continue;
-    const Job job(record);
-    const int columns = job.tiling.columns(), tiles = columns * job.tiling.rows();
+    const Task task(record);
+    const int columns = task.tiling.columns(), tiles = columns * task.tiling.rows();
     if (count == batch.kMost || tiles > INT32_MAX - blocks) flush();
-    new (batch.entries + count++) typename Batch<Job>::Entry{blocks, blocks + tiles, columns, job};
-    blocks += tiles, batch.tiling.planes = job.tiling.planes;
+    new (batch.entries + count++)
+        typename Batch<Task>::Entry{blocks, blocks + tiles, columns, task};
+    blocks += tiles, batch.tiling.planes = task.tiling.planes;
   }
   flush();
 }
 
-template <typename Job, typename Records>
+template <typename Task, typename Records>
 void launch_each(const FrContext& context, const Records& records) {
-  launch_each<Job>(context, records, [](const auto&) { return true; });
+  launch_each<Task>(context, records, [](const auto&) { return true; });
 }
 
 // A line through a tensor that is stored as T. Saying so drops the code for the other dtypes.

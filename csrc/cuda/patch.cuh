@@ -16,7 +16,8 @@ class Patch {
   using Taps = std::conditional_t<kSide == 2, Quad<T>, Square<T>>;
 
   // `plane` is the first element of the first channel.
-  FR_DEVICE Patch(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y, int padding)
+  FR_DEVICE Patch(const TensorArg<A>& frame, Element<A> plane, Position<T> x, Position<T> y,
+                  int padding)
       : plane_(plane),
         columns_(int(x.tap), width_of(frame.tensor), frame.column, padding),
         rows_(int(y.tap), height_of(frame.tensor), frame.row, padding) {}

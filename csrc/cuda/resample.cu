@@ -16,8 +16,8 @@ struct Plain {
   static constexpr int kSide = 2, kAtOnce = 3, kBlocks = 0;
 
   template <typename A, typename T>
-  static FR_DEVICE auto around(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y,
-                               int) {
+  static FR_DEVICE auto around(const TensorArg<A>& frame, Element<A> plane, Position<T> x,
+                               Position<T> y, int) {
     return Footprint<A, kZeros>(frame, plane, x, y);
   }
 };
@@ -29,18 +29,19 @@ struct Flexible {
   static constexpr int kSide = kTaps, kAtOnce = kSide == 2 ? 3 : 1, kBlocks = kSide == 2 ? 4 : 2;
 
   template <typename A, typename T>
-  static FR_DEVICE auto around(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y,
-                               int padding) {
+  static FR_DEVICE auto around(const TensorArg<A>& frame, Element<A> plane, Position<T> x,
+                               Position<T> y, int padding) {
     return Patch<A, kSide>(frame, plane, x, y, padding);
   }
 };
 
 // A tensor of which a thread takes one channel in every `slices`.
 template <typename A>
-struct Sliced : View<A> {
+struct Sliced : TensorArg<A> {
   typename A::Index next;  // the offset to the slice's next channel
 
-  Sliced(const FrTensor& t, int slices) : View<A>(t), next(decltype(next)(t.stride[1] * slices)) {}
+  Sliced(const FrTensor& t, int slices)
+      : TensorArg<A>(t), next(decltype(next)(t.stride[1] * slices)) {}
 };
 
 // How a block's threads divide into pixels, and into slices of each pixel's channels. A gather
@@ -97,11 +98,11 @@ struct Warp : Bounds<T, kThreads, A::kGeneral ? 1 : Way::kBlocks> {
 
   // The slice's first element of the frame, and that of the thread's first pixel.
   template <typename B>
-  FR_DEVICE Element<B> first_plane(const View<B>& view) const {
+  FR_DEVICE Element<B> first_plane(const TensorArg<B>& view) const {
     return view.sample(tiling.plane()) + view.offset(slice(), 0, 0);
   }
 
-  FR_DEVICE Element<A> first_pixel(const View<A>& view) const {
+  FR_DEVICE Element<A> first_pixel(const TensorArg<A>& view) const {
     return view.sample(tiling.plane()) + view.offset(slice(), first_y(), first_x());
   }
 

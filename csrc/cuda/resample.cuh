@@ -15,7 +15,7 @@ class Footprint {
 
  public:
   // `plane` is the first element of the first channel.
-  FR_DEVICE Footprint(const View<A>& frame, Element<A> plane, Position<T> x, Position<T> y)
+  FR_DEVICE Footprint(const TensorArg<A>& frame, Element<A> plane, Position<T> x, Position<T> y)
       : plane_(plane) {
     const int width = width_of(frame.tensor), height = height_of(frame.tensor);
     const int left = inside(int(x.tap), width), right = inside(int(x.tap) + 1, width);

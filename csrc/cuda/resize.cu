@@ -11,7 +11,7 @@ template <typename A, typename T = typename A::Type>
 struct Resizer : Bounds<T, kWarp * kWarps, A::kGeneral ? 1 : 0> {
   using Pair = Run<T, 2>;
 
-  View<A> source;
+  TensorArg<A> source;
   ResizeAxis<T> rows, columns;
   int64_t channels, pairs;
   T gains[2];
@@ -67,7 +67,7 @@ struct Forward : Base {
   using Pair = typename Base::Pair;
   static constexpr int kRun = 8;
 
-  View<A> out;
+  TensorArg<A> out;
 
   explicit Forward(const FrResize& args) : Base(args, kRun), out(args.out) {}
 

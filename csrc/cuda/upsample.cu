@@ -76,7 +76,7 @@ struct Blend : Upsampling<T> {
 
 // Here the logits' gradient is most of what is written, so neighbouring threads follow its layout.
 template <typename T>
-struct Pull : Upsampling<T> {
+struct Backward : Upsampling<T> {
   static constexpr int kShares = 2 * kNeighbours, kPitch = kPixels + 1;
   static constexpr size_t kShared = sizeof(T) * kShares * kSlots * kPitch;
 
@@ -146,8 +146,8 @@ void upsample(const FrUpsample& args) {
     const Upsampling<T> common(args);
     if (!args.grad.data) return stream.launch(Blend<T>{common, args.out});
     const bool channels_last = args.logits.stride[1] == 1;
-    stream.launch(Pull<T>{common, args.grad, args.grad_logits, args.shares, channels_last},
-                  Pull<T>::kShared);
+    stream.launch(Backward<T>{common, args.grad, args.grad_logits, args.shares, channels_last},
+                  Backward<T>::kShared);
     if (!args.shares.data) return;
     const Tiling planes{2 * args.flow.size[0], height_of(args.flow), width_of(args.flow)};
     stream.launch(Collect<T>{{}, args.shares, args.grad_flow, planes});

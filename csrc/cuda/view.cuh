@@ -7,7 +7,7 @@
 
 namespace fr {
 
-// A tensor of T. It takes less room among the parameters than a View.
+// A tensor of T. It takes less room among the parameters than a TensorArg.
 template <typename T>
 struct Planes {
   using At = Element<Access<T, T>>;
@@ -78,7 +78,7 @@ class Taps {
   using A = Access<T, T>;
 
  public:
-  FR_DEVICE Taps(const View<A>& frame, Element<A> plane, bool zeros, int x, int y, T u, T v)
+  FR_DEVICE Taps(const TensorArg<A>& frame, Element<A> plane, bool zeros, int x, int y, T u, T v)
       : frame_(frame),
         zeros_(zeros),
         x_(locate<T>(x, u, false)),
@@ -95,7 +95,7 @@ class Taps {
   }
 
   // The adjoint: adds the shares of each channel's value to a tensor of the frame's size.
-  FR_DEVICE void scatter(const View<A>& onto, int64_t n, const T (&values)[2]) const {
+  FR_DEVICE void scatter(const TensorArg<A>& onto, int64_t n, const T (&values)[2]) const {
     if (lost()) return;
     Footprint<A, false> at(onto, onto.sample(n), x_, y_);
     FR_UNROLL for (int c = 0; c < 2; ++c, at.move(onto.channel)) {
@@ -106,7 +106,7 @@ class Taps {
   FR_DEVICE bool lost() const { return is_lost(x_, y_); }
 
  private:
-  const View<A>& frame_;
+  const TensorArg<A>& frame_;
   bool zeros_;
   Position<T> x_, y_;
   Footprint<A, false> at_;

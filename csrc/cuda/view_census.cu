@@ -16,7 +16,7 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
   using Values = Run<T, kRun>;
 
   Tiling tiling;
-  Strided<T> warped, target, mask, slope, pull;
+  Strided<T> warped, target, mask, slope, grad_warped;
   Penalty<T> penalty;
   Slots<T> slots;
   Factor<T> factor;
@@ -27,7 +27,7 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
         target(view.target),
         mask(view.mask),
         slope(view.slope),
-        pull(view.pull),
+        grad_warped(view.grad_warped),
         penalty(view.penalty(FR_PIXELWISE)),
         slots(view, FR_PIXELWISE, tiling),
         factor(view, FR_PIXELWISE) {}
@@ -80,7 +80,7 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
         return window.push({weight * (a[k] - T(kMidGrey)), weight * (b[k] - a[k]), upstream[k]});
       });
       if constexpr (kBackward) {
-        line(pull, n, column, y)
+        line(grad_warped, n, column, y)
             .store_where(run_of<kRun>([&](int k) { return gain * found[k]; }), wanted);
       } else {
         Sloped<T> terms[kRun];
@@ -98,8 +98,8 @@ struct ViewCensus : Bounds<T, kWarp * kWarps, kRadius == 2 ? 5 : 0> {
 
 template <typename T, bool kBackward, int kRadius = 1>
 void census(const FrContext& context, const Views& views) {
-  using Job = ViewCensus<T, kRadius, kBackward>;
-  launch_each<Job>(context, views, Job::serves);
+  using Task = ViewCensus<T, kRadius, kBackward>;
+  launch_each<Task>(context, views, Task::serves);
   if constexpr (kRadius < 3) census<T, kBackward, kRadius + 1>(context, views);
 }
 

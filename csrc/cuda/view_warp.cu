@@ -1,22 +1,22 @@
-// The range map; the mask, the warp and the photometric term; and the way back to the flow.
+// The range map; the mask, the warp and the photometric term; and the warp's backward pass.
 #include "cuda/view.cuh"
 
 namespace fr {
 namespace {
 
 template <typename T, typename Base = Pixelwise<T>>
-struct Cover : Base {
-  View<typename Base::A> cover;
+struct RangeMap : Base {
+  TensorArg<typename Base::A> range_map;
 
-  explicit Cover(const FlowView& view) : Base(view, view.opposite), cover(view.cover) {}
+  explicit RangeMap(const FlowView& view) : Base(view, view.opposite), range_map(view.range_map) {}
 
   FR_DEVICE void operator()(const Tile& tile) const {
     const int x = tile.left + thread_x();
-    const auto plane = cover.sample(tile.n);
+    const auto plane = range_map.sample(tile.n);
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
       const Position<T> across = locate<T>(x, u, false), down = locate<T>(y, v, false);
       if (is_lost(across, down)) return;
-      const Footprint<typename Base::A, true> at(cover, plane, across, down);
+      const Footprint<typename Base::A, true> at(range_map, plane, across, down);
       at.add(share_out(T(1), across.fraction, down.fraction));
     });
   }
@@ -25,7 +25,7 @@ struct Cover : Base {
 // What the warp and its adjoint both read.
 template <typename T>
 struct Warping : Pixelwise<T> {
-  View<Access<T, T>> source;
+  TensorArg<Access<T, T>> source;
   Planes<T> target, mask;
   FrTensor offset;
   Penalty<T> penalty;
@@ -39,21 +39,21 @@ struct Warping : Pixelwise<T> {
         mask(view.mask),
         offset(view.offset),
         penalty(view.penalty(FR_PIXELWISE)),
-        channels(view.has(FR_PIXELWISE) || view.has(FR_STRUCTURE) ? int(view.source.size[1]) : 0),
+        channels(view.has(FR_PIXELWISE) || view.has(FR_SSIM) ? int(view.source.size[1]) : 0),
         zeros(view.zeros != 0),
         mask_images(view.mask_images != 0),
         photometric(view.has(FR_PIXELWISE) && view.radius == 0) {}
 };
 
-// How a launch comes by its masks. Each way has its own code, for it runs at every pixel.
-enum class Mask { kNone, kLent, kMade };
+// Where a launch gets its masks. This is a template argument, to spare a branch at every pixel.
+enum class Mask { kNone, kShared, kMade };
 
 template <typename T, Mask kMask, typename Base = Warping<T>>
 struct Warp : Base {
   using Base::tiling, Base::source, Base::mask_images;
 
-  View<Access<T, T>> opposite;
-  Planes<T> given, valid, warped, masked;  // `given` is the lent mask, or the range map
+  TensorArg<Access<T, T>> opposite;
+  Planes<T> given, valid, warped, masked;  // `given` is the shared mask, or the range map
   int given_height, given_width;
   bool opposite_zeros;
   Masking<T> masking;
@@ -62,19 +62,21 @@ struct Warp : Base {
   explicit Warp(const FlowView& view)
       : Base(view),
         opposite(view.opposite),
-        given(kMask == Mask::kLent ? view.lent : view.cover),
+        given(kMask == Mask::kShared ? view.shared_mask : view.range_map),
         valid(view.valid),
         warped(view.warped),
         masked(view.masked),
-        given_height(height_of(view.lent)),
-        given_width(width_of(view.lent)),
+        given_height(height_of(view.shared_mask)),
+        given_width(width_of(view.shared_mask)),
         opposite_zeros(view.opposite_zeros != 0),
         masking(view),
         mask_slots(view, FR_MASK, tiling),
         slots(view, FR_PIXELWISE, tiling) {}
 
   static bool serves(const FlowView& view) {
-    return kMask == (!view.has(FR_MASK) ? Mask::kNone : view.lent.data ? Mask::kLent : Mask::kMade);
+    return kMask == (!view.has(FR_MASK)      ? Mask::kNone
+                     : view.shared_mask.data ? Mask::kShared
+                                             : Mask::kMade);
   }
 
   FR_DEVICE void operator()(const Tile& tile) const {
@@ -82,7 +84,7 @@ struct Warp : Base {
     const int x = tile.left + thread_x(), column = at_most(x, tiling.width - 1);
     const int source_x = x + origin_of(this->offset, n, 0), top = origin_of(this->offset, n, 1);
     const int given_x =
-        kMask == Mask::kLent ? subsampled(column, given_width, tiling.width) : column;
+        kMask == Mask::kShared ? subsampled(column, given_width, tiling.width) : column;
     const Walk<T> givens(given, n, given_x), valids(valid, n, column), masks(this->mask, n, column);
     const Walk<T> targets(this->target, n, column), firsts(warped, n, column),
         seconds(masked, n, column);
@@ -91,10 +93,10 @@ struct Warp : Base {
     Sums<T> mask_sums, sums;
     this->for_each_pixel(tile, x, [&](int y, T u, T v) {
       T m = 1;
-      if (kMask == Mask::kLent) m = givens.at(subsampled(y, given_height, tiling.height)).get();
+      if (kMask == Mask::kShared) m = givens.at(subsampled(y, given_height, tiling.height)).get();
       if (kMask == Mask::kMade) {
-        if (occlusion == FR_RANGE) m = givens.at(y).get();
-        if (occlusion == FR_CONSISTENCY) {
+        if (occlusion == FR_BY_RANGE) m = givens.at(y).get();
+        if (occlusion == FR_BY_CONSISTENCY) {
           Taps<T> back(opposite, opposite_plane, opposite_zeros, x, y, u, v);
           const T back_u = back.next(this->gain[0]).value;
           m = masking.consistent(u, v, back_u, back.next(this->gain[1]).value);
@@ -120,13 +122,13 @@ struct Warp : Base {
 };
 
 template <typename T, typename Base = Warping<T>>
-struct Pull : Base {
-  Planes<T> pull, gradient, earlier;
+struct WarpBackward : Base {
+  Planes<T> grad_warped, gradient, earlier;
   Factor<T> pixelwise;
 
-  explicit Pull(const FlowView& view)
+  explicit WarpBackward(const FlowView& view)
       : Base(view),
-        pull(view.pull),
+        grad_warped(view.grad_warped),
         gradient(view.gradients[0]),
         earlier(view.gradients[1]),
         pixelwise(view, FR_PIXELWISE) {}
@@ -135,7 +137,7 @@ struct Pull : Base {
     const int64_t n = tile.n;
     const int x = at_most(tile.left + thread_x(), this->tiling.width);
     const int source_x = x + origin_of(this->offset, n, 0), top = origin_of(this->offset, n, 1);
-    const Walk<T> targets(this->target, n, x), masks(this->mask, n, x), pulls(pull, n, x);
+    const Walk<T> targets(this->target, n, x), masks(this->mask, n, x), grads(grad_warped, n, x);
     const Walk<T> results(gradient, n, x), earliers(earlier, n, x);
     const auto plane = this->source.sample(n);
     const T factor = this->photometric ? pixelwise.of(n) : 0;
@@ -147,7 +149,7 @@ struct Pull : Base {
       Taps<T> taps(this->source, plane, this->zeros, source_x, top + y, u, v);
       T along_x = 0, along_y = 0;
       FR_NO_UNROLL for (int c = 0; c < this->channels; ++c) {
-        T grad = pull ? pulls.at(y, c).get() : 0;
+        T grad = grad_warped ? grads.at(y, c).get() : 0;
         const T b = this->photometric ? Math<T>::product(targets.at(y, c).get(), inner) : 0;
         const Sample<T> sample = taps.next();
         if (this->photometric && outer != 0)
@@ -162,28 +164,28 @@ struct Pull : Base {
 };
 
 template <typename T>
-void cover(const FrContext& context, const Views& views) {
+void range_map(const FrContext& context, const Views& views) {
   for (const FlowView& view : views) {
-    const int64_t count = view.cover.size[0] * view.cover.size[2] * view.cover.size[3];
-    Stream(context).zero(view.cover.data, size_t(count) * sizeof(T));
+    const int64_t count = view.range_map.size[0] * view.range_map.size[2] * view.range_map.size[3];
+    Stream(context).zero(view.range_map.data, size_t(count) * sizeof(T));
   }
-  launch_each<Cover<T>>(context, views);
+  launch_each<RangeMap<T>>(context, views);
 }
 
-// A mask is made before it is lent.
+// A mask must be made before other views subsample it.
 template <typename T>
 void warp(const FrContext& context, const Views& views) {
   launch_each<Warp<T, Mask::kMade>>(context, views, Warp<T, Mask::kMade>::serves);
-  launch_each<Warp<T, Mask::kLent>>(context, views, Warp<T, Mask::kLent>::serves);
+  launch_each<Warp<T, Mask::kShared>>(context, views, Warp<T, Mask::kShared>::serves);
   launch_each<Warp<T, Mask::kNone>>(context, views, Warp<T, Mask::kNone>::serves);
 }
 
 }  // namespace
 }  // namespace fr
 
-const char* flowrecon_cover_views(const FrContext* args, int size) {
+const char* flowrecon_range_map_views(const FrContext* args, int size) {
   return fr::enter_all<fr::FlowView>(args, size, [](auto& context, auto& views, auto zero) {
-    fr::cover<decltype(zero)>(context, views);
+    fr::range_map<decltype(zero)>(context, views);
   });
 }
 
@@ -193,8 +195,8 @@ const char* flowrecon_warp_views(const FrContext* args, int size) {
   });
 }
 
-const char* flowrecon_pull_views(const FrContext* args, int size) {
+const char* flowrecon_warp_backward_views(const FrContext* args, int size) {
   return fr::enter_all<fr::FlowView>(args, size, [](auto& context, auto& views, auto zero) {
-    fr::launch_each<fr::Pull<decltype(zero)>>(context, views);
+    fr::launch_each<fr::WarpBackward<decltype(zero)>>(context, views);
   });
 }

@@ -36,4 +36,7 @@ $(OUT)/emulated/%.o: %
 	@mkdir -p $(@D)
 	$(CXX) $(FLAGS) $(EMULATE) -c $< -o $@
 
+# The lists of an earlier build may name a header that has since been renamed.
+$(ROOT)/csrc/%.h: ;
+
 -include $(wildcard $(OUT)/*/*.d)

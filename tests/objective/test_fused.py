@@ -195,7 +195,7 @@ def test_what_the_kernels_do_not_take_is_composed(args):
             )
             with launches() as names:  # A round trip's gradient is a scatter.
                 fr.UnsupervisedLoss.from_recipe("unflow-kitti")(*args).mean().backward()
-            assert names.count("trip_views") == 1
+            assert names.count("consistency_views") == 1
         finally:
             torch.use_deterministic_algorithms(False)
 
@@ -212,7 +212,7 @@ def test_deterministic_mode_may_begin_between_forward_and_backward(args):
             found = torch.autograd.grad(loss, flows)
     finally:
         torch.use_deterministic_algorithms(False)
-    assert {"trip_views", "scatter"} & {*usual} and not {"trip_views", "scatter"} & {*names}
+    assert {"consistency_views", "scatter"} & {*usual} and not {"consistency_views", "scatter"} & {*names}
     torch.testing.assert_close(found, expected)
 
 

@@ -139,7 +139,7 @@ def test_cuda_graph_replays_on_new_inputs(recipe):
         outcome(criterion, *args)
     with launches() as names, torch.cuda.graph(graph, stream=stream):
         found = outcome(criterion, *args)
-    assert "pull_views" in names
+    assert "warp_backward_views" in names
     args[3].fill_(30_000)
     for tensor in (clip, *flows, *backward):
         tensor.detach().copy_(tensor.detach().flip(-1))

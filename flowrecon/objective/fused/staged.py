@@ -37,7 +37,7 @@ def forward(tables: Tables) -> Script:
         occlusion = job.masking and job.masking.occlusion
         if occlusion == "range":
             has["cover"] = has["mask"]
-            wanted["cover"] = _some(has, "opposite", "cover")
+            wanted["range_map"] = _some(has, "opposite", "cover")
         if own or has["target"]:
             warp = _some(has, "flow", "source", "offset", "valid", "step", "lent", "cover")
             warp |= _some(own, "mask", "warped", "masked")
@@ -49,10 +49,10 @@ def forward(tables: Tables) -> Script:
         if job.smooth:
             wanted["smooth"] = _some(has, "flow", "image")
         if job.trip or job.hidden:
-            wanted["trip"] = _some(has, "flow", "mask", *["opposite"] * bool(job.trip))
+            wanted["consistency"] = _some(has, "flow", "mask", *["opposite"] * bool(job.trip))
         for stage, names in wanted.items():
             stages[stage].append((index, PARTS, names))
-    for stage in ("cover", "warp", "census", "smooth", "trip"):
+    for stage in ("range_map", "warp", "census", "smooth", "consistency"):
         script.views(f"{stage}_views", stages[stage])
     for index, job in enumerate(script.jobs):
         if job.structure:
@@ -91,14 +91,14 @@ def backward(tables: Tables, flows: Sequence[int], pieces: Pieces) -> Script:
                 names |= _some(has, "target", "mask")
             if job.mask_images:
                 names |= _some(has, "mask")
-            stages["pull"].append((index, parts, names))
+            stages["warp_backward"].append((index, parts, names))
     for index, job in enumerate(script.jobs):
         ends = zip(GRADIENTS, [(index, TRIP), (job.opposite, RETURNED)], strict=False)
         names = {field: f"gradient{piece[0]}" for field, piece in ends if piece in pieces}
         if job.trip and names:
             has = script.inputs(index) | maps(index, job)
-            stages["trip"].append((index, [TRIP], names | _some(has, "flow", "opposite", "mask")))
-    for stage in ("smooth", "census", "pull", "trip"):
+            stages["consistency"].append((index, [TRIP], names | _some(has, "flow", "opposite", "mask")))
+    for stage in ("smooth", "census", "warp_backward", "consistency"):
         script.views(f"{stage}_views", stages[stage], factors="factors")
     return script
 
