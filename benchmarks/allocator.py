@@ -2,8 +2,7 @@
 
 By default glibc hands large freed buffers back to the system, and the next call faults every page
 in again. That charges a contestant for its temporaries a second time, and by how much depends on
-what the process has freed before. Fixed settings also end glibc's adapting of its thresholds, so
-the block that a fused step frees to raise them changes nothing here.
+what the process has freed before.
 """
 
 import ctypes

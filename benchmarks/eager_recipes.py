@@ -149,6 +149,18 @@ def default(clip: Tensor, flows: Flows, backward_flows: Flows) -> Tensor:
     return loss
 
 
+def brightness(clip: Tensor, flows: Flows, backward_flows: Flows) -> Tensor:
+    """The term of a user in docs/objective.md, on the finest flows."""
+    finest = flows[0], backward_flows[0]
+    pair = _pairs(_shrink(eager.grey(clip), flows[0].shape[2:], "area") / 255)
+    ends, loss = [eager.ends(flow) for flow in finest], clip.new_zeros(())
+    for side in (0, 1):
+        mask = _range_mask(ends[side], ends[1 - side])
+        error = eager.warp(pair[1 - side], finest[side], "border") - pair[side]
+        loss = loss + ((error.square() + 1e-6).sqrt() * mask).sum() / mask.sum().clamp(1e-30)
+    return loss / 2
+
+
 RECIPES: dict[str, Callable[..., Tensor]] = {
     "deepethogram": deepethogram,
     "arflow-sintel": arflow_sintel,

@@ -5,6 +5,7 @@ Each recipe gets the levels that its own network emits, and as many pairs as the
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,24 +24,36 @@ _PYRAMIDS = {
 }
 
 
+class _Brightness(fr.objective.Term):
+    """A user's term, for which flowrecon has no fused kernel."""
+
+    def forward(self, view: fr.objective.View) -> Any:
+        return fr.photometric_loss(view.grey_warped, view.grey_target, view.mask, reduction="batch")
+
+
 def _pyramid(flow: Tensor, factors: tuple[int, ...]) -> list[Tensor]:
     sizes = [(flow.shape[2] // factor, flow.shape[3] // factor) for factor in factors]
     levels = [fr.resize_flow(flow, size) for size in sizes if min(size) > 1]
     return [inputs.off_whole_pixels(level + 0.02 * torch.randn_like(level)) for level in levels]
 
 
-def _build(setting: Setting, recipe: str) -> Problem:
+def _build(setting: Setting, recipe: str, own_term: bool = False) -> Problem:
     factors, both = _PYRAMIDS[recipe]
     clip, motion = inputs.clip(setting.frames), inputs.smooth_flow(setting.frames) / 2
     forward = _pyramid(motion, factors)
     flows = forward + (_pyramid(-motion, factors) if both else [])
-    criterion = fr.UnsupervisedLoss.from_recipe(recipe).to(setting.device)
+    terms = {"brightness": _Brightness()} if own_term else {}
+    criterion = fr.UnsupervisedLoss.from_recipe(recipe, terms=terms).to(setting.device)
+
+    def in_torch(*args: Any) -> Tensor:
+        loss = eager_recipes.RECIPES[recipe](*args)
+        return loss + eager_recipes.brightness(*args) if own_term else loss
 
     def spread(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
         count = len(forward)
         return lambda clip, *flows: loss(clip, flows[:count], flows[count:] or None)
 
-    plain = spread(eager_recipes.RECIPES[recipe])
+    plain = spread(in_torch)
     contestants = [
         ours(spread(lambda *args: criterion(*args).mean())),
         Contestant("eager torch", "eager", plain),
@@ -54,3 +67,5 @@ CASES = [
     Case(f"recipes/{recipe}", f"Loss step, {recipe}", partial(_build, recipe=recipe), memory=True)
     for recipe in _PYRAMIDS
 ]
+_WITH_OWN_TERM = partial(_build, recipe="default", own_term=True)
+CASES.append(Case("recipes/own-term", "Loss step, default and a user's term", _WITH_OWN_TERM))

@@ -9,7 +9,7 @@ from torch import Tensor
 from flowrecon._core.precision import widen
 from flowrecon._kernels.gaps import alarm
 
-# Whole in every float type, and far outside any frame.
+# Every float type holds this as a whole number, and it lies far outside any frame.
 FAR = 2**29
 # A position further out than this is not reflected, and reads the border. So does an infinite one.
 MOST_REFLECTED = FAR // 4
@@ -24,7 +24,7 @@ def usable_flow(flow: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def restore_nan(out: Tensor, flow: Tensor, lost: Tensor) -> Tensor:
-    # Through the usable flow, so that a nearest warp gives it a gradient too: zero.
+    # This depends on the flow, so that even a nearest warp gives the flow a gradient, of zero.
     return torch.where(lost, flow[:, :1] * 0 + torch.nan, out)
 
 
@@ -95,7 +95,7 @@ def _blend(values: dict[int, Tensor], weights: dict[int, Tensor], t: Tensor) -> 
     for step, weight in weights.items():
         if step:
             rise = _rise(values[0], values[step], t)
-            # A gap gives the weight no gradient, not even 0 times NaN. `gather` raises the alarm.
+            # The weight must not get 0 times NaN as its gradient. `gather` adds the NaN itself.
             out = out + torch.where(rise.isfinite(), weight, weight.detach()) * rise
     return out
 

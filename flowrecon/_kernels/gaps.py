@@ -37,6 +37,6 @@ def may_have_gaps(tensor: Tensor) -> bool:
 
 def alarm(cause: Tensor, spoilt: Tensor) -> Tensor:
     """``0 * cause`` where ``spoilt``, and else 0. There, any gradient but 0 comes back as NaN."""
-    # On the way back, the gradient overflows before it meets the 0.
+    # Backward multiplies in reverse order, so a gradient becomes infinite, and times 0 then NaN.
     largest = torch.finfo(cause.dtype).max
     return torch.where(spoilt, cause, 0) * 0 * largest * largest

@@ -104,7 +104,7 @@ class Lookup(Call):
         return grad_flow, grad_table
 
     def _total(self) -> tuple[Tensor, Tensor | None]:
-        """What the table's gradient is added to, and what autograd is to get."""
+        """The tensor to add the table's gradient to, and the one to return to autograd."""
         total = self.table.new_zeros(self.table.shape)
         return total, total
 
@@ -152,7 +152,7 @@ class _SharedLookup(Lookup):
         total = self.totals.get(key)
         if total is not None and torch_state.is_held_by_torch(total):
             return total, None
-        # A view, since any view that a hook makes of it then holds the base and not this.
+        # Keep a view. A hook's views then refer to its base, and do not count as holding it.
         total = self.totals[key] = super()._total()[0].view_as(self.table)
         return total, total
 

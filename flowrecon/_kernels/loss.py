@@ -96,7 +96,7 @@ class LossCall(Call):
 
     def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
         launch = self.launch()
-        # By the same route as a first backward, so that a second one gives the same bits.
+        # A repeated backward takes the same route as the first, so that it gives the same bits.
         if early := launch.with_gradients(kernels, needs):
             return early[1](grad)
         gradients = launch.allocate(needs)

@@ -40,7 +40,7 @@ class Photometric(LossCall):
         if not may_have_gaps(z):
             return power(z, *settings)
         lost, infinite = z.isnan(), z.isinf()
-        # Only the gradient of a map can be 0 at some pixels. Under a sum, the mask alone hides.
+        # A sum's gradient is 0 only where the mask is, and the mask deals with the gaps there.
         if self.reduce:
             return power(z, *settings) + alarm(z, lost)
         values = power(z.masked_fill(lost | infinite, 0), *settings) + alarm(z, lost)

@@ -222,7 +222,7 @@ def _addressable(image: Tensor) -> Tensor:
 
 def _normalize(position: Tensor, size: int, padding: str) -> Tensor:
     if padding == "reflection":
-        # Whole periods go first and exactly, which keeps the fraction and the slope.
+        # Whole periods are subtracted first. That is exact, and keeps the fraction and the slope.
         steady, period = position.detach(), 2 * (size - 1)
         near = position - (steady - steady.fmod(period))
         position = torch.where(

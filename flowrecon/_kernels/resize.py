@@ -11,7 +11,7 @@ from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
-# A CUDA thread of the adjoint reads the square of the ratio; past this, one axis goes at a time.
+# A CUDA thread of the adjoint reads ratio² pixels. Past this ratio, each axis gets its own pass.
 _MOST_AT_ONCE = 4
 
 

@@ -14,7 +14,7 @@ from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 
-# A CUDA thread reads the square of the ratio; past this, one axis goes at a time.
+# A CUDA thread reads ratio² pixels. Past this ratio, each axis gets its own pass.
 _MOST_AT_ONCE = 4
 
 
@@ -50,7 +50,7 @@ class Shrink(Call):
         return out
 
     def _filter_rows(self, image: Tensor, count: int) -> Tensor:
-        # On an axis that is 2 * height * count long, the rows of both have whole centres.
+        # Positions are scaled to 2 * height * count, so that each row's centre is an integer.
         height = image.shape[2]
         reach = height + count + (abs(height - count) if self.triangle else 0)
         centres = (2 * torch.arange(count, device=image.device)[:, None] + 1) * height

@@ -21,7 +21,7 @@ MAX_WINDOW = 15
 
 
 def check_taps(taps: Sequence[float]) -> None:
-    # The kernels read half of the taps, and their moments are means.
+    # The kernels read only half of the taps, and do not divide by their sum.
     is_mean = len(taps) % 2 == 1 and min(taps) >= 0 and abs(sum(taps) - 1) < 1e-5
     if not is_mean or taps != taps[::-1]:
         raise ValueError(

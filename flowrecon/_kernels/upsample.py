@@ -60,7 +60,7 @@ class Upsample(Call):
         return grad_flow, grad_logits
 
     def _factor(self) -> int:
-        # By comparisons, which a symbolic number of channels allows and a root would not.
+        # This searches, since torch.compile cannot take the root of a symbolic number of channels.
         factor, channels = 1, self.logits.shape[1]
         while factor < MAX_FACTOR and 9 * factor * factor < channels:
             factor += 1

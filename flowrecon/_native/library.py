@@ -106,7 +106,7 @@ class Library(Kernels):
             fields: list[Any] = [index, torch_state.current_stream(index), 0, 0, 0]
         else:
             fields = [0, 0, torch.get_num_threads(), *self._pool]
-        # The fused step names some tensors once for each view. A short call would only lose time.
+        # The fused step passes some tensors many times, so long calls pack each only once.
         known: Any = {} if len(inputs) > _FEW else None
         for tensor in (*inputs, *outputs):
             if tensor is None or (known and id(tensor) in known):

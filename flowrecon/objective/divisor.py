@@ -10,7 +10,7 @@ DIVISORS = ("mask", "pixels", "sample", "sample-if-uncropped")
 
 
 class Divisor(NamedTuple):
-    """The mask's sum if ``masked``, plus ``extra`` for each element. By default, their number."""
+    """The mask's sum if ``masked``, plus ``extra`` times the number of the map's elements."""
 
     masked: bool = False
     extra: float = 1

@@ -1,5 +1,6 @@
 """Terms on the flows themselves."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting, k
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.smoothness import smoothness
+from flowrecon.objective.request import CONSISTENCY, OCCLUDED, SMOOTHNESS, Request
 from flowrecon.objective.term import MaskedTerm, Term
 from flowrecon.objective.view import View
 
@@ -112,13 +114,34 @@ class Smoothness(FieldTerm):
             per_stencil=self.boundary == "skip",
         )
         if self.boundary == "flat":
-            total = total + missing_stencils(self.order, view.size) * _at_zero(self.penalty, total)
-        for ends, centre in diagonal_stencils(flow) if self.diagonals else ():
+            total = total + _missing_stencils(self.order, view.size) * _at_zero(self.penalty, total)
+        for ends, centre in _diagonal_stencils(flow) if self.diagonals else ():
             total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
         return WeightedSum(total / min(height, width) if self.relative else total, weight)
 
+    def _kernel_request(self, view: View) -> Request | None:
+        penalty, bias = kernel_settings(self.penalty), 0.0
+        if penalty is None or (self.raw and self.full_size):
+            return None
+        if self.boundary == "flat":
+            bias = _missing_stencils(self.order, view.size) * _power_at_zero(*penalty)
+        return Request(
+            SMOOTHNESS,
+            2 * math.prod(view.size),
+            penalty=penalty,
+            bias=bias,
+            length=min(view.size) if self.relative else 1,
+            raw=bool(self.raw),
+            order=self.order,
+            edge=self.edge,  # type: ignore[arg-type]
+            gaussian=bool(self.gaussian),
+            last_edge=bool(self.last_edge),
+            per_stencil=self.boundary == "skip",
+            diagonals=bool(self.diagonals),
+        )
 
-def diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
+
+def _diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
     """The two sides of the second difference along each diagonal, if one fits."""
     if flow.shape[2] <= 2 or flow.shape[3] <= 2:
         return []
@@ -127,17 +150,17 @@ def diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
     return [(above[..., :-2] + below[..., 2:], centre), (above[..., 2:] + below[..., :-2], centre)]
 
 
-def missing_stencils(order: int, size: tuple[int, int]) -> int:
+def _missing_stencils(order: int, size: tuple[int, int]) -> int:
     """Each of u and v lacks this many, and each direction counts half."""
     return min(order, size[1]) * size[0] + min(order, size[0]) * size[1]
 
 
 def _at_zero(penalty: Penalty, like: Tensor) -> Tensor | float:
     settings = kernel_settings(penalty)
-    return penalty(like.new_zeros(1)) if settings is None else power_at_zero(*settings)
+    return penalty(like.new_zeros(1)) if settings is None else _power_at_zero(*settings)
 
 
-def power_at_zero(squared: bool, eps: float, exponent: float) -> float:
+def _power_at_zero(squared: bool, eps: float, exponent: float) -> float:
     return eps ** (2 * exponent if squared else exponent)
 
 
@@ -155,7 +178,11 @@ class Consistency(MaskedTerm):
         if opposite is None:
             raise ValueError("A Consistency term needs backward_flows, but got None.")
         sums = consistency_loss(flow, opposite, view.mask, penalty=self.penalty, reduction="batch")
-        return self._divide(sums, view, 2 * view.size[0] * view.size[1])
+        return self._divisor(view).apply(sums, 2 * view.size[0] * view.size[1])
+
+    def _kernel_request(self, view: View) -> Request:
+        penalty = kernel_settings(self.penalty)
+        return Request(CONSISTENCY, 2 * math.prod(view.size), self._divisor(view), penalty)
 
 
 class Occluded(Term):
@@ -171,3 +198,6 @@ class Occluded(Term):
         flow, mask = view.flow, view.mask
         hidden = flow.new_zeros(flow.shape[0], 1, *view.size) if mask is None else 1 - mask
         return penalize(hidden, None, None, self.penalty, "batch")
+
+    def _kernel_request(self, view: View) -> Request:
+        return Request(OCCLUDED, math.prod(view.size), penalty=kernel_settings(self.penalty))

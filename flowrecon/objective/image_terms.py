@@ -12,10 +12,12 @@ from flowrecon._kernels.census import check_window
 from flowrecon._kernels.ssim import PADDINGS, check_taps
 from flowrecon.losses.census import census_loss
 from flowrecon.losses.module import own
-from flowrecon.losses.penalties import Charbonnier, Robust
+from flowrecon.losses.penalties import Charbonnier, Robust, kernel_settings
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.ssim import compare, window_taps
+from flowrecon.objective import request
+from flowrecon.objective.request import Request
 from flowrecon.objective.term import MaskedTerm, Term
 from flowrecon.objective.view import View
 
@@ -33,28 +35,28 @@ class ImageTerm(MaskedTerm):
         self.mask_images = bool(mask_images)
 
     def forward(self, view: View) -> WeightedSum:
-        x, y = self._images(view)
-        mask = view.mask
+        (x, y), mask, elements = self._images(view), view.mask, self._elements(view)
         if not self.mask_images:
-            sums, elements = self._compare(x, y, mask, view.level)
-            return self._divide(sums, view, elements)
+            return self._divisor(view).apply(self._compare(x, y, mask, view), elements)
         if mask is not None:
             x, y = x * mask, y * mask
-        sums, elements = self._compare(x, y, None, view.level)
-        return self._divide(WeightedSum(sums.total, view.visible * elements), view, elements)
+        total = self._compare(x, y, None, view).total
+        return self._divisor(view).apply(WeightedSum(total, view.visible * elements), elements)
 
     def _images(self, view: View) -> tuple[Tensor, Tensor]:
         return view.warped, view.target
 
-    def _compare(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
-    ) -> tuple[WeightedSum, int]:
-        """The masked sums, and how many elements the map has in each row."""
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
+        """The sums of the map under the mask."""
         raise NotImplementedError
 
+    def _elements(self, view: View) -> int:
+        """How many elements the map has in each row."""
+        return view.channels * view.size[0] * view.size[1]
 
-def _elements(image: Tensor) -> int:
-    return image.shape[1] * image.shape[2] * image.shape[3]
+    def _request_for(self, kind: int, view: View, **options: Any) -> Request:
+        elements, divisor = self._elements(view), self._divisor(view)
+        return Request(kind, elements, divisor, mask_images=bool(self.mask_images), **options)
 
 
 class Photometric(ImageTerm):
@@ -66,10 +68,11 @@ class Photometric(ImageTerm):
         super().__init__(weight, **options)
         self.penalty = own(penalty)
 
-    def _compare(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
-    ) -> tuple[WeightedSum, int]:
-        return penalize(x, y, mask, self.penalty, "batch"), _elements(x)
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
+        return penalize(x, y, mask, self.penalty, "batch")
+
+    def _kernel_request(self, view: View) -> Request:
+        return self._request_for(request.PIXELWISE, view, penalty=kernel_settings(self.penalty))
 
 
 class Census(ImageTerm):
@@ -95,12 +98,19 @@ class Census(ImageTerm):
     def _images(self, view: View) -> tuple[Tensor, Tensor]:
         return view.grey_warped, view.grey_target
 
-    def _compare(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
-    ) -> tuple[WeightedSum, int]:
-        window = self.window[min(level, len(self.window) - 1)]
-        sums = census_loss(x, y, mask, window=window, penalty=self.penalty, reduction="batch")
-        return sums, _elements(x)
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
+        window = self._window(view)
+        return census_loss(x, y, mask, window=window, penalty=self.penalty, reduction="batch")
+
+    def _elements(self, view: View) -> int:
+        return view.size[0] * view.size[1]
+
+    def _window(self, view: View) -> int:
+        return self.window[min(view.level, len(self.window) - 1)]
+
+    def _kernel_request(self, view: View) -> Request:
+        window, penalty = check_window(self._window(view)), kernel_settings(self.penalty)
+        return self._request_for(request.PIXELWISE, view, window=window, penalty=penalty)
 
 
 class SSIM(ImageTerm):
@@ -130,15 +140,18 @@ class SSIM(ImageTerm):
         check_taps(self.taps)
         self.padding = padding
 
-    def _compare(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
-    ) -> tuple[WeightedSum, int]:
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
+        if self._elements(view) == 0:
+            return _nothing(x)
+        return compare(x, y, mask, self.taps, self.padding, 1.0, "batch")
+
+    def _elements(self, view: View) -> int:
         lost = len(self.taps) - 1 if self.padding == "valid" else 0
-        height, width = x.shape[2] - lost, x.shape[3] - lost
-        if height <= 0 or width <= 0:
-            return _nothing(x), 0
-        sums = compare(x, y, mask, self.taps, self.padding, 1.0, "batch")
-        return sums, x.shape[1] * height * width
+        height, width = view.size[0] - lost, view.size[1] - lost
+        return 0 if height <= 0 or width <= 0 else view.channels * height * width
+
+    def _kernel_request(self, view: View) -> Request:
+        return self._request_for(request.SSIM, view, taps=tuple(self.taps), padding=self.padding)
 
 
 def _nothing(image: Tensor) -> WeightedSum:
@@ -152,9 +165,7 @@ class Sobel(Photometric):
     The horizontal response leaves out the outer columns, and the vertical one the outer rows.
     """
 
-    def _compare(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, level: int
-    ) -> tuple[WeightedSum, int]:
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
         total, weight = _nothing(x)
         for along, across in ((3, 2), (2, 3)):
             count = x.shape[along] - 2
@@ -166,7 +177,10 @@ class Sobel(Photometric):
             inner = None if mask is None else mask.narrow(along, 1, count)
             sums = penalize(before + 2 * centre + after, None, inner, self.penalty, "batch")
             total, weight = total + sums.total, weight + sums.weight
-        return WeightedSum(total, weight), 2 * _elements(x)
+        return WeightedSum(total, weight)
+
+    def _elements(self, view: View) -> int:
+        return 2 * super()._elements(view)
 
 
 class WeightedSSIM(Term):

@@ -13,7 +13,7 @@ from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
-from flowrecon.objective import fused, inputs, recipes
+from flowrecon.objective import _fused, inputs, recipes
 from flowrecon.objective.frames import SHRINKS, FramePyramid
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
@@ -174,13 +174,13 @@ class UnsupervisedLoss(CheckedOnce):
             return self._report(call, shares)
 
     def _try_late_terms(self, call: LossInputs, shares: list[tuple[bool, float]]) -> bool:
-        """Compute the terms that this step spares. Returns whether that settles the matter."""
+        """Try the terms whose ramp has not begun. Returns whether no later call need try."""
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
         if not late:
             return True
         frames, in_replica = call.frames.colour, self._late_step_check.is_replica
-        # What the trial makes must not reach the real step through a cache.
+        # The trial gets caches of its own, so that nothing it makes reaches the real step.
         apart = {
             name: FramePyramid(cache.colour, cache.shrink)
             for name, cache in vars(call).items()
@@ -197,7 +197,7 @@ class UnsupervisedLoss(CheckedOnce):
     def _report(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
         flows = call.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        done = fused.evaluate([term for _, term in named], call, shares)
+        done = _fused.evaluate([term for _, term in named], call, shares)
         ready, visible, unscored = done or ({}, None, _every_flow(flows))
         idle = {(backward, level): flows[backward][level] for backward, level in unscored}
         idle_parameters: list[Tensor] = []

@@ -30,7 +30,7 @@ _DEFAULT: Recipe = {
 
 
 def _deepethogram_taps() -> tuple[float, ...]:
-    """Its window is rounded to float32 twice. The gradients feel that through the window's sum."""
+    """DeepEthogram rounds its window to float32 twice, which changes the sum and the gradients."""
     half = [0.00102838012, 0.00759875821, 0.0360007733, 0.109360687, 0.213005528]
     taps = numpy.array([*half, 0.266011715, *half[::-1]], dtype=numpy.float32)
     scale = math.sqrt(math.fsum(numpy.outer(taps, taps).flat)) / math.fsum(taps)

@@ -1,4 +1,4 @@
-"""What changes in the course of training. The caller gives the step; nothing here counts."""
+"""What changes in the course of training. The caller counts the steps."""
 
 import torch
 from torch import Tensor
@@ -49,7 +49,7 @@ def progress(step: TrainingStep, steps: tuple[int, int] | None) -> float | Tenso
 
 
 def waits(step: TrainingStep, steps: tuple[int, int] | None) -> bool:
-    """Whether that is known to be 0."""
+    """Whether a term's ramp is known not to have begun. A tensor step is never read."""
     return not isinstance(step, Tensor) and not progress(step, steps)
 
 

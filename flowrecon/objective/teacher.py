@@ -192,7 +192,7 @@ class TeacherStudentLoss(nn.Module):
 
 
 def teacher_report(sums: WeightedSum, name: str = "teacher") -> LossReport:
-    """A report of one term, which has no say in ``visible``."""
+    """A report of one term, which adds nothing to ``visible``."""
     nothing = sums.weight.new_zeros(sums.weight.shape[0])
     return LossReport({name: sums}, WeightedSum(nothing, nothing))
 

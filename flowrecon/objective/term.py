@@ -8,7 +8,7 @@ from torch import nn
 from flowrecon._core import checks
 from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective.divisor import DIVISORS, named_divisor
+from flowrecon.objective.divisor import DIVISORS, Divisor, named_divisor
 from flowrecon.objective.schedule import check_steps
 from flowrecon.objective.view import View
 
@@ -31,6 +31,8 @@ class Term(nn.Module):
         ...         return fr.photometric_loss(x, y, view.mask, reduction="batch")
         >>> criterion = fr.UnsupervisedLoss({"colour": Colour(0.5, decay=1)})
     """
+
+    # A built-in term joins the fused step by defining `_kernel_request(view)`; see request.py.
 
     def __init__(
         self,
@@ -80,6 +82,5 @@ class MaskedTerm(Term):
         self.divisor = divisor
         self.mask_eps = float(mask_eps)
 
-    def _divide(self, sums: WeightedSum, view: View, elements: int) -> WeightedSum:
-        """Apply ``divisor`` to the sums of a map that has ``elements`` in each row."""
-        return named_divisor(self.divisor, self.mask_eps, view.uncropped).apply(sums, elements)
+    def _divisor(self, view: View) -> Divisor:
+        return named_divisor(self.divisor, self.mask_eps, view.uncropped)

@@ -11,7 +11,7 @@ from flowrecon._native import torch_state
 
 
 def blacken(frames: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The frames with 0 for each stray value that the mask hides. ``None`` may hide any."""
+    """The frames with 0 for each stray value that the mask hides, or without a mask for all."""
     if _is_surely_sound(frames):
         return frames
     stray = is_stray(frames.detach())
@@ -19,7 +19,7 @@ def blacken(frames: Tensor, mask: Tensor | None = None) -> Tensor:
 
 
 def _is_surely_sound(frames: Tensor) -> bool:
-    """On a CPU, looking waits for nothing, and costs much less than a copy."""
+    """Whether no value is stray. Only a CPU looks, where that costs much less than a copy."""
     readable = frames.is_cpu and torch_state.holds_values(frames)
     if not (readable and frames.numel() and torch_state.may_skip_dispatcher([frames])):
         return False

@@ -26,20 +26,22 @@ class LossInputs:
     masking: Masking
     padding: str
     enlarge: str
-    # Tensors only: a View in here would close a cycle, and keep them alive after the call.
+    # What the views have made, by name, level, direction and whether enlarged. It holds no View,
+    # since that would be a reference cycle, which would keep the tensors alive after the call.
     made: dict[tuple[str, int, int, bool], Any]
 
 
 class View:
     """One level of the flows in one direction, with the frames and the mask at its size.
 
-    Every tensor has ``N*(T-1)`` rows, and all the terms of a call share them. Only
-    :class:`UnsupervisedLoss` makes views.
+    Every tensor has ``N*(T-1)`` rows, and all the terms of a call share them, so change none in
+    place. Only :class:`UnsupervisedLoss` makes views.
 
     Attributes:
         level: 0 for the finest flow, or for the last of several iterations of one size.
         backward: Whether the flow runs from frame t+1 to frame t.
         size: ``(h, w)``: the level's own, or the frames' for a term with ``full_size=True``.
+        channels: The number of the frames' channels.
     """
 
     def __init__(self, scene: Any, level: int, backward: bool, full_size: bool) -> None:
@@ -48,6 +50,7 @@ class View:
         self.level = level
         self.backward = backward
         self.size = scene.frames.size if full_size else own_size
+        self.channels = scene.frames.colour.shape[1]
         self._call: LossInputs = scene
         # This is part of a dict's key, so it must be a real bool. Under torch.compile a comparison
         # of sizes is symbolic, and only a branch turns it into one.
@@ -96,7 +99,7 @@ class View:
     @property
     def grey_target(self) -> Tensor:
         """The target in one channel."""
-        return self._call.frames.grey().pair(self.size)[self.backward]
+        return self._call.frames.pair(self.size, grey=True)[self.backward]
 
     @property
     def grey_warped(self) -> Tensor:
@@ -132,7 +135,7 @@ class View:
         frames, size, offset = call.frames, self.size, None
         if call.full_frames is not None and self.uncropped:
             frames, size, offset = call.full_frames, call.full_frames.size, call.offset
-        source = (frames.grey() if grey else frames).pair(size)[not self.backward]
+        source = frames.pair(size, grey)[not self.backward]
         return resample2d(source, self.flow, padding=call.padding, offset=offset)
 
     def _make_mask(self) -> Tensor | None:

@@ -1,10 +1,11 @@
 """Times a loss step here and in another checkout, turn by turn, and measures its peak memory.
 
     python tests/objective/compare_speed.py OTHER/.venv/bin/python
+    python tests/objective/compare_speed.py composed  # this checkout, without the fused step
 
 A step is forward plus backward, for 4 pairs of frames. Times are the least of all turns: by the
 clock or, on one thread, in the process's CPU time. Memory is what a step adds to the resident
-set, and needs Linux with glibc.
+set. This needs Linux with glibc, which is told to keep its memory, so that no page fault is timed.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 # The strides of each family's flows, and whether it has backward flows.
 NETWORKS = {
@@ -25,17 +27,28 @@ NETWORKS = {
     "arflow-sintel": ([1, 2, 4, 8, 16], True),
     "smurf-sintel": ([1] * 12, True),
 }
+# The default loss with a user's term of this weight, on the best flow at its own size.
+USERS_TERMS = {"default+term": 0.1, "default+zero": 0.0}
+CASES = [*NETWORKS, *USERS_TERMS]
+WARM = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
 SIZES = [(384, 512), (96, 128)]
 BATCH, TURN_SECONDS = 4, 0.15
 
 
-def make_step(recipe: str, height: int, width: int, levels: int) -> Callable[[], None]:
+def make_step(case: str, height: int, width: int, levels: int) -> Callable[[], None]:
     import torch
     from torch.nn.functional import interpolate
 
     import flowrecon as fr
 
+    class Brightness(fr.objective.Term):
+        def forward(self, view):
+            x, y = view.grey_warped, view.grey_target
+            return fr.photometric_loss(x, y, view.mask, reduction="batch")
+
     torch.manual_seed(0)
+    recipe = case.split("+")[0]
+    terms = {"own": Brightness(USERS_TERMS[case])} if case in USERS_TERMS else {}
     strides, both_ways = NETWORKS[recipe]
     clip, motion = torch.rand(BATCH, 3, 2, height, width), 4 * torch.randn(BATCH, 2, 4, 5)
     flows = [
@@ -47,7 +60,7 @@ def make_step(recipe: str, height: int, width: int, levels: int) -> Callable[[],
         ]
         for sign in (1, -1)[: 1 + both_ways]
     ]
-    criterion = fr.UnsupervisedLoss.from_recipe(recipe)
+    criterion = fr.UnsupervisedLoss.from_recipe(recipe, terms=terms)
     assert fr.active_backend() == "native"
 
     def step() -> None:
@@ -98,21 +111,26 @@ def ask(worker: subprocess.Popen[str], line: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("python", help="the interpreter of the other checkout")
+    parser.add_argument("python", help="the interpreter of the other checkout, or `composed`")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=8)
     parser.add_argument("--levels", type=int, default=12, help="the most levels or iterations")
-    parser.add_argument("--recipes", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--recipes", nargs="+", choices=CASES, default=CASES)
     options = parser.parse_args()
-    if options.python == "serve":
+    if options.python == "serve-composed":
+        mock.patch("flowrecon.objective._fused.evaluate", lambda *args: None).start()
+    if options.python.startswith("serve"):
         return serve(options.threads)
 
-    environment = {**os.environ, "OMP_NUM_THREADS": str(options.threads)}
-    arguments = ["-I", __file__, "serve", f"--threads={options.threads}"]
+    environment = {**os.environ, **WARM, "OMP_NUM_THREADS": str(options.threads)}
+    is_composed, threads = options.python == "composed", f"--threads={options.threads}"
+    other = (sys.executable, "serve-composed") if is_composed else (options.python, "serve")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     workers = [
-        subprocess.Popen([python, *arguments], env=environment, text=True, **pipes)
-        for python in (options.python, sys.executable)
+        subprocess.Popen(
+            [python, "-I", __file__, role, threads], env=environment, text=True, **pipes
+        )
+        for python, role in (other, (sys.executable, "serve"))
     ]
     print(f"{'':24}{'other ms':>10}{'this ms':>10}{'ratio':>8}{'other MB':>10}{'this MB':>10}")
     for height, width in SIZES:

@@ -10,13 +10,23 @@ from torch.nn import functional
 import flowrecon as fr
 from flowrecon import objective
 from flowrecon._native.library import Library
-from flowrecon.objective import fused
+from flowrecon.objective import _fused
 from flowrecon.objective.recipes import RECIPES
 from tests.helpers import smooth_at
 
 
+class Brightness(objective.Term):
+    """A user's term, which reads most of its view."""
+
+    def forward(self, view):
+        total, weight = fr.photometric_loss(
+            view.grey_warped, view.grey_target, view.mask, penalty=torch.square, reduction="batch"
+        )
+        return fr.WeightedSum(total + view.visible * view.source.mean((1, 2, 3)), weight)
+
+
 def composed():
-    return mock.patch.object(fused, "evaluate", lambda *args: None)
+    return mock.patch.object(_fused, "evaluate", lambda *args: None)
 
 
 @contextlib.contextmanager
@@ -32,13 +42,13 @@ def launches():
         yield names
 
 
-def outcome(criterion, clip, flows, backward=None, step=None, **keywords):
+def outcome(criterion, clip, flows, backward=None, step=None, create_graph=False, **keywords):
     """The report, and the flows' gradients under another factor for each of its totals."""
     report = criterion(clip, flows, backward, step, **keywords)
     totals = torch.cat([term.total for term in report.terms.values()], 1)
     factors = 2 + torch.arange(totals.numel(), device=totals.device).view_as(totals).sin()
     leaves = [flow for flow in (*flows, *(backward or ())) if flow.requires_grad]
-    return report, torch.autograd.grad((totals * factors).sum(), leaves)
+    return report, torch.autograd.grad((totals * factors).sum(), leaves, create_graph=create_graph)
 
 
 def assert_paths_agree(criterion, *args, tolerance=1e-9, **keywords):
@@ -103,7 +113,8 @@ def _criterion(draw, both_ways, gentle):
         name: [_term(draw, gentle, both_ways) for _ in range(pick([1, 1, 2]))] for name in "ab"
     }
     if flip():
-        terms["composed"] = objective.Magnitude(decay=pick([0.0, 1.0]), full_size=flip())
+        kind = Brightness if len(terms["a"]) == 1 else objective.Magnitude
+        terms["composed"] = kind(decay=pick([0.0, 1.0]), full_size=flip())
     masking = objective.Masking(
         occlusion=pick(["range", "consistency", None]),
         start=pick([0, 0, 6]),

@@ -1,24 +1,23 @@
 """When UnsupervisedLoss takes the fused path, and that nothing else can tell."""
 
-import json
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import flowrecon as fr
 from flowrecon import objective
 from flowrecon._native.library import Library
-from flowrecon.objective import fused
-from flowrecon.objective.fused import nodes, planner
-from flowrecon.objective.fused.op import STEP, FusedStep
+from flowrecon.objective._fused import op, planner
 from flowrecon.objective.recipes import RECIPES
 from tests import backends
 from tests.objective.golden import CASES, Case, assert_matches
 from tests.objective.paths import (
+    Brightness,
     assert_paths_agree,
     composed,
     launches,
@@ -47,10 +46,10 @@ def is_fused(criterion, *args, **keywords):
     return "columns" in names
 
 
-def op_arguments(criterion, *args, **keywords):
-    with mock.patch.object(nodes, "run", wraps=nodes.run) as run:
-        criterion(*args, **keywords)
-    return list(vars(run.call_args.args[1]).values())
+def kernels_of_a_step(criterion, *args):
+    with launches() as names:
+        criterion(*args).mean().backward()
+    return names
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -112,24 +111,11 @@ def test_options_may_change_between_calls(args):
 
 def test_a_weight_that_changes_at_each_step_needs_no_new_plan(args):
     criterion = fr.UnsupervisedLoss({"smooth": objective.Smoothness()}, directions=(1, 1))
-    once, plans = criterion(*args).mean(), planner.order.cache_info().misses
+    once, plans = criterion(*args).mean(), planner.plan.cache_info().misses
     for weight in (0.25, 3.0):
         criterion.terms["smooth"].weight, criterion.directions = weight, (weight, weight)
         torch.testing.assert_close(criterion(*args).mean(), once * weight**2)
-    assert planner.order.cache_info().misses == plans
-
-
-def test_a_fault_of_the_planner_is_not_taken_for_a_call_to_compose(args):
-    def misread(scene, order):
-        flows, constants = gather(scene, order)
-        return flows, [constant[..., 1:] for constant in constants]
-
-    gather = fused.tensors.gather
-    with (
-        mock.patch.object(fused.tensors, "gather", misread),
-        pytest.raises(ValueError, match="shapes"),
-    ):
-        fr.UnsupervisedLoss()(*args)
+    assert planner.plan.cache_info().misses == plans
 
 
 @pytest.mark.parametrize(
@@ -149,26 +135,84 @@ def test_an_option_that_was_spoilt_later_is_named(args, term, name, value):
         criterion(*args)
 
 
-def test_other_peoples_code_sees_the_composed_path(args):
-    class Subclass(objective.Census):
-        pass
+@both_kinds
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("full_size", [False, True])
+def test_a_users_term_unfuses_only_itself_and_reads_the_fused_masks(args, full_size, shared):
+    terms = {"first": Brightness(0.5, full_size=full_size, levels=(1,) if full_size else (0, 1))}
+    terms |= fr.UnsupervisedLoss().terms.items()
+    criterion = fr.UnsupervisedLoss(terms, masking=objective.Masking(shared=shared))
+    assert_paths_agree(criterion, *args)
+    names = kernels_of_a_step(criterion, *args)
+    assert names.count("gather") == 2
+    # The composed path makes a range mask with a scatter.
+    assert not {"census", "smoothness", "scatter"} & set(names)
 
-    assert not is_fused(fr.UnsupervisedLoss({"a": Subclass(), "b": objective.Census()}), *args)
+
+def test_a_subclass_computes_what_it_says(args):
+    class Doubled(objective.Census):
+        def forward(self, view):
+            return 2 * super().forward(view)
+
+    criterion = fr.UnsupervisedLoss({"plain": objective.Census(), "doubled": Doubled()})
+    assert is_fused(criterion, *args)
+    found = criterion(*args).summary()
+    torch.testing.assert_close(found["doubled"], 2 * found["plain"])
+
+
+def test_a_hook_unfuses_only_its_term(args):
     criterion, seen = fr.UnsupervisedLoss(), []
     term = criterion.terms["smooth"]
-    hooks = nn.modules.module
-    for register in (
-        term.register_forward_hook,
-        term.register_forward_pre_hook,
-        hooks.register_module_forward_hook,
-    ):
+    for register in (term.register_forward_hook, term.register_forward_pre_hook):
         with register(lambda module, *_: seen.append(module)):
-            assert not is_fused(criterion, *args)
-        assert seen.count(term) == 2
+            names = kernels_of_a_step(criterion, *args)
+        assert seen == [term] * 2
+        assert "smoothness" in names and "census" not in names
         seen.clear()
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
+        assert not is_fused(criterion, *args)
+    assert seen.count(term) == 2
+    assert "smoothness" not in kernels_of_a_step(criterion, *args)
+    expected = 3 * criterion(*args).summary()["smooth"]
+    term.forward = lambda view: 3 * objective.Smoothness.forward(term, view)
     assert is_fused(criterion, *args)
-    term.forward = lambda view: objective.Smoothness.forward(term, view)
-    assert not is_fused(criterion, *args)
+    torch.testing.assert_close(criterion(*args).summary()["smooth"], expected)
+
+
+@both_kinds
+@pytest.mark.parametrize("options", [{"weight": 0}, {"ramp": (5, 9)}])
+def test_a_term_that_does_not_count_unfuses_nothing(args, options):
+    term = Brightness(**options)
+    term.gain = nn.Parameter(torch.ones(()))
+    criterion = fr.UnsupervisedLoss.from_recipe("default", terms={"own": term})
+    report = criterion(*args, 2)  # The first call also tries a term that waits for its ramp.
+    assert kernels_of_a_step(criterion, *args, 2) == kernels_of_a_step(fr.UnsupervisedLoss(), *args)
+    assert report.terms["own"].total.tolist() == [[0], [0]]
+    assert report.mean() == fr.UnsupervisedLoss()(*args).mean()
+    assert term.gain.grad == 0
+
+
+def test_a_users_term_compiles_and_exports_to_the_same_report():
+    criterion = fr.UnsupervisedLoss({"own": Brightness(0.5), "colour": objective.Photometric()})
+    args = smooth_call((12, 16), [2])[:2]
+    expected = outcome(criterion, *args)
+    compiled = torch.compile(criterion, fullgraph=True, backend="eager")
+    torch.testing.assert_close(outcome(compiled, *args), expected)
+
+    class Mean(nn.Module):
+        def forward(self, *args):
+            return self.criterion(*args).mean()
+
+    mean = Mean()
+    mean.criterion = criterion
+    torch.testing.assert_close(torch.export.export(mean, args).module()(*args), expected[0].mean())
+
+
+def test_make_fx_records_a_graph_that_serves_other_inputs(args):
+    criterion, others = fr.UnsupervisedLoss(), smooth_call((12, 16), [2, 4])
+    graph = make_fx(lambda *args: criterion(*args).mean())(*args)
+    assert "_step" not in graph.code
+    torch.testing.assert_close(graph(*others), criterion(*others).mean())
 
 
 def test_a_learnt_setting_leaves_only_its_own_term_composed(args):
@@ -193,7 +237,7 @@ def test_what_the_kernels_do_not_take_is_composed(args):
                 ),
                 *args,
             )
-            with launches() as names:  # A round trip's gradient is a scatter.
+            with launches() as names:  # A consistency's gradient is a scatter.
                 fr.UnsupervisedLoss.from_recipe("unflow-kitti")(*args).mean().backward()
             assert names.count("consistency_views") == 1
         finally:
@@ -212,7 +256,9 @@ def test_deterministic_mode_may_begin_between_forward_and_backward(args):
             found = torch.autograd.grad(loss, flows)
     finally:
         torch.use_deterministic_algorithms(False)
-    assert {"consistency_views", "scatter"} & {*usual} and not {"consistency_views", "scatter"} & {*names}
+    assert {"consistency_views", "scatter"} & {*usual} and not {"consistency_views", "scatter"} & {
+        *names
+    }
     torch.testing.assert_close(found, expected)
 
 
@@ -231,12 +277,12 @@ def test_the_report_holds_tensors_of_its_own(args):
 def test_backward_repeats_under_retention_checkpointing_and_the_dispatcher(args):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            seen.add(func.overloadpacket.__name__)
+            seen.append(func.overloadpacket.__name__)
             return func(*args, **(kwargs or {}))
 
     # A GPU adds up a range map in any order.
     criterion = fr.UnsupervisedLoss(masking=objective.Masking(occlusion="consistency"))
-    leaves, seen = args[1] + args[2], set()
+    leaves, seen = args[1] + args[2], []
     loss = criterion(*args).mean()
     expected = torch.autograd.grad(loss, leaves, retain_graph=True)
     found = [torch.autograd.grad(loss, leaves)]
@@ -244,7 +290,7 @@ def test_backward_repeats_under_retention_checkpointing_and_the_dispatcher(args)
     found.append(torch.autograd.grad(loss, leaves))
     with Watch():
         found.append(torch.autograd.grad(criterion(*args).mean(), leaves))
-    assert {"_pyramid", "_step", "_step_backward"} <= seen
+    assert seen.count("_pyramid") == 1 and seen.count("_step") == 3  # forward, and two groups
     torch.testing.assert_close(found, [expected] * 3, rtol=0, atol=0)
 
 
@@ -294,78 +340,81 @@ def test_second_derivatives_are_those_of_the_composed_path():
             torch.testing.assert_close(found, curvature(*call), rtol=1e-7, atol=1e-7)
 
 
-def test_the_twin_gives_the_kernels_results():
+def test_the_twin_gives_the_composed_paths_differentiable_gradients():
     for seed in range(30):
         criterion, args, keywords = random_call(seed, "cpu")
-        with torch.no_grad():
-            given = op_arguments(criterion, *args, **keywords)
-            expected = FusedStep(*given).twin()
-            found = STEP.registered(*given)[: len(expected)]
+        found = outcome(criterion, *args, create_graph=True, **keywords)[1]
+        with composed():
+            expected = outcome(criterion, *args, create_graph=True, **keywords)[1]
         torch.testing.assert_close(found, expected, equal_nan=True)
 
 
+def test_options_may_change_before_a_second_derivative(args):
+    criterion = fr.UnsupervisedLoss({"census": objective.Census(window=5, penalty=fr.Robust(0.03))})
+    loss = criterion(*args).mean()
+    expected = torch.autograd.grad(loss, args[1][0], retain_graph=True)
+    criterion.terms["census"].window, criterion.terms["census"].penalty.q = (3,), 0.9
+    torch.testing.assert_close(torch.autograd.grad(loss, args[1][0], create_graph=True), expected)
+
+
+@both_kinds
+def test_a_hook_may_hand_back_saved_tensors_in_another_layout(args):
+    def spread(tensor):
+        return torch.stack((tensor, tensor), -1)[..., 0]
+
+    criterion = fr.UnsupervisedLoss()
+    expected = torch.autograd.grad(criterion(*args).mean(), args[1])
+    with torch.autograd.graph.saved_tensors_hooks(torch.detach, spread):
+        loss = criterion(*args).mean()
+    torch.testing.assert_close(torch.autograd.grad(loss, args[1]), expected)
+
+
+@both_kinds
+def test_flows_may_be_negated_lazily(args):
+    criterion, flows = fr.UnsupervisedLoss(), args[1]
+    lazy = [torch.complex(flow, -flow).conj().imag for flow in flows]
+    assert lazy[0].is_neg()
+    found, expected = (criterion(args[0], each).mean() for each in (lazy, flows))
+    torch.testing.assert_close(*(torch.autograd.grad(loss, flows) for loss in (found, expected)))
+
+
 @pytest.fixture
-def given():
+def op_calls():
+    """The arguments of the op in a step that reads every kind of tensor, as a mode sees them."""
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is op.STEP:
+                calls.append(args)
+            return func(*args, **(kwargs or {}))
+
     terms = {"census": objective.Census(), "smooth": objective.Smoothness()}
-    terms["trip"] = objective.Consistency()
+    terms["consistency"], calls = objective.Consistency(), []
     criterion = fr.UnsupervisedLoss.from_recipe("arflow-warmup", terms=terms, masking={"start": 1})
     clip, flows, backward = smooth_call((6, 8), [1, 2])
-    keywords = {"full_clip": clip, "offset": torch.zeros(2, 2).long(), "mask": clip[:, :1] > 0}
-    return op_arguments(criterion, clip, flows, backward, torch.tensor(3), **keywords)
+    keywords = {"full_clip": clip, "offset": torch.zeros(2, 2).long(), "mask": clip[:, :1, 0] > 0}
+    with Record():
+        criterion(clip, flows, backward, torch.tensor(3), **keywords).mean().backward()
+    assert len(calls) > 1
+    return calls
 
 
-def test_the_op_refuses_tensors_that_do_not_fit_its_plan(given):
-    spoilers = [
-        lambda t: t[..., :-1],
-        lambda t: t[None],
-        lambda t: t.half(),
-        lambda t: t.to("meta"),
-    ]
+@both_kinds
+def test_the_op_refuses_tensors_that_do_not_fit_its_plan(op_calls):
     with launches() as names:
-        for which in (0, 1):
-            for index, tensor in enumerate(given[which]):
-                for spoilt in [[], *([spoil(tensor)] for spoil in spoilers)]:
-                    args = list(given)
-                    args[which] = [*given[which][:index], *spoilt, *given[which][index + 1 :]]
-                    call = FusedStep(*args)
-                    # An uncropped source may have any size.
-                    if not (spoilt and which and spoilt[0].shape[2:] == (6, 7)):
-                        with pytest.raises((TypeError, ValueError)):
-                            call.check()
-        with pytest.raises(ValueError, match="staged"):
-            STEP.registered(*given[:4], True, [])
-        with pytest.raises(ValueError, match="scales"):
-            STEP.registered(*given[:3], given[3][1:], *given[4:])
+        for tensors, *rest in op_calls:
+            for index, tensor in enumerate(tensors):
+                for spoilt in (tensor[..., :-1], tensor[None], tensor[1:], tensor.half()):
+                    with pytest.raises(ValueError, match="do not fit"):
+                        op.STEP([*tensors[:index], spoilt, *tensors[index + 1 :]], *rest)
     assert not names
 
 
-@pytest.mark.parametrize(
-    ("path", "value"),
-    [
-        ((1, 0, 0), [7, 8]),  # a job's size
-        ((1, 0, 2, 0), 99),  # its source
-        ((1, 0, 4), 0),  # its lender
-        ((1, 0, 5), -1),  # its opposite flow
-        ((1, 0, 5), 0),
-        ((1, 0, 5), 2),
-        ((1, 0, 8, 0), 9),  # the census' window
-        ((1, 0, 10, 0), 3),  # the order
-        ((1, 0, 10, 6), True),  # the diagonals
-        ((2, 0, 0, 0), [99]),  # a column's jobs
-        ((2, 0, 0, 0), []),
-        ((2, 0, 0, 1), 6),  # its part
-        ((2,), []),
-        ((3, 0), [0, 0]),  # the jobs of the visible share
-    ],
-)
-def test_the_op_refuses_a_spoilt_plan(given, path, value):
-    plan = part = json.loads(given[2])
-    for index in path[:-1]:
-        part = part[index]
-    part[path[-1]] = value
-    with launches() as names, pytest.raises((TypeError, ValueError)):
-        STEP.registered(*given[:2], json.dumps(plan), *given[3:])
-    assert not names
+def test_the_op_refuses_another_library_and_a_plan_that_is_gone(op_calls):
+    with backends.running_on("emulated"), pytest.raises(ValueError, match="kernels"):
+        op.STEP(*op_calls[0])
+    with pytest.raises(ValueError, match="cannot be stored"):
+        op.STEP(*op_calls[0][:3], "of another process", [], [])
 
 
 @pytest.mark.parametrize(

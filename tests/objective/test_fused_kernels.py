@@ -43,7 +43,7 @@ def test_paths_agree_across_the_seams_of_tiles(kernel_device, dtype, tolerance):
         "diagonals": objective.Smoothness(
             order=2, edge=None, boundary="count", diagonals=True, **gentle
         ),
-        "trip": [objective.Consistency(**gentle), objective.Occluded(**gentle)],
+        "consistency": [objective.Consistency(**gentle), objective.Occluded(**gentle)],
     }
     criterion = fr.UnsupervisedLoss(
         terms, masking=objective.Masking(margin=0.07), directions=(1, 0)
@@ -99,10 +99,10 @@ def test_a_nan_under_the_views_own_mask_has_no_effect(kernel_device, term):
     torch.testing.assert_close(*results, rtol=1e-12, atol=1e-15)
 
 
-def test_a_hidden_nan_in_a_flow_stays_out_of_the_round_trip(kernel_device):
+def test_a_hidden_nan_in_a_flow_stays_out_of_the_consistency(kernel_device):
     clip, flows, backward = smooth_call((20, 23), [1], kernel_device)
     masking = objective.Masking(occlusion=None, margin=0.3)
-    criterion = fr.UnsupervisedLoss({"trip": objective.Consistency()}, masking=masking)
+    criterion = fr.UnsupervisedLoss({"consistency": objective.Consistency()}, masking=masking)
     results = []
     for value in (0.5, torch.nan):
         both = [0.1 * side[0].detach() for side in (flows, backward)]

@@ -1,5 +1,6 @@
 """A sharded batch gives the loss and the gradients of the whole one."""
 
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -11,6 +12,7 @@ import flowrecon as fr
 from flowrecon.objective.recipes import RECIPES
 from tests.cpu_dataparallel import cpu_data_parallel
 from tests.distributed import in_two_processes
+from tests.objective.paths import Brightness, composed
 
 SIZES = [(16, 24), (8, 12), (4, 6)]
 # The last entry is SMURF again, reading the uncropped frames.
@@ -63,6 +65,18 @@ def test_data_parallel_with_uneven_shards(recipe, uncropped, hide_last):
         assert_same(outcome(nn.DataParallel(model), clip, seeds, **keywords), expected)
 
 
+def with_users_terms():
+    return Model("default", terms={"own": Brightness(0.5, decay=1), "off": Brightness(0)})
+
+
+def test_data_parallel_with_a_users_term():
+    model, (clip, seeds, keywords) = with_users_terms(), batch()
+    with composed():
+        expected = outcome(model, clip, seeds, **keywords)
+    with cpu_data_parallel(2):
+        assert_same(outcome(nn.DataParallel(model), clip, seeds, **keywords), expected)
+
+
 def test_step_and_learnt_penalty_survive_a_batch_smaller_than_the_device_count():
     penalty = fr.Robust(q=nn.Parameter(torch.tensor(0.4, dtype=torch.float64)))
     terms = {"census": {"penalty": penalty}, "smooth": {"ramp": (0, 20)}}
@@ -78,9 +92,9 @@ def test_step_and_learnt_penalty_survive_a_batch_smaller_than_the_device_count()
 
 def _check_one_process(rank):
     rows = slice(0, 2) if rank == 0 else slice(2, 3)
-    for recipe, uncropped in VARIANTS:
-        model = Model(recipe)
-        parallel = nn.parallel.DistributedDataParallel(Model(recipe))
+    builders = [(partial(Model, recipe), uncropped) for recipe, uncropped in VARIANTS]
+    for build, uncropped in [*builders, (with_users_terms, False)]:
+        model, parallel = build(), nn.parallel.DistributedDataParallel(build())
         for hide_last in (False, True):
             clip, seeds, keywords = batch(uncropped, hide_last)
             loss, summary, gradients = outcome(model, clip, seeds, **keywords)
