@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 
 from flowrecon._kernels.ssim import Ssim
 from flowrecon._native import Kernels
-from flowrecon.objective._fused.plan import FROM_OPPOSITE, Gradient, Job, Plan
+from flowrecon.objective._fused.plan import FROM_OPPOSITE, Gradient, KernelJob, Plan
 from flowrecon.objective._fused.script import GRADIENTS, Names, Pool, Record, Script
 from flowrecon.objective.request import CONSISTENCY, KINDS, OCCLUDED, PIXELWISE, SMOOTHNESS, SSIM
 
 
-def kept_maps(index: int, job: Job) -> dict[str, str]:
+def kept_maps(index: int, job: KernelJob) -> dict[str, str]:
     """The names of what forward keeps of a job."""
     has_window = job.has_census or SSIM in job.requests
     kept = {
@@ -111,7 +111,7 @@ def _only(names: Names, *fields: str) -> Names:
     return {field: names.get(field) for field in fields}
 
 
-def _compared(job: Job, has: Names) -> Names:
+def _compared(job: KernelJob, has: Names) -> Names:
     """The two images that a window compares, and the mask of its map."""
     if job.mask_images:
         return {"warped": has["warped"], "target": has["masked"], "mask": None}

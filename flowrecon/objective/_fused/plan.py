@@ -54,7 +54,7 @@ class Constant(NamedTuple):
 
 
 @dataclass
-class Job:
+class KernelJob:
     """The sums of one flow that share a mask and a warp. It has at most one of each kind."""
 
     flow: Flow
@@ -120,7 +120,7 @@ class Plan:
     def __init__(self, setting: Setting, terms: Indices) -> None:
         self.key, self.setting, self.terms = uuid.uuid4().hex, setting, terms
         self.twins: list[Any] = []
-        self.jobs: list[Job] = []
+        self.jobs: list[KernelJob] = []
         self.columns: list[Column] = []
         self.groups: list[Group] = []
         self.constants: dict[Constant, str] = {}

@@ -6,7 +6,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flowrecon.objective._fused import cuda
-from flowrecon.objective._fused.plan import Column, Constant, Flow, Group, Job, Plan, Setting, Size
+from flowrecon.objective._fused.plan import (
+    Column,
+    Constant,
+    Flow,
+    Group,
+    KernelJob,
+    Plan,
+    Setting,
+    Size,
+)
 from flowrecon.objective.request import CONSISTENCY, MASK, OCCLUDED, SMOOTHNESS, SSIM, Request
 from flowrecon.ops.pyramid import pixel_gains
 
@@ -211,7 +220,7 @@ class _Planner:
                 return index
         name = f"flow{len(self.jobs)}"
         self.plan.shapes[name] = 2, *self._size(flow)
-        self.jobs.append(Job(flow, self._size(flow), self._gain(flow), {"flow": name}))
+        self.jobs.append(KernelJob(flow, self._size(flow), self._gain(flow), {"flow": name}))
         return len(self.jobs) - 1
 
     def _read_source(self, index: int, grey: bool) -> None:
