@@ -22,7 +22,7 @@ class Filter(Call):
     step: Sequence[int]  # down and right
     reals: Sequence[float]
 
-    returns, learnable, differentiable = "Tensor[]", 0, None
+    returns, learnable = "Tensor[]", 0
 
     def check(self) -> None:
         checks.check_choice("kind", self.kind, KINDS)

@@ -26,7 +26,7 @@ class Pyramid(Call):
     greys: Sequence[int]
     box: bool
 
-    returns, learnable, differentiable = "Tensor[]", 0, None
+    returns, learnable = "Tensor[]", 0
 
     def check(self) -> None:
         clip, count = self.clip, len(self.strides)

@@ -21,13 +21,12 @@ class Call:
     """
 
     returns: ClassVar[str] = "Tensor"
-    """The results' schema: a tensor, a tuple of them, or ``Tensor[]``."""
+    """The results' schema: a tensor, or a tuple of which only the first has a gradient."""
     learnable: ClassVar[int] = 2
-    """How many leading arguments get gradients from the kernels. Others get them from the twin."""
-    differentiable: ClassVar[int | None] = 1
-    """How many leading results have a gradient; ``None`` is all."""
-    saved: ClassVar[slice | None] = None
-    """The results that ``backward`` takes after its other arguments."""
+    """How many leading tensors, up to 2, get gradients from the kernels, and not from the twin.
+
+    With 0, an op may also take and return ``Tensor[]``.
+    """
     unread: ClassVar[Sequence[int]] = ()
     """The places of the tensors whose shapes are all that the gradient needs. They are not kept."""
 
@@ -51,11 +50,7 @@ class Call:
         raise NotImplementedError
 
     def backward(self, kernels: Kernels, grad: Any, needs: Needs) -> Gradients:
-        """The gradients of the leading tensors, with ``None`` for those that are not needed.
-
-        ``grad`` is a list unless ``differentiable`` is 1. In ``needs`` and in the gradients, each
-        tensor of an argument that is a list has its own place.
-        """
+        """The gradients of the leading tensors, with ``None`` for those that are not needed."""
         raise NotImplementedError
 
     def anticipate(self, kernels: Kernels, needs: Needs) -> Anticipated | None:

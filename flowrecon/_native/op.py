@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from itertools import islice
 from typing import Any
 
 import torch
@@ -32,19 +31,15 @@ class Op:
         types = {f.name: _TYPES.get(f.type) or f.type.__metadata__[0] for f in fields(call)}  # type: ignore
         self.count = sum(kind.startswith("Tensor") for kind in types.values())
         self.has_lists = "Tensor[]" in types.values()
-        self.arguments = len(types)
         arguments = ", ".join(f"{kind} {field}" for field, kind in types.items())
-        self.has_one_grad = call.differentiable == 1
-        grad = "Tensor grad" if self.has_one_grad else "Tensor[] grad"
-        needs = "bool[] needs" if self.has_lists or call.learnable > 2 else "bool[2] needs"
-        saved = ", Tensor[] saved" if call.saved else ""
-        schema = f"({grad}, {needs}, {arguments}{saved}) -> Tensor[]"
         self.registered = _register(
             name, f"({arguments}) -> {call.returns}", self._forward, self._differentiable
         )
-        self.registered_backward = _register(
-            f"{name}_backward", schema, self._backward, self._differentiable_backward
-        )
+        if call.learnable:
+            schema = f"(Tensor grad, bool[2] needs, {arguments}) -> Tensor[]"
+            self.registered_backward = _register(
+                f"{name}_backward", schema, self._backward, self._differentiable_backward
+            )
         torch_state.decompose_under_vmap(_NAMESPACE, name, lambda *args: call(*args).twin())
         # The profiler and grad_fn show the name of the class.
         self._apply = torch_state.bare_apply(type(self.label, (_Node,), {}))
@@ -68,26 +63,22 @@ class Op:
     def _with_gradients(self, library: Any, call: Call, args: Any, tensors: Tensors) -> Any:
         if _wants_gradient(self.tensors(args, call.learnable)):
             return self.call(*map(savable, args)).twin()
-        results = self._apply((self, library, call, args), *tensors)
-        return list(results) if call.returns == "Tensor[]" else results
+        return self._apply((self, library, call, args), *tensors)
 
-    def twin_backward(self, grad: Any, needs: Needs, args: Sequence[Any]) -> list[Tensor]:
+    def twin_backward(self, grad: Tensor, needs: Needs, args: Sequence[Any]) -> list[Tensor]:
         """The needed gradients of the twin, themselves differentiable if gradients are enabled."""
-        create_graph, tensors = torch.is_grad_enabled(), list(self.tensors(args))
+        create_graph, args = torch.is_grad_enabled(), list(args)
         wanted = [index for index, need in enumerate(needs) if need]
         with torch.enable_grad():
             # Aliases keep the gradients apart where one argument was computed from another.
-            for i, t in zip(wanted, [tensors[index] for index in wanted], strict=True):
-                tensors[i] = t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
-            results = self.call(*_nest(tensors, args[: self.count]), *args[self.count :]).twin()
-        pairs = zip(_flatten([results]), _flatten([grad]), strict=False)
-        reached = [(result, g) for result, g in pairs if g is not None and result.requires_grad]
-        leaves = [tensors[index] for index in wanted]
-        if not reached:
+            for i, t in [(index, args[index]) for index in wanted]:
+                args[i] = t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
+            result = _first(self.call(*args).twin())
+        leaves = [args[index] for index in wanted]
+        if not result.requires_grad:
             return [torch.zeros_like(leaf) for leaf in leaves]
-        outputs, grads = zip(*reached, strict=True)
         options: Any = {"create_graph": create_graph, "materialize_grads": True}
-        return list(torch.autograd.grad(outputs, leaves, grads, **options))
+        return list(torch.autograd.grad(result, leaves, grad, **options))
 
     def _checked(self, args: Sequence[Any]) -> Call:
         call = self.call(*args)
@@ -95,18 +86,15 @@ class Op:
         self._check_memory(self.tensors(args))
         return call
 
-    def _checked_backward(self, grad: Any, needs: Needs, args: Sequence[Any]) -> Call:
-        call = self._checked(args[: self.arguments])
-        results = _flatten([call.forward(_NO_KERNELS)])
-        likes = results[: call.differentiable] + (results[call.saved] if call.saved else [])
-        given = _flatten([grad, *args[self.arguments :]])
-        for tensor, like in zip(given, likes, strict=True):
-            check_tensor("grad", tensor)
-            check_same_shape("grad", tensor, "the result", like)
-            if tensor.dtype != like.dtype:
-                raise TypeError(f"grad must be {like.dtype}, like the result, not {tensor.dtype}.")
-        self._check_memory(given)
-        able = [tensor is not None for tensor in _flatten(args[: call.learnable])]
+    def _checked_backward(self, grad: Tensor, needs: Needs, args: Sequence[Any]) -> Call:
+        call = self._checked(args)
+        like = _first(call.forward(_NO_KERNELS))
+        check_tensor("grad", grad)
+        check_same_shape("grad", grad, "the result", like)
+        if grad.dtype != like.dtype:
+            raise TypeError(f"grad must be {like.dtype}, like the result, not {grad.dtype}.")
+        self._check_memory([grad])
+        able = [tensor is not None for tensor in args[: call.learnable]]
         able += [False] * (2 - len(able))
         if len(needs) != len(able) or any(map(bool.__gt__, needs, able)):
             raise ValueError(f"needs must be flags that are set within {able}, but is {needs}.")
@@ -122,10 +110,10 @@ class Op:
         return call.twin() if isinstance(library, str) else call.forward(library)
 
     def _backward(self, library: Kernels | str, grad: Any, needs: Needs, *args: Any) -> Gradients:
-        call, saved = self._checked_backward(grad, needs, args), _flatten(args[self.arguments :])
+        call = self._checked_backward(grad, needs, args)
         if isinstance(library, str):
             raise RuntimeError(f"{self.label}_backward needs the native kernels, but {library}.")
-        found = call.backward(library, grad, needs, *saved) if any(needs) else ()
+        found = call.backward(library, grad, needs) if any(needs) else ()
         return [gradient for gradient in found if gradient is not None]
 
     def _differentiable(self, *args: Any) -> Any:
@@ -139,12 +127,12 @@ class Op:
             return self.registered(*args)
 
     def _differentiable_backward(self, grad: Any, needs: Needs, *args: Any) -> list[Tensor]:
-        tensors = _flatten([grad, *args[: self.count]])
+        tensors = [grad, *args[: self.count]]
         if torch_state.may_pass_autograd(tensors) and not _wants_gradient(tensors):
             with torch_state.below_autograd():
                 return self.registered_backward(grad, needs, *args)
         self._checked_backward(grad, needs, args)
-        return self.twin_backward(grad, needs, args[: self.arguments]) if any(needs) else []
+        return self.twin_backward(grad, needs, args) if any(needs) else []
 
 
 def _register(name: str, schema: str, run: Callable, differentiate: Callable) -> Callable:
@@ -166,10 +154,9 @@ def _flatten(values: Sequence[Any]) -> list[Any]:
     return [t for value in values for t in (value if isinstance(value, (list, tuple)) else [value])]
 
 
-def _nest(tensors: Tensors, like: Sequence[Any]) -> list[Any]:
-    """The inverse of ``_flatten``."""
-    rest = iter(tensors)
-    return [[*islice(rest, len(v))] if isinstance(v, (list, tuple)) else next(rest) for v in like]
+def _first(results: Any) -> Tensor:
+    """The result that has a gradient. Any others are constants."""
+    return results if isinstance(results, Tensor) else results[0]
 
 
 def _wants_gradient(tensors: Tensors) -> bool:
@@ -180,18 +167,15 @@ def _wants_gradient(tensors: Tensors) -> bool:
 
 
 class _Node(torch.autograd.Function):
-    """Saves the inputs and the op's saved results. Without a library it uses the dispatcher.
+    """Saves the inputs for backward. Without a library it goes through the dispatcher.
 
     An op that anticipates its gradients holds them, until the first backward hands them on.
-    Results may go through backward one after another, as if each had a node of its own.
     """
 
     @staticmethod
-    def forward(ctx: Any, job: tuple[Op, Kernels | None, Call, Any], *tensors: Any) -> Any:
-        op, library, call, args = job
-        lists = _nest([None] * len(tensors), args[: op.count]) if op.has_lists else None
-        count = call.learnable if lists is None else len(_flatten(lists[: call.learnable]))
-        needs = (*ctx.needs_input_grad[1 : 1 + count], False)[: 2 if count < 2 else count]
+    def forward(ctx: Any, given: tuple[Op, Kernels | None, Call, Any], *tensors: Any) -> Any:
+        op, library, call, args = given
+        needs = (*ctx.needs_input_grad[1 : 1 + call.learnable], False)[:2]
         early = None
         if library is None:
             with torch_state.below_autograd():
@@ -203,48 +187,35 @@ class _Node(torch.autograd.Function):
         kept = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
         for index in (unread := call.unread):
             kept[index] = kept[index].new_empty(()).expand_as(kept[index])
-        if len(unread) == len(kept) and not call.saved:
-            ctx.kept = kept
-        else:
-            ctx.kept = None
-            ctx.save_for_backward(*kept, *(_flatten([results])[call.saved] if call.saved else ()))
-        outputs = None
+        ctx.kept = kept if len(unread) == len(kept) else None
+        if ctx.kept is None:
+            ctx.save_for_backward(*kept)
+        ctx.like = None
         if not isinstance(results, Tensor):
-            results = tuple(results)
-            outputs = [(t.shape, t.dtype) for t in results[: call.differentiable]]
-            ctx.mark_non_differentiable(*results[len(outputs) :])
+            ctx.like = results[0].shape, results[0].dtype
+            ctx.mark_non_differentiable(*results[1:])
             # Autograd would make zeros for the constant results too, each with a launch.
             ctx.set_materialize_grads(False)
-        ctx.job = op, library, needs, lists, len(tensors), args[op.count :], outputs
+        ctx.call = op, library, needs, args[op.count :]
         ctx.finish = early and early[1]
         return results
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        op, library, needs, lists, count, options, outputs = ctx.job
+    def backward(ctx: Any, grad: Any, *_: Any) -> tuple[Tensor | None, ...]:
+        op, library, needs, options = ctx.call
         tensors = ctx.saved_tensors if ctx.kept is None else ctx.kept
-        args = (*(tensors[:count] if lists is None else _nest(tensors, lists)), *options)
+        args = (*tensors, *options)
         finish, ctx.finish = ctx.finish, None
-        given = grads
-        if outputs:
-            given = grads = grads[: len(outputs)]
-            if any(grad is None for grad in given):
-                ctx.kept = tensors  # for the results that this pass does not reach
-                grads = tuple(
-                    tensors[0].new_zeros(shape, dtype=dtype) if grad is None else grad
-                    for grad, (shape, dtype) in zip(given, outputs, strict=True)
-                )
-        grad, saved = grads[0] if op.has_one_grad else list(grads), tensors[count:]
+        if grad is None:
+            grad = tensors[0].new_zeros(ctx.like[0], dtype=ctx.like[1])
         eager = not is_compiling()  # compiled autograd may follow an eager forward
-        plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed(grads)
-        if plain and library is not None and torch_state.may_skip_dispatcher(grads):
-            found = (
-                finish(grad) if finish else op.call(*args).backward(library, grad, needs, *saved)
-            )
-            return None, *found, *(None,) * (count - len(found))
-        if not eager or (plain and not any(map(torch_state.is_batched, grads))):
-            found = op.registered_backward(grad, needs, *args, *([list(saved)] if saved else []))
+        plain = eager and not torch.is_grad_enabled() and not torch_state.is_transformed([grad])
+        if plain and library is not None and torch_state.may_skip_dispatcher([grad]):
+            found = finish(grad) if finish else op.call(*args).backward(library, grad, needs)
+            return None, *found, *(None,) * (len(tensors) - len(found))
+        if not eager or (plain and not torch_state.is_batched(grad)):
+            found = op.registered_backward(grad, needs, *args)
         else:
-            found = op.twin_backward(given, needs, args)
+            found = op.twin_backward(grad, needs, args)
         rest = iter(found)
         return None, *[next(rest) if need else None for need in ctx.needs_input_grad[1:]]
