@@ -25,7 +25,9 @@ def surely_within(tensor: Tensor, low: float, high: float) -> bool:
         return False
     if tensor.numel() == 0:
         return True
-    least, most = tensor.detach().aminmax()
+    values = tensor.detach()
+    # aminmax reads the values only once, but would copy a crop first.
+    least, most = values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())
     return low <= least.item() and most.item() <= high
 
 

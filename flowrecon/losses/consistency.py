@@ -11,11 +11,6 @@ from flowrecon.ops.occlusion import matching_flows
 from flowrecon.ops.warp import resample2d
 
 
-def round_trip(flow: Tensor, backward_flow: Tensor) -> Tensor:
-    flow, backward_flow = matching_flows(flow, backward_flow)
-    return flow + resample2d(backward_flow, flow)
-
-
 @reducing
 def consistency_loss(
     flow: Tensor,
@@ -41,7 +36,8 @@ def consistency_loss(
         >>> fr.consistency_loss(flow, -3 * flow, penalty=fr.L1())
         tensor(2.)
     """
-    return penalize(round_trip(flow, backward_flow), None, mask, penalty, reduction)
+    flow, backward_flow = matching_flows(flow, backward_flow)
+    return penalize(flow + resample2d(backward_flow, flow), None, mask, penalty, reduction)
 
 
 class ConsistencyLoss(PenaltyLossModule):

@@ -7,9 +7,10 @@ from torch import Tensor
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
 from flowrecon._first_call.frames import InputFrames
+from flowrecon._first_call.intensity import STRAY, is_stray
 from flowrecon._first_call.layout import is_ambiguous
+from flowrecon._kernels.gaps import surely_within
 from flowrecon.network import best_first
-from flowrecon.objective import unknown
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
@@ -47,12 +48,23 @@ def usable_frames(given: InputFrames, clamp: bool) -> tuple[Tensor, Tensor | Non
     """The frames and the uncropped frames as the terms see them."""
     frames, full_frames = given.clip, given.full_clip
     if given.mask is not None:
-        frames = unknown.blacken(frames, given.mask)
+        frames = _blacken(frames, given.mask)
         # A hidden pixel's vector may end anywhere in these, where the mask does not reach.
-        full_frames = None if full_frames is None else unknown.blacken(full_frames)
+        full_frames = None if full_frames is None else _blacken(full_frames)
     if not clamp:
         return frames, full_frames
     return frames.clamp(0, 1), None if full_frames is None else full_frames.clamp(0, 1)
+
+
+def _blacken(frames: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The frames with 0 for each stray value, such as NaN, that the mask hides, or else for all.
+
+    A mask cannot remove a NaN from a term's map, and warps and windows spread one beyond it.
+    """
+    if surely_within(frames, -STRAY, 1 + STRAY):
+        return frames
+    stray = is_stray(frames.detach())
+    return frames.masked_fill(stray if mask is None else stray & (mask == 0), 0)
 
 
 def read_flows(

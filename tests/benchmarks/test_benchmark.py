@@ -81,6 +81,7 @@ def test_both_whole_training_steps_lead_the_tables(quick):
 
 # glibc maps a block of 32 MiB or more afresh each time, whatever it has freed before.
 LARGE_TEMPORARIES = """
+import sys
 import torch
 from benchmarks import allocator, case, catalog, command
 
