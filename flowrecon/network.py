@@ -15,8 +15,7 @@ from torch import Tensor, nn
 
 from flowrecon._core import clips
 from flowrecon._core.foreign import describe, origin_of
-from flowrecon._core.modes import evaluating
-from flowrecon._core.wrappers import unwrapped
+from flowrecon._core.modules import evaluating, unwrapped
 
 _FORMS = "a flow, a list of flows, a forward and a backward list, or a Prediction"
 

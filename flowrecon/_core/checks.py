@@ -82,7 +82,7 @@ def check_flow(name: str, flow: Tensor) -> None:
 
 
 def unbatched(flow: Tensor, **others: Tensor | None) -> list[Any] | None:
-    """If the flow is ``(2, H, W)``, it and the others with a batch of one."""
+    """Add a batch of one to all arguments if the flow is ``(2, H, W)``. Otherwise give ``None``."""
     check_floating("flow", flow)
     if flow.dim() != 3:
         return None
@@ -160,10 +160,12 @@ def check_same_shape(name: str, tensor: Tensor, other_name: str, other: Tensor) 
     check_same_device(name, tensor, other_name, other)
 
 
-def check_pair(x: Tensor, y: Tensor, names: tuple[str, str] = ("x", "y")) -> None:
-    """Require two images of one shape on one device."""
-    check_image(names[0], x)
-    check_image(names[1], y)
+def check_pair(
+    x: Tensor, y: Tensor, names: tuple[str, str] = ("x", "y"), channels: int | None = None
+) -> None:
+    """Require two images, or with ``channels=2`` two flows, of one shape on one device."""
+    check_image(names[0], x, channels)
+    check_image(names[1], y, channels)
     check_same_shape(names[1], y, names[0], x)
 
 

@@ -25,7 +25,9 @@ def surely_within(tensor: Tensor, low: float, high: float) -> bool:
         return False
     if tensor.numel() == 0:
         return True
-    least, most = tensor.detach().aminmax()
+    values = tensor.detach()
+    # aminmax reads the values only once, but would copy a crop first.
+    least, most = values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())
     return low <= least.item() and most.item() <= high
 
 
@@ -37,6 +39,6 @@ def may_have_gaps(tensor: Tensor) -> bool:
 
 def alarm(cause: Tensor, spoilt: Tensor) -> Tensor:
     """``0 * cause`` where ``spoilt``, and else 0. There, any gradient but 0 comes back as NaN."""
-    # On the way back, the gradient overflows before it meets the 0.
+    # Backward multiplies in reverse order, so a gradient becomes infinite, and times 0 then NaN.
     largest = torch.finfo(cause.dtype).max
     return torch.where(spoilt, cause, 0) * 0 * largest * largest

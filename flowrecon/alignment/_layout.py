@@ -14,10 +14,6 @@ class CannotFollow(Exception):
     """Raised by a rule, with the reason as a clause."""
 
 
-class Misaligned(Exception):
-    """Raised by a merge, with both maps."""
-
-
 @dataclass(frozen=True)
 class Axis:
     """The example's y or x axis inside a tensor. Fractions keep comparisons exact.
@@ -31,7 +27,7 @@ class Axis:
     step: int = 1
     scale: Fraction = Fraction(1)
     offset: Fraction = Fraction(0)
-    lowest_scale: Fraction = Fraction(1)  # on the way here; tells a skip connection from its trunk
+    lowest_scale: Fraction = Fraction(1)  # so far; it is higher in a skip connection
 
     def then(self, scale: Fraction | int, offset: Fraction | int, size: int) -> "Axis":
         """The axis after an operation that takes coordinate c to ``scale * c + offset``."""

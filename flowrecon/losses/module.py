@@ -4,9 +4,10 @@ import copy
 
 from torch import nn
 
+from flowrecon._core.checks import check_choice
 from flowrecon._core.penalties import Penalty
 from flowrecon.losses.penalties import L1, Charbonnier, Robust, check_penalty, kernel_settings
-from flowrecon.losses.results import check_reduction
+from flowrecon.losses.results import REDUCTIONS
 
 
 def plain_options(module: nn.Module) -> str:
@@ -16,7 +17,7 @@ def plain_options(module: nn.Module) -> str:
 
 
 def own(penalty: Penalty) -> Penalty:
-    """A copy of a fixed penalty. A default is one object, and an edit to it would reach all."""
+    """Copy a penalty that has no tensors, so that editing it cannot change a shared default."""
     check_penalty(penalty)
     fixed = isinstance(penalty, (L1, Charbonnier, Robust)) and kernel_settings(penalty)
     return copy.deepcopy(penalty) if fixed else penalty
@@ -27,7 +28,7 @@ class LossModule(nn.Module):
 
     def __init__(self, reduction: str) -> None:
         super().__init__()
-        check_reduction(reduction)
+        check_choice("reduction", reduction, REDUCTIONS)
         self.reduction = reduction
 
     def extra_repr(self) -> str:

@@ -50,17 +50,8 @@ def compare(
     as_loss: bool = True,
 ) -> Loss:
     """Reduce ``(1 - SSIM) / 2``, or SSIM itself, under the outer product of ``taps``."""
-    args = (
-        x,
-        y,
-        mask,
-        taps,
-        padding,
-        checks.plain(data_range),
-        luminance,
-        as_loss,
-        needs_sums(reduction),
-    )
+    reduce, data_range = needs_sums(reduction), checks.plain(data_range)
+    args = x, y, mask, taps, padding, data_range, luminance, as_loss, reduce
     if len(taps) <= MAX_WINDOW:
         return finish(backend.run(SSIM, *args), reduction)
     call = Ssim(*args)
@@ -188,7 +179,7 @@ def ms_ssim(
 
 
 def _offsets(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor] | None:
-    """Those of planes in float32, from a few of their pixels."""
+    """Estimate the planes' offsets from a few pixels. Planes in float64 need none."""
     if working_dtype(x, y) == torch.float64 or 0 in x.shape:
         return None
     sampled = [widen(image[:, :, ::_SAMPLED, ::_SAMPLED]) for image in (x, y)]
@@ -196,7 +187,7 @@ def _offsets(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor] |
 
 
 def _with_offset(image: Tensor, offset: Tensor) -> Tensor:
-    """In float64, except for Apple's GPUs and ONNX's convolutions, which lack it."""
+    """Add the offset in float64, except on Apple's GPUs and for ONNX, which lack that dtype."""
     return (image if image.is_mps or torch.onnx.is_in_onnx_export() else image.double()) + offset
 
 

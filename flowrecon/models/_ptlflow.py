@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from flowrecon.io.paths import as_path
 from flowrecon.models._download import fetch
 from flowrecon.models._reading import read_saved
-from flowrecon.models._shared import blank
+from flowrecon.models._shared import build_for_loading
 
 _TERMS = (
     "ptlflow publishes these weights. Those that it trained are under CC BY-NC-SA 4.0. The others "
@@ -102,7 +102,7 @@ def load(name: str, weights: str) -> tuple[nn.Module, Path]:
         path = fetch(published[weights], _TERMS)
     # Older releases of ptlflow would run code in the file, so it must first pass our own reader.
     contents = read_saved(path)
-    model = blank(ptlflow.get_model, {"model_name": name})
+    model = build_for_loading(ptlflow.get_model, {"model_name": name})
     try:
         if "state_dict" in contents:
             ptlflow.restore_model(model, str(path))

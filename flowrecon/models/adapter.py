@@ -11,10 +11,9 @@ from torch.nn import functional
 from flowrecon._core import checks
 from flowrecon._core.foreign import describe, origin_of
 from flowrecon._core.grey import grey
+from flowrecon._core.modules import unwrapped
 from flowrecon._core.precision import widen
-from flowrecon._core.wrappers import unwrapped
 from flowrecon.models import _ptlflow, registry
-from flowrecon.models._shared import frames_of
 from flowrecon.network import Prediction, best_first, channels_of, explain_failure, read_result
 from flowrecon.ops.pyramid import check_units, resize, resize_flow, to_pixels
 
@@ -137,7 +136,7 @@ class Adapted(nn.Module):
         checks.check_floating("clip", clip)
         if clip.dim() == 5 and {clip.shape[1], self.channels} == {1, 3}:
             clip = grey(clip).expand(-1, self.channels, -1, -1, -1)
-        return frames_of(clip, self.channels)
+        return clips.as_frames("clip", clip, self.channels).transpose(1, 2)
 
     def _margins(self, side: int) -> _Size:
         """The padding before and after, split as RAFT's and ptlflow's scripts split it."""

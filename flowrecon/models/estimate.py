@@ -9,9 +9,9 @@ from flowrecon._core import checks
 from flowrecon._core.channels import as_rgb
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import stretch_dim
+from flowrecon._core.modules import unwrapped
 from flowrecon._core.precision import widen
-from flowrecon._core.wrappers import unwrapped
-from flowrecon.models._foreign import cure, refusal
+from flowrecon.models._wrong_model import advice_for, model_error
 from flowrecon.network import channels_of, infer
 from flowrecon.ops import resize_flow
 from flowrecon.ops.unknown import clear_of_gaps, common_box, ends_on, filled, known_pixels
@@ -46,7 +46,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     """
     network = unwrapped(model)
     if not isinstance(network, nn.Module):
-        raise refusal(model, _WANTED)
+        raise model_error(model, _WANTED)
     _check_frames(first, second)
     if first.dim() == 3:
         return estimate_flow(network, first[None], second[None])[0]
@@ -65,8 +65,8 @@ def _best_flow(network: nn.Module, clips: Tensor) -> Tensor:
     try:
         flow = infer(network, clips)
     except TypeError as error:
-        if cure(network):
-            raise refusal(network, _WANTED) from error
+        if advice_for(network):
+            raise model_error(network, _WANTED) from error
         raise
     return resize_flow(widen(flow), (clips.shape[3], clips.shape[4]))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon._core import checks
+from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
 from flowrecon.io.paths import StrPath
 from flowrecon.models import _published
@@ -19,7 +19,7 @@ from flowrecon.models._raft_layers import (
     convolution,
     rectified,
 )
-from flowrecon.models._shared import Output, blank, by_clip, flow_head, frames_of, pair_up
+from flowrecon.models._shared import Output, build_for_loading, by_clip, flow_head, pair_up
 from flowrecon.network import best, read
 from flowrecon.ops import CorrelationPyramid, resize_flow, upsample_flow
 
@@ -89,9 +89,10 @@ class RAFT(nn.Module):
         self.feature_encoder = Encoder(widths.encoder, widths.features, nn.InstanceNorm2d, small)
         norm = nn.Identity if small else nn.BatchNorm2d
         self.context_encoder = Encoder(widths.encoder, sum(self._split), norm, small)
-        # The features start as the paper's. No norm scales the context, so its layers keep scale.
-        _draw_weights(self.feature_encoder, mode="fan_out")
-        _draw_weights(self.context_encoder, nonlinearity="linear")
+        # The features are initialised as in the paper. The context has no norm that rescales it,
+        # so its weights are drawn to preserve the variance.
+        _initialise(self.feature_encoder, mode="fan_out")
+        _initialise(self.context_encoder, nonlinearity="linear")
 
         costs = _LEVELS * (2 * self.radius + 1) ** 2, *widths.costs
         self.motion_encoder = MotionEncoder(costs, widths.flow, widths.motion)
@@ -125,7 +126,7 @@ class RAFT(nn.Module):
         published = _published.Weights(weights)
         if (size := options.pop("size", published.size)) != published.size:
             raise ValueError(f"size is {size!r}, but the weights are the {published.size} RAFT's.")
-        model = blank(cls, {"size": size, **options}).to(published.dtype)
+        model = build_for_loading(cls, {"size": size, **options}).to(published.dtype)
         model.load_state_dict(published.convert(model.state_dict()))
         return model
 
@@ -170,7 +171,7 @@ class RAFT(nn.Module):
         checks.check_floating("clip", clip)
         if clip.dim() == 5 and clip.shape[1] == 1:
             clip = clip.expand(-1, 3, -1, -1, -1)
-        frames = frames_of(clip, 3)
+        frames = clips.as_frames("clip", clip, 3).transpose(1, 2)
         batch, count, _, height, width = frames.shape
         (top, bottom), (left, right) = _margins(height), _margins(width)
         images = functional.pad(frames.flatten(0, 1), (left, right, top, bottom), "replicate")
@@ -217,7 +218,7 @@ class RAFT(nn.Module):
         return f"{self.size!r}, iterations={self.iterations}, bidirectional={self.bidirectional}"
 
 
-def _draw_weights(encoder: nn.Module, **options: Any) -> None:
+def _initialise(encoder: nn.Module, **options: Any) -> None:
     for layer in encoder.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, **options)

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import savable, widen
-from flowrecon._first_call.frames import Evidence
+from flowrecon._first_call.frames import InputFrames
+from flowrecon._first_call.intensity import STRAY, is_stray
 from flowrecon._first_call.layout import is_ambiguous
+from flowrecon._kernels.gaps import surely_within
 from flowrecon.network import best_first
-from flowrecon.objective import unknown
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
@@ -28,13 +29,13 @@ def read_clips(
     mask: Tensor | None,
     full_clip: Tensor | None,
     offset: Tensor | None,
-) -> Evidence:
+) -> InputFrames:
     """The frames as the first call checks them. ``flow`` tells where stacked frames end."""
     checks.check_floating("clip", clip)
     layout, mean = reader.layout, reader.mean
     clip, flow = clips.channels_first(clip, layout), clips.channels_first(flow, layout)
     frames = clips.read_frames("clip", widen(clip), flow, mean, reader.std, False)
-    return Evidence(
+    return InputFrames(
         frames,
         _read_uncropped(reader, full_clip, offset, frames),
         _read_mask(mask, frames, layout),
@@ -43,16 +44,27 @@ def read_clips(
     )
 
 
-def usable_frames(given: Evidence, clamp: bool) -> tuple[Tensor, Tensor | None]:
+def usable_frames(given: InputFrames, clamp: bool) -> tuple[Tensor, Tensor | None]:
     """The frames and the uncropped frames as the terms see them."""
     frames, full_frames = given.clip, given.full_clip
     if given.mask is not None:
-        frames = unknown.blacken(frames, given.mask)
+        frames = _blacken(frames, given.mask)
         # A hidden pixel's vector may end anywhere in these, where the mask does not reach.
-        full_frames = None if full_frames is None else unknown.blacken(full_frames)
+        full_frames = None if full_frames is None else _blacken(full_frames)
     if not clamp:
         return frames, full_frames
     return frames.clamp(0, 1), None if full_frames is None else full_frames.clamp(0, 1)
+
+
+def _blacken(frames: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The frames with 0 for each stray value, such as NaN, that the mask hides, or else for all.
+
+    A mask cannot remove a NaN from a term's map, and warps and windows spread one beyond it.
+    """
+    if surely_within(frames, -STRAY, 1 + STRAY):
+        return frames
+    stray = is_stray(frames.detach())
+    return frames.masked_fill(stray if mask is None else stray & (mask == 0), 0)
 
 
 def read_flows(

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from flowrecon._core import checks
 from flowrecon._first_call import frames as frames_check
-from flowrecon._first_call import rehearsal
+from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
-from flowrecon.objective import fused, inputs, recipes
+from flowrecon.objective import _fused, inputs, recipes
 from flowrecon.objective.frames import SHRINKS, FramePyramid
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import LossReport
@@ -174,30 +174,30 @@ class UnsupervisedLoss(CheckedOnce):
             return self._report(call, shares)
 
     def _try_late_terms(self, call: LossInputs, shares: list[tuple[bool, float]]) -> bool:
-        """Compute the terms that this step spares. Returns whether that settles the matter."""
+        """Try the terms whose ramp has not begun. Returns whether no later call need try."""
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
         if not late:
             return True
-        if not rehearsal.is_possible(self):
-            return False
         frames, in_replica = call.frames.colour, self._late_step_check.is_replica
-        # What the trial makes must not reach the real step through a cache.
+        # The trial gets caches of its own, so that nothing it makes reaches the real step.
         apart = {
             name: FramePyramid(cache.colour, cache.shrink)
             for name, cache in vars(call).items()
             if isinstance(cache, FramePyramid)
         }
         ended = dataclasses.replace(call, step=None, made={}, **apart)  # type: ignore[arg-type]
-        with rehearsal.rehearsing(self, frames.device, in_replica=in_replica):
+
+        def late_step() -> None:
             for name, term in late:
                 _evaluate(name, term, ended, shares)
-        return rehearsal.counts(frames)
+
+        return dry_run(self, frames, late_step, in_replica)
 
     def _report(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
         flows = call.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
-        done = fused.evaluate([term for _, term in named], call, shares)
+        done = _fused.evaluate([term for _, term in named], call, shares)
         ready, visible, unscored = done or ({}, None, _every_flow(flows))
         idle = {(backward, level): flows[backward][level] for backward, level in unscored}
         idle_parameters: list[Tensor] = []
