@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon._core import checks
+from flowrecon._core import checks, clips
 from flowrecon._core.foreign import describe, origin_of
 from flowrecon._core.grey import grey
 from flowrecon._core.modules import unwrapped
