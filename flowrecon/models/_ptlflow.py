@@ -11,6 +11,7 @@ from flowrecon.io.paths import as_path
 from flowrecon.models._download import fetch
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import build_for_loading
+from flowrecon.ops.pyramid import resize_flow
 
 _TERMS = (
     "ptlflow publishes these weights. Those that it trained are under CC BY-NC-SA 4.0. The others "
@@ -41,18 +42,33 @@ def inputs(first: Tensor, second: Tensor, training: bool) -> dict[str, Any]:
     return given
 
 
-def flows(result: Mapping[str, Any]) -> list[Tensor]:
-    """The model's flow, after its earlier iterations if it gives them at the frames' size.
+def flows(model: nn.Module, result: Mapping[str, Any]) -> list[Tensor]:
+    """The model's flow, after the earlier estimates that it needs for training.
 
-    The levels of a pyramid are left out, since their order and units differ between the families.
+    The levels of most pyramids are left out. Their order and units differ between the families, and
+    the final flow's gradient reaches them anyway.
     """
     # A model that needs three frames repeats the first, so the pair's flow is its last.
     final, earlier = result["flows"][:, -1], result.get("flow_preds")
     if not isinstance(earlier, list) or not earlier:
         return [final]
+    if _is_in(model, "dicl irr.irr_pwc"):
+        return [*_detached_levels(model, earlier, *final.shape[2:]), final]
     full_size = all(isinstance(flow, Tensor) and flow.shape == final.shape for flow in earlier)
     # VCN's levels have the frames' size too. Only iterations end in the final flow itself.
     return earlier if full_size and earlier[-1].data_ptr() == final.data_ptr() else [final]
+
+
+def _detached_levels(model: nn.Module, levels: list[Any], height: int, width: int) -> list[Tensor]:
+    """The levels of the two families that stop the gradient to them, at the frames' size."""
+    if _is_in(model, "dicl"):
+        # Its finest level comes first, at a quarter of frames padded below and on both sides.
+        padded = 4 * levels[0].shape[2], 4 * levels[0].shape[3]
+        left = (padded[1] - width) // 2
+        box = ..., slice(height), slice(left, left + width)
+        return [resize_flow(level, padded)[box] for level in reversed(levels[1:])]
+    # Each level on which IRR estimates a flow has four entries, and starts with that estimate.
+    return [resize_flow(level[0], (height, width)) for level in levels if len(level) == 4]
 
 
 def clear_caches(model: nn.Module) -> None:
@@ -73,12 +89,13 @@ def clear_caches(model: nn.Module) -> None:
 
 def least_side(model: nn.Module) -> int:
     """The shortest side of a frame on which the model works."""
-    modules = [f"{kind.__module__}." for kind in type(model).__mro__]
-    for side, names in _LEAST_SIDES.items():
-        prefixes = tuple(f"ptlflow.models.{name}." for name in names.split())
-        if any(module.startswith(prefixes) for module in modules):
-            return side
-    return 1
+    return next((side for side, names in _LEAST_SIDES.items() if _is_in(model, names)), 1)
+
+
+def _is_in(model: nn.Module, names: str) -> bool:
+    """Whether its class, or a base of that, comes from one of these modules of ptlflow.models."""
+    prefixes = tuple(f"ptlflow.models.{name}." for name in names.split())
+    return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(model).__mro__)
 
 
 def load(name: str, weights: str) -> tuple[nn.Module, Path]:

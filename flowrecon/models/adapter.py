@@ -1,8 +1,9 @@
 """Brings a network that is called in another way to the contract."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -185,6 +186,16 @@ class Adapted(nn.Module):
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self.network.load_state_dict(*args, **kwargs)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Some networks keep a result of their last pass, and torch cannot copy its graph."""
+        for value in (value for layer in self.modules() for value in vars(layer).values()):
+            for part in value if isinstance(value, (list, tuple)) else [value]:
+                if isinstance(part, Tensor) and not part.is_leaf:
+                    memo[id(part)] = part.detach().clone()
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
     def extra_repr(self) -> str:
         names = "inputs", "scale", "multiple", "flows", "units", "channels"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
@@ -246,7 +257,7 @@ class AdaptedPtlflow(Adapted):
 
     def _pick(self, result: Any) -> Any:
         if self.flows is None and isinstance(result, Mapping):
-            return _ptlflow.flows(result)
+            return _ptlflow.flows(unwrapped(self.network), result)
         return super()._pick(result)
 
 

@@ -13,7 +13,7 @@ from tests.foreign.checks import assert_same_flow, check_copies, check_training_
 from tests.models.published import state_dict
 from tests.models.server import serving
 
-MODELS = "sea_raft_s neuflow2 rapidflow dpflow pwcnet gmflow raft_small gma fastflownet rpknet"
+MODELS = "sea_raft_s neuflow2 rapidflow dpflow pwcnet gmflow raft_small irr_pwc fastflownet rpknet"
 each_model = pytest.mark.parametrize("name", MODELS.split())
 
 
@@ -60,6 +60,15 @@ def test_no_cache_outlasts_the_weights(name):
     own_flow(network.network, *frames)
     network.load_state_dict(other.state_dict())
     assert_same_flow(estimate_flow(network, *frames), own_flow(other, *frames))
+
+
+def test_the_estimates_of_irr_pwc_have_the_units_of_its_flow():
+    """Its flow is a weighted mean of its last estimate."""
+    model = build("irr_pwc")
+    with torch.no_grad():
+        *_, estimate, final = adapt(model).train()(moving_clip(70, 90))
+    ratio = final.mean((0, 2, 3)) / estimate.mean((0, 2, 3))
+    torch.testing.assert_close(ratio, torch.ones(2), rtol=0.1, atol=0)
 
 
 def test_a_whole_self_supervised_step_reaches_each_iteration():

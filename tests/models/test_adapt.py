@@ -143,6 +143,7 @@ def test_the_state_dict_has_the_networks_keys_alone_and_inside_another_module():
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
 def test_a_copy_has_the_same_flows_and_weights_of_its_own(duplicate):
     network, clip = adapt(convolution(), inputs="stacked", multiple=4), torch.rand(1, 3, 3, 9, 10)
+    network.network.last, network.network.all = network(clip)[0], network(clip)  # with graphs
     expected, twin = network(clip), duplicate(network)
     assert not twin.training
     assert_close(twin(clip), expected)
