@@ -32,12 +32,13 @@ def apply(
 ) -> None:
     """Estimate flow with a trained network.
 
-    WEIGHTS is a run's folder, a checkpoint or a published RAFT file. The sources, the outputs and
-    the other options are those of fit.
+    WEIGHTS is a run's folder, a checkpoint, a published RAFT file, or a name: raft-small or raft
+    for torchvision's weights, or ptlflow:MODEL:WEIGHTS. Named weights are downloaded once. The
+    sources, the outputs and the other options are those of fit.
 
     \b
       flowrecon apply run mouse.mp4 -o flows --table motion.csv
-      flowrecon apply raft-small.pth a.png b.png -o flow.flo --color flow.jpg
+      flowrecon apply raft-small a.png b.png -o flow.flo --color flow.jpg
     """
     _common.backend_on(device)
     network: Any = open_weights(weights)

@@ -30,7 +30,7 @@ class _Command(click.Command):
 @click.argument("sources", type=_common.PATH, nargs=-1, required=True)
 @_common.output_option("The run's folder. Repeat the command to resume it.", required=True)
 @click.option("--network", type=_common.Names(NETWORKS), help="[default: pwcnet-small]")
-@click.option("--init", type=_common.PATH, help="A checkpoint, a run or a published RAFT file.")
+@click.option("--init", type=_common.PATH, help="A file of weights, a run, raft-small or raft.")
 @click.option("--recipe", type=_common.Names(RECIPES), metavar="NAME", help="[default: default]")
 @click.option("--steps", type=_COUNT, help="[default: the network's]")
 @click.option("--seed", type=click.IntRange(0, 2**32), help="[default: 0]")
@@ -69,7 +69,7 @@ def train(
 
     \b
       flowrecon train mouse.mp4 -o run
-      flowrecon train day*.mp4 -o tuned --init raft-small.pth
+      flowrecon train day*.mp4 -o tuned --init raft-small
       torchrun --nproc-per-node 4 -m flowrecon train Sintel -o run --network raft
     """
     destinations.check_apart([output], [*sources, *filter(None, [init])])
