@@ -12,13 +12,14 @@ from flowrecon._native.torch_state import collate_with
 
 
 class Pair(NamedTuple):
-    """Two consecutive frames, and what is known of their flow.
+    """Two frames, or a longer clip, and what is known of their flow.
 
     A `DataLoader` stacks pairs of one size. In its batch, a pair without a truth is nowhere valid,
     and there are occlusions only if every pair has them.
 
     Attributes:
-        clip: ``(C, 2, H, W)`` in float32, with all the bits of the files.
+        clip: ``(C, T, H, W)`` in float32, with all the bits of the files. T is 2, unless
+            `Recordings` was given ``frames``.
         truth: The flow from the first frame to the second, ``(2, H, W)`` in pixels, or None.
         valid: Where the truth is known, bool ``(1, H, W)``, or None.
         occlusions: Which pixels the second frame does not show, bool ``(1, H, W)``, or None.

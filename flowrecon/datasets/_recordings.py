@@ -1,9 +1,10 @@
-"""Pairs from a user's own videos, stacks and folders."""
+"""Pairs and longer clips from a user's own videos, stacks and folders."""
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from flowrecon._core.checks import check_integer
 from flowrecon.datasets._pair import Pair
 from flowrecon.datasets.scenes import Scene, find_scenes, scenes_of
 from flowrecon.io.paths import StrPath, as_path, is_picture
@@ -28,9 +30,9 @@ class Span(NamedTuple):
 
 
 class Recordings(Dataset[Pair]):
-    """Each pair of consecutive frames in your own recordings. There is no truth.
+    """Each pair of frames in your own recordings, or each longer clip. There is no truth.
 
-    No pair spans two sources, folders, planes, double frames or scenes of a standard data set.
+    No clip spans two sources, folders, planes, double frames or scenes of a standard data set.
     Frames are those of `Recording`, and are read when they are asked for, so memory does not grow
     with the length of a video. Of a recording that breaks off, the whole frames are taken.
 
@@ -39,6 +41,8 @@ class Recordings(Dataset[Pair]):
             pictures, a pattern such as ``"trial*/*.png"``, the root of a standard data set, or a
             tuple of pictures, such as one pair. Pictures that stand side by side in the list make
             one source.
+        frames: The length of a clip. One starts at every frame that has enough frames after it.
+        gap: How many frames apart those of a clip are.
         whole: Take all of FlyingChairs, whose splits share a folder. Otherwise it gives the
             first split that is there, as every data set does.
         join: The files of a folder or a pattern are parts of one recording, and so are files that
@@ -60,6 +64,8 @@ class Recordings(Dataset[Pair]):
         self,
         sources: StrPath | Iterable[Source],
         *,
+        frames: int = 2,
+        gap: int = 1,
         whole: bool = False,
         join: bool = False,
         channel: int | None = None,
@@ -69,17 +75,20 @@ class Recordings(Dataset[Pair]):
         fps: float | None = None,
     ) -> None:
         options = {"channel": channel, "plane": plane, "pages": pages, "pairs": pairs, "fps": fps}
+        length, gap = check_integer("frames", frames, 2), check_integer("gap", gap, 1)
+        # The frames of a clip, counted from its first.
+        self._steps = range(0, length * gap, gap)
         self._spans: list[Span] = []
         end = 0
         listed = [sources] if _is_path(sources) else sources
         for source, scenes in enumerate(_open(listed, {"whole": whole, "join": join, **options})):
             before = end
             for scene in scenes:
-                if indices := range(end, end + len(scene.frames.pair_starts())):
+                if indices := range(end, end + len(self._starts(scene))):
                     self._spans.append(Span(source, scene, indices))
                     end = indices.stop
             if end == before:
-                raise ValueError(f"{scenes[0].name}: a source needs at least two frames.")
+                raise ValueError(f"{scenes[0].name}: {self._shortage(scenes)}")
         if not end:
             raise ValueError("sources must name at least one video, stack, folder or pattern.")
 
@@ -88,24 +97,51 @@ class Recordings(Dataset[Pair]):
 
     def __getitem__(self, index: int) -> Pair:
         scene, index = self._locate(index)
-        return _pair(scene, index, scene.frames[index], scene.frames[index + 1])
+        return _clip(scene, [(index + t, scene.frames[index + t]) for t in self._steps])
 
     def __iter__(self) -> Iterator[Pair]:
         """In order, which decodes each frame once."""
+        reach = self._steps[-1]
         for span in self._spans:
-            frames, starts = span.scene.frames, span.scene.frames.pair_starts()
-            for first, second in pairwise(frames.stream(0, starts[-1] + 2)):
-                if first.index in starts:
-                    yield _pair(span.scene, first.index, first.image, second.image)
+            starts = self._starts(span.scene)
+            recent: deque[tuple[int, Tensor]] = deque(maxlen=reach + 1)
+            for frame in span.scene.frames.stream(0, starts[-1] + reach + 1):
+                recent.append((frame.index, frame.image))
+                if frame.index - reach in starts:
+                    yield _clip(span.scene, [recent[t] for t in self._steps])
 
     def __repr__(self) -> str:
-        return f"Recordings({len(self._spans)} scenes, {len(self)} pairs)"
+        kind = "pairs" if len(self._steps) == 2 else f"clips of {len(self._steps)} frames"
+        return f"Recordings({len(self._spans)} scenes, {len(self)} {kind})"
 
     def _locate(self, index: int) -> tuple[Scene, int]:
-        """A pair's scene, and its first frame's index there."""
+        """A clip's scene, and its first frame's index there."""
         index = range(len(self))[index]
         span = self._spans[bisect_right(self._spans, index, key=lambda span: span.pairs.stop)]
-        return span.scene, span.scene.frames.pair_starts()[index - span.pairs.start]
+        return span.scene, self._starts(span.scene)[index - span.pairs.start]
+
+    def _starts(self, scene: Scene) -> range:
+        """The first frame of each of a scene's clips."""
+        frames, reach = scene.frames, self._steps[-1]
+        if reach == 1:
+            return frames.pair_starts()
+        return range(0 if frames.pairs == "double" else len(frames) - reach)
+
+    def _shortage(self, scenes: Sequence[Scene]) -> str:
+        """Why these scenes give no clip."""
+        if self._steps[-1] == 1:
+            return "a source needs at least two frames."
+        wanted = f"frames={len(self._steps)} with gap={self._steps.step}"
+        if any(scene.frames.pairs == "double" for scene in scenes):
+            return (
+                f"it holds double frames, and {wanted} would join frames of different pairs. If "
+                'they are evenly spaced in time, pass pairs="consecutive".'
+            )
+        longest = max(len(scene.frames) for scene in scenes)
+        return (
+            f"{wanted} needs a scene of at least {self._steps[-1] + 1} frames, but the longest "
+            f"has {longest}."
+        )
 
 
 def _is_path(value: object) -> bool:
@@ -153,7 +189,11 @@ def _open_one(item: Path | list, options: dict[str, Any], reading: dict[str, Any
         raise FileNotFoundError(f"{item}: {cause}.") from None
 
 
-def _pair(scene: Scene, index: int, first: Tensor, second: Tensor) -> Pair:
-    scene.check_sizes(index, first, second)
-    name = scene.flow_name(index) if scene.entries else f"{scene.name}/{index:06}"
-    return Pair(torch.stack(torch.broadcast_tensors(first, second), 1), name=name)
+def _clip(scene: Scene, frames: Sequence[tuple[int, Tensor]]) -> Pair:
+    """Stack the frames, each of which comes with its index."""
+    start, first = frames[0]
+    for index, image in frames[1:]:
+        scene.check_sizes(index - 1, first, image)
+    name = scene.flow_name(start) if scene.entries else f"{scene.name}/{start:06}"
+    images = torch.broadcast_tensors(*(image for _, image in frames))
+    return Pair(torch.stack(images, 1), name=name)

@@ -159,3 +159,47 @@ def test_a_folder_without_pictures_is_told_what_to_give(tmp_path):
 def test_a_mistake_names_its_cause(sources, error, cause):
     with pytest.raises(error, match=cause):
         Recordings(sources)
+
+
+def numbered(name, first, count):
+    pages = np.arange(first, first + count, dtype=np.uint8).repeat(24).reshape(count, 4, 6)
+    tifffile.imwrite(name, pages, photometric="minisblack")
+    return name
+
+
+@pytest.mark.parametrize(
+    ("frames", "gap", "expected"),
+    [
+        (2, 4, [(0, 4), (1, 5), (2, 6), (20, 24)]),
+        (3, 2, [(0, 2, 4), (1, 3, 5), (2, 4, 6), (20, 22, 24)]),
+        (5, 1, [(0, 1, 2, 3, 4), (1, 2, 3, 4, 5), (2, 3, 4, 5, 6), (20, 21, 22, 23, 24)]),
+    ],
+)
+def test_clips_of_any_length_and_gap_stay_within_their_scene(frames, gap, expected):
+    sources = [numbered("long.tif", 0, 7), numbered("short.tif", 20, 5)]
+    clips = Recordings(sources, frames=frames, gap=gap)
+    batches = DataLoader(clips, batch_size=4)
+    for found in ([clip.clip for clip in clips], next(iter(batches)).clip):
+        assert [tuple((255 * clip[0, :, 0, 0]).round().tolist()) for clip in found] == expected
+    assert len(clips) == 4 and clips[-1].name == "short.tif/000000"
+
+
+def test_a_scene_that_is_too_short_for_a_clip_gives_none():
+    trees.frame("day2/f11.png", 31)
+    (clip,) = Recordings("day*/*.png", gap=3)
+    assert marks(clip.clip) == (28, 31)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"frames": 3, "pairs": "double"}, "double frames"),
+        ({"gap": 2, "pairs": "double"}, "double frames"),
+        ({"frames": 3, "gap": 3}, "at least 7 frames, but the longest has 6"),
+        ({"frames": 1}, "frames"),
+        ({"gap": 0}, "gap"),
+    ],
+)
+def test_clips_that_cannot_be_made_are_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Recordings(numbered("six.tif", 0, 6), **options)
