@@ -12,6 +12,8 @@ from flowrecon._core.checks import plain
 from flowrecon._core.penalties import as_scalar
 from flowrecon.losses import processes
 
+NAMED_ADDEND = 'To add sums to a report, give them a name: report + {"name": sums}.'
+
 
 class WeightedSum(NamedTuple):
     """A mean before its division: what ``reduction="batch"`` returns.
@@ -110,9 +112,10 @@ def _factor(factor: float | Tensor) -> float | Tensor:
 
 
 def refuse_addend(sums: object, other: object) -> NoReturn:
+    kinds = type(sums).__name__, type(other).__name__
+    named = f" {NAMED_ADDEND}" if "LossReport" in kinds else ""
     raise TypeError(
-        f"A {type(sums).__name__} adds to another, but not to a {type(other).__name__}. "
-        "Take its .mean() first."
+        f"A {kinds[0]} adds to another, but not to a {kinds[1]}. Take its .mean() first.{named}"
     )
 
 

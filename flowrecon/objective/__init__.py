@@ -5,12 +5,14 @@ from flowrecon.objective.flow_terms import Consistency, Magnitude, Occluded, Smo
 from flowrecon.objective.image_terms import SSIM, Census, Photometric, Sobel, WeightedSSIM
 from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.masking import Masking
+from flowrecon.objective.minimum import Minimum
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import ramp
 from flowrecon.objective.self_supervised import SelfSupervised
 from flowrecon.objective.teacher import TeacherStudentLoss
 from flowrecon.objective.term import Term
 from flowrecon.objective.transform import PairTransform
+from flowrecon.objective.uncertainty import Uncertainty
 from flowrecon.objective.view import View
 from flowrecon.ops.occlusion import confidence
 
@@ -21,6 +23,7 @@ __all__ = [
     "LossReport",
     "Magnitude",
     "Masking",
+    "Minimum",
     "Occluded",
     "PairTransform",
     "Photometric",
@@ -29,6 +32,7 @@ __all__ = [
     "Sobel",
     "TeacherStudentLoss",
     "Term",
+    "Uncertainty",
     "UnsupervisedLoss",
     "View",
     "WeightedSSIM",

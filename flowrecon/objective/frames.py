@@ -36,7 +36,7 @@ class FramePyramid:
         for known_size, is_grey, pair in self._pairs:
             if is_grey == grey and known_size == size:
                 return pair
-        pair = clips.split_pairs(self._resized(size, grey))
+        pair = clips.split_pairs(self.resized(size, grey))
         self._pairs.append((size, grey, pair))
         return pair
 
@@ -56,7 +56,8 @@ class FramePyramid:
             if level in made:
                 self._pairs.append((size, grey, clips.split_pairs(made[level])))
 
-    def _resized(self, size: Size, grey: bool) -> Tensor:
+    def resized(self, size: Size, grey: bool = False) -> Tensor:
+        """All the frames, as ``(N, C, T, h, w)``."""
         if grey not in self._halves:
             self._halves[grey] = [to_grey(self.colour)]
         halves, (height, width) = self._halves[grey], size

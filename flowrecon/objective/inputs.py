@@ -38,7 +38,7 @@ def read_clips(
     return InputFrames(
         frames,
         _read_uncropped(reader, full_clip, offset, frames),
-        _read_mask(mask, frames, layout),
+        read_mask(mask, frames, layout),
         normalised=mean is not None,
         layout_is_assumed=layout is None and bool(is_ambiguous(clip)),
     )
@@ -154,7 +154,7 @@ def _read_uncropped(
     return clips.read_frames("full_clip", widen(full_clip), frames, reader.mean, reader.std, False)
 
 
-def _read_mask(mask: Tensor | None, frames: Tensor, layout: str | None) -> Tensor | None:
+def read_mask(mask: Tensor | None, frames: Tensor, layout: str | None) -> Tensor | None:
     """The caller's mask, as frames of one channel."""
     if mask is None:
         return None

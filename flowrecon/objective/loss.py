@@ -13,17 +13,20 @@ from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum, side_by_side
+from flowrecon.network import best_first
 from flowrecon.objective import _fused, inputs, recipes
+from flowrecon.objective import extras as named_maps
 from flowrecon.objective.frames import SHRINKS, FramePyramid
 from flowrecon.objective.masking import Masking
-from flowrecon.objective.report import LossReport
+from flowrecon.objective.report import TAKEN_NAMES, LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
+from flowrecon.objective.student import StudentPass, StudentTerm, StudentView, inputs_of
 from flowrecon.objective.term import Term
 from flowrecon.objective.view import LossInputs, View
 from flowrecon.reconstructor import Reconstructor, Statistic
 
-# LossReport.summary() puts these beside the terms.
-_TAKEN_NAMES = ("loss", "visible")
+# Whether each direction that counts is the backward one, and its weight.
+_Shares = list[tuple[bool, float]]
 
 
 class UnsupervisedLoss(CheckedOnce):
@@ -121,6 +124,8 @@ class UnsupervisedLoss(CheckedOnce):
         mask: Tensor | None = None,
         full_clip: Tensor | None = None,
         offset: Tensor | None = None,
+        extras: Mapping[str, Any] | None = None,
+        student: StudentPass | None = None,
     ) -> LossReport:
         """Compute every term.
 
@@ -137,14 +142,21 @@ class UnsupervisedLoss(CheckedOnce):
             full_clip: The frames from which ``clip`` was cropped. Warps at full size read
                 these, so that pixels which leave the crop still teach.
             offset: ``(N, 2)``, x first: where the crop's top-left pixel lies in ``full_clip``.
+            extras: Maps by name, which terms read as ``view.extras[name]``. Each entry is one map,
+                a list with one for each flow, or a forward and a backward list. A map has any
+                number of channels, in a layout of the flows.
+            student: Only :class:`SelfSupervised` passes this, for the term ``Uncertainty``.
         """
         reader = self.reconstructor
         inputs.check_flows(flows, backward_flows)
         given = inputs.read_clips(reader, clip, flows[0], mask, full_clip, offset)
         frames, full_frames = inputs.usable_frames(given, reader.clamp)
+        raw_flows = inputs.read_flows(flows, backward_flows, frames, reader.layout)
+        maps = named_maps.read(extras, frames, len(flows), reader.layout)
         call = LossInputs(
             frames=FramePyramid(frames, self.shrink),
-            raw_flows=inputs.read_flows(flows, backward_flows, frames, reader.layout),
+            raw_flows=raw_flows,
+            extras=named_maps.in_order(maps, best_first(flows)) if maps else maps,
             units=reader.units,
             valid=None if given.mask is None else FramePyramid(given.mask, "area"),
             full_frames=None if full_frames is None else FramePyramid(full_frames, "area"),
@@ -154,6 +166,8 @@ class UnsupervisedLoss(CheckedOnce):
             padding=reader.padding,
             enlarge=self.enlarge,
             made={},
+            cache={},
+            student=student,
         )
         shares = inputs.shares(self.directions, backward_flows is not None)
         if frames_check.fits_in_graph(clip):
@@ -167,13 +181,13 @@ class UnsupervisedLoss(CheckedOnce):
         super()._expect_first_call()
         frames_check.IN_GRAPHS.reset()
 
-    def _report_after_trial(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
+    def _report_after_trial(self, call: LossInputs, shares: _Shares) -> LossReport:
         if not self._late_step_is_due(call.frames.colour):
             return self._report(call, shares)
         with self._late_step_check.checking(lambda: self._try_late_terms(call, shares)):
             return self._report(call, shares)
 
-    def _try_late_terms(self, call: LossInputs, shares: list[tuple[bool, float]]) -> bool:
+    def _try_late_terms(self, call: LossInputs, shares: _Shares) -> bool:
         """Try the terms whose ramp has not begun. Returns whether no later call need try."""
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
@@ -186,7 +200,7 @@ class UnsupervisedLoss(CheckedOnce):
             for name, cache in vars(call).items()
             if isinstance(cache, FramePyramid)
         }
-        ended = dataclasses.replace(call, step=None, made={}, **apart)  # type: ignore[arg-type]
+        ended = dataclasses.replace(call, step=None, made={}, cache={}, **apart)  # type: ignore[arg-type]
 
         def late_step() -> None:
             for name, term in late:
@@ -194,13 +208,14 @@ class UnsupervisedLoss(CheckedOnce):
 
         return dry_run(self, frames, late_step, in_replica)
 
-    def _report(self, call: LossInputs, shares: list[tuple[bool, float]]) -> LossReport:
+    def _report(self, call: LossInputs, shares: _Shares) -> LossReport:
         flows = call.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         done = _fused.evaluate([term for _, term in named], call, shares)
         ready, visible, unscored = done or ({}, None, _every_flow(flows))
-        idle = {(backward, level): flows[backward][level] for backward, level in unscored}
-        idle_parameters: list[Tensor] = []
+        # A term outside the fused step may read anything, so nothing shows what it has reached.
+        idle = [flows[backward][level] for backward, level in unscored]
+        idle += named_maps.tensors(call.extras)
         full_size = False
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
         for place, (name, term) in enumerate(named):
@@ -209,16 +224,15 @@ class UnsupervisedLoss(CheckedOnce):
                 continue
             results = _evaluate(name, term, call, shares)
             if not results:
-                idle_parameters += term.parameters()
+                idle += term.parameters()
             for view, sums in results:
                 found[name].append(sums)
-                full_size = full_size or (term.full_size and view.level == 0)
-                if sums.total.requires_grad:
-                    idle.pop((view.backward, view.level), None)
+                if not isinstance(view, StudentView):
+                    full_size = full_size or (term.full_size and view.level == 0)
         terms = {name: _join(parts, flows[0][0]) for name, parts in found.items()}
 
         # DDP fails on an output or a parameter without a gradient, so give these zeros.
-        if unused := [t for t in (*idle.values(), *idle_parameters) if t.requires_grad]:
+        if unused := [t for t in idle if t.requires_grad]:
             first = next(iter(terms))
             terms[first] = _reaching(terms[first], unused)
 
@@ -249,29 +263,55 @@ def _parts(entry: Any) -> list[Any]:
 
 
 def _evaluate(
-    name: str, term: Term, call: LossInputs, shares: list[tuple[bool, float]]
+    name: str, term: Term, call: LossInputs, shares: _Shares
 ) -> list[tuple[View, WeightedSum]]:
     """The weighted sums of one term, for each level and direction that counts."""
     if waits(call.step, term.ramp):
         return []
     ramped = progress(call.step, term.ramp)
     results = []
-    for level, flow in enumerate(call.raw_flows[0]):
-        weight = term.level_weight(level)
-        for backward, share in shares if weight else []:
-            view = View(call, level, backward, term.full_size)
-            sums = term(view)
-            if not isinstance(sums, WeightedSum) or sums.total.shape != flow.shape[:1]:
-                got = tuple(sums.total.shape) if isinstance(sums, WeightedSum) else type(sums)
-                raise TypeError(
-                    f"terms[{name!r}] must return a WeightedSum of shape ({flow.shape[0]},), as "
-                    f'reduction="batch" does, but returned {got}.'
-                )
-            total = sums.total if weight * share == 1 else sums.total * (weight * share)
-            if term.ramp is not None:
-                total = total * ramped
-            results.append((view, WeightedSum(total, sums.weight)))
+    for view, weight in _views(term, call, shares):
+        sums, rows = term(view), view.raw_flow.shape[:1]
+        if not isinstance(sums, WeightedSum) or sums.total.shape != rows:
+            got = tuple(sums.total.shape) if isinstance(sums, WeightedSum) else type(sums)
+            raise TypeError(
+                f"terms[{name!r}] must return a WeightedSum of shape ({rows[0]},), as "
+                f'reduction="batch" does, but returned {got}.'
+            )
+        total = sums.total if weight == 1 else sums.total * weight
+        if term.ramp is not None:
+            total = total * ramped
+        if isinstance(view, StudentView):
+            total = total * call.student.progress
+        results.append((view, WeightedSum(total, sums.weight)))
     return results
+
+
+def _views(term: Term, call: LossInputs, shares: _Shares) -> list[tuple[View, float]]:
+    """Each level and direction that counts for a term, with its weight."""
+    if isinstance(term, StudentTerm) and call.student is not None:
+        return _student_views(term, call, call.student)
+    return [
+        (View(call, level, backward, term.full_size), weight * share)
+        for level, weight in _levels(term, call)
+        for backward, share in shares
+    ]
+
+
+def _student_views(term: Term, main: LossInputs, student: StudentPass) -> list[tuple[View, float]]:
+    if not student.lessons:
+        return []
+    call = inputs_of(student, main)
+    return [
+        (StudentView(call, level, term.full_size, lesson), weight * lesson.share)
+        for level, weight in _levels(term, call)
+        for lesson in student.lessons
+    ]
+
+
+def _levels(term: Term, call: LossInputs) -> list[tuple[int, float]]:
+    weights = [term.level_weight(level) for level in range(len(call.raw_flows[0]))]
+    return [(level, weight) for level, weight in enumerate(weights) if weight]
 
 
 def _reaching(sums: WeightedSum, tensors: list[Tensor]) -> WeightedSum:
@@ -312,9 +352,9 @@ def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:
                 'options of the default terms, use from_recipe("default", terms=...).'
             )
         usable = isinstance(name, str) and name and "." not in name
-        if not usable or name in _TAKEN_NAMES or hasattr(registered, name):
+        if not usable or name in TAKEN_NAMES or hasattr(registered, name):
             raise ValueError(
-                f"A term's name must be a string without dots, other than {_TAKEN_NAMES} and the "
+                f"A term's name must be a string without dots, other than {TAKEN_NAMES} and the "
                 f"attributes of nn.ModuleDict, but got {name!r}."
             )
         registered[name] = entry if isinstance(entry, Term) else nn.ModuleList(parts)

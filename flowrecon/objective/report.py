@@ -1,6 +1,7 @@
 """What UnsupervisedLoss returns."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import distributed as dist
 
 from flowrecon.losses import processes
 from flowrecon.losses.reduction import (
+    NAMED_ADDEND,
     WeightedSum,
     columns,
     divide,
@@ -18,6 +20,9 @@ from flowrecon.losses.reduction import (
     start_sum,
 )
 
+# LossReport.summary() puts these beside the terms.
+TAKEN_NAMES = ("loss", "visible")
+
 
 class LossReport(NamedTuple):
     """Every term of a loss before its division, so that sharding the batch changes nothing.
@@ -25,7 +30,8 @@ class LossReport(NamedTuple):
     Row ``n*(T-1) + t`` of each tensor is pair t of clip n, and ``nn.DataParallel`` gathers them.
 
     ``weight * report`` and ``report / count`` scale every term. ``report + other`` has the terms of
-    both, with those of one name added up, and pools ``visible``.
+    both, with those of one name added up, and pools ``visible``. ``report + {"name": sums}``
+    adds a :class:`WeightedSum` of your own as a term.
 
     Example:
         >>> report = fr.UnsupervisedLoss()(torch.rand(1, 3, 2, 8, 8), [torch.zeros(1, 2, 8, 8)])
@@ -74,21 +80,50 @@ class LossReport(NamedTuple):
     def __truediv__(self, divisor: float | Tensor) -> "LossReport":
         return LossReport({name: sums / divisor for name, sums in self.terms.items()}, self.visible)
 
-    def __add__(self, other: "LossReport") -> "LossReport":  # type: ignore[override]
+    def __add__(self, other: "LossReport | Mapping[str, WeightedSum]") -> "LossReport":  # type: ignore[override]
+        if isinstance(other, Mapping):
+            return LossReport(_merged(self.terms, _as_terms(other)), self.visible)
         if not isinstance(other, LossReport):
             refuse_addend(self, other)
-        terms = dict(self.terms)
-        for name, sums in other.terms.items():
-            terms[name] = terms[name] + sums if name in terms else sums
         totals, weights = (
             same_rows([a, b]) for a, b in zip(self.visible, other.visible, strict=True)
         )
-        return LossReport(terms, WeightedSum(totals[0] + totals[1], weights[0] + weights[1]))
+        visible = WeightedSum(totals[0] + totals[1], weights[0] + weights[1])
+        return LossReport(_merged(self.terms, other.terms), visible)
 
-    def __radd__(self, other: int) -> "LossReport":
-        return start_sum(self, other)
+    def __radd__(self, other: "int | Mapping[str, WeightedSum]") -> "LossReport":
+        return self + other if isinstance(other, Mapping) else start_sum(self, other)
 
 
+def _merged(terms: dict[str, WeightedSum], more: dict[str, WeightedSum]) -> dict[str, WeightedSum]:
+    terms = dict(terms)
+    for name, sums in more.items():
+        terms[name] = terms[name] + sums if name in terms else sums
+    return terms
+
+
+def _as_terms(named: Mapping[str, WeightedSum]) -> dict[str, WeightedSum]:
+    """A user's sums, in the columns that a report's terms have."""
+    for name, sums in named.items():
+        if not isinstance(name, str) or name in TAKEN_NAMES:
+            raise ValueError(
+                f"A term's name must be a string other than {TAKEN_NAMES}, but got {name!r}."
+            )
+        if not isinstance(sums, WeightedSum):
+            raise TypeError(
+                f'The term {name!r} must be a WeightedSum, as a loss gives with reduction="batch", '
+                f"but got {type(sums).__name__}. Add a plain number to report.mean() instead."
+            )
+    return {name: side_by_side([sums]) for name, sums in named.items()}
+
+
+def _refuse_change(*_: object) -> NoReturn:
+    raise TypeError(f"A LossReport is not a dict. {NAMED_ADDEND}")
+
+
+# Inside the class, these would make a type checker accept what they refuse.
+for _operator in ("__setitem__", "__or__"):
+    setattr(LossReport, _operator, _refuse_change)
 # Otherwise a NumPy number on the left takes this for an array.
 LossReport.__array_priority__ = 1000  # type: ignore[attr-defined]
 LossReport.__getattr__ = refuse_attribute  # type: ignore[attr-defined]

@@ -1,29 +1,36 @@
 """One whole training step around any flow network."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from flowrecon._core import checks, clips
-from flowrecon._core.modules import evaluating
+from flowrecon._core.modules import evaluating, unwrapped
 from flowrecon._core.precision import widen
 from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
+from flowrecon._first_call.intensity import is_stray
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.network import Prediction, best, predict
+from flowrecon.objective import extras as named_maps
 from flowrecon.objective import inputs, methods
 from flowrecon.objective import known as known_masks
 from flowrecon.objective.augment import occluders
 from flowrecon.objective.augment.appearance import add_noise
 from flowrecon.objective.augment.draws import Draws
+from flowrecon.objective.flow_terms import Consistency
 from flowrecon.objective.loss import UnsupervisedLoss
+from flowrecon.objective.minimum import Minimum
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import TrainingStep, as_step, waits
+from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
+from flowrecon.objective.student import StudentPass, StudentTerm
 from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
+from flowrecon.objective.term import Term
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
@@ -37,26 +44,39 @@ class _Call(NamedTuple):
     frames: Tensor
     full_clip: Tensor | None
     offset: Tensor | None
+    mask: Tensor | None  # (N, 1, T, H, W)
     known: Tensor | None
+
+
+class _Pass(NamedTuple):
+    """A network's result as rows, in its own order and units."""
+
+    flows: list[Any]  # the forward and perhaps the backward list
+    extras: named_maps.Extras
 
 
 class SelfSupervised(CheckedOnce):
     """A recipe's whole step: augmentation, the network's passes, the loss and the teacher's term.
 
-    Its only parameters are the network's. Wrap all of it in ``DataParallel`` or DDP. In evaluation
-    mode it augments nothing, and the teacher's term is 0. If the first call in training comes
-    before the teacher's ramp, it also tries a late step, which changes no result.
+    Wrap all of it in ``DataParallel`` or DDP. In evaluation mode it augments nothing, and the
+    teacher's term is 0. If the first call in training comes before the teacher's ramp, it also
+    tries a late step, which changes no result.
 
     Args:
         network: Maps a clip to a flow, to a list of levels or iterations, to two such lists,
             forward and backward, or to a :class:`~flowrecon.models.Prediction`. If the recipe needs
-            backward flows and the network gives none, it is run on the reversed clip too.
+            backward flows and the network gives none, it is run on the reversed clip too. The
+            ``extras`` of a ``Prediction`` go to the loss.
         recipe: A name that :meth:`UnsupervisedLoss.from_recipe` knows.
         loss: Overrides for that, such as ``{"units": "pwcnet"}``. With ``"mean"`` and ``"std"``,
             the call and the network take normalised frames. Otherwise they are in [0, 1].
             Or an :class:`UnsupervisedLoss`, which takes the place of the recipe's.
         teacher: Overrides for :meth:`TeacherStudentLoss.from_recipe`, such as its ``"ramp"``.
         channels: Those of a frame, which a stacked clip does not show.
+        teacher_network: Gives the labels in place of ``network``: an ``AveragedModel`` of it,
+            which you update, or a copy. It is frozen, and kept in evaluation mode.
+        return_flows: Return ``(report, prediction)``. The ``Prediction`` is the main pass's, with
+            gradients. Its flows are lists of ``(N*(T-1), 2, h, w)`` in pixels of their own size.
 
     Example:
         >>> step = fr.SelfSupervised(fr.models.PWCNet("small", bidirectional=True))
@@ -66,6 +86,8 @@ class SelfSupervised(CheckedOnce):
         ['loss', 'census', 'coarse', 'smooth', 'teacher', 'visible']
     """
 
+    return_flows = False  # for pickles from before the option
+
     def __init__(
         self,
         network: nn.Module,
@@ -74,12 +96,14 @@ class SelfSupervised(CheckedOnce):
         loss: Mapping[str, Any] | UnsupervisedLoss | None = None,
         teacher: Mapping[str, Any] | None = None,
         channels: int = 3,
+        teacher_network: nn.Module | None = None,
+        return_flows: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
         _check_options(recipe, None if isinstance(loss, UnsupervisedLoss) else loss, teacher)
-        taught = methods.find(recipe) is not None or bool(teacher)
+        taught = methods.find(recipe) is not None or bool(teacher) or teacher_network is not None
         self.network = network
         self.recipe = recipe
         self.channels = checks.check_integer("channels", channels, 1)
@@ -87,6 +111,25 @@ class SelfSupervised(CheckedOnce):
             loss = UnsupervisedLoss.from_recipe(recipe, **loss or {})
         self.loss = loss
         self.teacher = TeacherStudentLoss.from_recipe(recipe, **teacher or {}) if taught else None
+        for term in self._terms():
+            if isinstance(term, StudentTerm) and not self._has_teacher():
+                raise term.without_teacher()
+        self.teacher_network = (
+            None if teacher_network is None else _frozen(teacher_network, network)
+        )
+        self.return_flows = bool(return_flows)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "teacher_network"):
+            self.teacher_network = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode of everything but ``teacher_network``, which stays in evaluation mode."""
+        super().train(mode)
+        if self.teacher_network is not None:
+            self.teacher_network.eval()
+        return self
 
     def forward(
         self,
@@ -96,9 +139,10 @@ class SelfSupervised(CheckedOnce):
         seeds: Sequence[int] | Tensor | None = None,
         full_clip: Tensor | None = None,
         offset: Tensor | None = None,
+        mask: Tensor | None = None,
         known: Tensor | None = None,
-    ) -> LossReport:
-        """Compute every term.
+    ) -> Any:
+        """Compute every term, and return a :class:`LossReport`; see also ``return_flows``.
 
         Args:
             clip: ``(N, C, T, H, W)``, or stacked ``(N, T*C, H, W)``, as the network takes it.
@@ -108,6 +152,8 @@ class SelfSupervised(CheckedOnce):
                 sharded. By default they are drawn from torch's global generator.
             full_clip: As for :class:`UnsupervisedLoss`.
             offset: Likewise.
+            mask: Likewise. The teacher's labels count under it too. The network sees the hidden
+                pixels, with black in place of a value such as NaN.
             known: ``(N, 1, T, H, W)``, at the size of ``full_clip`` if that is given: 0 where a
                 pixel holds only a filling. A vector that starts or ends there is not compared.
         """
@@ -117,17 +163,18 @@ class SelfSupervised(CheckedOnce):
         frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), channels)
         if known is not None:
             known_masks.check(known, frames, frames if full_clip is None else full_clip)
-        call = _Call(clip, frames, full_clip, offset, known)
+        each = inputs.read_mask(mask, widen(frames), reader.layout) if mask is not None else None
+        call = _Call(clip, self._without_strays(frames, each), full_clip, offset, each, known)
         step = as_step(step, clip)
         if not self.loss._frames_are_due(clip):
             return self._step_after_trial(call, step, seeds)
         # The loss would check them too, but only after they had entered the network's statistics.
         unstacked = clips.channels_first(frames, reader.layout)
-        given = inputs.read_clips(reader, unstacked, unstacked, None, full_clip, offset)
+        given = inputs.read_clips(reader, unstacked, unstacked, mask, full_clip, offset)
         with self.loss._frames_check.checking(lambda: frames_check.check(given)):
             return self._step_after_trial(call, step, seeds)
 
-    def _step_after_trial(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> LossReport:
+    def _step_after_trial(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> Any:
         if not (self.training and self._late_step_is_due(call.clip)):
             return self._step(call, step, seeds)
         with self._late_step_check.checking(lambda: self._try_late_step(call, step)):
@@ -135,13 +182,16 @@ class SelfSupervised(CheckedOnce):
 
     def _try_late_step(self, call: _Call, step: TrainingStep) -> bool:
         """Make the passes that this step spares. Returns whether that settles the matter."""
-        if self.teacher is None or not self.teacher.weight or not waits(step, self.teacher.ramp):
+        if self.teacher is None or not self.teacher.weight:
+            return True
+        ramps = [term.ramp for term in self._terms() if isinstance(term, StudentTerm)]
+        if not any(waits(step, ramp) for ramp in (self.teacher.ramp, *ramps)):
             return True
         in_replica = self._late_step_check.is_replica
         seeds = range(len(call.clip))
         return dry_run(self, call.clip, lambda: self._step(call, None, seeds), in_replica)
 
-    def _step(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> LossReport:
+    def _step(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> Any:
         frames = seen = call.frames
         method = methods.find(self.recipe) if self.training else None
         changed = None
@@ -152,41 +202,144 @@ class SelfSupervised(CheckedOnce):
                 seen = self._normalised(changed)
 
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
-        both = self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0
-        flows = self._run(seen, call, both)[:2]
-        layout, masks = self.loss.reconstructor.layout, None
-        options = {"full_clip": call.full_clip, "offset": call.offset}
-        if call.known is not None:
-            vectors = [self._label(side, frames, True) for side in flows if side is not None]
-            masks = known_masks.masks_of_pairs(call.known, vectors, call.offset)
-            mask = known_masks.mask_of_frames(masks, frames)
-            options["mask"] = clips.channels_first(mask, layout)
-        report = self.loss(clips.channels_first(frames, layout), *flows, step, **options)
-        if self.teacher is None:
-            return report
-        if method is None or not self.teacher.weight or waits(step, self.teacher.ramp):
+        main = self._run(self.network, seen, call, self._needs_backward())
+        if any(not type(term).__module__.startswith("flowrecon.") for term in self._terms()):
+            main = self._with_backward_maps(main, seen, call)
+        masks, mask = self._masks(call, main)
+        teacher, taught, student = self.teacher, None, StudentPass()
+        if method and teacher is not None and teacher.weight and not waits(step, teacher.ramp):
+            with torch.no_grad():
+                labels = self._labels(method, call, main)
+                easier = self._plain(frames) if changed is None else changed
+                # Painted shapes move with the scene. A network's bias is the same in both
+                # directions, so it cancels here. Otherwise it would come back as their label.
+                motion = (labels[0] - labels[1]) / 2
+                harder, transform = _eagerly(_harder, method, easier, motion, draws)
+            taught, student = self._teach(teacher, call, harder, labels, transform, masks, step)
+
+        report = self._score(call, main, mask, student, step)
+        if teacher is not None:
             nothing = torch.zeros_like(report.visible.weight)[:, None]
-            return report + teacher_report(WeightedSum(nothing, nothing))
+            report += teacher_report(WeightedSum(nothing, nothing)) if taught is None else taught
+        if not self.return_flows:
+            return report
+        extras = named_maps.as_given(main.extras) or None
+        forward, backward = self._both_in_pixels(main, frames)
+        return report, Prediction(forward, backward, extras)
 
-        with torch.no_grad():
-            if method.own_pass or flows[1] is None:
-                with evaluating(self.network):
-                    flows = self._run(frames, call, True)[:2]
-            labels = [self._label(side, frames, bool(method.shapes)) for side in flows]
-            easier = self._plain(frames) if changed is None else changed
-            # Painted shapes move with the scene. A network's bias is the same in both directions,
-            # so it cancels here. Otherwise it would come back enlarged as their label, and grow.
-            motion = (labels[0] - labels[1]) / 2
-            harder, transform = _eagerly(_harder, method, easier, motion, draws)
-        student = self._run(self._normalised(harder), call, self.teacher.reads_backward)
-        forward, backward = (self._in_pixels(side, frames) for side in student[:2])
-        return report + self.teacher(forward, backward, *labels, transform, step, masks=masks)
+    def _score(
+        self,
+        call: _Call,
+        main: _Pass,
+        mask: Tensor | None,
+        student: StudentPass,
+        step: TrainingStep,
+    ) -> LossReport:
+        """The loss's report. A subclass of the loss gets only the keywords that are in use."""
+        layout = self.loss.reconstructor.layout
+        options: dict[str, Any] = {"full_clip": call.full_clip, "offset": call.offset}
+        if mask is not None:
+            options["mask"] = clips.channels_first(mask, layout)
+        if main.extras:
+            options["extras"] = named_maps.as_given(main.extras)
+        if self._has_teacher() and self._scores_student():
+            options["student"] = student
+        forward, backward = (*main.flows, None)[:2]
+        clip = clips.channels_first(call.frames, layout)
+        return self.loss(clip, forward, backward, step, **options)
 
-    def _run(self, frames: Tensor, call: _Call, both: bool) -> Prediction:
+    def _labels(self, method: methods.Method, call: _Call, main: _Pass) -> list[Tensor]:
+        """The teacher's best flow in each direction."""
+        network, flows = self.network, main.flows
+        if self.teacher_network is not None:
+            # The average's own wrapper would hide how the network wants to be called.
+            inner = unwrapped(self.teacher_network)
+            network = inner.module if isinstance(inner, AveragedModel) else self.teacher_network
+        if method.own_pass or len(flows) == 1 or self.teacher_network is not None:
+            with evaluating(network):
+                flows = self._run(network, call.frames, call, True).flows
+        return [self._label(side, call.frames, bool(method.shapes)) for side in flows]
+
+    def _teach(
+        self,
+        teacher: TeacherStudentLoss,
+        call: _Call,
+        harder: Tensor,
+        labels: list[Tensor],
+        transform: Any,
+        masks: list[Tensor] | None,
+        step: TrainingStep,
+    ) -> tuple[LossReport, StudentPass]:
+        """Run the student. Returns the teacher's term, and the pass for the terms that score it."""
+        seen = self._normalised(harder)
+        student = self._run(self.network, seen, call, teacher.reads_backward)
+        flows = self._both_in_pixels(student, call.frames)
+        report = teacher(*flows, *labels, transform, step, masks=masks)
+        if not self._scores_student():
+            return report, StudentPass()
+        lessons = teacher.lessons(labels, transform, masks, len(student.flows) == 2)
+        if any(lesson.backward for lesson in lessons):
+            student = self._with_backward_maps(student, seen, call)
+        ramped = progress(step, teacher.ramp)
+        return report, StudentPass(lessons, harder, student.flows, student.extras, ramped)
+
+    def _run(self, network: nn.Module, frames: Tensor, call: _Call, both: bool) -> _Pass:
         """The network gets the frames in the form and the dtype of the call's clip."""
         layout, stacked = self.loss.reconstructor.layout, call.clip.dim() == 4
         clip = frames.to(call.clip.dtype)
-        return predict(self.network, clip, backward=both, layout=layout, stacked=stacked)
+        flows, backward, extras = predict(
+            network, clip, backward=both, layout=layout, stacked=stacked
+        )
+        sides = [flows] if backward is None else [flows, backward]
+        return _Pass(sides, named_maps.read(extras, clip, len(flows), layout))
+
+    def _with_backward_maps(self, found: _Pass, frames: Tensor, call: _Call) -> _Pass:
+        """Where a pass with backward flows lacks their maps, take those of the reversed clip."""
+        if len(found.flows) == 1 or all(len(sides) == 2 for sides in found.extras.values()):
+            return found
+        reverse = self._run(self.network, frames.flip(2), call, False).extras
+        pairs, extras = (len(frames), frames.shape[2] - 1), dict(found.extras)
+        for name, sides in found.extras.items():
+            if len(sides) == 1:
+                backward = [m.unflatten(0, pairs).flip(1).flatten(0, 1) for m in reverse[name][0]]
+                extras[name] = [sides[0], backward]
+        return _Pass(found.flows, extras)
+
+    def _masks(self, call: _Call, main: _Pass) -> tuple[list[Tensor] | None, Tensor | None]:
+        """What may count: as rows for each direction, and as frames for the loss."""
+        mask = call.mask
+        masks = None if mask is None else list(clips.split_pairs(mask))
+        if call.known is None:
+            return masks, mask
+        vectors = [self._label(side, call.frames, True) for side in main.flows]
+        known = known_masks.masks_of_pairs(call.known, vectors, call.offset)
+        of_frames = known_masks.mask_of_frames(known, call.frames)
+        if mask is None or masks is None:
+            return known, of_frames
+        return [a * b for a, b in zip(known, masks, strict=True)], of_frames * mask
+
+    def _without_strays(self, frames: Tensor, mask: Tensor | None) -> Tensor:
+        """The frames with black for each value, such as NaN, that only the mask makes harmless."""
+        if mask is None:
+            return frames
+        stray = is_stray(self._plain(frames.detach())) & (mask == 0)
+        black = self._normalised(frames.new_zeros(frames.shape[1], 1, 1, 1))
+        return torch.where(stray, black.to(frames.dtype), frames)
+
+    def _terms(self) -> list[Term]:
+        """Those of the loss that have a weight."""
+        return [part for part in self.loss.modules() if isinstance(part, Term) and part.weight]
+
+    def _has_teacher(self) -> bool:
+        return self.teacher is not None and bool(self.teacher.weight)
+
+    def _scores_student(self) -> bool:
+        return any(isinstance(term, StudentTerm) for term in self._terms())
+
+    def _needs_backward(self) -> bool:
+        if self.loss.masking.occlusion is not None or (self.loss.directions or (1, 1))[1] > 0:
+            return True
+        return any(isinstance(term, (Consistency, Minimum)) for term in self._terms())
 
     def _plain(self, frames: Tensor) -> Tensor:
         """The frames in [0, 1], where the augmentation works."""
@@ -203,6 +356,11 @@ class SelfSupervised(CheckedOnce):
     def _in_pixels(self, flows: Any, frames: Tensor) -> Any:
         size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
         return flows and [to_pixels(widen(flow), size, units) for flow in flows]
+
+    def _both_in_pixels(self, found: _Pass, frames: Tensor) -> tuple[Any, Any]:
+        """The forward flows, and the backward ones or ``None``."""
+        forward, backward = (*found.flows, None)[:2]
+        return self._in_pixels(forward, frames), self._in_pixels(backward, frames)
 
     def _label(self, flows: Any, frames: Tensor, full_size: bool) -> Tensor:
         (label,) = self._in_pixels([best(flows).detach()], frames)
@@ -227,6 +385,21 @@ def _check_options(recipe: object, loss: object, teacher: object) -> None:
                 f"{name}={example}, but got {type(overrides).__name__}. Leave {name} out for the "
                 "recipe's own."
             )
+
+
+def _frozen(teacher_network: nn.Module, network: nn.Module) -> nn.Module:
+    """DDP would wait for the gradient of every weight that is not frozen."""
+    if not isinstance(teacher_network, nn.Module):
+        raise TypeError(
+            f"teacher_network must be an nn.Module, but got {type(teacher_network).__name__}."
+        )
+    learning = {id(weight) for weight in network.parameters() if weight.requires_grad}
+    if teacher_network is network or learning & set(map(id, teacher_network.parameters())):
+        raise ValueError(
+            "teacher_network shares weights with network, which freezing it would keep from "
+            "learning. Pass AveragedModel(network) or copy.deepcopy(network), or leave it out."
+        )
+    return teacher_network.requires_grad_(False).eval()
 
 
 def _eagerly(function: Any, *arguments: Any) -> Any:

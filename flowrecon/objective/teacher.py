@@ -19,6 +19,7 @@ from flowrecon.objective import inputs, methods
 from flowrecon.objective.divisor import Divisor
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, check_steps, progress
+from flowrecon.objective.student import Lesson
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.occlusion import confidence, visibility
 from flowrecon.ops.pyramid import resize_flow
@@ -161,21 +162,42 @@ class TeacherStudentLoss(nn.Module):
         count = len(students[0]) if self.decay else 1
         students = [[resize_flow(flow, size) for flow in side[:count]] for side in students]
         columns = []
-        for backward, share in shares:
+        both = len(students) == 2
+        for backward, share, label, trusted in self.lessons(teachers, transform, masks, both):
             turn = -1 if backward else 1
-            moved = transform.swapped() if backward else transform
-            label = moved.flow(teachers[backward])
-            trusted = self._passes(teachers[::turn], self.sigmas[0])
-            if masks is not None:
-                allowed = functional.interpolate(masks[backward], size, mode="area")
-                trusted = allowed if trusted is None else trusted * allowed
-            trusted = None if trusted is None else moved.mask(trusted)
             for index, flows in enumerate(zip(*students[::turn], strict=True)):
                 sums = self._compare(flows, label, trusted)
                 columns.append(sums * (self.weight * share * self.decay**index))
         return teacher_report(
             side_by_side(columns) * progress(as_step(step, teacher_flow), self.ramp)
         )
+
+    def lessons(
+        self,
+        teachers: Sequence[Tensor],
+        transform: Any,
+        masks: Sequence[Tensor] | None,
+        both: bool,
+    ) -> list[Lesson]:
+        """The label of each direction that counts, and where it is trusted.
+
+        ``teachers`` are the teacher's flows as rows. ``both`` is whether the student has backward
+        flows.
+
+        :meta private:
+        """
+        lessons = []
+        for backward, share in inputs.shares(self.directions, both):
+            moved = transform.swapped() if backward else transform
+            trusted = self._passes(teachers[:: -1 if backward else 1], self.sigmas[0])
+            if masks is not None:
+                allowed = functional.interpolate(
+                    masks[backward], teachers[0].shape[2:], mode="area"
+                )
+                trusted = allowed if trusted is None else trusted * allowed
+            trusted = None if trusted is None else moved.mask(trusted)
+            lessons.append(Lesson(backward, share, moved.flow(teachers[backward]), trusted))
+        return lessons
 
     def _passes(self, flows: Sequence[Tensor], sigma: float) -> Tensor | None:
         """How far the first of two opposite flows passes the test of ``trust``."""
@@ -188,7 +210,7 @@ class TeacherStudentLoss(nn.Module):
         return (mask & in_frame(flow) if self.trust == "threshold" else mask).to(flow.dtype)
 
     def _compare(self, flows: Sequence[Tensor], label: Tensor, mask: Tensor | None) -> WeightedSum:
-        if self.doubt and mask is not None:
+        if self.doubt and self.trust is not None and mask is not None:
             mask = mask * (1 - self._passes(flows, self.sigmas[1]))  # type: ignore[operator]
         sums = distillation_loss(flows[0], label, mask, penalty=self.penalty, reduction="batch")
         divisor = Divisor(True, self.mask_eps) if self.divisor == "mask" else Divisor()

@@ -1,10 +1,13 @@
 """What a term sees: one level in one direction. Each part is made when first asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from flowrecon.objective.extras import Extras, LazyMaps, select
 from flowrecon.objective.frames import FramePyramid
 from flowrecon.objective.masking import Masking, inside_margin, make_mask, subsample
 from flowrecon.objective.schedule import TrainingStep
@@ -18,6 +21,7 @@ class LossInputs:
 
     frames: FramePyramid
     raw_flows: list[list[Tensor]]
+    extras: Extras
     units: str | float
     valid: FramePyramid | None
     full_frames: FramePyramid | None
@@ -29,6 +33,8 @@ class LossInputs:
     # What the views have made, by name, level, direction and whether enlarged. It holds no View,
     # since that would be a reference cycle, which would keep the tensors alive after the call.
     made: dict[tuple[str, int, int, bool], Any]
+    cache: dict[Any, Any]  # the terms' own
+    student: Any  # the StudentPass of a SelfSupervised step, or None
 
 
 class View:
@@ -124,6 +130,33 @@ class View:
             return flow.new_ones(flow.shape[0])
         return self._once("visible", lambda: mask.mean((1, 2, 3)))
 
+    @property
+    def extras(self) -> Mapping[str, Tensor]:
+        """The call's named maps of this level and direction, each ``(rows, K, h, w)``."""
+        given = self._call.extras
+        return LazyMaps([name for name in given if len(given[name]) > self.backward], self._extra)
+
+    @property
+    def previous(self) -> "View | None":
+        """The view from the same target toward its other neighbour, in the same rows.
+
+        Going forward that is the frame before, and going backward the frame after. A frame at the
+        end of its clip has none: in its row the mask is 0, and the other tensors repeat this
+        view's. It is ``None`` for clips of two frames, and without backward flows.
+        """
+        if len(self._call.raw_flows) == 1 or self._call.frames.colour.shape[2] == 2:
+            return None
+        return _Previous(self)
+
+    @property
+    def cache(self) -> dict[Any, Any]:
+        """A dict that all terms, levels and directions share. It is empty when a call begins."""
+        return self._call.cache
+
+    def _extra(self, name: str) -> Tensor:
+        given, level, backward = self._call.extras, self.level, self.backward
+        return self._once(f"extra {name}", lambda: select(given, name, level, backward, self.size))
+
     def _once(self, name: str, make: Any) -> Any:
         key = (name, self.level, self.backward, self._enlarged)
         if key not in self._call.made:
@@ -151,6 +184,76 @@ class View:
         margin = inside_margin(masking.margin, call.frames.size, flow)
         valid = None if call.valid is None else call.valid.pair(self.size)[self.backward]
         return make_mask(masking, flow, opposite, call.step, crop, [margin, valid])
+
+
+class _Previous(View):
+    """The opposite view of the neighbouring pair, whose rows are moved by one pair."""
+
+    def __init__(self, own: View) -> None:
+        super().__init__(own._call, own.level, not own.backward, own._enlarged)
+        self._own = own
+        self._opposite = View(own._call, own.level, not own.backward, own._enlarged)
+
+    @property
+    def flow(self) -> Tensor:
+        return self._moved("flow")
+
+    @property
+    def raw_flow(self) -> Tensor:
+        return self._moved("raw_flow")
+
+    @property
+    def opposite_flow(self) -> Tensor:
+        return self._moved("opposite_flow")
+
+    @property
+    def target(self) -> Tensor:
+        return self._own.target
+
+    @property
+    def source(self) -> Tensor:
+        return self._moved("source")
+
+    @property
+    def warped(self) -> Tensor:
+        return self._moved("warped")
+
+    @property
+    def grey_target(self) -> Tensor:
+        return self._own.grey_target
+
+    @property
+    def grey_warped(self) -> Tensor:
+        return self._moved("grey_warped")
+
+    @property
+    def previous(self) -> View:
+        return self._own
+
+    def _extra(self, name: str) -> Tensor:
+        views = self._opposite, self._own
+        return self._once(f"extra {name}", lambda: self._shift(*[v.extras[name] for v in views]))
+
+    def _make_mask(self) -> Tensor:
+        mask = self._opposite.mask
+        if mask is None:
+            mask = torch.ones_like(self._own.flow[:, :1])
+        return self._shift(mask, torch.zeros_like(mask))
+
+    def _once(self, name: str, make: Any) -> Any:
+        return super()._once(f"previous {name}", make)
+
+    def _moved(self, name: str) -> Tensor:
+        views = self._opposite, self._own
+        return self._once(name, lambda: self._shift(*[getattr(view, name) for view in views]))
+
+    def _shift(self, rows: Tensor, filling: Tensor) -> Tensor:
+        """Give each pair its neighbour's row, and the pair that has no neighbour its filling."""
+        batch, _, length = self._call.frames.colour.shape[:3]
+        rows, filling = (x.unflatten(0, (batch, length - 1)) for x in (rows, filling))
+        if self.backward:
+            return torch.cat((filling[:, :1], rows[:, :-1]), 1).flatten(0, 1)
+        return torch.cat((rows[:, 1:], filling[:, -1:]), 1).flatten(0, 1)
 
 
 def _enlarge(flow: Tensor, size: tuple[int, int], how: str) -> Tensor:
