@@ -1,6 +1,7 @@
 """Brings frames that use little of their range, as 12 bits do in a 16-bit file, to [0, 1].
 
-Samples that are not finite are unknown, and take no part. No value is read on the host.
+Samples that are not finite are unknown, and take no part. Off the CPU, no value is read on the
+host.
 """
 
 from collections.abc import Sequence
@@ -55,14 +56,21 @@ def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
     """
     shape = (-1, *[1] * (frames.dim() - 1))
     frames = frames.reshape(len(frames), -1, *frames.shape[-2:])
-    ends = _End(frames, -1), _End(frames, 1)
-    stamped = _widened(ends[0].stamp | ends[1].stamp)
-    rest = [end.level_without(stamped) for end in ends]
-    span, textured = rest[0] + rest[1], _is_textured(frames, stamped)
-    levels = []
-    for end, other in zip(ends, rest, strict=True):
-        far = (span > 0) & (end.level - other > _STAMP_GAP * span) & (_count(end.stamp) > 0)
-        levels.append(torch.where(far & (end.still | textured), other, end.level))
+    # On a CPU it costs nothing to look at a value, and most frames need only part of the work.
+    may_look = frames.device.type == "cpu" and not torch.compiler.is_compiling()
+    finite = may_look and bool(frames.sum().isfinite())
+    ends = _End(frames, -1, finite), _End(frames, 1, finite)
+    levels = [end.level for end in ends]
+    stamps = ends[0].stamp | ends[1].stamp
+    if not may_look or stamps.any():
+        stamped = _widened(stamps)
+        rest = [end.level_without(stamped) for end in ends]
+        span = rest[0] + rest[1]
+        for side, (end, other) in enumerate(zip(ends, rest, strict=True)):
+            far = (span > 0) & (end.level - other > _STAMP_GAP * span) & (_count(end.stamp) > 0)
+            if not may_look or far.any():
+                is_stamp = far & (end.is_still() | _is_textured(frames, stamped))
+                levels[side] = torch.where(is_stamp, other, end.level)
     return -levels[0].nan_to_num(0, 0, 0).view(shape), levels[1].nan_to_num(0, 0, 0).view(shape)
 
 
@@ -72,30 +80,52 @@ class _End:
     Attributes:
         level: The highest level but for stray pixels. A bright thing of 2x2 pixels is no stray.
         stamp: The cells that hold that level, if it is flat and covers little.
-        still: Whether it lies at the same pixels in all frames.
     """
 
-    def __init__(self, frames: Tensor, sign: int) -> None:
-        blocks = (frames * sign).nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
-        peak, pixels = blocks.amax(_SAMPLE, keepdim=True), _sparse(blocks).clone()
-        for dim in (-2, -1):
-            if (side := frames.shape[dim] - 1) > 0:
-                blocks = torch.minimum(blocks.narrow(dim, 0, side), blocks.narrow(dim, 1, side))
-        step = _step(frames)
-        self._cells, places = functional.max_pool2d(
-            blocks, step, ceil_mode=True, return_indices=True
-        )
+    def __init__(self, frames: Tensor, sign: int, finite: bool) -> None:
+        if not finite:
+            frames = frames.nan_to_num(*[-sign * torch.inf] * 3)
+        self._frames, self._sign, self._cells = frames, sign, _cells(frames, sign)
+        peak = sign * (frames.amax if sign > 0 else frames.amin)(_SAMPLE, keepdim=True)
+        pixels = sign * _sparse(frames)
         self.level = _top(pixels, self._cells)
-        self._pixels = pixels[..., : places.shape[2], : places.shape[3]]
+        self._pixels = pixels[..., : self._cells.shape[2], : self._cells.shape[3]]
         ties = self._pixels == self.level
         stamp = ties | (self._cells == self.level)
         flat = (self.level == peak) | (_count(ties) >= 4)
         self.stamp = stamp & flat & (_count(stamp) <= _STAMP_SHARE * stamp[0].numel())
-        everywhere = (stamp & (places == places[:, :1])).all(1, keepdim=True)
-        self.still = _count(everywhere) == _count(stamp.any(1, keepdim=True))
+
+    def is_still(self) -> Tensor:
+        """Whether the stamp lies at the same pixels in all frames."""
+        blocks, step = self._sign * _blocks(self._frames, self._sign), _step(self._frames)
+        _, places = functional.max_pool2d(blocks, step, ceil_mode=True, return_indices=True)
+        everywhere = (self.stamp & (places == places[:, :1])).all(1, keepdim=True)
+        return _count(everywhere) == _count(self.stamp.any(1, keepdim=True))
 
     def level_without(self, cells: Tensor) -> Tensor:
         return _top(*(x.masked_fill(cells, -torch.inf) for x in (self._pixels, self._cells)))
+
+
+def _blocks(frames: Tensor, sign: int, start: int = 0, step: int = 1) -> Tensor:
+    """The level that all 2x2 pixels of each block reach, in every ``step``-th row of blocks."""
+    lower = torch.minimum if sign > 0 else torch.maximum
+    if frames.shape[2] > 1:
+        frames = lower(frames[:, :, start:-1:step], frames[:, :, start + 1 :: step])
+    else:
+        frames = frames[:, :, start:]
+    return lower(frames[..., :-1], frames[..., 1:]) if frames.shape[3] > 1 else frames.clone()
+
+
+def _cells(frames: Tensor, sign: int) -> Tensor:
+    """The top block of each cell. On a CPU, ``max_pool2d`` of all blocks is far slower."""
+    step, higher = _step(frames), torch.maximum if sign > 0 else torch.minimum
+    tops = _blocks(frames, sign, 0, step)
+    for start in range(1, step):
+        rows = _blocks(frames, sign, start, step)
+        shared = tops[:, :, : rows.shape[2]]
+        higher(shared, rows, out=shared)
+    cells = functional.max_pool1d(tops.mul_(sign).flatten(0, 1), step, ceil_mode=True)
+    return cells.unflatten(0, frames.shape[:2])
 
 
 def _top(pixels: Tensor, cells: Tensor) -> Tensor:
