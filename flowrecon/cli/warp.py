@@ -15,7 +15,7 @@ from flowrecon.cli import _common
 from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES, read_picture, to_samples, write_picture
 from flowrecon.io.picture import Picture
-from flowrecon.io.sources import Video, open_file
+from flowrecon.io.sources import Stack, is_animated, open_file
 
 Warp = Callable[[Tensor], Tensor]
 
@@ -93,8 +93,8 @@ def warp(
 
 
 def _read_single(path: Path) -> Picture:
-    picture, file = read_picture(path), open_file(path, alone=True, plain=True)
-    if isinstance(file, Video) or file.grid.size > 1 or file.cut:
+    picture, file = read_picture(path), open_file(path, plain=True)
+    if is_animated(path) or file.axes or (isinstance(file, Stack) and file.cut):
         raise ValueError(
             f"{path} has several pages or frames, but one flow moves one picture. Save the one "
             "that you want as a file of its own."

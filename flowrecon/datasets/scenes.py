@@ -212,9 +212,11 @@ def _of_files(files: list[Opened], reading: Mapping[str, Any]) -> list[Scene]:
     if not reading.get("pages"):
         _check_loose_names(files)
     groups: dict[Path, list[Opened]] = {}
+    sharing = Counter(file.path for file in files)  # an HDF5 file may hold several movies
     for file in files:
         whole = isinstance(file, Video) or file.has_time(reading.get("pages"))
-        groups.setdefault(file.path if whole else file.path.parent, []).append(file)
+        place = file.path / file.data_set if sharing[file.path] > 1 else file.path
+        groups.setdefault(place if whole else file.path.parent, []).append(file)
     scenes: list[Scene] = []
     for (place, group), folder in zip(groups.items(), _folders(list(groups)), strict=True):
         tree = _tree.recognise(place) if place.is_dir() else None

@@ -76,10 +76,12 @@ class Hdf5Stack(_Array):
         self._idle = Idle()
         path.open("rb").close()  # for the system's own error
         with naming(path), decoding("an HDF5 movie"), self._open() as root:
-            self._name = name or self._only_movie(root)
-            data = root[self._name]
+            self.data_set = name or self._only_movie(root)
+            if not hasattr(data := root.get(self.data_set), "shape"):
+                raise ValueError(f"it has no data set {self.data_set}.")
             labels = "".join(axis.label[:1] for axis in data.dims)
             stated = data.attrs.get("axes", labels)
+            stated = stated.decode() if isinstance(stated, bytes) else stated
             outer = self._describe(
                 data.shape, data.dtype, stated if isinstance(stated, str) else ""
             )
@@ -94,7 +96,7 @@ class Hdf5Stack(_Array):
         kept, block = self._idle.take(tuple(rest)) or (None, np.empty(0))
         if kept != start:
             with naming(self.path), decoding("an HDF5 movie"), self._open() as root:
-                block = root[self._name][place]
+                block = root[self.data_set][place]
         self._idle.keep(tuple(rest), (start, block))
         return self._picture(block[time - start] if self._outer else block)
 

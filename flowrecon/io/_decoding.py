@@ -20,6 +20,7 @@ _UNSPECIFIED, _RESERVED = 2, 3
 # The colour matrices that FFmpeg cannot convert.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_MOST_REORDERED = 4  # frames by which the times of decoding may lag in MXF
 _DAMAGED = "a frame is damaged or cut short."
 
 
@@ -59,16 +60,30 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
 
 def packets(stream: Any) -> Iterator[Any]:
     """The stream's packets, up to the first sign of damage, which raises."""
-    ahead = stream.container.demux(stream)
+    ahead, last = stream.container.demux(stream), None
     while (packet := next(ahead, None)) is not None:
         if packet.is_corrupt:  # some decoders would paint over the gap
             following = list(islice(ahead, 2))
             if stream.container.format.name != "mpegts" or not _is_join(packet, following):
                 raise ValueError(_DAMAGED)
             ahead = chain(following, ahead)
-        elif not packet.size and packet.dts is None and is_cut(stream):  # the last, which flushes
+        elif packet.size or packet.dts is not None:
+            last = packet
+        elif is_cut(stream) or _ends_early(last):  # this empty packet flushes the decoder
             raise ValueError("the file is cut short.")
         yield packet
+
+
+def _ends_early(last: Any) -> bool:
+    """Whether frames should follow the last packet, in formats whose size does not tell."""
+    if last is None:
+        return False
+    stream, container = last.stream, last.stream.container
+    if container.format.name == "yuv4mpegpipe":  # FFmpeg drops a partial frame
+        return last.pos + last.size < container.size
+    if container.format.name == "mxf" and last.dts is not None:
+        return last.dts + _MOST_REORDERED < (stream.duration or 0)
+    return False
 
 
 def is_cut(stream: Any) -> bool:
@@ -179,6 +194,9 @@ class Clock:
     def __init__(self, stream: Any) -> None:
         self._bare, self._tick = is_bare(stream), stream.time_base
         usual = stream.codec_context.framerate if self._bare else stream.guessed_rate
+        # A camera may be faster than the container's clock, which FFmpeg's guess never is.
+        if not self._bare and (stream.average_rate or 0) * self._tick > 1:
+            usual = stream.average_rate
         self._period = 1 / Fraction(usual or mean_rate(stream) or 1)
         # AVI stamps its packets in the order of decoding, and FFmpeg makes up the frames' stamps.
         self.by_packet = stream.container.format.name == "avi"

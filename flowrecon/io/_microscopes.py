@@ -10,6 +10,7 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "mil
 _SECONDS |= {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _METRES = {"pm": 1e-12, "å": 1e-10, "nm": 1e-9, "um": 1e-6, "micron": 1e-6, "micrometer": 1e-6}
+_METRES |= {"micrometre": 1e-6, "nanometer": 1e-9, "millimeter": 1e-3, "centimeter": 1e-2}
 _METRES |= {"mm": 1e-3, "cm": 1e-2, "m": 1, "meter": 1, "in": 0.0254, "inch": 0.0254}
 # Programs write these dots per inch where nobody has measured anything.
 _DEFAULT_DPI = 1, 2.54, 72, 96, 100, 120, 150, 200, 300, 600

@@ -1,11 +1,10 @@
-"""What the names of a folder's files say: which are channels, planes or double frames, and when."""
+"""What the names of a folder's files say: which are channels, planes or double frames."""
 
 import re
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from pathlib import Path
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +28,14 @@ _EXPOSURES = [
         ("(?:im|img|image|frame|pulse)_?", "0", "1"),
     ]
 ]
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1}
-_SECONDS |= {"min": 60, "h": 3600}
+_TIME_LABEL = re.compile(r"(?<![a-z])(?:t|tp|time|f|frame|sk)[ _-]?$")
+# A month, and then as many as there are of day, hour, minute, second and its fraction.
+_STAMP = re.compile(
+    r"(?<!\d)(?:19|20)\d\d\D?(?:0[1-9]|1[0-2])(?:\D?[0-3]\d(?:(?: at |\D)?[0-2]\d"
+    r"(?:\D?[0-5]\d(?:\D?[0-5]\d(?:\D?\d{3,9})?)?)?)?)?(?!\d)"
+)
+# A number with this many values or fewer more likely tells cameras or channels than times.
+_FEW_SERIES = 4
 
 
 class Arrangement(NamedTuple):
@@ -62,28 +67,49 @@ def arrange(paths: list[Path], pages: str | None, pairs: str | None, movies: boo
         return in_a_row
     times, channels = _labelled(names, _CHANNEL, movies)
     times, planes = _labelled(times, _PLANE, movies)
-    if times != names and len(set(names)) == len(names):
-        return _table(paths, times, planes, channels)
-    if movies or pairs == "consecutive":
-        return in_a_row
-    if (found := _series(paths)) is None:
-        return in_a_row
-    times, labels = found
-    if pages:
-        none = [""] * len(paths)
-        return _table(paths, times, *((none, labels) if pages == "channels" else (labels, none)))
+    labelled = times != names and len(set(names)) == len(names)
+    if not labelled:
+        times, planes, channels = names, [""] * len(names), [""] * len(names)
+    # Even with those labels gone, the names may hold several series.
+    if movies or pairs == "consecutive" or not (series := _series(times, paths, labelled)):
+        _warn_of_unnumbered(paths)
+        return _table(paths, times, planes, channels) if labelled else in_a_row
+    shared, labels = series
     two = len(set(labels)) == 2
+    if pages == "channels":
+        return _table(paths, shared, planes, list(map(str.__add__, labels, channels)))
+    if pages == "planes":
+        return _table(paths, shared, list(map(str.__add__, labels, planes)), channels)
     if pairs:
-        table = _table(paths, times, [""] * len(paths), labels)
-        return table._replace(files=table.files.reshape(-1, 1, 1)) if two else in_a_row
-    same = next(time for time, count in Counter(times).items() if count > 1)
-    first, second, *_ = (path.name for path, time in zip(paths, times, strict=True) if time == same)
+        if labelled or not two:
+            return _table(paths, times, planes, channels) if labelled else in_a_row
+        table = _table(paths, shared, planes, labels)
+        return table._replace(files=table.files.reshape(-1, 1, 1))
     raise ValueError(
-        f"{paths[0].parent}: {first} and {second} may be two frames of one series, or belong to "
-        "one time. Pass --pairs consecutive for one series, "
+        f"{paths[0].parent}: {_two_of_one_time(paths, shared, labels)} may be two frames of one "
+        "series, or belong to one time. Pass --pairs consecutive for one series, "
         + "--pairs double for double frames, " * two
         + "--pages channels or --pages planes, or give a pattern that matches one series."
     )
+
+
+def _two_of_one_time(paths: list[Path], times: list[str], labels: list[str]) -> str:
+    firsts: dict[str, int] = {}
+    for index, time in enumerate(times):
+        if labels[first := firsts.setdefault(time, index)] != labels[index]:
+            break
+    return f"{paths[first].name} and {paths[index].name}"
+
+
+def _warn_of_unnumbered(paths: list[Path]) -> None:
+    """A background, a mask or a thumbnail often lies among the frames."""
+    plain = [path for path in paths if not re.search(r"\d", path.stem)]
+    if plain and len(paths) > 3 * len(plain):
+        warnings.warn(
+            f"{plain[0]} has no number as the files beside it do, but is taken for a frame. If it "
+            "is none, give a pattern that leaves it out.",
+            stacklevel=1,
+        )
 
 
 def _labelled(names: list[str], label: re.Pattern, movies: bool) -> tuple[list[str], list[str]]:
@@ -138,90 +164,74 @@ def _double_frames(names: list[str], paths: list[Path]) -> list[int] | None:
     return None
 
 
-def _series(paths: list[Path]) -> tuple[list[str], list[str]] | None:
-    """Each file's time and its series, if several series seem to share the same times."""
-    splits = split_numbers([path.stem for path in paths])
-    splits = [[*parts[:-1], parts[-1] + p.suffix] for parts, p in zip(splits, paths, strict=True)]
+def _series(
+    names: list[str], paths: list[Path], labelled: bool
+) -> tuple[list[str], list[str]] | None:
+    """Each file's time and its series, if several series seem to share the same times.
+
+    If the names were ``labelled``, each stands once for every channel and plane.
+    """
+    splits = split_numbers(names)
+    if not labelled:  # the series may differ only in their extension
+        for parts, path in zip(splits, paths, strict=True):
+            parts[-1] += path.suffix
     places = range(1, max(map(len, splits)), 2)
     for place in [*places, *(-1 - place for place in places)]:
         if not all(-len(parts) <= place < len(parts) for parts in splits):
             continue
-        times = [parts[place] for parts in splits]
-        labels = ["".join([*parts[:place], "*", *parts[place + 1 :]]) for parts in splits]
-        series = defaultdict(list)
+        times, labels = _split_at(splits, place)
+        series = defaultdict(set)
         for time, label in zip(times, labels, strict=True):
-            series[label].append(time)
+            series[label].add(time)
         longest = sorted(series, key=lambda label: -len(series[label]))[:2]
-        if len(longest) < 2 or len(set(series[longest[0]]) & set(series[longest[1]])) < 2:
+        if len(longest) < 2 or len(series[longest[0]] & series[longest[1]]) < 2:
             continue
-        if len({re.sub(r"[\d.,-]", "", label).casefold() for label in longest}) > 1:
+        if len({re.sub(r"[\d.,-]", "", label) for label in longest}) > 1:
             return times, labels
-        if _repeats(times, labels) and (later := _later_numbers(splits, place)):
-            return (times, labels) if not _is_counter(later) else None
+        if _repeats(times, labels) and (later := _last_varying(splits, place)):
+            if _is_clock(splits, later):
+                return None
+            return _split_at(splits, later) if _is_time(splits, later, place) else (times, labels)
     return None
 
 
-def _repeats(times: Sequence[Hashable], labels: Sequence[Hashable]) -> bool:
+def _split_at(splits: list[list[str]], place: int) -> tuple[list[str], list[str]]:
+    """The number at one place of each name, and the rest of the name."""
+    rests = ["".join([*parts[:place], "*", *parts[place + 1 :]]) for parts in splits]
+    return [parts[place] for parts in splits], rests
+
+
+def _repeats(times: list[str], labels: list[str]) -> bool:
     """Whether every time but the last has a file of every series."""
-    return set(list(Counter(times).values())[:-1]) == {len(set(labels))}
+    counts = Counter(time for time, _ in dict.fromkeys(zip(times, labels, strict=True)))
+    return set(list(counts.values())[:-1]) == {len(set(labels))}
 
 
-def _later_numbers(splits: list[list[str]], place: int) -> list[float] | None:
-    """The values of the last number that varies, if it stands after ``place``."""
+def _last_varying(splits: list[list[str]], place: int) -> int | None:
+    """The place of the last number that varies, if it stands after ``place``."""
     if place > 0 and len(set(map(len, splits))) == 1:
         for later in range(len(splits[0]) - 2, place, -2):
-            if len(values := {as_number(parts[later]) for parts in splits}) > 1:
-                return sorted(values)
+            if len({parts[later] for parts in splits}) > 1:
+                return later
     return None
 
 
-def _is_counter(values: list[float]) -> bool:
-    """Whether numbers that recur are those of frames or of a clock, and not of channels."""
+def _is_time(splits: list[list[str]], later: int, earlier: int) -> bool:
+    """Whether the later of two numbers counts the times, as in ``s1_t7`` or ``cam0_007``."""
+    named = [bool(_TIME_LABEL.search(splits[0][place - 1])) for place in (earlier, later)]
+    counts = [len({parts[place] for parts in splits}) for place in (earlier, later)]
+    return not named[0] and (named[1] or counts[0] <= _FEW_SERIES < counts[1])
+
+
+def _is_clock(splits: list[list[str]], place: int) -> bool:
+    """Whether the number that recurs at this place is part of a date or of a time of day."""
+    values = sorted({as_number(parts[place]) for parts in splits})
     steps = {second - first for first, second in pairwise(values)}
+    if steps == {1} and len(values) <= _FEW_SERIES:
+        return False
+    if len({_STAMP.sub("", "".join(parts)) for parts in splits}) == 1:
+        return True
+    # Without a date, it must go round a whole day, minute or second in even steps.
     step = steps.pop() if len(steps) == 1 else 0
-    return (
-        len(values) >= 24 or (step == 1 and values[0] > 1) or step * len(values) in (24, 60, 1000)
-    )
-
-
-class Numbering(NamedTuple):
-    """How far each name's number lies from the first.
-
-    Attributes:
-        steps: In the usual step of the numbers, so that a gap counts.
-        ticks: The same, but in the numbers' own unit if they have decimals, as times do.
-        seconds: Only if the names state a unit of time.
-    """
-
-    steps: np.ndarray
-    ticks: np.ndarray
-    seconds: np.ndarray | None
-
-
-def numbering(names: list[str]) -> Numbering | None:
-    """None unless the names differ in just one number, which rises."""
-    splits = split_numbers(names)
-    if len(set(map(len, splits))) > 1:
-        return None
-    varying = [i for i, column in enumerate(zip(*splits, strict=True)) if len(set(column)) > 1]
-    if len(varying) != 1 or not (place := varying[0]) % 2:
-        return None
-    numbers = [as_number(parts[place]) for parts in splits]
-    offsets = np.array([number - numbers[0] for number in numbers], float)
-    gaps = np.diff(offsets).round(9)
-    if gaps.min() <= 0 or _is_clock(numbers):
-        return None
-    steps = (offsets / (1 if gaps.min() == 1 else median_low(gaps))).round(6)
-    before, after = splits[0][place - 1], splits[0][place + 1]
-    # In t007_s1 the s is no unit, but the label of the next number.
-    word = re.match(r"(?:[ _](?=\w\w))?([^\W_]*)", after + "0" * (place + 2 < len(splits[0])))
-    unit = word and _SECONDS.get(word[1])
-    # In cam1.0007 the dot only joins two parts of the name.
-    decimal = float in map(type, numbers) and not re.search(r"[a-z]$(?<!t)(?<!time)", before)
-    return Numbering(steps, offsets if decimal else steps, offsets * unit if unit else None)
-
-
-def _is_clock(numbers: list[float]) -> bool:
-    """Whether the numbers are dates or times of day, such as 120059 before 120100."""
-    carries = len({number // 100 for number in numbers}) > 1
-    return carries and numbers[0] >= 10_000 and all(number % 100 < 60 for number in numbers)
+    rounds = {2: (60,) if step == 1 else (24, 60), 3: (1000,) if step > 1 else ()}
+    return step * len(values) in rounds.get(len(splits[0][place]), ())

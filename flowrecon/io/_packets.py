@@ -5,6 +5,7 @@ and a key frame is recognised after a seek by its `_mark`.
 """
 
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -37,9 +38,14 @@ class Index(NamedTuple):
     length: int
     frames: np.ndarray  # for each packet, the index of its frame or -1
     keys: np.ndarray  # the `_PACKET` of each key frame but the first
+    starts: np.ndarray  # the index of each of those frames, in rising order
     matrix: np.ndarray  # what turns the frames upright
     times: np.ndarray  # the seconds of each frame
     cut: bool = False  # whether the file breaks off after those frames
+
+    def keys_up_to(self, frame: int) -> int:
+        """How many of the `keys` lie at this frame or before it."""
+        return bisect_right(self.starts, frame)
 
 
 def scan(path: Path) -> Index:
@@ -84,7 +90,8 @@ def _index(packets: np.ndarray, order: np.ndarray, matrix: np.ndarray, times: np
     frames = np.full(len(packets), -1, np.int32)
     frames[order] = np.arange(len(order))
     keys = packets[packets["key"] & (frames > 0) & (packets["number"] > 0)]
-    return Index(len(order), frames, keys, matrix, times)
+    keys = keys[frames[keys["number"]].argsort()]
+    return Index(len(order), frames, keys, frames[keys["number"]], matrix, times)
 
 
 def _decoded(frames: Iterator[Any]) -> tuple[list[int], bool]:
@@ -105,7 +112,7 @@ def _whole(index: Index, decoded: list[int], early: np.ndarray) -> int:
         decoded: The packets from the last key frame on that gave a frame.
         early: For each frame, whether it was decoded ahead of frames that may be lost.
     """
-    start = int(index.frames[index.keys["number"]].max(initial=0))
+    start = int(index.starts.max(initial=0))
     there, steps = set(index.frames[decoded].tolist()), np.diff(index.times)
     usual = np.median(steps[-_MOST_DELAYED:]) if len(steps) else 0
     for frame in range(start, index.length):

@@ -21,7 +21,7 @@ class Video:
     """A video file. Its stated length and its frames a second are its header's, or None."""
 
     numbering = pixel_size = None
-    double, axes = False, "T"
+    double, axes, data_set = False, "T", ""
 
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, [path]
@@ -76,8 +76,8 @@ class Video:
 
     def key_frame(self, index: int) -> int:
         """The frame from which decoding must start to reach this one."""
-        starts = self._index.frames[self._index.keys["number"]]
-        return int(starts[starts <= index].max(initial=0))
+        count = self._index.keys_up_to(index)
+        return int(self._index.starts[count - 1]) if count else 0
 
     def _convert(self, frame: Any, matrix: np.ndarray, page: int | None = None) -> list[Picture]:
         """A frame as its only page, which holds all of its channels."""
@@ -90,11 +90,10 @@ class Video:
 
     def _decoders(self, index: int, paused: tuple[int, Decoder] | None) -> list[Decoder]:
         """The ways to reach a frame, cheapest first. None does any work until it is asked."""
-        starts = self._index.frames[self._index.keys["number"]]
+        keys, starts, count = self._index.keys, self._index.starts, self._index.keys_up_to(index)
         # A key frame may not bring a picture at once, so earlier ones and the start come next.
-        nearest = np.flatnonzero(starts <= index)[::-1][:_KEYS_TO_TRY]
-        decoders = [self._decode(self._index.keys[n], starts[n]) for n in nearest]
-        start = starts[nearest[0]] if len(nearest) else 0
+        decoders = [self._decode(keys[n], starts[n]) for n in range(count)[::-1][:_KEYS_TO_TRY]]
+        start = self.key_frame(index)
         going_on = [paused[1]] if paused and start - 1 <= paused[0] < index else []
         return [*going_on, *decoders, self._decode(None, 0)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from flowrecon.io import _names
+from flowrecon.io._numbering import numbering
 from flowrecon.io._stack import UNNAMED, Stack
 from flowrecon.io.picture import Picture
 
@@ -97,6 +98,7 @@ class Series:
     Attributes:
         numbering: What the files' names say about their times, if each holds one.
         damage: What is wrong after the last frame, if the files break off there.
+        data_sets: The names of its movies within HDF5 files.
     """
 
     def __init__(self, layout: Layout, plane: int) -> None:
@@ -108,10 +110,11 @@ class Series:
         ]
         used = used or self._stacks[:1]
         self.files = [file for stack in used for file in stack.files]
+        self.data_sets = [stack.data_set for stack in used if stack.data_set]
         sizes = {stack.pixel_size for stack in used}
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
         one_each = len(layout.named.names) == len(self) > 1 and not self.double
-        self.numbering = _names.numbering(layout.named.names) if one_each else None
+        self.numbering = numbering(layout.named.names) if one_each else None
         self.times = self._stated_times()
         self.rate = None
         if self.times is not None:

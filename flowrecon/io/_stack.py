@@ -18,8 +18,9 @@ class Stack:
 
     Attributes:
         files: All that hold its pages. An OME set has several.
+        data_set: Its name within an HDF5 file, which may hold several movies.
         grid: The number of the page at each place along the axes, or -1 if it is missing.
-        axes: A letter of `_WORDS` for each axis of the grid. Each is longer than 1.
+        axes: A letter of `_WORDS`, or Y or X, for each axis of the grid. Each is longer than 1.
         loosely_named: Whether the writer gives its names to any pages, as ImageJ does.
         times: The seconds of each page, if the file states them.
         interval: The seconds from one time to the next, if the file states them.
@@ -28,7 +29,7 @@ class Stack:
     """
 
     grid: np.ndarray = np.array(0)
-    axes = ""
+    axes = data_set = ""
     loosely_named = cut = False
     times: np.ndarray | None = None
     interval: float | None = None
@@ -57,6 +58,11 @@ class Stack:
     def by_axes(self, pages: str | None, alone: bool) -> np.ndarray:
         """The pages by time, plane and channel. Unless it is ``alone``, the file may lack time."""
         axes = self._named(pages, alone)
+        if set(self.axes) & set("YX"):
+            raise ValueError(
+                f"{self.path}: its pages are the rows or columns of its frames. Transpose it, so "
+                "that its axes end in YX."
+            )
         if set(axes) - set("TZC") or (alone and axes and "T" not in axes and not pages):
             sizes = zip(self.axes, self.grid.shape, strict=True)
             described = " by ".join(f"{size} ({_WORDS[axis]})" for axis, size in sizes)

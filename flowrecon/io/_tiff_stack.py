@@ -20,7 +20,7 @@ _DESCRIPTION = 270
 # For these kinds, tifffile's series tell the axes. It gives up on the others once they are cut.
 _WITH_SERIES = "ome", "mmstack", "lsm", "stk", "fluoview", "sis"
 # Each position of a stage is a recording of its own, as a plane is.
-_LETTERS = {"T": "T", "Z": "Z", "R": "Z", "C": "C", "E": "C", "S": "C"}
+_LETTERS = {"T": "T", "Z": "Z", "R": "Z", "C": "C", "E": "C", "S": "C", "Y": "Y", "X": "X"}
 
 
 class TiffStack(Stack):

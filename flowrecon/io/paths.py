@@ -10,9 +10,28 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pnm", ".tif", ".tif
 
 _WHOLE = r"\d+"
 # A date or a version, such as 2024.01.05, is several whole numbers.
-_DECIMAL = r"(?<!\d[.,])\d+(?:[.,]\d+(?![.,]?\d))?(?:e-\d\d(?!\d))?|\d+"
+_DECIMAL = r"(?<!\d[.,])\d+(?:[.,]\d+(?![.,]?\d))?(?:e[-+]\d\d(?!\d))?|\d+"
 # After a letter or a digit, a hyphen only joins two parts of a name.
 _MINUS = r"(?:(?<![^_= ])|(?<=\bt)|(?<=_t))-"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DATE_FIELDS = {
+    "year": r"(?P<year>(?:19|20)\d\d)",
+    "month": r"(?P<month>0[1-9]|1[0-2])",
+    "word": rf"(?<![a-z])(?P<month>{'|'.join(_MONTHS)})[a-z]*",
+    "day": r"(?P<day>[0-2]\d|3[01])",
+}
+# The dates that do not sort as they are written. The first form that fits all names counts.
+_DATES = [
+    re.compile(rf"(?<!\d){form.format(**_DATE_FIELDS)}(?!\d)")
+    for form in (
+        r"{day}\.{month}\.{year}",
+        r"{month}[-_.]{day}[-_.]{year}",
+        r"{day}[-_]{month}[-_]{year}",
+        r"{year}[-_ ]?{word}[-_ ]?{day}",
+        r"{day}[-_ ]?{word}[-_ ]?{year}",
+        r"{word}[-_ ]?{day}[-_, ]+{year}",
+    )
+]
 
 
 def as_path(name: str, value: StrPath) -> Path:
@@ -49,15 +68,36 @@ def split_numbers(names: list[str]) -> list[list[str]]:
     """Split each name into text and numbers in turn. The names together tell what a number is.
 
     Where ``take1.9`` and ``take1.10`` occur, the dot joins two counters. A hyphen is a minus sign
-    only if some names lack it.
+    only if some names lack it. Dates come with their year first.
     """
-    names = [name.casefold() for name in names]
+    names = _with_year_first([name.casefold() for name in names])
     fractions = {digits for name in names for digits in re.findall(r"\d[.,](\d+)", name)}
     uneven = len(set(map(len, fractions))) > 1
     counts = uneven and any(re.fullmatch(r"[1-9]0", digits) for digits in fractions)
-    signed = len({len(re.findall(rf"{_MINUS}\d", name)) for name in names}) > 1
-    pattern = re.compile(f"({f'(?:{_MINUS})?' * signed}(?:{_WHOLE if counts else _DECIMAL}))")
+    pattern = re.compile(f"({_sign(names)}(?:{_WHOLE if counts else _DECIMAL}))")
     return [pattern.split(name) for name in names]
+
+
+def _sign(names: list[str]) -> str:
+    """A pattern for the hyphens that are minus signs."""
+    if len({len(re.findall(rf"{_MINUS}\d", name)) for name in names}) > 1:
+        return f"(?:{_MINUS})?"
+    # High-speed cameras name the frames around their trigger img-00001 and img000000.
+    forms = {re.sub(r"\d+", "0", name) for name in names}
+    if len(forms) == 2 and len({re.sub(r"(?<!0)-0", "0", form) for form in forms}) == 1:
+        return r"(?:(?<!\d)-)?"
+    return ""
+
+
+def _with_year_first(names: list[str]) -> list[str]:
+    def reordered(date: re.Match[str]) -> str:
+        month = _MONTHS.index(date["month"]) + 1 if date["month"].isalpha() else int(date["month"])
+        return f"{date['year']}-{month:02}-{date['day']}"
+
+    for form in _DATES:
+        if all(map(form.search, names)):
+            return [form.sub(reordered, name, count=1) for name in names]
+    return names
 
 
 def as_number(text: str) -> float:

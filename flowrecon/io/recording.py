@@ -66,6 +66,7 @@ class Recording:
 
     Attributes:
         paths: The files that hold the frames.
+        data_sets: The names of the movies that it takes from HDF5 files.
         pairs: ``"consecutive"`` or ``"double"``.
         fps: The mean number of frames a second, or None if it is not known.
         pixel_size: A pixel's width and height in metres, or None if they are not known.
@@ -132,7 +133,9 @@ class Recording:
         self._broken, self._given_fps = contents.broken, fps
         self._numbering = parts[0].numbering if len(parts) == 1 else None
         self.paths = [path for part in parts for path in part.files]
-        self.pairs = contents.pairs or PAIRS[all(part.double for part in parts)]
+        self.data_sets = [name for p in parts if isinstance(p, Series) for name in p.data_sets]
+        double = all(part.double for part in parts)
+        self.pairs = contents.pairs or ("double" if double else "consecutive")
         self.fps = fps or (parts[0].rate if all(part.rate for part in parts) else None)
         sizes = {part.pixel_size for part in parts}
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
@@ -291,7 +294,7 @@ class _Contents:
             raise ValueError("source lists no files.")
         self.path, self.pairs = files[0].path, pairs
         self.broken = files[-1].error if isinstance(files[-1], Broken) else None
-        if not (files := files[: len(files) - bool(self.broken)]):
+        if not (files := files[:-1] if self.broken else files):
             raise ValueError(self.broken)
         self.parts: list[Layout | Video] = []
         for folder, group in groupby(files, lambda f: not isinstance(f, Video) and f.path.parent):

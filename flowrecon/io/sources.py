@@ -21,6 +21,7 @@ __all__ = [
     "Stack",
     "Video",
     "has_one_page",
+    "is_animated",
     "list_files",
     "movies_in",
     "open_file",
@@ -101,14 +102,23 @@ def open_file(
     picture = suffix in IMAGE_SUFFIXES
     if (alone or not picture or suffix in (".tif", ".tiff")) and _tiff.is_tiff(path):
         return TiffStack(path, previous, plain)
-    return Stack(path) if picture and not (alone and _is_animated(path)) else Video(path)
+    if picture and not (alone and is_animated(path)):
+        return Stack(path)
+    if suffix == ".webp":
+        raise ValueError(f"{path}: an animated WebP is not read. Save it as a video or pictures.")
+    return Video(path)
 
 
-def _is_animated(path: Path) -> bool:
+def is_animated(path: Path) -> bool:
+    """Whether a file is a PNG or a WebP with several frames."""
     from PIL import Image
 
-    with suppress(ValueError), decoding("a picture"):  # damage is reported when it is read
-        return Image.open(path, formats=("PNG", "WEBP")).is_animated  # type: ignore[attr-defined]
+    with (
+        suppress(ValueError),  # damage is reported when it is read
+        decoding("a picture"),
+        Image.open(path, formats=("PNG", "WEBP")) as image,
+    ):
+        return getattr(image, "is_animated", False)
     return False
 
 
@@ -131,31 +141,35 @@ def _is_in_set(path: Path) -> bool:
 
 
 def open_files(paths: Iterable[Path | Opened]) -> list[Opened]:
-    """Open each file, and each OME set once. A last file that is broken raises when it is read."""
+    """Open each file, and each OME set once.
+
+    A recorder that is stopped, or whose disk is full, leaves broken files at the end. One `Broken`
+    stands for them all, and raises when it is read. Any other broken file raises here.
+    """
     paths = list(paths)
     named = [path for path in paths if isinstance(path, Path)]
     if len(paths) == len(named) == 2 and all(_is_in_set(path) for path in named):
         return [Stack(path) for path in named]  # two pictures are a pair, whatever their set
     opened: list[Opened] = []
     taken: set[Path] = set()
-    for index, path in enumerate(paths):
+    broken = None
+    for path in paths:
         if not isinstance(path, Path):
             opened.append(path)
-        elif path not in taken:
+        elif path not in taken and not (broken and path.stat().st_size == 0):
             previous = opened[-1] if opened and opened[-1].path.parent == path.parent else None
             try:
                 opened.append(open_file(path, previous, alone=len(paths) == 1))
             except ValueError as error:
-                if (
-                    previous is None
-                    or index < len(paths) - 1
-                    or path.suffix != previous.path.suffix
-                ):
+                if previous is None or path.suffix != previous.path.suffix:
                     raise
-                opened.append(Broken(path, str(error)))
+                broken = broken or Broken(path, str(error))
+                continue
+            if broken:
+                raise ValueError(broken.error)
             if len(files := opened[-1].files) > 1:
                 taken.update(files)
-    return opened
+    return [*opened, broken] if broken else opened
 
 
 class Broken(Stack):

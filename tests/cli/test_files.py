@@ -105,7 +105,7 @@ def test_warp_keeps_labels_and_their_palette(run, refused, suffix):
     assert "JPEG cannot hold a palette" in refused(f"{line} -o a.jpg --keep-depth")
 
 
-@pytest.mark.parametrize("name", ["pages.tif", "imagej.tif", "b.ome.tif", "b.png"])
+@pytest.mark.parametrize("name", ["pages.tif", "imagej.tif", "b.ome.tif", "b.png", "b.webp"])
 def test_warp_refuses_a_stack_rather_than_take_its_first_page(refused, name):
     pages = np.random.default_rng(0).integers(256, size=(2, 22, 36), dtype="u1")
     if name.endswith(".tif"):

@@ -82,7 +82,9 @@ def test_no_pair_spans_two_scenes_of_a_data_set(tmp_path):
     # Names like KITTI's do not make a folder KITTI's.
     (tmp_path / "k/training/image_2").rename("mine")
     trees.frame("mine/000001_09.png", 39)
-    assert marks(Recordings("mine")[2].clip) == (11, 39)
+    with pytest.raises(ValueError, match="--pairs consecutive"):
+        Recordings("mine")
+    assert marks(Recordings("mine", pairs="consecutive")[2].clip) == (11, 39)
 
 
 def test_spans_tell_which_pairs_belong_together():

@@ -302,6 +302,20 @@ def test_hdf5_names_its_movie_and_its_axes(tmp_path):
     assert mark(fr.datasets.Recordings(tmp_path / "a.h5/mean/all")[0].clip[0]) == [0, 100]
 
 
+def test_hdf5_may_name_its_axes_in_bytes(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as root:
+        root["raw"] = marked("CT", T=3, C=2)
+        root["raw"].attrs["axes"] = np.bytes_("ctyx")
+    assert marks(tmp_path / "a.h5") == expected(3, 0, 2)
+
+
+def test_rows_are_not_taken_for_times(tmp_path):
+    movie, axes = np.moveaxis(marked("T", T=7), 0, -1), {"axes": "YXT"}
+    tifffile.imwrite(tmp_path / "a.tif", movie, photometric="minisblack", metadata=axes)
+    with pytest.raises(ValueError, match=r"a\.tif.*Transpose"):
+        Recording(tmp_path / "a.tif")
+
+
 @pytest.mark.parametrize("name", ["a.nd2", "a.CZI", "a.lif"])
 def test_a_makers_format_is_told_how_to_convert(put, tmp_path, name):
     for source in put(name, b"anything"), tmp_path:

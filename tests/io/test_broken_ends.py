@@ -68,6 +68,7 @@ REORDERED = {"x264-params": "b-adapt=0:scenecut=0:qp=10"}
         ("a.mp4", "libx264", REORDERED, 0.5),
         ("a.mp4", "libx264", REORDERED, 0),
         ("a.ts", "libx264", {**REORDERED, "bf": "0"}, 0.7),
+        ("a.y4m", "rawvideo", {}, 0.5),
     ],
 )
 def test_a_video_gives_each_frame_up_to_the_first_that_is_lost(
@@ -88,6 +89,14 @@ def test_a_video_without_true_times_gives_no_frame_from_beyond_a_gap(tmp_path, n
     sound = list(Recording(path))
     frames = whole_frames(cut(path, packets[18][1] + packets[18][2] // 2), name)
     assert 15 <= len(frames) <= 18
+    assert torch.equal(torch.stack(frames), torch.stack(sound[: len(frames)]))
+
+
+def test_half_of_an_mxf_file_is_cut_short(tmp_path):
+    path, packets = film(tmp_path / "a.mxf", "mpeg2video", {"bf": "2"})
+    sound = list(Recording(path))
+    frames = whole_frames(cut(path, packets[13][1]), "a.mxf")
+    assert len(sound) == 24 and len(frames) >= 10
     assert torch.equal(torch.stack(frames), torch.stack(sound[: len(frames)]))
 
 
@@ -159,6 +168,14 @@ def test_the_last_picture_of_a_folder_may_be_cut(tmp_path, suffix, size):
     cut(tmp_path / f"3{suffix}", size)
     for source in tmp_path, sorted(tmp_path.iterdir()):
         assert list(map(mark, whole_frames(source, f"3{suffix}"))) == expected(3)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_full_disk_may_have_left_several_broken_pictures(tmp_path, suffix):
+    pictures(tmp_path, {f"{t}{suffix}": 100 * t for t in range(6)})
+    for t in (3, 4, 5):
+        cut(tmp_path / f"{t}{suffix}", 20 * (t < 5))
+    assert list(map(mark, whole_frames(tmp_path, f"3{suffix}"))) == expected(3)
 
 
 def test_the_last_time_of_a_folder_may_lack_a_channel_or_an_exposure(tmp_path):

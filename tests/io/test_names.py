@@ -29,6 +29,22 @@ def in_a_row(folder, names):
         ("12_00 12_30 13_00 13_30 14_00", [0, 1, 2, 3, 4], None),
         ("2024.01.30 2024.01.31 2024.02.01", [0, 1, 2], None),
         ("t1_s1 t2_s1 t3_s1", [0, 1, 2], None),
+        ("0840 0850 0900 0920", [0, 1, 2, 4], None),
+        ("125800 125900 130000 130200", [0, 1, 2, 4], None),
+        ("120059920 120059960 120100000", [0, 1, 2], None),
+        ("it10000 it10100 it10200 it10400", [0, 1, 2, 4], None),
+        ("f3 f4 f5 f103", [0, 1, 2, 100], None),
+        ("20240228 20240229 20240301 20240303", [0, 1, 2, 4], None),
+        ("202401312350 202402010000 202402010010", [0, 1, 2], None),
+        ("240130 240131 240201", [0, 1, 2], None),
+        ("30.12.2023 31.12.2023 01.01.2024", [0, 1, 2], None),
+        ("30-01-2024 31-01-2024 01-02-2024", [0, 1, 2], None),
+        ("12-30-2023 12-31-2023 01-01-2024", [0, 1, 2], None),
+        ("31Jan2024 01Feb2024 01Apr2024", [0, 1, 2], None),
+        ("2024-Jan-01 2024-Jan-15 2024-Feb-01 2024-Feb-15", [0, 1, 2, 3], None),
+        ("20240101_06 20240101_12 20240102_06 20240102_12", [0, 1, 2, 3], None),
+        ("Img-00002 Img-00001 Img000000 Img000001", [0, 1, 2, 3], None),
+        ("u_5.0e-01 u_3.0e+00 u_5.5e+00 u_1.05e+01", [0, 2.5, 5, 10], [0, 1, 2, 4]),
         ("a b c", [0, 1, 2], None),
         ("z1 z2 z3", [0, 1, 2], None),
         ("s1_img1 s1_img2 s1_img3", [0, 1, 2], None),
@@ -132,6 +148,44 @@ def test_other_series_that_share_their_times_need_an_option(tmp_path, template, 
     assert marks(tmp_path, pages="planes", plane=1) == [[1], [101], [201]]
     assert marks(tmp_path, pairs="double") == [[0], [1], [100], [101], [200], [201]]
     assert len(Recording(tmp_path, pairs="consecutive").pair_starts()) == 5
+
+
+@pytest.mark.parametrize(
+    ("template", "times", "series"),
+    [
+        ("emb_{t:03}_{s:03}", 5, range(30)),
+        ("emb_{t:03}_{s:03}", 5, range(2, 5)),
+        ("cam{s}_{t:03}", 30, range(2)),
+        ("well_s{s}_t{t}", 3, range(6)),
+        ("20240105_1200{t:02}_{s}", 3, range(2)),
+    ],
+)
+def test_a_second_number_is_not_guessed_to_count_frames(tmp_path, template, times, series):
+    places = [(t, z, s) for t in range(times) for z, s in enumerate(series)]
+    pictures(tmp_path, {template.format(t=t, s=s) + ".png": 100 * t + 10 * z for t, z, s in places})
+    first, second = (template.format(t=0, s=s) for s in series[:2])
+    with pytest.raises(ValueError, match=f"{first}.png and {second}.png.*--pairs consecutive"):
+        Recording(tmp_path)
+    assert marks(tmp_path, pages="planes", plane=1) == expected(times, 1)
+    assert len(Recording(tmp_path, pairs="consecutive")) == len(places)
+
+
+def test_a_labelled_channel_does_not_hide_planes_without_a_label(tmp_path):
+    places = [(t, z, c) for t in range(3) for z in (0, 1) for c in (0, 1)]
+    pictures(tmp_path, {f"p{z:02}-ch{c}sk{t}.png": 100 * t + 10 * z + c for t, z, c in places})
+    with pytest.raises(ValueError, match=r"p00-ch0sk0\.png and p01-ch0sk0\.png.*--pages planes"):
+        Recording(tmp_path)
+    assert marks(tmp_path, pages="planes", plane=1) == expected(3, 1, 2)
+
+
+def test_minutes_and_seconds_are_one_series(tmp_path):
+    names = [f"{minute:02}-{second:02}" for minute in (0, 1) for second in range(60)]
+    assert marks(in_a_row(tmp_path, names)) == expected(120)
+
+
+def test_a_picture_without_a_number_among_numbered_ones_is_named(tmp_path):
+    with pytest.warns(UserWarning, match=r"mean\.png has no number"):
+        Recording(in_a_row(tmp_path, ["f1", "f2", "f3", "mean"]))
 
 
 def test_brackets_in_a_folders_name_are_no_pattern(tmp_path):

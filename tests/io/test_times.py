@@ -124,3 +124,13 @@ def test_a_reserved_colour_matrix_is_read_and_an_unknown_one_is_named(tmp_path):
     assert frame.mean() == pytest.approx(100 / 255, abs=0.01)
     with pytest.raises(ValueError, match=r"b\.mkv: .*YCgCo"):
         list(Recording(film(tmp_path / "b.mkv", "libx264", 25, colorspace=8)))
+
+
+def test_a_camera_may_be_faster_than_matroskas_milliseconds(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as file:
+        stream = file.add_stream("ffv1", 4000, width=8, height=8, pix_fmt="gray")
+        for _ in range(20):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((8, 8), "u1"), "gray")))
+    recording = Recording(tmp_path / "a.mkv")
+    assert recording.times == pytest.approx([index / 4000 for index in range(20)])
+    assert [frame.time for frame in recording.stream()] == recording.times
