@@ -48,7 +48,8 @@ class Manifest:
             fields = json.loads(text)
             if (version := fields.pop("version")) == VERSION:
                 origins = {name: Origin(*entry) for name, entry in fields.pop("origins").items()}
-                return cls(origins=origins, **fields)
+                settings, files = dict(fields["settings"]), dict(fields["files"])
+                return cls(settings, origins, list(fields["formats"]), files)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ValueError(f"{path} is damaged, or is not flowrecon's. Move it away.") from None
         raise ValueError(f"{path} has version {version}, which needs a later flowrecon.")
@@ -119,7 +120,10 @@ class Manifest:
             return None
         if job.is_pictures(scene) and len(paths := paths[first : first + 2]) < 2:
             return None
-        return Origin(_absolute(paths[0]), [self._digest(path) for path in paths])
+        digests = [self._digest(path) for path in paths]
+        for index, name in enumerate(scene.frames.data_sets[: len(digests)]):
+            digests[index] += f"/{name}"
+        return Origin(_absolute(paths[0]), digests)
 
     def _digest(self, path: Path) -> str:
         status, key = path.stat(), _absolute(path)
@@ -141,9 +145,14 @@ def other_settings(recorded: dict[str, Any], job: Job) -> str | None:
 
 def other_source(source: str, job: Job, name: str) -> str:
     """How a flow was made whose frames are not the job's."""
-    pair = job.find(name)
-    same_place = pair and source in map(_absolute, pair[0].frames.paths[: pair[1] + 1][-1:])
-    return f"from {source}" + ", before its frames changed" * bool(same_place)
+    if pair := job.find(name):
+        scene, first = pair
+        paths = scene.frames.paths
+        now = paths[min(first, len(paths) - 1) if job.is_pictures(scene) else 0]
+        if source == _absolute(now):
+            within = ", or from another of its movies" if scene.frames.data_sets else ""
+            return f"from {source}, before its frames changed{within}"
+    return f"from {source}"
 
 
 class Sources:

@@ -106,8 +106,11 @@ def _windows(
             if recording.pairs == "double" and frame.index % 2 == 0:
                 recent.clear()
             if recent:
-                name = f"{frame.path}: frame {frame.index}"
-                check_same_size(name, frame.image, f"frame {recent[-1].index}", recent[-1].image)
+                last = recent[-1]
+                name, other = f"{frame.path}: frame {frame.index}", f"frame {last.index}"
+                if last.path != frame.path:
+                    other += f" ({last.path.name})"
+                check_same_size(name, frame.image, other, last.image)
             recent.append(frame)
             if frame.index >= start + gap and len(recent) > gap:
                 yield list(recent)[::-gap][::-1]

@@ -89,7 +89,7 @@ def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, sou
 
 def test_a_frame_of_another_size_stops_the_run_and_keeps_the_flows(run):
     fr.write_image("frames/f10.png", torch.rand(3, 5, 7))
-    assert "frame 2 is 7x5, but frame 1 is 36x22" in run("fit frames -o out", status=1).stderr
+    assert "frame 2 is 7x5, but frame 1 (f9.png) is 36x22" in run("fit frames -o out", 1).stderr
     assert motions("out") == {"000000.flo": 1}
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -152,3 +153,19 @@ def test_a_manifest_that_cannot_be_read_is_never_replaced(run, refused, text, ca
     run("fit a -o out")
     Path("out/flowrecon.json").write_text(text)
     assert cause in refused("fit a -o out --force")
+
+
+def test_the_movies_of_one_hdf5_file_are_different_recordings(run, refused):
+    with h5py.File("m.h5", "w") as root:
+        for name, step in ("p", 1), ("q", 5):
+            root[name] = np.uint8([0, step, 2 * step])[:, None, None] + np.zeros((6, 8), "u1")
+    run("fit m.h5/p -o out --stop 2")
+    assert "another of its movies" in refused("fit m.h5/q -o out --resume")
+    run("fit m.h5/p m.h5/q -o both")
+    assert [list(motions(f"both/{name}").values()) for name in "pq"] == [[1, 1], [5, 5]]
+
+
+def test_flows_past_the_end_of_the_source_are_not_adopted(run, refused):
+    run("fit a -o out")
+    Path("out/flowrecon.json").unlink()
+    assert "000002.flo was made for a pair" in refused("fit b -o out --resume --adopt")

@@ -154,3 +154,12 @@ def test_other_names_stay_as_they_are(run, name):
 def test_no_separator_within_a_name_begins_a_formula(run, separator):
     name = f"x{separator}=1+1"
     assert source_cell(run, name, ";" if separator == "\n" else separator)[0].startswith(name)
+
+
+@pytest.mark.parametrize(("interval", "rate"), [(1800, 25), (1e-4, 25), (0.1, 10)])
+def test_the_colours_of_any_stack_can_be_watched(run, interval, rate):
+    metadata = {"axes": "TYX", "finterval": interval}
+    tifffile.imwrite("s.tif", np.zeros((3, 6, 8), "u1"), imagej=True, metadata=metadata)
+    run("fit s.tif --color c.mp4 --table t.csv")
+    assert fr.Recording("c.mp4").fps == pytest.approx(rate)
+    assert column("time") == [0, interval]

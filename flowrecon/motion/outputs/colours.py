@@ -18,6 +18,8 @@ from flowrecon.motion.outputs.base import Output, Writer
 from flowrecon.motion.stream import Step
 
 FPS = 25.0
+# A stack of one frame an hour, or of a thousand a second, could not be watched at its own rate.
+_SLOWEST, _FASTEST = 1, 120
 # A video is coloured as it is made, before its longest vector is known.
 _MAX_FLOW_PER_SIDE = 1 / 32
 
@@ -37,7 +39,10 @@ class Colours(Output):
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
         path, size = self.path, None
-        rate = job.scenes[0].frames.fps or FPS
+        frames = job.scenes[0].frames
+        rate = frames.fps or FPS
+        if not (job.fps or frames.has_video or _SLOWEST <= rate <= _FASTEST):
+            rate = FPS
         picture = nullcontext(partial(write_image, path))
         with picture if job.one_pair else video_writer(path, rate) as write:
 

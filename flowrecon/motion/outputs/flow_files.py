@@ -223,9 +223,12 @@ def _is_stale(job: Job, folder: str, alone: bool, name: str) -> bool:
 
 def _unrecorded_cause(job: Job, name: str, path: Path, notes: Notes) -> str | None:
     """How a flow that the manifest lacks was made, if it is not the job's."""
-    if not (note := notes.read(path)):
-        return None if job.adopt else _UNKNOWN
     pair = job.find(name)
+    if not (note := notes.read(path)):
+        if not job.adopt:
+            return _UNKNOWN
+        fits = pair and pair[1] in pair[0].frames.pair_starts()
+        return None if fits else "for a pair that these sources do not have"
     if not pair or not notes.fits(note, pair[0].frames, pair[1]):
         return other_source(note.source, job, name)
     # Notes were written when every page was a time, and each frame was paired with the next.
