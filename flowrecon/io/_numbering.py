@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowrecon.io.paths import as_number, split_numbers
-
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1}
-_SECONDS |= {"min": 60, "h": 3600}
+from flowrecon.io.paths import SECONDS, as_number, split_numbers
 
 
 class Numbering(NamedTuple):
@@ -40,7 +37,7 @@ def numbering(names: list[str]) -> Numbering | None:
     before, after = splits[0][place - 1], splits[0][place + 1]
     # In t007_s1 the s is no unit, but the label of the next number.
     word = re.match(r"(?:[ _](?=\w\w))?([^\W_]*)", after + "0" * (place + 2 < len(splits[0])))
-    unit = word and _SECONDS.get(word[1])
+    unit = word and SECONDS.get(word[1])
     # In cam1.0007 the dot only joins two parts of the name.
     decimal = float in map(type, numbers) and not re.search(r"[a-z]$(?<!t)(?<!time)", before)
     if not unit:

@@ -3,11 +3,17 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pnm", ".tif", ".tiff", ".bmp", ".webp")
 
+SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1}
+SECONDS |= {"min": 60, "h": 3600}
+
+_DURATION = re.compile(rf"(\d+(?:[.,]\d+)?)[ _]?({'|'.join(SECONDS)})(?![^\W_])")
+_CAMERA_COUNTER = re.compile(r"(\D*)(\d{4})")
 _WHOLE = r"\d+"
 # A date or a version, such as 2024.01.05, is several whole numbers.
 _DECIMAL = r"(?<!\d[.,])\d+(?:[.,]\d+(?![.,]?\d))?(?:e[-+]\d\d(?!\d))?|\d+"
@@ -68,9 +74,10 @@ def split_numbers(names: list[str]) -> list[list[str]]:
     """Split each name into text and numbers in turn. The names together tell what a number is.
 
     Where ``take1.9`` and ``take1.10`` occur, the dot joins two counters. A hyphen is a minus sign
-    only if some names lack it. Dates come with their year first.
+    only if some names lack it. Dates come with their year first, durations in one unit, and a
+    counter that has wrapped round goes on.
     """
-    names = _with_year_first([name.casefold() for name in names])
+    names = _unwrapped(_in_one_unit(_with_year_first([name.casefold() for name in names])))
     fractions = {digits for name in names for digits in re.findall(r"\d[.,](\d+)", name)}
     uneven = len(set(map(len, fractions))) > 1
     counts = uneven and any(re.fullmatch(r"[1-9]0", digits) for digits in fractions)
@@ -98,6 +105,33 @@ def _with_year_first(names: list[str]) -> list[str]:
         if all(map(form.search, names)):
             return [form.sub(reordered, name, count=1) for name in names]
     return names
+
+
+def _in_one_unit(names: list[str]) -> list[str]:
+    """``500ms`` and ``1s`` as ``500ms`` and ``1000ms``."""
+    found = [_DURATION.findall(name) for name in names]
+    if any(len(each) != 1 for each in found) or len(units := {each[0][1] for each in found}) < 2:
+        return names
+    least = min(units, key=SECONDS.__getitem__)
+
+    def converted(duration: re.Match[str]) -> str:
+        return f"{as_number(duration[1]) * SECONDS[duration[2]] / SECONDS[least]:.12g}{least}"
+
+    return [_DURATION.sub(converted, name) for name in names]
+
+
+def _unwrapped(names: list[str]) -> list[str]:
+    """A camera goes from ``dsc_9999`` to ``dsc_0001``, which becomes ``dsc_10000``."""
+    found = [match for match in map(_CAMERA_COUNTER.fullmatch, names) if match]
+    numbers = {int(match[2]) for match in found}
+    if not (len(found) == len(names) > 2 and {1, 9999} <= numbers):
+        return names
+    # The frames of a long recording that did not wrap leave no such hole.
+    hole, before = max((high - low, low) for low, high in pairwise(sorted(numbers)))
+    if hole < 5000:
+        return names
+    turn = 9999 + (0 in numbers)
+    return [f"{match[1]}{int(match[2]) + turn * (int(match[2]) <= before)}" for match in found]
 
 
 def as_number(text: str) -> float:

@@ -48,6 +48,8 @@ def in_a_row(folder, names):
         ("a b c", [0, 1, 2], None),
         ("z1 z2 z3", [0, 1, 2], None),
         ("s1_img1 s1_img2 s1_img3", [0, 1, 2], None),
+        ("DSC_9998 DSC_9999 DSC_0001 DSC_0002", [0, 1, 2, 3], None),
+        ("f9999 f0000 f0001 f0003", [0, 1, 2, 4], None),
     ],
 )
 def test_frames_come_in_the_order_and_at_the_times_of_their_numbers(tmp_path, names, ticks, steps):
@@ -59,6 +61,18 @@ def test_frames_come_in_the_order_and_at_the_times_of_their_numbers(tmp_path, na
     timed = Recording(tmp_path, fps=10)
     assert timed.times == pytest.approx([step / 10 for step in steps or ticks])
     assert [frame.time for frame in timed.stream(1)] == timed.times[1:]
+
+
+@pytest.mark.parametrize(
+    ("names", "times"),
+    [
+        ("at_500ms at_1s at_1.5s", [0, 0.5, 1]),
+        ("0min_x 30min_x 1h_x 2h_x", [0, 1800, 3600, 7200]),
+    ],
+)
+def test_names_may_mix_their_units_of_time(tmp_path, names, times):
+    recording = Recording(in_a_row(tmp_path, names.split()))
+    assert marks(recording) == expected(len(times)) and recording.times == pytest.approx(times)
 
 
 def test_a_name_may_state_its_unit_of_time(tmp_path):

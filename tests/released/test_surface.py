@@ -67,7 +67,9 @@ def test_commands_take_the_same_words(release):
         new = surface.parameters(surface.command(name))
         for word, entry in old.items():
             assert set(entry["choices"]) <= set(new[word]["choices"]), (name, word)
-            assert {**new[word], "choices": 0} == {**entry, "choices": 0}, (name, word)
+            assert new[word]["required"] <= entry["required"], (name, word)
+            free = {"choices": 0, "required": 0}
+            assert new[word] | free == entry | free, (name, word)
         assert [word for word in new if word not in old and new[word]["required"]] == [], name
 
 
