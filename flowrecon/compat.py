@@ -1,9 +1,11 @@
 """Other projects' layers on our kernels, under their own names and arguments.
 
-Moving over from FlowNet2, PWC-Net, pytorch-pwc, softmax-splatting or RAFT is one changed import.
+Moving over from FlowNet2, PWC-Net, pytorch-pwc, softmax-splatting, RAFT or SEA-RAFT is one changed
+import.
 """
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +13,6 @@ from torch.nn import functional
 
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
-from flowrecon._kernels.bilinear import pixel_origins
 from flowrecon._kernels.correlation import check_volume
 from flowrecon.ops import CorrelationPyramid, Resample2d, correlation, splat
 from flowrecon.ops.splatting import values_and_weight
@@ -259,17 +260,65 @@ class ModuleSoftsplat(nn.Module):
         return f"strType={self.strType!r}"
 
 
+def _origins(like: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each pixel's own position, as ``(2, h, w)`` with x first."""
+    y = torch.arange(like.shape[2], dtype=dtype, device=like.device)
+    x = torch.arange(like.shape[3], dtype=dtype, device=like.device)
+    return torch.stack(torch.broadcast_tensors(x, y[:, None]))
+
+
+class _Features:
+    """What a :class:`CorrBlock` keeps of one pair of frames."""
+
+    def __init__(self, fmap1: Tensor, fmap2: Tensor, levels: int, radius: int) -> None:
+        checks.check_pair(fmap1, fmap2, ("fmap1", "fmap2"))
+        self.maps, self.levels, self.radius = (fmap1, fmap2), levels, radius
+        self.dtype = working_dtype(fmap1, fmap2)
+        self.origins = _origins(fmap1, self.dtype)
+        self.pyramid = self._pyramid(radius)
+
+    def look_up(self, coords: Tensor, dilation: Tensor | None) -> Tensor:
+        checks.check_flow("coords", coords)
+        checks.check_same_frame("coords", coords, "the features", self.maps[0])
+        flow = coords - self.origins
+        if dilation is None:
+            return self.pyramid(flow)
+        checks.check_image("dilation", dilation, 1)
+        checks.check_same_frame("dilation", dilation, "coords", coords)
+        learnt = dilation.requires_grad and torch.is_grad_enabled()
+        if not learnt and (dilation == 1).all():
+            return self.pyramid(flow)
+        return self._dilated(flow, dilation)
+
+    def _dilated(self, flow: Tensor, dilation: Tensor) -> Tensor:
+        """The kernels search in steps of one pixel, so each place takes a lookup of its own."""
+        point, steps = self._pyramid(0), range(-self.radius, self.radius + 1)
+        shifts = flow.new_tensor([(dx, dy) for dx in steps for dy in steps])[..., None, None]
+        costs = [
+            point(flow + 2**level * shift * dilation)[:, level].clone()
+            for level in range(self.levels)
+            for shift in shifts
+        ]
+        return torch.stack(costs, 1)
+
+    def _pyramid(self, radius: int) -> CorrelationPyramid:
+        a, b = (fmap.to(self.dtype) for fmap in self.maps)
+        return CorrelationPyramid(a, b, levels=self.levels, radius=radius)
+
+
 class CorrBlock(nn.Module):
     """RAFT's lookup at absolute coordinates, on :class:`flowrecon.CorrelationPyramid`.
 
-    The authors' code gives the features to the constructor and calls the object. torchvision's
-    leaves them out, and calls :meth:`build_pyramid` and :meth:`index_pyramid`.
+    The code of RAFT and of SEA-RAFT gives the features to the constructor and calls the object.
+    torchvision's leaves them out, and calls :meth:`build_pyramid` and :meth:`index_pyramid`. Those
+    two also work under ``torch.jit.script``.
 
     Args:
         fmap1: ``(N, C, h, w)``.
         fmap2: The same shape.
-        num_levels: The number of scales.
+        num_levels: The number of scales. SEA-RAFT passes its ``args`` in this place.
         radius: How many of a level's pixels the search reaches in each direction.
+        args: SEA-RAFT's options, whose ``corr_levels`` and ``corr_radius`` replace those two.
 
     Example:
         >>> fmap1, fmap2 = torch.rand(2, 1, 8, 16, 20)
@@ -281,42 +330,62 @@ class CorrBlock(nn.Module):
         self,
         fmap1: Tensor | None = None,
         fmap2: Tensor | None = None,
-        num_levels: int = 4,
+        num_levels: Any = 4,
         radius: int = 4,
+        *,
+        args: Any = None,
     ) -> None:
         super().__init__()
+        if args is not None or hasattr(num_levels, "corr_levels"):
+            options = num_levels if args is None else args
+            num_levels, radius = options.corr_levels, options.corr_radius
         self.num_levels = checks.check_integer("num_levels", num_levels, 1)
         self.radius = checks.check_integer("radius", radius, 0)
         self.out_channels = self.num_levels * (2 * self.radius + 1) ** 2
-        self._built: tuple[CorrelationPyramid, Tensor] | None = None
+        self._built: _Features | None = None
         if fmap1 is not None or fmap2 is not None:
             self.build_pyramid(fmap1, fmap2)  # type: ignore[arg-type]
 
     def build_pyramid(self, fmap1: Tensor, fmap2: Tensor) -> None:
         """Take the features of a pair of frames, in place of any before."""
-        checks.check_pair(fmap1, fmap2, ("fmap1", "fmap2"))
-        a, b = (fmap.to(working_dtype(fmap1, fmap2)) for fmap in (fmap1, fmap2))
-        pyramid = CorrelationPyramid(a, b, levels=self.num_levels, radius=self.radius)
-        x, y = pixel_origins(a, None)
-        origins = torch.cat(torch.broadcast_tensors(x, y), 1).to(a.dtype)
-        self._built = pyramid, origins.expand(a.shape[0], -1, -1, -1)
+        if torch.jit.is_scripting():
+            self._table = torch.ops.flowrecon._feature_table(fmap1, fmap2, self.num_levels)
+        else:
+            self._built = _Features(fmap1, fmap2, self.num_levels, self.radius)
 
     def index_pyramid(self, centroids_coords: Tensor) -> Tensor:
         """The same as calling the object."""
-        return self(centroids_coords)
+        if torch.jit.is_scripting():
+            return self.forward(centroids_coords)
+        else:
+            return self(centroids_coords)
 
-    def forward(self, coords: Tensor) -> Tensor:
+    def forward(self, coords: Tensor, dilation: Tensor | None = None) -> Tensor:
         """``(N, out_channels, h, w)``, in float32 at least.
 
         Args:
             coords: ``(N, 2, h, w)``: each pixel's own position plus its flow, x first.
+            dilation: ``(N, 1, h, w)``: the step between the places that each pixel searches, in
+                a level's pixels. SEA-RAFT passes ones. Other steps take far longer.
         """
-        if self._built is None:
-            raise RuntimeError("CorrBlock has no features. Pass them, or call build_pyramid first.")
-        checks.check_flow("coords", coords)
-        pyramid, origins = self._built
-        checks.check_same_frame("coords", coords, "the features", origins)
-        return pyramid(coords - origins)
+        if torch.jit.is_scripting():
+            if dilation is not None:
+                raise ValueError("A scripted CorrBlock takes no dilation.")
+            flow = coords - _origins(coords, self._table.dtype)
+            return torch.ops.flowrecon._lookup(
+                flow.to(self._table.dtype), self._table, self.num_levels, self.radius
+            )
+        else:
+            if self._built is None:
+                raise RuntimeError(
+                    "CorrBlock has no features. Pass them, or call build_pyramid first."
+                )
+            return self._built.look_up(coords, dilation)
+
+    def __prepare_scriptable__(self) -> Self:
+        # TorchScript cannot hold a pyramid, so a scripted block keeps the table of its features.
+        self._table = torch.empty(0)
+        return self
 
     def __getstate__(self) -> dict[str, object]:
         # A network keeps its block after a step, and the features' graph cannot be copied.

@@ -150,9 +150,9 @@ def lookup(a, b, flow, levels, radius):
 
 def upsample_flow(flow, logits):
     """One fine pixel and one neighbour at a time."""
-    (batch, _, height, width), factor = flow.shape, round((logits.shape[1] / 9) ** 0.5)
+    (batch, channels, height, width), factor = flow.shape, round((logits.shape[1] / 9) ** 0.5)
     flow, logits = flow.cpu().double(), logits.cpu().double()
-    out = torch.zeros(batch, 2, factor * height, factor * width, dtype=torch.float64)
+    out = torch.zeros(batch, channels, factor * height, factor * width, dtype=torch.float64)
     for row in range(factor * height):
         for column in range(factor * width):
             (y, i), (x, j) = divmod(row, factor), divmod(column, factor)

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import pickle
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -185,6 +186,67 @@ def test_corr_block_answers_in_float32_under_autocast():
 def test_corr_block_reads_coordinates_in_the_features_precision(dtype):
     block, coords = compat.CorrBlock(*rand(2, 1, 4, 3, 300), 1, 1), rand(1, 2, 3, 300).to(dtype)
     assert_near(block(coords), block(coords.double()), 1e-13)
+
+
+def sea_raft_lookup(a, b, coords, dilation, levels, radius):
+    """One place at a time, on features that are halved by interpolation, as SEA-RAFT's are."""
+    costs, steps = [], range(-radius, radius + 1)
+    for level in range(levels):
+        for dx, dy in itertools.product(steps, steps):
+            x, y = coords[:, 0] / 2**level, coords[:, 1] / 2**level
+            x, y = x + dx * dilation[:, 0], y + dy * dilation[:, 0]
+            grid = torch.stack(((2 * x + 1) / b.shape[3] - 1, (2 * y + 1) / b.shape[2] - 1), 3)
+            read = functional.grid_sample(b, grid, align_corners=False)
+            costs.append((a * read).sum(1) / math.sqrt(a.shape[1]))
+        b = functional.interpolate(b, scale_factor=0.5, mode="bilinear")
+    return torch.stack(costs, 1)
+
+
+@pytest.mark.parametrize("steps", ["ones", "learnt ones", "any"])
+def test_corr_block_takes_sea_rafts_options_and_dilation(backend_device, steps):
+    a, b, coords = *rand(2, 2, 4, 9, 11), 12 * rand(2, 2, 9, 11) - 1
+    dilation = 3 * rand(2, 1, 9, 11) if steps == "any" else torch.ones_like(coords[:, :1])
+    args, weights = [a, b, coords, dilation], rand(2, 27, 9, 11)
+    leaves = [arg.requires_grad_() for arg in args[: 4 if steps == "learnt ones" else 3]]
+    a, b, coords, dilation = (arg.to(backend_device) for arg in args)
+    block = compat.CorrBlock(a, b, Namespace(corr_levels=3, corr_radius=1, iters=4))
+    found = [
+        (costs, *torch.autograd.grad(costs, leaves, weights))
+        for costs in (block(coords, dilation=dilation).cpu(), sea_raft_lookup(*args, 3, 1))
+    ]
+    torch.testing.assert_close(*found, rtol=0, atol=1e-11)
+
+
+def test_corr_block_takes_the_options_by_name_and_refuses_a_dilation_of_another_size():
+    block = compat.CorrBlock(*rand(2, 1, 4, 6, 7), args=Namespace(corr_levels=2, corr_radius=3))
+    assert block(rand(1, 2, 6, 7), dilation=None).shape == (1, 98, 6, 7)
+    with pytest.raises(ValueError, match="dilation"):
+        block(rand(1, 2, 6, 7), dilation=torch.ones(1, 1, 6, 8))
+
+
+class LookingUp(torch.nn.Module):
+    """It uses its block as torchvision's RAFT does."""
+
+    def __init__(self):
+        super().__init__()
+        self.block = compat.CorrBlock(num_levels=2, radius=1)
+
+    def forward(self, a, b, coords):
+        self.block.build_pyramid(a, b)
+        return self.block.index_pyramid(centroids_coords=coords)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_corr_block_can_be_scripted_and_saved(tmp_path, dtype):
+    network = LookingUp()
+    args = *rand(2, 1, 4, 6, 7, dtype=dtype), 5 * rand(1, 2, 6, 7, dtype=dtype)
+    expected = network(*args), *gradients(network, *args)
+    torch.jit.script(network).save(tmp_path / "scripted.pt")
+    for model in (torch.jit.load(tmp_path / "scripted.pt"), network):
+        torch.testing.assert_close((model(*args), *gradients(model, *args)), expected)
+    assert not network.state_dict()
 
 
 def test_corr_block_can_be_made_inside_compiled_code():

@@ -49,6 +49,30 @@ def test_gradients_match_finite_differences(exact_device, lay):
     gradcheck(fr.upsample_flow, flow, lay(logits))
 
 
+@pytest.mark.parametrize("channels", [0, 1, 2, 4, 5])
+@pytest.mark.parametrize("rescale", [True, False])
+def test_any_number_of_channels_matches_a_loop(device, channels, rescale):
+    maps, logits = rand(2, channels, 2, 3, device=device), inputs(3, (2, 3), device)[1]
+    weights = rand(2, channels, 6, 9)
+
+    def ours(*args):
+        return weights * fr.upsample_flow(*args, rescale=rescale).cpu()
+
+    def loop(*args):
+        return weights * oracles.upsample_flow(*args) / (1 if rescale else 3)
+
+    found = [(f(maps, logits), *gradients(f, maps, logits)) for f in (ours, loop)]
+    torch.testing.assert_close(*found, rtol=0, atol=1e-12)
+
+
+def test_a_map_in_half_precision_keeps_its_small_values(device):
+    maps = (1e-4 * (1 + torch.rand(1, 4, 2, 3, device=device))).half()
+    logits = torch.zeros(1, 9, 64, 2, 3, device=device, dtype=torch.float16)
+    logits[:, 4] = 100
+    out = fr.upsample_flow(maps, logits.flatten(1, 2), rescale=False)
+    assert torch.equal(out, maps.repeat_interleave(8, 2).repeat_interleave(8, 3))
+
+
 def test_even_weights_pull_the_rim_towards_zero(device):
     flow = torch.ones(1, 2, 3, 3, device=device)
     out = fr.upsample_flow(flow, torch.zeros(1, 36, 3, 3, device=device))

@@ -11,6 +11,14 @@ from flowrecon._native import Call, Gradients, Kernels, Needs, Op
 MAX_FACTOR = 64
 
 
+def factor_of(logits: Tensor) -> int:
+    # This searches, since torch.compile cannot take the root of a symbolic number of channels.
+    factor, channels = 1, logits.shape[1]
+    while factor < MAX_FACTOR and 9 * factor * factor < channels:
+        factor += 1
+    return factor
+
+
 class Upsample(Call):
     flow: Tensor
     logits: Tensor
@@ -19,7 +27,7 @@ class Upsample(Call):
         checks.check_flow("flow", self.flow)
         checks.check_image("logits", self.logits)
         checks.check_same_frame("logits", self.logits, "flow", self.flow)
-        factor, (_, channels, height, width) = self._factor(), self.logits.shape
+        factor, (_, channels, height, width) = factor_of(self.logits), self.logits.shape
         if channels != 9 * factor * factor:
             raise ValueError(
                 f"logits must have 9 * factor**2 channels for a factor from 1 to {MAX_FACTOR}, "
@@ -29,7 +37,7 @@ class Upsample(Call):
             checks.check_size("The upsampled flow", (factor * height, factor * width))
 
     def twin(self) -> Tensor:
-        factor, (batch, _, height, width) = self._factor(), self.flow.shape
+        factor, (batch, _, height, width) = factor_of(self.logits), self.flow.shape
         dtype = working_dtype(self.flow, self.logits)
         weights = self.logits.to(dtype).unflatten(1, (9, 1, factor * factor)).softmax(1)
         padded = functional.pad(self.flow.to(dtype), (1, 1, 1, 1))[:, :, None]
@@ -39,7 +47,7 @@ class Upsample(Call):
         return (factor * fine).to(self.flow.dtype).contiguous()
 
     def forward(self, kernels: Kernels) -> Tensor:
-        factor, (batch, _, height, width) = self._factor(), self.flow.shape
+        factor, (batch, _, height, width) = factor_of(self.logits), self.flow.shape
         out = self.flow.new_empty((batch, 2, factor * height, factor * width))
         kernels.launch(
             "upsample", (self.flow, self.logits, None), (out, None, None, None), (factor,)
@@ -56,15 +64,8 @@ class Upsample(Call):
         # In the logits' layout, which is the one that the convolution before them wants.
         grad_logits = torch.empty_like(logits) if needs[1] else None
         results = None, shares, grad_flow, grad_logits
-        kernels.launch("upsample", (flow, logits, grad), results, (self._factor(),))
+        kernels.launch("upsample", (flow, logits, grad), results, (factor_of(self.logits),))
         return grad_flow, grad_logits
-
-    def _factor(self) -> int:
-        # This searches, since torch.compile cannot take the root of a symbolic number of channels.
-        factor, channels = 1, self.logits.shape[1]
-        while factor < MAX_FACTOR and 9 * factor * factor < channels:
-            factor += 1
-        return factor
 
 
 UPSAMPLE = Op("upsample_flow", Upsample)

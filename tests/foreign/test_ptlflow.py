@@ -1,9 +1,13 @@
 """ptlflow's own models, with random weights, through adapt and load."""
 
+import inspect
+from argparse import Namespace
+
 import ptlflow
 import pytest
 import torch
 from click.testing import CliRunner
+from ptlflow.models.sea_raft.corr import CorrBlock
 from ptlflow.utils.io_adapter import IOAdapter
 
 import flowrecon as fr
@@ -123,3 +127,30 @@ def test_without_adapt_it_is_refused_with_that_advice(tmp_path):
     ):
         with pytest.raises(TypeError, match=r"ptlflow's raft_small .* flowrecon\.models\.adapt\("):
             call()
+
+
+def test_sea_raft_gives_its_own_flow_and_info_on_our_layers(monkeypatch):
+    """ptlflow has changed the block's arguments, so this passes those of SEA-RAFT's authors."""
+
+    def corr_block(fmap1, fmap2, radius, num_levels, **_):
+        options = Namespace(corr_levels=num_levels, corr_radius=radius)
+        block = fr.compat.CorrBlock(fmap1, fmap2, options)
+        return lambda coords: block(coords, dilation=torch.ones_like(coords[:, :1]))
+
+    def upsample(flow, info, mask):
+        ours = fr.upsample_flow(flow, mask), fr.upsample_flow(info, mask, rescale=False)
+        torch.testing.assert_close(ours, own_upsample(flow, info, mask), rtol=0, atol=1e-4)
+        return ours
+
+    # The features' sides are odd, which each level rounds down.
+    model, frames = build("sea_raft_s"), moving_clip(136, 152)[0].unbind(1)
+    expected, own_upsample = own_flow(model, *frames), model.upsample_data
+    monkeypatch.setattr(inspect.getmodule(model), "get_corr_block", corr_block)
+    monkeypatch.setattr(model, "upsample_data", upsample)
+    assert_same_flow(own_flow(model, *frames), expected)
+
+
+def test_sea_rafts_own_block_gives_our_costs():
+    a, b, coords = *torch.randn(2, 2, 8, 17, 19), 25 * torch.rand(2, 2, 17, 19) - 3
+    ours = fr.compat.CorrBlock(a, b, Namespace(corr_levels=4, corr_radius=4))(coords)
+    torch.testing.assert_close(ours, CorrBlock(a, b)(coords), rtol=0, atol=1e-4)

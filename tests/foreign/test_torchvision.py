@@ -83,6 +83,17 @@ def test_trained_weights_find_the_true_motion():
     assert (flow - torch.tensor([-2, 0]).view(2, 1, 1)).norm(dim=1).mean() < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
+@torch.no_grad()
+def test_with_our_corr_block_it_can_still_be_scripted():
+    model, frames = build("small"), moving_clip(128, 136).unbind(2)
+    expected = model(*frames, 2)[-1]
+    model.corr_block = fr.compat.CorrBlock(num_levels=4, radius=3)
+    for swapped in (model, torch.jit.script(model)):
+        assert_same_flow(swapped(*frames, 2)[-1], expected)
+
+
 def test_the_names_stand_for_its_default_weights():
     urls = {"raft-small": WEIGHTS["small"].DEFAULT.url, "raft": WEIGHTS["large"].DEFAULT.url}
     assert urls == loading.PUBLISHED
