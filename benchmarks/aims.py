@@ -38,6 +38,7 @@ AIMS = [
     Aim(["losses/ssim11", "losses/census"], "memory", floor=5),
     Aim(["losses/ssim3"], "eager", floor=15),
     Aim(["losses/ssim3"], "compiled", floor=4),
+    Aim(["losses/ncc"], "eager", floor=8),
     Aim(["losses/census"], "eager", floor=15, cpu=25, gpu=20),
     Aim(["losses/charbonnier", "losses/smoothness"], "eager", floor=4),
     Aim(["losses/charbonnier", "losses/smoothness"], "compiled", floor=1),

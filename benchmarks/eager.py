@@ -89,6 +89,40 @@ def mean_ssim(x: Tensor, y: Tensor, blur: Callable[[Tensor], Tensor], fold: bool
     return 4 * (numerator / ((energy + 1e-4) * (squares - energy).add_(9e-4))).mean()
 
 
+def box_sums_by_convolution(maps: Tensor, window: int) -> Tensor:
+    """The sums under a box wherever it fits, one axis at a time."""
+    groups = maps.shape[1]
+    ones = maps.new_ones(groups, 1, 1, window)
+    return functional.conv2d(functional.conv2d(maps, ones, groups=groups), ones.mT, groups=groups)
+
+
+def box_sums_by_pooling(maps: Tensor, window: int) -> Tensor:
+    rows = functional.avg_pool2d(maps, (1, window), 1, divisor_override=1)
+    return functional.avg_pool2d(rows, (window, 1), 1, divisor_override=1)
+
+
+def box_sums_by_cumsum(maps: Tensor, window: int) -> Tensor:
+    maps = functional.pad(maps, (1, 0, 1, 0))
+    for dim in (3, 2):
+        running, count = maps.cumsum(dim), maps.shape[dim] - window
+        maps = running.narrow(dim, window, count) - running.narrow(dim, 0, count)
+    return maps
+
+
+def ncc_loss(
+    x: Tensor, y: Tensor, sums: Callable[[Tensor, int], Tensor], fold: bool = True
+) -> Tensor:
+    """Under a 9x9 box. ``fold`` is that of `mean_ssim`. Centring keeps the digits of float32."""
+    if fold and x.is_cpu:
+        x, y = (z.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last) for z in (x, y))
+    x, y = x - 0.5, y - 0.5
+    sum_x, sum_y, share, eps = sums(x, 9), sums(y, 9), -1 / 81, 81e-5
+    cross = sums(x * y, 9).addcmul_(sum_x, sum_y, value=share)
+    of_x = sums(x * x, 9).addcmul_(sum_x, sum_x, value=share).add_(eps)
+    of_y = sums(y * y, 9).addcmul_(sum_y, sum_y, value=share).add_(eps)
+    return 1 - (cross.square() / (of_x * of_y)).mean()
+
+
 def grey(frames: Tensor) -> Tensor:
     """On the scale of 0 to 255."""
     red, green, blue = frames.split(1, 1)

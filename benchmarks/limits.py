@@ -64,6 +64,13 @@ def ssim(x: Tensor, window: int) -> Work:
     return Work(3 * x.nbytes, (ratios + 5 + 17 + 3 * 2 * window + 2) * x.numel())
 
 
+def ncc(x: Tensor, window: int) -> Work:
+    # Centring and products 5; five maps summed along two axes; the ratio and its sum 20.
+    value = 5 + 5 * 2 * (window - 1) + 20
+    # The coefficients 9; three maps summed; the gradient 2.
+    return Work(3 * x.nbytes, (value + 9 + 3 * 2 * (window - 1) + 2) * x.numel())
+
+
 def census(x: Tensor, window: int) -> Work:
     pixels, pairs, channels = x.numel() // x.shape[1], window**2 // 2, x.shape[1]
     # Two grey levels take 2 a channel each. A pair's gap takes 10, and crediting both pixels 2.

@@ -1,9 +1,10 @@
 """Each loss beside plain torch and the libraries that offer it.
 
-The gradient goes to the first image alone, as it does in training. SSIM is taken where the window
-fits. torchmetrics can only reflect, so it is checked against our reflected SSIM; that has 5% more
-pixels at 384x512. frame-analytics must run its native kernel, except for a gradient on a CPU: it
-has none for that, and uses torch with its own ``torch.compile``, if the run allows compiling.
+The gradient goes to the first image alone, as it does in training. SSIM and NCC are taken where
+the window fits. torchmetrics can only reflect, so it is checked against our reflected SSIM; that
+has 5% more pixels at 384x512. frame-analytics must run its native kernel, except for a gradient on
+a CPU: it has none for that, and uses torch with its own ``torch.compile``, if the run allows
+compiling.
 """
 
 from collections.abc import Callable
@@ -85,6 +86,21 @@ def _box_ssim(setting: Setting) -> Problem:
     return Problem((x, y), contestants, limits.ssim(x, 3))
 
 
+def _ncc(setting: Setting) -> Problem:
+    x, y = inputs.pair(setting.frames, setting.device)
+    x.requires_grad_()
+    convolved = partial(eager.ncc_loss, sums=eager.box_sums_by_convolution)
+    summed = partial(eager.ncc_loss, sums=eager.box_sums_by_cumsum, fold=False)
+    contestants = [
+        ours(partial(fr.ncc_loss, padding="valid")),
+        Contestant("separable conv2d", "eager", convolved),
+        Contestant("avg_pool2d", "eager", partial(eager.ncc_loss, sums=eager.box_sums_by_pooling)),
+        Contestant("cumsum", "eager", summed),
+        *compiled(convolved, setting),
+    ]
+    return Problem((x, y), contestants, limits.ncc(x, 9))
+
+
 def _eager_census(x: Tensor, y: Tensor, distance: Callable[..., Tensor]) -> Tensor:
     return (distance(eager.grey(x), eager.grey(y), 3) + 0.01).pow(0.4).mean()
 
@@ -133,6 +149,7 @@ CASES = [
     Case("losses/ssim11-forward", "SSIM 11x11, forward", partial(_gaussian_ssim, backward=False)),
     Case("losses/ssim11", "SSIM 11x11", partial(_gaussian_ssim, backward=True), memory=True),
     Case("losses/ssim3", "SSIM 3x3", _box_ssim, memory=True),
+    Case("losses/ncc", "NCC 9x9", _ncc, memory=True),
     Case("losses/census", "Census 7x7", _census, memory=True),
     Case("losses/charbonnier", "Masked Charbonnier", _charbonnier),
     Case("losses/smoothness", "Smoothness", _smoothness),

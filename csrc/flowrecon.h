@@ -118,6 +118,12 @@ typedef struct {
   double taps[FR_MAX_WINDOW];  // symmetric
 } FrSsim;
 
+typedef struct {
+  FrLoss loss;  // the mask has the map's size
+  int64_t window, padding;
+  double data_range, eps;  // eps is in squared ranges
+} FrNcc;
+
 // Without grad, writes out. With it, writes those of grad_x and grad_y that are present.
 typedef struct {
   FrContext context;
@@ -281,6 +287,7 @@ FR_API const char* flowrecon_upsample(const FrUpsample* args, int size);
 FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
 FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);
+FR_API const char* flowrecon_ncc(const FrNcc* args, int size);
 FR_API const char* flowrecon_census(const FrCensus* args, int size);
 FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
 FR_API const char* flowrecon_feature_table(const FrFeatureTable* args, int size);

@@ -11,6 +11,7 @@ from flowrecon.losses.census import CensusLoss, census_distance, census_loss
 from flowrecon.losses.consistency import ConsistencyLoss, consistency_loss
 from flowrecon.losses.distillation import distillation_loss
 from flowrecon.losses.minimum import minimum_loss
+from flowrecon.losses.ncc import NCCLoss, ncc_loss
 from flowrecon.losses.penalties import L1, Charbonnier, Robust
 from flowrecon.losses.photometric import PhotometricLoss, photometric_loss
 from flowrecon.losses.reduction import WeightedSum
@@ -49,6 +50,7 @@ __all__ = [
     "CoordinateMap",
     "CorrelationPyramid",
     "LossReport",
+    "NCCLoss",
     "Penalty",
     "PhotometricLoss",
     "Reconstruction",
@@ -83,6 +85,7 @@ __all__ = [
     "models",
     "motion",
     "ms_ssim",
+    "ncc_loss",
     "objective",
     "ops",
     "outlier_rate",

@@ -99,6 +99,19 @@ def ssim(x, y, window=11, sigma=1.5, padding="reflect", data_range=1.0, luminanc
     return torch.from_numpy(out)
 
 
+def ncc(x, y, window=9, padding="reflect", data_range=1.0, eps=1e-5):
+    """One window at a time, from the deviations from its own mean. It is differentiable."""
+    radius, x, y = window // 2, x.cpu().double(), y.cpu().double()
+    if padding == "zeros":
+        x, y = (torch.nn.functional.pad(image, (radius,) * 4) for image in (x, y))
+    if padding == "reflect":
+        rows, columns = (np.pad(np.arange(side), radius, "reflect") for side in x.shape[2:])
+        x, y = (image[:, :, rows][:, :, :, columns] for image in (x, y))
+    a, b = (image.unfold(2, window, 1).unfold(3, window, 1).flatten(4) for image in (x, y))
+    a, b, least = a - a.mean(4, True), b - b.mean(4, True), eps * data_range**2
+    return 1 - (a * b).mean(4) ** 2 / (((a * a).mean(4) + least) * ((b * b).mean(4) + least))
+
+
 def census(x, y, window):
     radius, channels = window // 2, x.shape[1]
     mix = [0.2989, 0.5870, 0.1140] if channels == 3 else [1 / channels] * channels

@@ -54,6 +54,8 @@ CALLS = {
     "SSIMLoss": lambda n, s: call(
         fr.SSIMLoss(window=n(5), sigma=n(0.75), data_range=n(0.125)), X, Y
     ),
+    "ncc": lambda n, s: fr.ncc_loss(X, Y, window=n(5), data_range=n(2.0), eps=n(0.125)),
+    "NCCLoss": lambda n, s: call(fr.NCCLoss(window=n(5), data_range=n(2.0), eps=n(0.125)), X, Y),
     "ms_ssim": lambda n, s: fr.ms_ssim(X, Y, window=n(3), weights=s([n(0.375), n(0.625)])),
     "census": lambda n, s: (
         fr.census_loss(X, Y, window=n(5)),
@@ -72,6 +74,7 @@ CALLS = {
         directions=s([n(0.1875), n(0.3125)]),
     ),
     "schedule": lambda n, s: score(objective.Photometric(ramp=s([n(100), n(200)])), n(50)),
+    "NCC": lambda n, s: score(objective.NCC(window=n(3), eps=n(0.125))),
     "taps": lambda n, s: score(objective.SSIM(taps=s([n(0.25), n(0.5), n(0.25)]))),
     "flags": lambda n, s: score(objective.Smoothness(gaussian=n(True), last_edge=n(True), edge=1)),
     "masking": lambda n, s: score(

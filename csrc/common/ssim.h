@@ -1,53 +1,25 @@
 // SSIM from the moments of s = x + y and d = x - y, in a form that cannot exceed 1.
-//
-// The backward pass needs the adjoint of the blur B. For a symmetric window that is B itself under
-// zero padding, and inverse(E) B E under reflection, where E doubles the first and the last pixel.
 #pragma once
 
-#include "common/tensor.h"
+#include "common/window.h"
 
 namespace fr {
 
-// Up to four maps that are blurred together.
-template <typename V>
-struct Maps {
-  V at[4];
-};
-
-// What was taken from the pixels of x and of y before their moments were found. Float32 loses a
-// variance beside the square of a large offset, and only the luminance depends on that offset.
 template <typename T>
-struct Offsets {
-  T x = 0, y = 0;
+struct Ssim : Window<T> {
+  using Window<T>::centre, Window<T>::radius;
+  using Args = FrSsim;
+  static constexpr int kMoments = 4;
+  static constexpr bool kBox = false;
 
-  FR_INLINE explicit operator bool() const { return x != 0 || y != 0; }
-};
-
-// Reflects about the first and last pixel, as often as it takes.
-FR_INLINE int mirror(int i, int size) {
-  if (i >= 0 && i < size) return i;
-  const int period = at_least(2 * size - 2, 1), phase = (i < 0 ? -i : i) % period;
-  return at_most(phase, period - phase);
-}
-
-template <typename T>
-struct Ssim {
-  int radius;
-  int inset;  // of the map in the image
-  bool reflect, luminance;
-  T centre;  // subtracted from s, to keep the digits of its variance; float64 has them to spare
-  T far;     // the largest |s - centre| + |d| that float32 takes without more care
+  bool luminance;
   T c1, c2;
   T bias, gain;                   // the map is bias + gain * SSIM
   T taps[FR_MAX_WINDOW / 2 + 1];  // from the centre outward
 
   explicit Ssim(const FrSsim& args)
-      : radius(static_cast<int>(args.window / 2)),
-        inset(args.padding == FR_VALID ? radius : 0),
-        reflect(args.padding == FR_REFLECT),
+      : Window<T>(args.window, args.padding, args.data_range, 4),
         luminance(args.luminance != 0),
-        centre(static_cast<T>(sizeof(T) == 4 ? args.data_range : 0)),
-        far(static_cast<T>(4 * args.data_range)),
         c1(static_cast<T>(1e-4 * args.data_range * args.data_range)),
         c2(static_cast<T>(9e-4 * args.data_range * args.data_range)),
         bias(args.as_loss ? T(0.5) : T(0)),
@@ -56,15 +28,18 @@ struct Ssim {
     for (int k = 0; k <= radius; ++k) taps[k] = static_cast<T>(args.taps[radius + k]);
   }
 
-  // The pixel that stands at i in the padded image, or -1 for a zero.
-  FR_INLINE int source(int i, int size) const {
-    return reflect ? mirror(i, size) : (i >= 0 && i < size ? i : -1);
+  // s - centre, and d.
+  template <typename V>
+  FR_INLINE Maps<V, 2> signals(V x, V y) const {
+    return {{x + y - centre, x - y}};
   }
 
-  // Whether E, above, doubles pixel i.
-  FR_INLINE bool is_edge(int i, int size) const { return reflect && (i == 0 || i == size - 1); }
+  FR_INLINE Maps<T, 2> padding_signals(Offsets<T> offsets = {}) const {
+    return {{-(centre + (offsets.x + offsets.y)), offsets.y - offsets.x}};
+  }
 
-  // Twice the distance from the middle of the range, of whichever of x and y lies further from it.
+  static FR_INLINE bool are_finite(T s, T) { return is_finite(s); }
+
   template <typename V>
   static FR_INLINE V remoteness(V centred_s, V d) {
     return Math<V>::abs(centred_s) + Math<V>::abs(d);
@@ -72,14 +47,15 @@ struct Ssim {
 
   // moments holds the windowed means of s - centre, d and their squares.
   template <typename V>
-  FR_INLINE V value(const Maps<V>& moments, Offsets<T> offsets = {}) const {
+  FR_INLINE V value(const Maps<V, 4>& moments, Offsets<T> offsets = {}) const {
     const Parts<V> p = parts(moments, offsets);
     return bias + gain * ((1 - p.shift) * (1 - p.spread));
   }
 
   // The maps whose blurs give the gradients: for x, for the factors of s and of d, and for y.
   template <typename V>
-  FR_INLINE Maps<V> coefficients(const Maps<V>& moments, V grad, Offsets<T> offsets = {}) const {
+  FR_INLINE Maps<V, 4> coefficients(const Maps<V, 4>& moments, V grad,
+                                    Offsets<T> offsets = {}) const {
     const Parts<V> p = parts(moments, offsets);
     const V mean_s = moments.at[0], mean_d = moments.at[1];
     const V by_light = gain * grad * (1 - p.spread) * p.per_energy;
@@ -91,12 +67,12 @@ struct Ssim {
   }
 
   template <typename V>
-  static FR_INLINE V gradient_x(const Maps<V>& blurred, V s, V d) {
+  static FR_INLINE V gradient_x(const Maps<V, 4>& blurred, V s, V d) {
     return blurred.at[0] + s * blurred.at[1] + d * blurred.at[2];
   }
 
   template <typename V>
-  static FR_INLINE V gradient_y(const Maps<V>& blurred, V s, V d) {
+  static FR_INLINE V gradient_y(const Maps<V, 4>& blurred, V s, V d) {
     return blurred.at[3] + s * blurred.at[1] - d * blurred.at[2];
   }
 
@@ -109,7 +85,7 @@ struct Ssim {
   };
 
   template <typename V>
-  FR_INLINE Parts<V> parts(const Maps<V>& moments, Offsets<T> offsets) const {
+  FR_INLINE Parts<V> parts(const Maps<V, 4>& moments, Offsets<T> offsets) const {
     const V mean_s = moments.at[0], mean_d = moments.at[1];
     const V level = mean_s + (centre + (offsets.x + offsets.y)),
             gap = mean_d - (offsets.y - offsets.x);

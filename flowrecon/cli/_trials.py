@@ -218,6 +218,7 @@ TRIALS = {
     ),
     "ssim 11": Trial(lambda x, y, mask: fr.ssim_loss(x, y, mask, reduction="sum")),
     "ssim 3, map": Trial(lambda x, y: fr.ssim(x, y, window=3, sigma=None, padding="valid")),
+    "ncc 9": Trial(lambda x, y, mask: fr.ncc_loss(x, y, mask, reduction="sum")),
     "census 7": Trial(lambda x, y: fr.census_distance(x, y)),
     "census 5, bool mask": Trial(_masked_by_bytes),
     "smoothness 1": Trial(lambda flow, x: fr.smoothness_loss(flow, x, reduction="sum"), ("x",)),

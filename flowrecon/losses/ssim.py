@@ -10,23 +10,21 @@ from torch.nn import functional
 from flowrecon import backend
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
-from flowrecon._kernels.ssim import MAX_WINDOW, PADDINGS, SSIM, Ssim
-from flowrecon._kernels.ssim_offset import find_offsets
+from flowrecon._kernels.ssim import SSIM, Ssim
+from flowrecon._kernels.window import MAX_WINDOW, PADDINGS, check_width
+from flowrecon._kernels.window_offset import find_offsets
 from flowrecon.losses.module import LossModule
 from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
 # Wang, Simoncelli and Bovik (2003), finest scale first.
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _SCORE_FLOOR = 1e-3
-_WIDEST = 65_535
 _SAMPLED = 8  # one row and one column in this many
 
 
 def window_taps(window: int, sigma: float | None) -> tuple[float, ...]:
     """The 1-D weights of a Gaussian window, or of a box."""
-    window = checks.check_integer("window", window, 1, _WIDEST)
-    if window % 2 == 0:
-        raise ValueError(f"window must be odd, but got {window}.")
+    window = check_width(window)
     if sigma is None:
         return (1 / window,) * window
     # Below this, every tap but the centre is 0 already.

@@ -6,6 +6,7 @@ from flowrecon.objective.image_terms import SSIM, Census, Photometric, Sobel, We
 from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.minimum import Minimum
+from flowrecon.objective.ncc import NCC
 from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import ramp
 from flowrecon.objective.self_supervised import SelfSupervised
@@ -17,6 +18,7 @@ from flowrecon.objective.view import View
 from flowrecon.ops.occlusion import confidence
 
 __all__ = [
+    "NCC",
     "SSIM",
     "Census",
     "Consistency",

@@ -23,6 +23,8 @@ LOSSES = {
     "power": functools.partial(fr.photometric_loss, penalty=fr.Robust()),
     "own penalty": functools.partial(fr.photometric_loss, penalty=torch.square),
     "census": fr.census_loss,
+    "ncc": fr.ncc_loss,
+    "ncc, valid": functools.partial(fr.ncc_loss, window=3, padding="valid"),
     "ssim": fr.ssim_loss,
     "ssim, valid": functools.partial(fr.ssim_loss, window=3, sigma=None, padding="valid"),
     "ssim, zeros": functools.partial(fr.ssim_loss, window=7, padding="zeros"),
@@ -75,7 +77,7 @@ def test_a_hidden_pixel_has_no_effect(device, loss, reduction):
             assert_near(loss(spoil(x, junk), spoil(y, junk), mask), loss(x, y, mask).cpu(), 1e-7)
 
 
-@pytest.mark.parametrize("name", ["photometric", "census", "ssim"])
+@pytest.mark.parametrize("name", ["photometric", "census", "ncc", "ssim"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("junk", [math.nan, -9999, 1e30])
 def test_any_junk_is_hidden_in_any_dtype(device, name, dtype, junk):
@@ -84,7 +86,7 @@ def test_any_junk_is_hidden_in_any_dtype(device, name, dtype, junk):
     assert_same(results(masked, spoil(x, junk), y), results(masked, x, y))
 
 
-@pytest.mark.parametrize("name", ["photometric", "census", "ssim", "least photometric"])
+@pytest.mark.parametrize("name", ["photometric", "census", "ncc", "ssim", "least photometric"])
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("padding", ["border", "zeros", "reflection"])
 def test_a_hidden_pixel_does_not_reach_the_flow(device, name, mode, padding):

@@ -6,7 +6,7 @@ import torch
 import flowrecon as fr
 
 WINDOWED = [
-    *(fr.ssim, fr.ssim_loss, fr.ms_ssim, fr.SSIMLoss()),
+    *(fr.ssim, fr.ssim_loss, fr.ms_ssim, fr.SSIMLoss(), fr.ncc_loss, fr.NCCLoss()),
     *(fr.census_distance, fr.census_loss, fr.CensusLoss()),
     *(fr.smoothness_loss, fr.SmoothnessLoss()),
 ]
@@ -36,6 +36,7 @@ def test_small_levels_and_feature_maps_pass(loss, shape):
 def test_narrow_levels_of_many_channels_pass_within_the_package(shape):
     first, second = torch.rand(2, 1, *shape)
     terms = {"census": fr.objective.Census(), "ssim": fr.objective.SSIM(window=17)}
+    terms["ncc"] = fr.objective.NCC()
     flows = [torch.zeros(1, 2, shape[1], 3)]
     assert fr.UnsupervisedLoss(terms)(torch.stack((first, second), 2), flows).mean().isfinite()
     assert fr.fit_flow(first, second).isfinite().all()

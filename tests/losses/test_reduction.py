@@ -6,7 +6,7 @@ import torch
 import flowrecon as fr
 from tests.helpers import assert_near, gradcheck, gradients, rand
 
-MASKED = [fr.photometric_loss, fr.ssim_loss, fr.census_loss, fr.consistency_loss]
+MASKED = [fr.photometric_loss, fr.ssim_loss, fr.ncc_loss, fr.census_loss, fr.consistency_loss]
 masked_losses = pytest.mark.parametrize("loss", MASKED)
 all_losses = pytest.mark.parametrize("loss", [*MASKED, fr.smoothness_loss])
 

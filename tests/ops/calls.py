@@ -15,6 +15,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
     offset = torch.tensor([[1, 0], [-1, 2]], device=device)
     warp = {"offset": offset, "mode": "bilinear", "padding": "border"}
     window = {"taps": [0.25, 0.5, 0.25], "padding": "reflect", "data_range": 1.0}
+    box = {"window": 5, "padding": "reflect", "data_range": 1.0, "eps": 1e-5}
     edges = {"flow": flow, "image": x, "order": 2, "edge": 3.0}
     variant = {"gaussian": False, "last_edge": False, "per_stencil": True}
     if name == "_lookup":
@@ -31,6 +32,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
         "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
         "photometric": {**images, **penalty, "rim": 1, "reduce": True},
         "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},
+        "_ncc": {**images, **box, "reduce": True},
         "census": {"x": x, "y": y, "window": 3},
         "smoothness": {**edges, **penalty, **variant, "reduce": True},
     }[name]

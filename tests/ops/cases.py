@@ -11,6 +11,7 @@ from flowrecon._kernels.census import CENSUS
 from flowrecon._kernels.correlation import CORRELATION
 from flowrecon._kernels.feature_table import FEATURE_TABLE, count_rows
 from flowrecon._kernels.lookup import LOOKUP
+from flowrecon._kernels.ncc import NCC
 from flowrecon._kernels.photometric import PHOTOMETRIC
 from flowrecon._kernels.resample import MODES, PADDINGS, RESAMPLE, SAMPLE, SPLAT
 from flowrecon._kernels.resize import RESIZE
@@ -154,6 +155,15 @@ def _ssim(draw):
     return *draw.pair(), draw.mask(), taps, padding, *options
 
 
+def _ncc(draw):
+    window = draw.choice([3, 5, 7, 9, 9, 11, 13, 15])
+    fits = min(draw.height, draw.width) >= window
+    padding = draw.choice(["reflect", "zeros", "valid" if fits else "reflect"])
+    # A variance in float32 is off by 1e-7, and a tiny image may have next to none besides eps.
+    options = draw.choice([1.0, 2.0]), draw.choice([3e-3, 1e-2]), draw.flag()
+    return *draw.pair(), draw.mask(), window, padding, *options
+
+
 def _census(draw):
     # Steps of a few grey levels, where the transform is not saturated.
     shape = draw.shape(draw.choice([1, 2, 3]))
@@ -202,6 +212,7 @@ CASES = {
     "upsample_flow": (UPSAMPLE, _upsample, 2),
     "photometric": (PHOTOMETRIC, _photometric, 2),
     "ssim": (SSIM, _ssim, 2),
+    "_ncc": (NCC, _ncc, 2),
     "census": (CENSUS, _census, 2),
     "smoothness": (SMOOTHNESS, _smoothness, 1),
     "_feature_table": (FEATURE_TABLE, _feature_table, 2),

@@ -11,6 +11,7 @@ from flowrecon._native.library import Library
 
 LOSSES = {
     "photometric": lambda x, y: fr.photometric_loss(x, y, penalty=fr.Robust(), reduction="batch"),
+    "ncc": lambda x, y: fr.ncc_loss(x, y, reduction="batch"),
     "ssim": lambda x, y: fr.ssim_loss(x, y, reduction="batch"),
     "valid ssim": lambda x, y: fr.ssim_loss(x, y, window=3, padding="valid", reduction="batch"),
     "smoothness": lambda x, y: fr.smoothness_loss(x, y, edge=3.0, reduction="batch"),

@@ -57,7 +57,7 @@ BAD_OPTIONS = {
     "radius": [-1, 13, 2**32 + 1],
     "taps": [[], [0.5, 0.5], [1 / 17] * 17, [0.2, 0.5, 0.3], [math.nan], [1.0] * 3, [-1.0, 3, -1]],
     "data_range": [0.0, math.nan],
-    "window": [-3, 1, 4, 9, 2**32 + 3],
+    "window": [-3, 1, 4, 9, 17, 2**32 + 3],
     "order": [0, 3, 2**32 + 1],
     "edge": [-1.0, math.inf],
 }
@@ -75,7 +75,8 @@ def bad_calls(name, good):
                 if (name, key, how) not in HARMLESS or ("grad" in good and how in BOUND_BY_GRAD):
                     yield f"{key} with {how}", {**good, key: spoil(value)}
         for option in BAD_OPTIONS.get(key, []):
-            yield f"{key}={option}", {**good, key: option}
+            if (name, key, option) != ("_ncc", "window", 9):  # only too wide for the census
+                yield f"{key}={option}", {**good, key: option}
 
 
 def accepted(function, calls):

@@ -88,11 +88,15 @@ PARTS = {
     "sampler": lambda m, x, y, flow, back: m.sampler(x, y),
     "resize_flow": lambda m, x, y, flow, back: fr.resize_flow(_coarse(flow), x.shape[2:]),
     "upsample_flow": _upsample,
+    "upsampled map": lambda m, x, y, flow, back: fr.upsample_flow(
+        x, torch.cat((x, y, -x), 1), rescale=False
+    ),
     "visibility": _visible,
     "Reconstructor": _reconstruct,
     "photometric": lambda m, x, y, flow, back: m.photometric(x, y, fr.in_frame(flow)),
     "learnt penalty": lambda m, x, y, flow, back: m.learnt(x, y),
     "ssim": lambda m, x, y, flow, back: m.ssim(x, y, fr.in_frame(flow)),
+    "ncc": lambda m, x, y, flow, back: fr.ncc_loss(x, y, fr.in_frame(flow), window=5),
     "ms_ssim": lambda m, x, y, flow, back: fr.ms_ssim(x, y, window=3, weights=(0.4, 0.6)),
     "census": lambda m, x, y, flow, back: m.census(x / 16, y / 16),
     "smoothness": lambda m, x, y, flow, back: m.smoothness(flow, torch.ones_like(x).cumsum(3) / 8),
@@ -117,6 +121,7 @@ class EveryKernel(nn.Module):
             "lookup": fr.CorrelationPyramid(x, y, levels=2, radius=1)(flow),
             "photometric": fr.photometric_loss(x, y, reduction="none"),
             "ssim": fr.ssim_loss(x, y, reduction="batch").total,
+            "ncc": fr.ncc_loss(x, y, reduction="batch").total,
             "census": fr.census_distance(x, y),
             "smoothness": fr.smoothness_loss(flow, reduction="none"),
         }

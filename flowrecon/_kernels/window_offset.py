@@ -1,26 +1,24 @@
-"""The offsets of images that lie so far outside SSIM's range that float32 loses their variances."""
+"""The offsets of images that lie so far outside their range that float32 loses their variances."""
 
 import torch
 from torch import Tensor
 
 from flowrecon._kernels.gaps import surely_within
 
-# In ranges from the middle of the range, as `far` in csrc/common/ssim.h.
-_FAR = 2
 # From one row's sample to the next, in columns. It spreads the samples over the image.
 _STAGGER = 37
 
 
 def find_offsets(
-    x: Tensor, y: Tensor, mask: Tensor | None, data_range: float
+    x: Tensor, y: Tensor, mask: Tensor | None, data_range: float, reach: float = 2
 ) -> tuple[Tensor, Tensor] | None:
     """What moves each plane of x and of y to the middle of the range, as ``(N, C, 1, 1)``.
 
-    They are 0 for planes that are near enough, and ``None`` if all surely are. A plane's level is
-    the median of one finite, unmasked pixel from each row, so zeros from a warp's padding and
-    whatever the mask hides do not move it.
+    They are 0 for planes that lie within ``reach`` ranges of the middle, and ``None`` if all surely
+    do. A plane's level is the median of one finite, unmasked pixel from each row, so zeros from a
+    warp's padding and whatever the mask hides do not move it.
     """
-    middle, far = data_range / 2, _FAR * data_range
+    middle, far = data_range / 2, reach * data_range
     near = middle - far, middle + far
     if surely_within(x, *near) and surely_within(y, *near):
         return None

@@ -1,11 +1,11 @@
-// Finds the samples whose pixels lie so far outside SSIM's range that float32 loses their
+// Finds the samples whose pixels lie so far outside the data's range that float32 loses their
 // variances. Those are computed again in float64.
 #pragma once
 
 #include <atomic>
 #include <vector>
 
-#include "common/ssim.h"
+#include "common/window.h"
 #include "cpu/rows.h"
 
 namespace fr {
@@ -16,9 +16,9 @@ class OffsetWatch {
  public:
   explicit OffsetWatch(const FrLoss& loss) : loss_(loss), doubted_(size_t(loss.x.size[0])) {}
 
-  // Takes row y of s - centre and of d.
-  FR_INLINE void glance(const Ssim<float>& maths, int64_t n, int y, const float* s,
-                        const float* d) {
+  // Takes row y of the two signals.
+  template <typename Measure>
+  FR_INLINE void glance(const Measure& maths, int64_t n, int y, const float* s, const float* d) {
     if ((y - height_of(loss_.x) / 2) % kRowsApart != 0) return;
     const int width = width_of(loss_.x);
     Floats total{};
@@ -30,7 +30,8 @@ class OffsetWatch {
     if (!all(total <= limit)) doubted_[n].store(true, std::memory_order_relaxed);
   }
 
-  bool has_offset(const Ssim<float>& maths, int64_t n) const {
+  template <typename Measure>
+  bool has_offset(const Measure& maths, int64_t n) const {
     for (int64_t c = 0; doubted_[n] && c < loss_.x.size[1]; ++c) {
       if (lies_far(maths, n, c)) return true;
     }
@@ -41,7 +42,8 @@ class OffsetWatch {
   static constexpr int kRowsApart = 16;
 
   // On average, over the finite pixels that the mask leaves.
-  FR_NO_INLINE bool lies_far(const Ssim<float>& maths, int64_t n, int64_t c) const {
+  template <typename Measure>
+  FR_NO_INLINE bool lies_far(const Measure& maths, int64_t n, int64_t c) const {
     const int inset = maths.inset, width = width_of(loss_.x) - 2 * inset;
     const auto in_map = [&](FrTensor t) {
       t.data = static_cast<char*>(t.data) + element_size(t) * index_of(t, 0, 0, inset, inset);
@@ -54,8 +56,8 @@ class OffsetWatch {
       const float *row_x = xs.row(n, c, y), *row_y = ys.row(n, c, y), *mask = masks.row(n, 0, y);
       Floats total{};
       for (int x = 0; x < width; x += kLanes<float>) {
-        const Floats a = load(row_x + x), b = load(row_y + x);
-        const Floats beyond = maths.remoteness(a + b - maths.centre, a - b) - maths.far;
+        const auto signals = maths.signals(load(row_x + x), load(row_y + x));
+        const Floats beyond = maths.remoteness(signals.at[0], signals.at[1]) - maths.far;
         total += (is_finite(beyond) & (load(mask + x) != 0)) ? beyond : Floats{};
       }
       excess += sum_lanes(total);
@@ -68,7 +70,8 @@ class OffsetWatch {
 };
 
 // The same call for sample n alone.
-inline FrSsim one_sample(FrSsim args, int64_t n) {
+template <typename Args>
+Args one_sample(Args args, int64_t n) {
   FrLoss& loss = args.loss;
   for (FrTensor* t : {&loss.x, &loss.y, &loss.mask, &loss.grad, &loss.map, &loss.total,
                       &loss.weight, &loss.grad_x, &loss.grad_y}) {

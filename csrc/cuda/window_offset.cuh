@@ -1,8 +1,8 @@
-// The offsets of a tile whose pixels lie so far outside SSIM's range that float32 would lose their
-// variances. Each warp finds the same ones, so no barrier is needed.
+// The offsets of a tile whose pixels lie so far outside the data's range that float32 would lose
+// their variances. Each warp finds the same ones, so no barrier is needed.
 #pragma once
 
-#include "common/ssim.h"
+#include "common/window.h"
 #include "cuda/loss.cuh"
 
 namespace fr {
@@ -27,8 +27,8 @@ FR_DEVICE T warp_median(T value, bool have) {
 
 // What moves the median of some finite, unmasked pixels to the middle of the range; or 0 if it is
 // near enough. A median, because a warp's padding may leave zeros in the tile.
-template <typename T>
-FR_DEVICE Offsets<T> find_offsets(const Loss<T>& loss, const Ssim<T>& maths, int64_t n, int64_t c,
+template <typename T, typename Measure>
+FR_DEVICE Offsets<T> find_offsets(const Loss<T>& loss, const Measure& maths, int64_t n, int64_t c,
                                   Region region) {
   const auto first = [](auto line) { return line.template fetch<1>().values()[0]; };
   // A lane searches columns of its own, and starts on the region's diagonal.
@@ -50,7 +50,8 @@ FR_DEVICE Offsets<T> find_offsets(const Loss<T>& loss, const Ssim<T>& maths, int
   }
   if (!__ballot_sync(0xffffffff, found)) return {};
   a = warp_median(a, found), b = warp_median(b, found);
-  if (maths.remoteness(a + b - maths.centre, a - b) <= maths.far) return {};
+  const auto signals = maths.signals(a, b);
+  if (maths.remoteness(signals.at[0], signals.at[1]) <= maths.far) return {};
   return {a - maths.centre / 2, b - maths.centre / 2};
 }
 

@@ -1,0 +1,7 @@
+#include "common/ncc.h"
+
+#include "cuda/window.cuh"
+
+const char* flowrecon_ncc(const FrNcc* args, int size) {
+  return fr::enter(args, size, fr::compare_windows<fr::Ncc>);
+}

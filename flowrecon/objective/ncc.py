@@ -1,0 +1,50 @@
+"""Local normalised cross-correlation as a term."""
+
+from typing import Any
+
+from torch import Tensor
+
+from flowrecon._core import checks
+from flowrecon._kernels.ncc import check_box, check_scale
+from flowrecon._kernels.window import PADDINGS
+from flowrecon.losses.ncc import compare
+from flowrecon.losses.reduction import WeightedSum
+from flowrecon.objective.image_terms import ImageTerm
+from flowrecon.objective.view import View
+
+
+class NCC(ImageTerm):
+    """:func:`ncc_loss` as a term. Under ``"valid"`` padding a level too small for it adds 0.
+
+    Example:
+        >>> criterion = fr.UnsupervisedLoss(
+        ...     {"ncc": fr.objective.NCC(), "smooth": fr.objective.Smoothness()}
+        ... )
+    """
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        window: int = 9,
+        padding: str = "reflect",
+        eps: float = 1e-5,
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, **options)
+        checks.check_choice("padding", padding, PADDINGS)
+        check_scale(1.0, eps)
+        self.window = check_box(window)
+        self.padding = padding
+        self.eps = float(eps)
+
+    def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
+        if self._elements(view) == 0:
+            zeros = x[:, :0].sum((1, 2, 3))
+            return WeightedSum(zeros, zeros.detach())
+        return compare(x, y, mask, self.window, self.padding, 1.0, self.eps, "batch")
+
+    def _elements(self, view: View) -> int:
+        lost = self.window - 1 if self.padding == "valid" else 0
+        height, width = view.size[0] - lost, view.size[1] - lost
+        return 0 if height <= 0 or width <= 0 else view.channels * height * width
