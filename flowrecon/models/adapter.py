@@ -289,8 +289,8 @@ class _Window:
         """The same for the maps among a network's extras, whose values are not rescaled."""
         if isinstance(value, Mapping):
             return {name: self.maps(part) for name, part in value.items()}
-        if isinstance(value, (list, tuple)):
-            return [self.maps(part) for part in value]
+        if isinstance(value, (list, tuple)):  # a tuple stands for the two directions
+            return (tuple if isinstance(value, tuple) else list)(map(self.maps, value))
         if not isinstance(value, Tensor) or value.dim() != 4 or self.padded == self.size:
             return value
         return resize(resize(value, self.padded)[self.box], self._size_of(value))

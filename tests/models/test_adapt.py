@@ -100,6 +100,14 @@ def test_levels_and_extras_stay_aligned_with_the_frames():
     assert_close(coarse, shrunk * torch.tensor([18 / 70, 11 / 41]).view(2, 1, 1))
 
 
+def test_the_two_directions_of_a_map_stay_a_tuple():
+    def form(flow):
+        return Prediction([flow], [-flow], {"doubt": (flow[:, :1], flow[:, 1:])})
+
+    extras = adapt(Pair(form), multiple=8)(torch.rand(1, 3, 2, 13, 18)).extras
+    assert type(extras["doubt"]) is tuple and extras["doubt"][1].shape == (1, 1, 13, 18)
+
+
 def test_the_best_level_stays_the_best_on_one_pixel():
     network = adapt(Pair(lambda flow: [flow, 9 + flow[..., ::2, ::2]]), multiple=8)
     first, second = torch.zeros(3, 1, 1), torch.ones(3, 1, 1)
