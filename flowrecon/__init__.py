@@ -5,6 +5,7 @@ from flowrecon._core.penalties import Penalty
 from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
 from flowrecon.color import flow_to_rgb
+from flowrecon.evaluation import evaluate
 from flowrecon.fit import fit_flow
 from flowrecon.io import Recording, read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
@@ -38,6 +39,7 @@ from flowrecon.ops import (
     visibility,
 )
 from flowrecon.reconstructor import Reconstruction, Reconstructor
+from flowrecon.training.run import train
 
 from flowrecon import _moved  # noqa: F401  # isort: skip
 
@@ -77,6 +79,7 @@ __all__ = [
     "disparity_to_flow",
     "distillation_loss",
     "epe",
+    "evaluate",
     "fit_flow",
     "flow_to_rgb",
     "in_frame",
@@ -103,6 +106,7 @@ __all__ = [
     "ssim",
     "ssim_loss",
     "to_pixels",
+    "train",
     "upsample_flow",
     "use_backend",
     "visibility",

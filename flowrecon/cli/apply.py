@@ -6,8 +6,11 @@ from typing import Any
 import click
 import torch
 
-from flowrecon.cli import _common, _estimating, _memory
+from flowrecon.cli import _common, _estimating, _memory, _networks
+from flowrecon.models import factory
+from flowrecon.models.checkpoint import is_plain
 from flowrecon.motion.estimators import Fit, Network
+from flowrecon.training.description import describe, short_hash
 from flowrecon.training.folder import open_weights
 from flowrecon.training.plan import fingerprint
 
@@ -16,10 +19,16 @@ from flowrecon.training.plan import fingerprint
 @click.argument("weights", type=_common.PATH)
 @_estimating.options
 @click.option(
+    "--network",
+    "builder",
+    metavar="MODULE:FACTORY",
+    help="A function that returns your own network, into which WEIGHTS are loaded.",
+)
+@click.option(
     "--iterations",
     type=click.IntRange(1),
-    help="How often a RAFT updates its flow. The published scores use 32 on Sintel and 24 on "
-    "KITTI.  [default: the checkpoint's, or 12]",
+    help="How often a network such as RAFT updates its flow. RAFT's published scores use 32 on "
+    "Sintel and 24 on KITTI.  [default: the network's own, or 12 for a published RAFT]",
 )
 @click.option(
     "--refine",
@@ -28,34 +37,61 @@ from flowrecon.training.plan import fingerprint
 )
 @_common.gpu_option
 def apply(
-    weights: Path, iterations: int | None, refine: bool, device: torch.device, **options: Any
+    weights: Path,
+    builder: str | None,
+    iterations: int | None,
+    refine: bool,
+    device: torch.device,
+    **options: Any,
 ) -> None:
     """Estimate flow with a trained network.
 
     WEIGHTS is a run's folder, a checkpoint, a published RAFT file, or a name: raft-small or raft
-    for torchvision's weights, or ptlflow:MODEL:WEIGHTS. Named weights are downloaded once. The
+    for torchvision's weights, or ptlflow:MODEL:WEIGHTS. Named weights are downloaded once. Your
+    own network needs --network, or its factory in place of WEIGHTS if that loads them. The
     sources, the outputs and the other options are those of fit.
 
     \b
       flowrecon apply run mouse.mp4 -o flows --table motion.csv
+      flowrecon apply run mouse.mp4 -o flows --network mynet:build
       flowrecon apply raft-small a.png b.png -o flow.flo --color flow.jpg
     """
     _common.backend_on(device)
-    network: Any = open_weights(weights)
+    network: Any
+    if builder is None and _names_a_factory(weights):
+        network = _build(builder := str(weights))
+    else:
+        network = open_weights(weights, None if builder is None else _build(builder))
     settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
+    if not is_plain(network):  # the same weights give other flows in another network
+        settings["architecture"] = short_hash(describe(network))
+        settings |= {"--network": builder} if builder else {}
     implied = {}
-    if usual := getattr(network, "iterations", None):
+    if type(usual := getattr(network, "iterations", None)) is int:
         implied["--iterations"] = usual
         settings["--iterations"] = network.iterations = iterations or usual
     else:
-        reason = f"is for RAFT, but the network of {weights} does not iterate"
+        reason = (
+            f"is for RAFT and its like, but the network of {weights} has no attribute iterations"
+        )
         _common.refuse(reason, iterations=iterations)
     fit, cure = None, None
     if refine:
         settings["--refine"] = "on"
         fit, cure = Fit(device), "Leave out --refine, or use smaller frames"
-    with _memory.advising(click.get_current_context(), cure):
+    with _memory.advising(click.get_current_context(), cure), _networks.explaining():
         estimator = Network(network.float().to(device), fit)
         _estimating.run(
             estimator, settings, implied=implied, fit=fit, other_inputs=[weights], **options
         )
+
+
+def _names_a_factory(weights: Path) -> bool:
+    """A path that exists wins, and ptlflow:MODEL would be a model without weights."""
+    name = str(weights)
+    return factory.is_factory(name) and not (weights.exists() or name.startswith("ptlflow:"))
+
+
+def _build(name: str) -> torch.nn.Module:
+    torch.manual_seed(0)  # what the factory leaves random must not change between runs
+    return factory.build(name)

@@ -1,23 +1,19 @@
 """``flowrecon train``."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
-import torch
 
-from flowrecon.cli import _common, _sources
-from flowrecon.io import destinations
+import flowrecon as fr
+from flowrecon.cli import _common, _networks, _sources
 from flowrecon.models.registry import NETWORKS
 from flowrecon.objective.recipes import RECIPES
-from flowrecon.training import devices, run
+from flowrecon.training import devices
+from flowrecon.training.options import LIMITS, PRECISIONS
 
-_COUNT = click.IntRange(1, 10**9)
-_SIDE = click.IntRange(16, 4096)
-_PRECISIONS = _common.Names(
-    ("auto", "float32", "bfloat16", "float16"), fp32="float32", bf16="bfloat16", fp16="float16"
-)
+_WITHIN = {name: click.IntRange(*limits) for name, limits in LIMITS.items()}
+_PRECISIONS = _common.Names(PRECISIONS, fp32="float32", bf16="bfloat16", fp16="float16")
 
 
 class _Command(click.Command):
@@ -29,38 +25,45 @@ class _Command(click.Command):
 @click.command(cls=_Command)
 @click.argument("sources", type=_common.PATH, nargs=-1, required=True)
 @_common.output_option("The run's folder. Repeat the command to resume it.", required=True)
-@click.option("--network", type=_common.Names(NETWORKS), help="[default: pwcnet-small]")
+@click.option(
+    "--network",
+    type=_networks.Name(),
+    metavar="NAME",
+    help=f"A new {', '.join(NETWORKS)}, or package.module:factory for a function that returns "
+    "your own.  [default: pwcnet-small]",
+)
 @click.option("--init", type=_common.PATH, help="A file of weights, a run, raft-small or raft.")
+@click.option(
+    "--tune/--no-tune",
+    default=None,
+    help="Tune the weights, or train them as new ones.  [default: tune them if they follow motion]",
+)
 @click.option("--recipe", type=_common.Names(RECIPES), metavar="NAME", help="[default: default]")
-@click.option("--steps", type=_COUNT, help="[default: the network's]")
-@click.option("--seed", type=click.IntRange(0, 2**32), help="[default: 0]")
-@click.option("--batch", type=click.IntRange(1, 2**16), help="Pairs a step, over all devices.")
-@click.option("--crop", type=(_SIDE, _SIDE), metavar="HEIGHT WIDTH", help="What the network sees.")
+@click.option("--steps", type=_WITHIN["steps"], help="[default: the network's]")
+@click.option("--seed", type=_WITHIN["seed"], help="[default: 0]")
+@click.option("--batch", type=_WITHIN["batch"], help="Pairs a step, over all devices.")
+@click.option(
+    "--crop", type=_WITHIN["crop"], nargs=2, metavar="HEIGHT WIDTH", help="What the network sees."
+)
 @click.option("--rate", type=_common.POSITIVE, help="The peak learning rate.")
-@click.option("--anchor", type=_common.POSITIVE, help="How firmly to keep to the flow of --init.")
-@click.option("--every", type=_COUNT, help="Steps between validations and checkpoints.")
+@click.option("--anchor", type=_common.POSITIVE, help="How firmly a tuned network keeps its flow.")
+@click.option("--every", type=_WITHIN["every"], help="Steps between validations and checkpoints.")
 @click.option(
     "--score",
-    "scored",
     type=_common.PATH,
     multiple=True,
     help="A folder with two frames and their true flow, on which to log the error.",
 )
 @click.option("--precision", type=_PRECISIONS, help="[default: mixed on a GPU]")
-@click.option("--workers", type=click.IntRange(0, 64), help="Processes that cut the crops.")
+@click.option("--workers", type=_WITHIN["workers"], help="Processes that cut the crops.")
 @_sources.options
 @_common.gpu_option
 def train(
     sources: tuple[Path, ...],
     output: Path,
-    init: Path | None,
-    scored: tuple[Path, ...],
-    every: int | None,
-    precision: str | None,
-    workers: int | None,
-    device: torch.device,
+    network: str | None,
     reading: dict[str, Any],
-    **plan: Any,
+    **options: Any,
 ) -> None:
     """Train a flow network on your own recordings, without labels.
 
@@ -70,23 +73,9 @@ def train(
     \b
       flowrecon train mouse.mp4 -o run
       flowrecon train day*.mp4 -o tuned --init raft-small
+      flowrecon train mouse.mp4 -o mine --network mynet:build
       torchrun --nproc-per-node 4 -m flowrecon train Sintel -o run --network raft
     """
-    destinations.check_apart([output], [*sources, *filter(None, [init])])
-    destinations.check_folder(output, "a folder for the run")
-    _common.backend_on(device)
-    if workers is None:
-        spare = (os.cpu_count() or 1) // devices.process_count() - 1
-        workers = 0 if device.type == "cpu" else min(max(spare, 0), 4)
-    run.train(
-        sources,
-        output,
-        {name: value for name, value in plan.items() if value is not None} | reading,
-        init=init,
-        scored=scored,
-        device=device,
-        precision=precision,
-        every=every,
-        workers=workers,
-        say=click.echo,
-    )
+    _common.backend_on(options["device"])
+    with _networks.explaining():
+        fr.train(network, sources, output, say=click.echo, **options, **reading)

@@ -77,9 +77,20 @@ class Scoreboard:
         self._sums: dict[str, dict[_Metric, list[tuple[float, int]]]] = {}
 
     def add(self, match: Match) -> None:
-        (flow, known), (truth, valid) = (
-            [tensor.to(self.device) for tensor in read_flow(path, encoding=encoding)]
-            for path, encoding in zip((match.flow, match.truth), self.encodings, strict=True)
+        """Score a flow file."""
+        flow, known = read_flow(match.flow, encoding=self.encodings[0])
+        self._add(match, flow, known, " Give a complete flow first, and the truth second.")
+
+    def add_estimate(self, match: Match, flow: Tensor) -> None:
+        """Score a flow ``(2, H, W)`` that is NaN where it is unknown, just as its file would be."""
+        known = flow.isfinite().all(0, keepdim=True)
+        self._add(match, flow.where(known, 0), known, " The estimator gave NaN there.")
+
+    def _add(self, match: Match, flow: Tensor, known: Tensor, advice: str) -> None:
+        # The order in memory decides the order of the sums, and so their last digits.
+        flow, known = flow.contiguous().to(self.device), known.to(self.device)
+        truth, valid = (
+            tensor.to(self.device) for tensor in read_flow(match.truth, encoding=self.encodings[1])
         )
         dataset = match.entry.track.dataset if match.entry else None
         if match.truth.suffix.lower() == ".flo5" and is_double(truth, flow):
@@ -89,8 +100,7 @@ class Scoreboard:
             truths = truth[None]
         if holes := int((valid & ~known).sum()):
             raise ValueError(
-                f"{match.flow} is unknown at {holes:,} pixels that have a truth. "
-                "Give a complete flow first, and the truth second."
+                f"{match.flow} is unknown at {holes:,} pixels that have a truth.{advice}"
             )
         pixels = _PixelErrors(flow, truths)
         (error, count), (outliers, _) = (pixels.sum(m, valid) for m in ("epe", "outlier_rate"))

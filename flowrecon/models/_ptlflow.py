@@ -1,4 +1,4 @@
-"""How ptlflow's models are built, called and read. Only `load` imports that package."""
+"""How ptlflow's models are built, called and read. Only `package` imports it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,8 +98,8 @@ def _is_in(model: nn.Module, names: str) -> bool:
     return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(model).__mro__)
 
 
-def load(name: str, weights: str) -> tuple[nn.Module, Path]:
-    """A model with the weights of this name or path, and the file that they came from."""
+def package() -> Any:
+    """Import ptlflow, or say how to install it."""
     try:
         import ptlflow
     except ModuleNotFoundError as error:
@@ -108,6 +108,12 @@ def load(name: str, weights: str) -> tuple[nn.Module, Path]:
             "pip install ptlflow",
             name=error.name,
         ) from error
+    return ptlflow
+
+
+def load(name: str, weights: str) -> tuple[nn.Module, Path]:
+    """A model with the weights of this name or path, and the file that they came from."""
+    ptlflow = package()
     published = getattr(ptlflow.get_model_reference(name), "pretrained_checkpoints", {})
     path = as_path("weights", weights)
     if not path.is_file():

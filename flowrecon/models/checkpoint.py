@@ -1,6 +1,7 @@
 """Networks in files that later releases open too."""
 
 import inspect
+import shlex
 import warnings
 from collections.abc import Mapping
 from io import BytesIO
@@ -11,16 +12,21 @@ import torch
 from torch import nn
 
 from flowrecon._core.checks import plain
+from flowrecon._core.modules import unwrapped
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
 from flowrecon.models import _published, registry
+from flowrecon.models._fitting import fill
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import build_for_loading
 from flowrecon.models._wrong_model import model_error
+from flowrecon.models.factory import is_factory
 from flowrecon.models.raft import RAFT
 
 # A file's format is this and the name of its network's class.
 _PREFIX = "flowrecon.models."
+# The format of any other network's file, which holds its weights but cannot build it.
+_WEIGHTS = "flowrecon.weights"
 # Raise this when stored weights change their names or their meaning, and convert older files.
 _VERSION = 1
 
@@ -53,7 +59,7 @@ def save_checkpoint(
         raise model_error(
             model, wanted, "For any other network, save its state_dict() with torch.save."
         )
-    options = {name: plain(getattr(model, name)) for name in inspect.signature(kind).parameters}
+    options = _options(model, kind)
     _compare(model, build_for_loading(kind, options))
     contents = {
         "format": _PREFIX + kind.__name__,
@@ -62,6 +68,38 @@ def save_checkpoint(
         "weights": model.state_dict(),
         "extra": dict(extra or {}),
     }
+    _write(path, contents)
+
+
+def save_network(
+    path: StrPath, network: nn.Module, extra: Mapping[str, Any], factory: str | None = None
+) -> None:
+    """As `save_checkpoint`, but of any other network than a plain one it keeps the weights alone.
+
+    The name of the ``factory`` that built it serves only to tell the user what to pass.
+    """
+    if is_plain(network):
+        save_checkpoint(path, network, extra)
+        return
+    header = {"format": _WEIGHTS, "version": _VERSION}
+    names = {"network": registry.name_of(network), "factory": factory}
+    _write(path, header | names | {"weights": network.state_dict(), "extra": dict(extra)})
+
+
+def is_plain(network: nn.Module) -> bool:
+    """Whether it is one of flowrecon's, exactly as a checkpoint would build it."""
+    if (kind := registry.class_of(network)) is not type(network):
+        return False
+    rebuilt = build_for_loading(kind, _options(network, kind))
+    altered = any(map(_differs, network.modules(), rebuilt.modules()))
+    return not (altered or _odd_weights(network, rebuilt))
+
+
+def _options(model: nn.Module, kind: type[nn.Module]) -> dict[str, Any]:
+    return {name: plain(getattr(model, name)) for name in inspect.signature(kind).parameters}
+
+
+def _write(path: StrPath, contents: dict[str, Any]) -> None:
     # Given a file, torch would hide a full disk behind an error of its own.
     torch.save(contents, encoded := BytesIO())
     encoded.seek(0)
@@ -74,30 +112,58 @@ def save_checkpoint(
         temporary.write_bytes(encoded.getbuffer())
 
 
-def load_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:
-    """Read what :func:`save_checkpoint` wrote. No code in the file is run.
+def load_checkpoint(path: StrPath, network: nn.Module | None = None) -> tuple[Any, dict[str, Any]]:
+    """Read what :func:`save_checkpoint` or a run wrote. No code in the file is run or imported.
+
+    Args:
+        path: The file.
+        network: One to load the weights into. The run of a network that is not flowrecon's
+            stores only its weights, so those files need this.
 
     Returns:
-        The ``PWCNet`` or ``RAFT``, on the CPU and in the dtype in which it was saved, and
-        ``extra``.
+        That network, or else the ``PWCNet`` or ``RAFT``, on the CPU and in the dtype in which it
+        was saved; and ``extra``.
 
     Raises:
-        ValueError: If the file is damaged, is something else, or needs a later release.
+        ValueError: If the file is damaged, is something else, or needs a later release, or if its
+            weights do not fit ``network``.
     """
     path = as_path("path", path)
-    return _unpack(path, read_saved(path))
+    return _unpack(path, _checked(path, read_saved(path)), network)
 
 
-def load_network(path: StrPath) -> tuple[nn.Module, dict[str, Any]]:
-    """As `load_checkpoint`, but a published RAFT file opens too, and has no ``extra``."""
+def load_network(
+    path: StrPath, network: nn.Module | None = None
+) -> tuple[nn.Module, dict[str, Any]]:
+    """As `load_checkpoint`, but a published RAFT file opens too, or the state dict of ``network``.
+
+    Those have no ``extra``.
+    """
     path = as_path("path", path)
     contents = read_saved(path, _published.SAFE_CLASSES)
-    if _kind(contents) or not _published.find(contents):
-        return _unpack(path, contents)
+    if _is_ours(contents) or (network is None and not _published.find(contents)):
+        return _unpack(path, _checked(path, contents), network)
+    if network is not None:
+        fill(unwrapped(network), path, contents)
+        return network, {}
     try:
         return RAFT.from_published(contents), {}
     except ValueError as error:
         raise ValueError(f"{path}: {str(error).removeprefix('weights: ')}") from None
+
+
+def read_extra(path: Path) -> dict[str, Any]:
+    """The ``extra`` of a checkpoint of any network."""
+    return dict(_checked(path, read_saved(path))["extra"])
+
+
+def replace_extra(path: Path, extra: Mapping[str, Any]) -> None:
+    _write(path, _checked(path, read_saved(path)) | {"extra": dict(extra)})
+
+
+def _is_ours(contents: Any) -> bool:
+    is_dict = isinstance(contents, dict)
+    return is_dict and (_kind(contents) is not None or str(contents.get("format")) == _WEIGHTS)
 
 
 def _kind(contents: Any) -> type[nn.Module] | None:
@@ -105,20 +171,53 @@ def _kind(contents: Any) -> type[nn.Module] | None:
     return formats.get(str(contents.get("format"))) if isinstance(contents, dict) else None
 
 
-def _unpack(path: Path, contents: Any) -> tuple[Any, dict[str, Any]]:
-    if (kind := _kind(contents)) is None:
-        hint = " It opens with RAFT.from_published." if _published.find(contents) else ""
+def _checked(path: Path, contents: Any) -> dict[str, Any]:
+    if not _is_ours(contents):
+        hint = " If it holds a state dict, name its network too: --network, or load(path, network)."
+        hint = " It opens with RAFT.from_published." if _published.find(contents) else hint
         raise ValueError(f"{path}: not a file that flowrecon.models.save_checkpoint wrote.{hint}")
     if contents.get("version") != _VERSION:
         raise ValueError(
             f"{path}: the checkpoint has format version {contents.get('version')!r}, but this "
             f"release reads version {_VERSION}. Upgrade flowrecon."
         )
+    if not isinstance(contents.get("extra"), dict):
+        raise ValueError(f"{path}: the checkpoint is damaged, since it has no extra.")
+    return contents
+
+
+def _unpack(
+    path: Path, contents: dict[str, Any], network: nn.Module | None
+) -> tuple[Any, dict[str, Any]]:
+    if not (network is None or isinstance(network, nn.Module)):
+        raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+    own = _build(path, contents, kind) if (kind := _kind(contents)) else None
+    if network is not None:
+        fill(unwrapped(network), path, contents, own)
+    elif own is None:
+        raise ValueError(_needs_network(path, contents))
+    return own if network is None else network, dict(contents["extra"])
+
+
+def _needs_network(path: Path, contents: dict[str, Any]) -> str:
+    """The file's names are shown only if they have the form of names."""
+    name, factory = str(contents.get("network")), str(contents.get("factory"))
+    option = "--network package.module:factory, which names a function that returns it"
+    if is_factory(factory) and factory.isprintable():
+        option = f"--network {shlex.quote(factory)}, as its run did, if you trust that code"
+    return (
+        f"{path} holds only the weights of a {name if name.isidentifier() else 'network'}, and "
+        f"flowrecon imports nothing that a file names. Pass {option}. From Python, pass the "
+        "network itself, as in flowrecon.models.load(path, network)."
+    )
+
+
+def _build(path: Path, contents: dict[str, Any], kind: type[nn.Module]) -> nn.Module:
     try:
         model = build_for_loading(kind, contents["options"])
         model.to(next(iter(contents["weights"].values())).dtype)
         model.load_state_dict(contents["weights"])
-        return model, dict(contents["extra"])
+        return model
     except (AttributeError, KeyError, RuntimeError, StopIteration, TypeError, ValueError) as error:
         raise ValueError(
             f"{path}: the checkpoint's contents do not make a {kind.__name__}."
@@ -129,13 +228,9 @@ def _compare(model: nn.Module, rebuilt: nn.Module) -> None:
     """Refuse a network that could not be loaded, and warn of one that would load as another."""
     weights, advice = model.state_dict(), "save its state_dict() with torch.save"
     kind = type(rebuilt).__name__
-    ours, theirs = (
-        {(name, getattr(value, "shape", None)) for name, value in state.items()}
-        for state in (weights, rebuilt.state_dict())
-    )
-    if odd := ours ^ theirs:
+    if odd := _odd_weights(model, rebuilt):
         raise ValueError(
-            f"model's weights are not those of a plain {kind}: {min(name for name, _ in odd)} "
+            f"model's weights are not those of a plain {kind}: {min(odd)} "
             f"differs, so load_checkpoint could not read it. Undo weight_norm, pruning or the "
             f"like first, or {advice}."
         )
@@ -147,6 +242,15 @@ def _compare(model: nn.Module, rebuilt: nn.Module) -> None:
             f"{advice}.",
             stacklevel=3,
         )
+
+
+def _odd_weights(model: nn.Module, rebuilt: nn.Module) -> set[str]:
+    """The names of the weights that one of the two lacks, or has in another shape."""
+    ours, theirs = (
+        {(name, getattr(value, "shape", None)) for name, value in each.state_dict().items()}
+        for each in (model, rebuilt)
+    )
+    return {name for name, _ in ours ^ theirs}
 
 
 def _differs(part: nn.Module, fresh: nn.Module) -> bool:

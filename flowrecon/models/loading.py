@@ -11,8 +11,10 @@ from torch import nn
 from flowrecon.io.paths import StrPath, as_path
 from flowrecon.models import _ptlflow
 from flowrecon.models._download import fetch
+from flowrecon.models._fitting import fill
 from flowrecon.models.adapter import adapt
-from flowrecon.models.checkpoint import load_checkpoint, load_network
+from flowrecon.models.checkpoint import load_network, read_extra
+from flowrecon.models.factory import conforming
 
 # torchvision's default weights: Raft_Small_Weights.C_T_V2 and Raft_Large_Weights.C_T_SKHT_V2.
 PUBLISHED = {
@@ -35,7 +37,7 @@ class Found(NamedTuple):
     extra: dict[str, Any]
 
 
-def load(name: StrPath) -> nn.Module:
+def load(name: StrPath, network: nn.Module | None = None) -> nn.Module:
     """Open a trained network. No code in a file is run, and no file makes it import anything.
 
     Args:
@@ -43,9 +45,13 @@ def load(name: StrPath) -> nn.Module:
             If no such path exists, it may be ``"raft-small"`` or ``"raft"`` for torchvision's
             weights, or ``"ptlflow:MODEL:WEIGHTS"`` for a model of ptlflow with the name or the path
             of its weights. Named weights are downloaded once, to torch's hub cache.
+        network: One of your own, to load the weights into in place. The run of such a network
+            needs it, since that stores only weights. ``name`` may then be a file with its state
+            dict too. The weights of a plain RAFT fit ours, torchvision's and the authors' alike.
 
     Returns:
-        A network that keeps the contract, on the CPU and in training mode.
+        A network that keeps the contract, on the CPU and in training mode. If ``network`` is
+        given it is that one, adapted if it is torchvision's or ptlflow's.
 
     Raises:
         OSError: If there is no such file or name, or the download fails.
@@ -58,10 +64,10 @@ def load(name: StrPath) -> nn.Module:
         ...     load(f"{folder}/net.pt").size
         'small'
     """
-    network, path, extra = find(name)
+    network, path, extra = find(name, network)
     folder = as_path("name", name)
     is_run = folder.is_dir() and path.name == BEST and (folder / LAST).exists()
-    state = load_checkpoint(folder / LAST)[1] if is_run else extra
+    state = read_extra(folder / LAST) if is_run else extra
     if "plan" in state and state.get("diverged"):
         raise ValueError(
             f"The run in {path.parent} diverged before step {state['diverged']}. To use its best "
@@ -75,9 +81,13 @@ def load(name: StrPath) -> nn.Module:
     return network
 
 
-def find(name: StrPath) -> Found:
+def find(name: StrPath, network: nn.Module | None = None) -> Found:
     """What `load` opens, before it judges the weights."""
     path, text = as_path("name", name), os.fspath(name)
+    if network is not None:
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+        network = conforming(network)
     if path.is_dir() and text:
         path = _weights_in(path)
     elif text and os.path.lexists(path):
@@ -86,13 +96,16 @@ def find(name: StrPath) -> Found:
         path = fetch(PUBLISHED[text], _TERMS)
     elif text.startswith("ptlflow:"):
         model, _, weights = text.removeprefix("ptlflow:").partition(":")
-        network, path = _ptlflow.load(model, weights)
-        return Found(adapt(network), path, {})
+        loaded, path = _ptlflow.load(model, weights)
+        if network is None:
+            return Found(adapt(loaded), path, {})
+        fill(network, path, loaded.state_dict())
+        return Found(network, path, {})
     else:
         names = f"{', '.join(PUBLISHED)} or ptlflow:MODEL:WEIGHTS"
         hint = "" if path.suffix else f", and not one of the names {names}"
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) + hint, text)
-    network, extra = load_network(path)
+    network, extra = load_network(path, network)
     return Found(network, path, extra)
 
 

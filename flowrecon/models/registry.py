@@ -18,13 +18,18 @@ class Defaults(NamedTuple):
     rate: float
 
 
+# These are for every network that has none of its own.
+FROM_SCRATCH = Defaults(50_000, 4, (256, 320), 1e-4)
+FROM_WEIGHTS = Defaults(800, 1, (192, 256), 5e-5)
+
+
 class Entry(NamedTuple):
     """A network's class and arguments, and its defaults from scratch and from trained weights."""
 
     kind: type[nn.Module]
     arguments: Mapping[str, Any]
-    from_scratch: Defaults = Defaults(50_000, 4, (256, 320), 1e-4)
-    from_weights: Defaults = Defaults(800, 1, (192, 256), 5e-5)
+    from_scratch: Defaults = FROM_SCRATCH
+    from_weights: Defaults = FROM_WEIGHTS
 
 
 NETWORKS = {
@@ -56,8 +61,16 @@ def class_of(model: object) -> type[nn.Module] | None:
 
 
 def name_of(network: nn.Module) -> str:
-    """The name of the row whose class and arguments a network has."""
+    """The name of the row whose class and arguments a network has, or else that of its class."""
     for name, (kind, arguments, *_) in NETWORKS.items():
         if type(network) is kind and all(getattr(network, k) == v for k, v in arguments.items()):
             return name
-    raise ValueError(f"This {type(network).__name__} is none of {', '.join(NETWORKS)}.")
+    # An adapter's class says nothing about the network in it.
+    is_adapter = type(network).__module__ == "flowrecon.models.adapter"
+    return name_of(network.get_submodule("network")) if is_adapter else type(network).__name__
+
+
+def defaults_of(name: str, trained: bool) -> Defaults:
+    if (entry := NETWORKS.get(name)) is None:
+        return FROM_WEIGHTS if trained else FROM_SCRATCH
+    return entry.from_weights if trained else entry.from_scratch

@@ -1,1 +1,1 @@
-"""Training a network on recordings, as `flowrecon train` does. It is not public."""
+"""Training a network on recordings. Only `flowrecon.train`, from ``run.py``, is public."""

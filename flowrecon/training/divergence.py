@@ -15,7 +15,9 @@ _HIGH_AT_THE_START, _WORSE = 0.7, 1.1
 
 
 def has_finite_weights(network: nn.Module) -> bool:
-    return all(tensor.isfinite().all() for tensor in network.state_dict().values())
+    """Buffers may hold infinities on purpose, as a mask of attention does, but no NaN."""
+    has_nan = any(buffer.isnan().any() for buffer in network.buffers())
+    return not has_nan and all(weight.isfinite().all() for weight in network.parameters())
 
 
 def has_diverged(

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from flowrecon.models.checkpoint import load_checkpoint
+from flowrecon.models.checkpoint import read_extra
 from flowrecon.models.loading import find
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.state import is_a_run, migrated
@@ -17,7 +17,7 @@ CURVE = "curve.png"
 _CURE = "Train anew in another folder, at a lower --rate."
 
 
-def open_weights(path: Path, to_train: bool = False) -> nn.Module:
+def open_weights(path: Path, network: nn.Module | None = None, to_train: bool = False) -> nn.Module:
     """What `models.load` opens, judged by all that a run of any release has recorded.
 
     Untrained weights bring a warning, unless they are opened ``to_train`` them.
@@ -27,7 +27,7 @@ def open_weights(path: Path, to_train: bool = False) -> nn.Module:
     """
     if (path / BEST).exists():
         _check_run(path / LAST, _extra(path / LAST))
-    network, path, extra = find(path)
+    network, path, extra = find(path, network)
     if not has_finite_weights(network):
         raise ValueError(f"{path}: some weights are NaN or infinite. {_CURE}")
     _check_run(path, extra)
@@ -42,7 +42,7 @@ def open_weights(path: Path, to_train: bool = False) -> nn.Module:
 def _extra(path: Path) -> dict[str, Any]:
     """What a checkpoint holds beside its weights. Any other file holds nothing."""
     with suppress(FileNotFoundError, ValueError):
-        return load_checkpoint(path)[1]
+        return read_extra(path)
     return {}
 
 

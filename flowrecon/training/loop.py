@@ -48,7 +48,10 @@ class Loop:
         self.objective, self.dtype = objective.to(device), autocast and getattr(torch, autocast)
         self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
         if dist.is_initialized():
-            self.objective = nn.parallel.DistributedDataParallel(self.objective)
+            # A user's network or loss may have parameters that a step does not reach.
+            self.objective = nn.parallel.DistributedDataParallel(
+                self.objective, find_unused_parameters="architecture" in plan or "loss" in plan
+            )
         # Only a fused optimizer can skip a step that overflowed without waiting for the GPU.
         fused = True if device.type == "cuda" and autocast == "float16" else None
         self.optimizer = torch.optim.Adam(self.weights, fused=fused)
@@ -112,6 +115,7 @@ class Loop:
             self.step, self.plan["steps"]
         )
         seeds = [_seed(self.plan["seed"], item) for item in self.share.items(self.step)]
+        self._seed_dropout(seeds[0])
         with torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext():
             report = self.objective(clips, self.step, torch.tensor(seeds), known)
         self.optimizer.zero_grad()
@@ -121,6 +125,13 @@ class Loop:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return report.summary(distributed=True)
+
+    def _seed_dropout(self, seed: int) -> None:
+        """A network that draws from torch's generators then draws the same in a resumed run."""
+        # The clip's augmentation starts a generator from the seed itself.
+        torch.default_generator.manual_seed(seed + 1)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed + 1)
 
 
 def _mean(summaries: list[dict[str, Tensor]]) -> Row:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import Consistency, LossReport, SelfSupervised
+from flowrecon.objective import Consistency, LossReport, SelfSupervised, UnsupervisedLoss
 from flowrecon.objective.known import MARGIN as KNOWN_MARGIN
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.ops.unknown import clear_of_gaps
@@ -41,20 +41,27 @@ class OnCrops(nn.Module):
 
 
 def refines(plan: dict[str, Any]) -> bool:
-    """Whether the run learns from refined flows, and not from a recipe's loss."""
-    return "anchor" in plan and plan["recipe"] == "default"
+    """Whether the run learns from refined flows, and not from a loss on the frames."""
+    return "anchor" in plan and plan["recipe"] == "default" and "loss" not in plan
 
 
-def build(network: nn.Module, start: nn.Module | None, plan: dict[str, Any]) -> nn.Module:
+def build(
+    network: nn.Module,
+    start: nn.Module | None,
+    plan: dict[str, Any],
+    loss: UnsupervisedLoss | None = None,
+) -> nn.Module:
+    """``start`` is the anchor of a tuned network, and ``loss`` replaces the recipe's."""
     if plan.get("plain"):
         step = SelfSupervised(network)
         step.teacher = None
         return OnCrops(step)
     if start is None:
-        loss = _from_scratch(plan["steps"]) if plan["recipe"] == "default" else None
+        if loss is None and plan["recipe"] == "default":
+            loss = _from_scratch(plan["steps"])
         return _scheduled(network, plan["recipe"], plan["steps"], loss)
     # A trained network needs no warm-up.
-    recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0)
+    recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0, loss)
     return Tuning(network, start, plan["anchor"], recipe)
 
 
@@ -68,7 +75,7 @@ def _from_scratch(steps: int) -> LossWithPriors:
 
 
 def _scheduled(
-    network: nn.Module, recipe: str, steps: int, loss: LossWithPriors | None = None
+    network: nn.Module, recipe: str, steps: int, loss: UnsupervisedLoss | None = None
 ) -> OnCrops:
     """The recipe, with ``loss`` if one is given, and a schedule that fits the length of the run."""
     changes: dict[str, Any] = {"units": "level"}

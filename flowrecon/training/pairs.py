@@ -47,6 +47,10 @@ class Pairs:
         scene.check_sizes(index, first, second)
         return prepared(first, second)
 
+    def first(self) -> FramePair:
+        """The first pair that is trained on."""
+        return self.read(int(self.sources[0][0]))
+
     def paths(self) -> list[Path]:
         """The files of each scene in turn. Scenes may share a file."""
         return [path for span in self.recordings._spans for path in span.scene.frames.paths]

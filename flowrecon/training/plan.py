@@ -2,39 +2,47 @@
 
 import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from flowrecon.models.registry import NETWORKS, name_of
-from flowrecon.network import channels_of
+from flowrecon.models.registry import NETWORKS, defaults_of, name_of
 
 RunOptions = dict[str, Any]
 
 _ANCHOR = 0.5
 
 
-def make_plan(given: RunOptions, start: nn.Module | None, processes: int) -> RunOptions:
-    """The options that were given, and the network's defaults for the rest."""
+def make_plan(
+    given: RunOptions, start: nn.Module | None, processes: int, trained: bool = False
+) -> RunOptions:
+    """The options that were given, and the network's defaults for the rest.
+
+    Args:
+        given: ``tune`` and ``anchor`` overrule ``trained``.
+        start: The first network, unless that is a new one of the registry.
+        processes: Each needs a clip of the batch.
+        trained: Whether the start follows motion, which by default decides that it is tuned.
+    """
     name = given.get("network", "pwcnet-small") if start is None else name_of(start)
-    if given.get("network", name) != name:
-        raise ValueError(f"--network is {given['network']}, but --init holds a {name}.")
-    if start is None and "anchor" in given:
-        raise ValueError("--anchor holds a network near its start, so it needs --init.")
-    if start is not None and channels_of(start) not in (None, 1, 3):
-        raise ValueError(f"--init takes frames of {start.channels} channels, not grey or RGB ones.")
-    defaults = NETWORKS[name].from_scratch if start is None else NETWORKS[name].from_weights
-    plan = defaults._asdict() | {"network": name, "recipe": "default", "seed": 0}
+    tune = given.get("tune", trained or "anchor" in given)
+    if start is None and tune:
+        option = "--anchor" if "anchor" in given else "--tune"
+        raise ValueError(f"{option} holds a network near its start, so it needs --init.")
+    plan = defaults_of(name, tune)._asdict()
+    plan |= {"network": name, "recipe": "default", "seed": 0, "trained": trained}
     plan["batch"] = max(plan["batch"], processes)
-    return plan | ({} if start is None else {"anchor": _ANCHOR}) | given
+    if start is not None:
+        plan["init"] = fingerprint(start)
+    if tune:
+        plan["anchor"] = _ANCHOR
+    return plan | {option: value for option, value in given.items() if option != "tune"}
 
 
-def check_repeats(path: Path, stored: Mapping[str, Any], given: RunOptions, advice: str) -> None:
-    for name, value in given.items():
-        if stored.get(name) != value:
-            raise ValueError(f"{path} has {name}={stored.get(name)}, not {value}. {advice}")
+def tunes(plan: Mapping[str, Any]) -> bool:
+    """Whether the run tunes trained weights, and does not train a new network."""
+    return "anchor" in plan
 
 
 def new_network(plan: RunOptions) -> nn.Module:
@@ -47,5 +55,7 @@ def fingerprint(network: nn.Module) -> str:
     """A short hash of the network's weights."""
     digest = hashlib.sha256()
     for tensor in network.state_dict().values():
-        digest.update(tensor.double().cpu().contiguous().numpy().tobytes())
+        if isinstance(tensor, torch.Tensor):
+            numbers = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+            digest.update(numbers.cpu().double().contiguous().numpy().tobytes())
     return digest.hexdigest()[:16]

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from torch import nn
 
-from flowrecon.models import load_checkpoint, save_checkpoint
+from flowrecon.models.checkpoint import load_checkpoint, read_extra, replace_extra, save_network
 from flowrecon.training import objective, progress
 from flowrecon.training.crops import FramePair
 from flowrecon.training.divergence import has_diverged, has_finite_weights
 from flowrecon.training.folder import BEST, CURVE, LAST, LOG, START, advice_after_divergence
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
-from flowrecon.training.plan import new_network
+from flowrecon.training.plan import new_network, tunes
 from flowrecon.training.state import VERSION, State, migrated
 from flowrecon.training.truth import KnownPair
 from flowrecon.training.validation import validate
@@ -28,7 +28,8 @@ class Record:
     Args:
         folder: It exists.
         network: The one that learns.
-        init: The one that the run started from, unless that was a new one.
+        init: The one that the run started from, unless that was a new one of flowrecon's.
+        loss: The user's own, whose state the run keeps.
         pairs: Those of the run.
         known: The pairs whose error is logged, by their names.
         loop: Its steps.
@@ -40,12 +41,13 @@ class Record:
         folder: Path,
         network: nn.Module,
         init: nn.Module | None,
+        loss: nn.Module | None,
         pairs: Pairs,
         known: Mapping[str, KnownPair],
         loop: Loop,
         state: State,
     ) -> None:
-        self.folder, self.network, self.init = folder, network, init
+        self.folder, self.network, self.init, self.loss = folder, network, init, loss
         self.pairs, self.known, self.loop = pairs, known, loop
         self.start: Row | None = state.get("start")
         self.best: Row | None = state.get("best")
@@ -54,7 +56,7 @@ class Record:
         """Start a new run. Its checkpoint marks the folder as a run's."""
         self._save()
         if self.init is not None:
-            save_checkpoint(self.folder / START, self.init)
+            self._write(START, self.init, {})
 
     def add(self, row: Row) -> None:
         """Take the last row of the loop's log.
@@ -72,9 +74,8 @@ class Record:
         progress.write_log(self.folder / LOG, self.loop.log)
         progress.write_curve(self.folder / CURVE, self.loop.log)
         if diverged:
-            network, state = load_checkpoint(self.folder / LAST)
-            state = migrated(self.folder / LAST, state) | {"diverged": row["step"]}
-            save_checkpoint(self.folder / LAST, network, state)
+            state = migrated(self.folder / LAST, read_extra(self.folder / LAST))
+            replace_extra(self.folder / LAST, state | {"diverged": row["step"]})
             advice = advice_after_divergence(self.folder)
             raise ValueError(f"Training diverged before step {row['step']}. {advice}")
         self._draw(self.network, row)
@@ -90,11 +91,19 @@ class Record:
         if best["step"]:
             kept = f"{path} holds step {best['step']}, with the best score, {best['score']:.3f}."
             return f"{kept} It began at {self.start['score']:.3f}." if self.start else kept
-        kind = "untrained weights" if self.init is None else "weights"
+        kind = "untrained weights" if self._is_new else "weights"
         return (
             f"Training did not improve on the score of {best['score']:.3f}, so {path} holds the "
             f"{kind} that it started from."
         )
+
+    def best_file(self) -> Path:
+        """The script of earlier releases kept only its last weights."""
+        return self.folder / (BEST if (self.folder / BEST).exists() else LAST)
+
+    @property
+    def _is_new(self) -> bool:
+        return not (self.loop.plan["trained"] or tunes(self.loop.plan))
 
     def _validate_start(self) -> None:
         log, device = self.loop.log, self.loop.device
@@ -104,16 +113,16 @@ class Record:
         if len(log) > 1 and (self.folder / BEST).exists():
             kept, row = load_checkpoint(self.folder / BEST)
             self.best = row | self._validate(kept.to(device))
-        elif self.init is not None:
+        elif not self._is_new:
             log.insert(0, self.start)
             self._draw(first, self.start)
-        self._offer(first, self.start | {"untrained": self.init is None})
+        self._offer(first, self.start | {"untrained": self._is_new})
 
     def _offer(self, network: nn.Module, row: Row) -> None:
         """Keep these weights if they are the best so far."""
         if self.best is None or row["score"] < self.best["score"]:
             self.best = dict(row)
-            save_checkpoint(self.folder / BEST, network, self.best)
+            self._write(BEST, network, self.best)
 
     @cached_property
     def _validated(self) -> list[FramePair]:
@@ -130,4 +139,8 @@ class Record:
 
     def _save(self) -> None:
         state = {"version": VERSION, "start": self.start, "best": self.best, "diverged": None}
-        save_checkpoint(self.folder / LAST, self.network, state | self.loop.state())
+        loss = None if self.loss is None else self.loss.state_dict()
+        self._write(LAST, self.network, state | {"loss": loss} | self.loop.state())
+
+    def _write(self, name: str, network: nn.Module, extra: State) -> None:
+        save_network(self.folder / name, network, extra, self.loop.plan["factory"])

@@ -1,140 +1,220 @@
 """A whole run in its folder: starting it, or resuming it."""
 
-import copy
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
+from flowrecon._core.modules import keep_random_state
 from flowrecon.datasets import Recordings
+from flowrecon.io import destinations
+from flowrecon.io.paths import StrPath
 from flowrecon.models import load_checkpoint
-from flowrecon.training import claim, devices, objective
+from flowrecon.models.checkpoint import is_plain
+from flowrecon.models.registry import NETWORKS
+from flowrecon.objective import UnsupervisedLoss
+from flowrecon.training import claim, devices, objective, resuming
 from flowrecon.training.crops import RandomCrops
-from flowrecon.training.folder import LAST, START, advice_after_divergence, open_weights
+from flowrecon.training.description import describe
+from flowrecon.training.folder import LAST, START
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.loop import Loop
+from flowrecon.training.norms import in_training
+from flowrecon.training.options import check_loss, check_options, check_output, check_sources
 from flowrecon.training.pairs import Pairs
-from flowrecon.training.plan import (
-    RunOptions,
-    check_repeats,
-    fingerprint,
-    make_plan,
-    new_network,
-)
+from flowrecon.training.plan import RunOptions, fingerprint, make_plan, new_network, tunes
+from flowrecon.training.probe import follows_motion
 from flowrecon.training.record import Record
 from flowrecon.training.sampler import Sampler
-from flowrecon.training.state import State, is_a_run, migrated
+from flowrecon.training.start import Start, check_network, copied, open_start
+from flowrecon.training.state import State
 from flowrecon.training.truth import read_known_pair
 
 # Of this many places for a crop, the one with the most motion is taken.
 TRIES = 2
 # The options of the plan that are those of `Recordings`.
 _READING = "whole", "join", "channel", "plane", "pages", "pairs"
+# The options that a resumed run may change, and ``init``, which it knows by its weights.
+_UNPLANNED = "init", "score", "device", "workers", "say", "precision", "every"
 
 
 def train(
-    sources: Sequence[Path],
-    folder: Path,
-    given: RunOptions,
+    network: nn.Module | str | None,
+    sources: StrPath | Iterable[StrPath | Iterable[StrPath]],
+    output: StrPath,
     *,
-    init: Path | None,
-    scored: Sequence[Path],
-    device: torch.device,
-    precision: str | None,
-    every: int | None,
-    workers: int,
-    say: Callable[[str], object],
-) -> None:
-    """Train into ``folder``, or go on with the run that is there.
+    loss: UnsupervisedLoss | None = None,
+    **options: Any,
+) -> nn.Module:
+    """Train a flow network on recordings without labels, as ``flowrecon train`` does.
+
+    Weights that already find a known shift are tuned: at a low rate, and held near their start by
+    an anchor. Any others are trained as a new network. To resume a run, repeat the call.
 
     Args:
-        sources: As for `Recordings`.
-        folder: It is made if need be.
-        given: The options of the plan that the user named. The others are the run's, or defaults.
-        init: The weights to start from.
-        scored: Folders with a pair and its true flow, on which to log the error.
-        device: Under torchrun, its kind alone counts.
-        precision: The name of a dtype, or ``"auto"``. By default the run's, or else that.
-        every: The steps between validations and checkpoints. By default the run's.
-        workers: The processes that cut the crops.
-        say: Takes each message for the user.
+        network: Any module that keeps the contract, or a model of torchvision or ptlflow. It is
+            copied, and stays as it is. Or a name, as for ``--network``: ``"pwcnet-small"``,
+            ``"pwcnet"``, ``"raft-small"`` or ``"raft"`` for a new one, or ``"module:factory"``.
+            ``None`` takes that of the run or of ``init``, or else a new ``"pwcnet-small"``.
+        sources: One source or a list of them, as for :class:`~flowrecon.datasets.Recordings`.
+        output: The run's folder.
+        loss: Takes the place of the recipe's loss, or of the refined flows that a tuned network
+            learns from. Its own parameters, if it has any, learn in place.
+        **options: The command's, without their dashes: ``init``, ``tune``, ``recipe``, ``steps``,
+            ``batch``, ``crop``, ``rate``, ``anchor``, ``seed``, ``every``, ``score``, ``device``,
+            ``precision``, ``workers``, ``channel``, ``plane``, ``pages``, ``pairs`` and ``join``.
+            ``say`` is a function that takes each message in place of ``print``.
+
+    Returns:
+        A network that keeps the contract, with the weights of the best validation score. It is in
+        float32 and in evaluation mode, on the device of ``network``, or on the CPU for a name.
+
+    Raises:
+        ValueError: If the folder holds a run with other frames, options, network, start or loss,
+            or if the run diverges.
     """
-    with claim.claimed(folder) if devices.is_first() else nullcontext():
-        start = open_weights(init, to_train=True).float() if init else None
-        given = given | ({} if start is None else {"init": fingerprint(start)})
-        network, start, state = _restore(folder, given, start)
-        plan = state["plan"] if state else make_plan(given, start, devices.process_count())
+    devices.claim_gpu()
+    check_network(network)
+    check_loss(loss, network)
+    options, listed, folder = check_options(options), check_sources(sources), check_output(output)
+    inputs = [path for each in listed for path in (each if isinstance(each, list) else [each])]
+    inputs += [options["init"]] if "init" in options else []
+    destinations.check_apart([folder], inputs)
+    destinations.check_folder(folder, "a folder for the run")
+    home = devices.device_of(network)
+    device = options.get("device") or devices.default_device(home)
+    with ExitStack() as stack:
+        keep_random_state(stack, device)
+        stack.enter_context(torch.enable_grad())
+        if devices.is_first():
+            stack.enter_context(claim.claimed(folder))
+        run = _Run(network, listed, folder, loss, options)
+        if not run.state:
+            claim.check_holds_none(folder, [*inputs, *run.pairs.paths()])
+        run.check_frames()
+        return devices.run_joined(device, run.work).to(home).eval()
+
+
+class _Run:
+    """Reads and checks all that a run needs. Nothing is written before `work`.
+
+    Attributes:
+        network: The one that learns.
+        start: The one that the run started from, unless that was a new one of flowrecon's.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module | str | None,
+        sources: list[Any],
+        folder: Path,
+        loss: UnsupervisedLoss | None,
+        options: dict[str, Any],
+    ) -> None:
+        self.folder, self.loss, self.options = folder, loss, options
+        given = {name: value for name, value in options.items() if name not in _UNPLANNED}
+        if isinstance(network, str) and network in NETWORKS:
+            given["network"] = network
+        self.state: State = resuming.stored_state(folder)
+        if self.state:
+            resuming.check_options(folder, self.state["plan"], given)
+            resuming.check_loss(folder, self.state["plan"], loss)
+        known = self.state.get("plan", given)
+        start = open_start(network, options.get("init"), known.get("seed", 0))
+        self.pairs = Pairs(Recordings(sources, **{k: known[k] for k in _READING if k in known}))
+        trained = start is not None and follows_motion(start.network, self.pairs.first())
+        if self.state:
+            self._resume(start, trained, isinstance(network, nn.Module))
+        else:
+            self._begin(start, trained, given)
+        plan = self.plan
         if plan["batch"] < (processes := devices.process_count()):
             raise ValueError(f"The batch, {plan['batch']}, is too small for {processes} processes.")
-        pairs = Pairs(Recordings(sources, **{k: plan[k] for k in _READING if k in plan}))
-        sampler = Sampler(pairs, plan)
-        known = {str(path): read_known_pair(path) for path in scored}
-        if not state:
-            claim.check_holds_none(folder, [*sources, *pairs.paths(), *filter(None, [init])])
+        # A resumed run remembers these three, but may change them, as another GPU may require.
+        plan["factory"] = (start and start.factory) or plan.get("factory")
+        plan["precision"] = options.get("precision") or plan.get("precision", "auto")
+        usual = plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
+        plan["every"] = options.get("every", usual)
+        self.sampler = Sampler(self.pairs, plan)
+        self.known = {str(path): read_known_pair(path) for path in options.get("score", ())}
+
+    def _begin(self, start: Start | None, trained: bool, given: RunOptions) -> None:
+        self.start = start.network if start else None
+        self.plan = make_plan(given, self.start, devices.process_count(), trained)
+        if self.start is not None and not is_plain(self.start):
+            self.plan["architecture"] = describe(self.start)
+        if self.loss is not None:
+            self.plan["loss"] = describe(self.loss)
+        self.network = new_network(self.plan) if self.start is None else copied(self.start)
+
+    def _resume(self, start: Start | None, trained: bool, is_module: bool) -> None:
+        folder, self.plan = self.folder, self.state["plan"]
+        if start:
+            resuming.check_network(folder, self.plan, start.network)
+            # A new network has other random weights each time that a program builds it.
+            if trained or "init" in self.options or (is_module and tunes(self.plan)):
+                resuming.check_start(folder, self.plan, fingerprint(start.network))
+        self.network = load_checkpoint(folder / LAST, copied(start.network) if start else None)[0]
+        self.start = None
+        if "init" in self.plan:
+            self.start = load_checkpoint(folder / START, start.network if start else None)[0]
+
+    def check_frames(self) -> None:
         if devices.is_first():
-            stored, plan["frames"] = plan.get("frames"), identify(pairs, plan.get("frames"))
-            if stored and not is_same(stored, plan["frames"], pairs):
-                raise ValueError(f"{folder} holds a run on other frames. Choose another folder.")
-        # A resumed run remembers these two, but may change them, as another GPU may require.
-        plan["precision"] = precision = precision or plan.get("precision", "auto")
-        plan["every"] = every or plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
-        if network is None:
-            network = new_network(plan) if start is None else copy.deepcopy(start)
+            stored = self.plan.get("frames")
+            self.plan["frames"] = identify(self.pairs, stored)
+            if stored and not is_same(stored, self.plan["frames"], self.pairs):
+                raise ValueError(
+                    f"{self.folder} holds a run on other frames. Choose another folder."
+                )
 
-        def work(device: torch.device) -> None:
-            auto = devices.best_precision(device) if precision == "auto" else precision
-            dtype = None if auto == "float32" else auto
-            step = objective.build(network.train(), start, plan)
-            loop = Loop(step, plan, state, device=device, autocast=dtype)
-            record = Record(folder, network, start, pairs, known, loop, state)
-            if first := devices.rank() == 0:
-                say(_describe(plan, pairs, loop.step, f"{device} in {dtype or 'float32'}"))
-                claim.clear(folder, loop.step)
-                if not state:
-                    record.begin()
-            tries = 1 if plan.get("plain") else TRIES
-            crops = RandomCrops(
-                sampler, plan["crop"], plan["seed"], tries, start is None, sampler.sample_bytes
-            )
-            for row in loop.run(crops, plan["every"], workers):
-                record.add(row)
-            if first:
-                say(record.outcome())
-
-        devices.run_joined(device, work)
-
-
-def _restore(
-    folder: Path, given: RunOptions, start: nn.Module | None
-) -> tuple[nn.Module | None, nn.Module | None, State]:
-    """The network of the run in a folder, the one that it started from, and its state."""
-    if not (path := folder / LAST).exists():
-        claim.check_unused(folder)
-        return None, start, {}
-    network, state = load_checkpoint(path)
-    if not is_a_run(state):
-        raise ValueError(
-            f"{path} is not from flowrecon train. To start from its weights, pass it as --init and "
-            "choose another folder."
+    def work(self, device: torch.device) -> nn.Module:
+        """Take the remaining steps, and give every process the best network."""
+        plan, say, is_first = self.plan, self.options.get("say", print), devices.rank() == 0
+        precision = plan["precision"]
+        precision = devices.best_precision(device) if precision == "auto" else precision
+        dtype = None if precision == "float32" else precision
+        result = copied(self.network)  # without the hooks and the gradients that training adds
+        if self.loss is not None and self.state:
+            self.loss.load_state_dict(self.state["loss"])
+        network = in_training(self.network, tunes(plan))
+        step = objective.build(network, self.start if tunes(plan) else None, plan, self.loss)
+        loop = Loop(step, plan, self.state, device=device, autocast=dtype)
+        record = Record(
+            self.folder, network, self.start, self.loss, self.pairs, self.known, loop, self.state
         )
-    state = migrated(path, state)
-    if not state["step"]:
-        return None, start, {}
-    check_repeats(path, state["plan"], given, "Choose another folder.")
-    # A run that has an earlier step to go back to may try again: a GPU need not repeat itself.
-    if state["diverged"] == state["step"]:
-        raise ValueError(f"The run in {folder} diverged. {advice_after_divergence(folder)}")
-    if start is None and "init" in state["plan"]:
-        start = load_checkpoint(folder / START)[0]
-    return network, start, state
+        if is_first:
+            say(_describe(plan, self.pairs, loop.step, f"{device} in {dtype or 'float32'}"))
+            claim.clear(self.folder, loop.step)
+            if not self.state:
+                record.begin()
+        tries, sampler = 1 if plan.get("plain") else TRIES, self.sampler
+        crops = RandomCrops(
+            sampler, plan["crop"], plan["seed"], tries, not tunes(plan), sampler.sample_bytes
+        )
+        for row in loop.run(crops, plan["every"], self.options.get("workers", _workers(device))):
+            record.add(row)
+        if is_first:
+            say(record.outcome())
+            load_checkpoint(record.best_file(), result)
+        return devices.with_weights_of_the_first(result)
+
+
+def _workers(device: torch.device) -> int:
+    spare = (os.cpu_count() or 1) // devices.process_count() - 1
+    return 0 if device.type == "cpu" else min(max(spare, 0), 4)
 
 
 def _describe(plan: RunOptions, pairs: Pairs, step: int, where: str) -> str:
-    steps = plan["steps"]
+    steps, verb = plan["steps"], "Tuning" if tunes(plan) else "Training"
     count, held = sum(map(len, pairs.sources)), len(pairs.held)
-    lines = [f"Training {plan['network']} for {steps} step{'s' * (steps != 1)} on {where}."]
+    lines = [f"{verb} {plan['network']} for {steps} step{'s' * (steps != 1)} on {where}."]
+    if "init" in plan and not (tunes(plan) or plan["trained"]):
+        lines.append("Its weights do not yet find a known shift, so it starts as a new network.")
     lines.append(f"It learns from {count} pair{'s' * (count != 1)}")
     lines[-1] += (
         f", and {held} more score it." if held else ". Too few to hold any back, they score it too."

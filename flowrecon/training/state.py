@@ -5,7 +5,8 @@ Beside what `Loop.state` gives, it holds:
 - ``version``, which is 1 where there is none;
 - ``start`` and ``best``, the validations of the first weights and of those in ``best.pt``, or None
   until they have been made;
-- ``diverged``, the step by which the run diverged, or None. All else is then from before that.
+- ``diverged``, the step by which the run diverged, or None. All else is then from before that;
+- ``loss``, the state dict of a user's own loss, or None.
 """
 
 from pathlib import Path
@@ -15,7 +16,7 @@ from flowrecon.training.divergence import has_diverged
 
 State = dict[str, Any]
 
-VERSION = 3
+VERSION = 4
 
 
 def is_a_run(extra: State) -> bool:
@@ -34,7 +35,9 @@ def migrated(path: Path, state: State) -> State:
         )
     if version == 1:
         state = _from_version_1(_from_script(state) if _is_the_scripts(state["plan"]) else state)
-    return state if version == VERSION else _from_version_2(state)
+    if version <= 2:
+        state = _from_version_2(state)
+    return state if version == VERSION else _from_version_3(state)
 
 
 def _is_the_scripts(plan: dict[str, Any]) -> bool:
@@ -78,3 +81,9 @@ def _from_version_2(state: State) -> State:
     # It took every page for a time, and paired every frame with the next.
     plan = plan | {"frames": frames, "pages": "time", "pairs": "consecutive"}
     return state | {"version": 3, "plan": plan}
+
+
+def _from_version_3(state: State) -> State:
+    # Its network and its loss were flowrecon's, and it took any given weights for trained ones.
+    plan = state["plan"] | {"trained": "anchor" in state["plan"], "factory": None}
+    return state | {"version": 4, "plan": plan, "loss": None}

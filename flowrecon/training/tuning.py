@@ -1,6 +1,5 @@
 """What a trained network learns from, so that it gains detail and forgets nothing."""
 
-import copy
 from collections.abc import Sequence
 
 import torch
@@ -19,6 +18,7 @@ from flowrecon.objective.teacher import teacher_report
 from flowrecon.ops import in_frame, resize_flow
 from flowrecon.training.collage import collage
 from flowrecon.training.crops import seen_by, without_margin
+from flowrecon.training.start import copied
 
 _REFINING_STEPS = 10
 _DECAY = 0.8
@@ -43,7 +43,7 @@ class Tuning(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.weight, self.recipe = network, weight, recipe
-        self.anchor = copy.deepcopy(start).requires_grad_(False).eval()
+        self.anchor = copied(start).requires_grad_(False).eval()
 
     def forward(
         self, full_clip: Tensor, step: int, seeds: Tensor | None, known: Tensor | None = None
@@ -57,8 +57,11 @@ class Tuning(nn.Module):
             made, mask = without_margin(collage(frames, Draws(frames, seeds))), None
             if known is not None:  # the same seeds make the same collage of the masks
                 mask = without_margin(collage(known, Draws(known, seeds)))[:, :, 0].round()
-        held = _flows(self.anchor, made)
-        distance = _distance(_flows(self.network, made), held, mask, _SLACK, self.weight)
+        held, flows = _flows(self.anchor, made), _flows(self.network, made)
+        # The anchor is in evaluation mode, in which many networks give only their best flow.
+        if [flow.shape for flow in held] != [flow.shape for flow in flows]:
+            held = [resize_flow(held[0], (flow.shape[2], flow.shape[3])) for flow in flows]
+        distance = _distance(flows, held, mask, _SLACK, self.weight)
         return report + teacher_report(distance, "anchor")
 
     def _refined(self, frames: Tensor, known: Tensor | None) -> LossReport:

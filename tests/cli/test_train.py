@@ -77,19 +77,19 @@ def test_two_commands_lead_from_a_video_to_a_table(run):
     assert len(Path("motion.csv").read_text().splitlines()) == 14
 
 
-@pytest.mark.parametrize("init", ["", "--init start.pt"])
+@pytest.mark.parametrize("init", ["", "--init start.pt --tune"])
 def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
     run, monkeypatch, no_curves, init
 ):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
-    command, save, writes = f"train clip {SHORT} --batch 1 {init} -o", record.save_checkpoint, []
+    command, save, writes = f"train clip {SHORT} --batch 1 {init} -o", record.save_network, []
 
     def counted(*arguments):
         if len(writes) == limit:
             raise KeyboardInterrupt
         writes.append(save(*arguments))
 
-    monkeypatch.setattr(record, "save_checkpoint", counted)
+    monkeypatch.setattr(record, "save_network", counted)
     limit = None
     run(f"{command} whole")
     for stop in range(len(writes)):
@@ -173,7 +173,7 @@ def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_cur
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
     for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
         monkeypatch.setattr(record, "validate", lambda *_, s=scores: {"score": s.pop(0)})
-        run(f"train clip {SHORT} --init start.pt -o {folder}")
+        run(f"train clip {SHORT} --init start.pt --tune -o {folder}")
         assert fr.models.load_checkpoint(f"{folder}/best.pt")[1]["step"] == step
     torch.testing.assert_close(weights("b/best.pt"), weights("start.pt"), rtol=0, atol=0)
 
@@ -218,7 +218,7 @@ def test_a_new_network_that_does_not_improve_keeps_its_start_and_says_so(
         open_weights(Path("run"))
 
 
-@pytest.mark.parametrize("init", ["", "--init net.pt"])
+@pytest.mark.parametrize("init", ["", "--init net.pt --tune"])
 def test_a_run_that_diverges_fails_keeps_nothing_worse_and_is_not_applied(
     run, refused, no_curves, init
 ):
@@ -260,9 +260,9 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
 def test_a_run_of_a_later_version_is_refused(run, refused, no_curves):
     run(f"train clip {SHORT} -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
-    assert state["version"] == 3
-    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 4})
-    assert "format version 4" in refused("train clip -o run")
+    assert state["version"] == 4
+    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 5})
+    assert "format version 5" in refused("train clip -o run")
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
@@ -309,7 +309,8 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
         *(f"--recipe {name}" for name in RECIPES if "kitti" not in name),
         "--recipe SMURF_Kitti --network raft_small --precision bf16",
         "--init grey.pt",
-        "--init grey.pt --recipe uflow-sintel",
+        "--init grey.pt --tune",
+        "--init grey.pt --tune --recipe uflow-sintel",
     ],
 )
 def test_every_recipe_and_kind_of_network_trains_on_one_pair(run, no_curves, options):

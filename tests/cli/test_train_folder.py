@@ -46,7 +46,7 @@ def names(folder):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
-@pytest.mark.parametrize("init", ["", "--init net.pt"])
+@pytest.mark.parametrize("init", ["", "--init net.pt --tune"])
 def test_it_trains_on_stains_with_gaps_and_a_lost_frame(run, init):
     frames = film(channels=2).astype("f4")
     y, x = np.mgrid[:56, :64]

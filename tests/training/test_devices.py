@@ -35,6 +35,6 @@ def test_one_process_that_fails_ends_the_job_with_its_error(tmp_path):
 @pytest.mark.parametrize("processes", [1, 2])
 def test_a_run_that_ends_well_leaves_no_group(monkeypatch, processes):
     monkeypatch.setenv("WORLD_SIZE", str(processes))
-    monkeypatch.setattr(devices, "dist", mock.Mock())
+    monkeypatch.setattr(devices, "dist", mock.Mock(is_initialized=lambda: False))
     devices.run_joined(torch.device("cpu"), lambda device: None)
     assert devices.dist.destroy_process_group.call_count == processes - 1

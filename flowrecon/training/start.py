@@ -1,0 +1,68 @@
+"""The network that a run starts from, however the user has named it."""
+
+import copy
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from flowrecon.models import factory
+from flowrecon.models.registry import NETWORKS, class_of, name_of
+from flowrecon.network import channels_of
+from flowrecon.training.folder import open_weights
+
+
+class Start(NamedTuple):
+    """A network that is the run's own to change, and the name that builds one like it, if any."""
+
+    network: nn.Module
+    factory: str | None
+
+
+def check_network(network: object) -> None:
+    if isinstance(network, str):
+        if network not in NETWORKS and not factory.is_factory(network):
+            raise ValueError(
+                f"--network must be one of {', '.join(NETWORKS)}, or a function as "
+                f"package.module:factory, but got {network!r}. Name stored weights with --init."
+            )
+    elif not (network is None or isinstance(network, nn.Module)):
+        hint = " Call it, and pass the result." if callable(network) else ""
+        hint = " Pass stored weights as init=." if isinstance(network, Path) else hint
+        raise TypeError(
+            f"network must be an nn.Module, a name or None, but got {type(network).__name__}.{hint}"
+        )
+
+
+def open_start(network: nn.Module | str | None, init: Path | None, seed: int) -> Start | None:
+    """``None`` stands for a new network of flowrecon's, which the plan describes."""
+    built, name = None, None
+    if isinstance(network, nn.Module):
+        built = copied(factory.conforming(network))
+    elif network is not None and network not in NETWORKS:
+        torch.manual_seed(seed)
+        built, name = factory.build(network), network
+    if init is not None:
+        if built is None and not init.exists() and str(init).startswith("ptlflow:"):
+            name = ":".join(str(init).split(":")[:2])
+        built = open_weights(init, built, to_train=True)
+    if built is None:
+        return None
+    if isinstance(network, str) and network in NETWORKS and network != name_of(built):
+        raise ValueError(f"--network is {network}, but --init holds a {name_of(built)}.")
+    if class_of(built) and channels_of(built) not in (None, 1, 3):
+        raise ValueError(f"The network takes {built.channels} channels, not grey or RGB frames.")
+    if not any(weight.requires_grad for weight in built.parameters()):
+        raise ValueError("The network has no parameter that requires a gradient.")
+    return Start(built.float(), name)
+
+
+def copied(network: nn.Module) -> nn.Module:
+    """A deep copy. torch refuses a tensor with a graph, which ``weight_norm`` keeps, for one."""
+    values = (value for layer in network.modules() for value in vars(layer).values())
+    parts = (
+        p for value in values for p in (value if isinstance(value, (list, tuple)) else [value])
+    )
+    cut = {id(p): p.detach().clone() for p in parts if isinstance(p, Tensor) and not p.is_leaf}
+    return copy.deepcopy(network, cut)
