@@ -1,6 +1,7 @@
 """Networks in files that later releases open too."""
 
 import inspect
+import re
 import shlex
 import warnings
 from collections.abc import Mapping
@@ -205,8 +206,9 @@ def _needs_network(path: Path, contents: dict[str, Any]) -> str:
     option = "--network package.module:factory, which names a function that returns it"
     if is_factory(factory) and factory.isprintable():
         option = f"--network {shlex.quote(factory)}, as its run did, if you trust that code"
+    name = name if re.fullmatch(r"[\w.-]+", name) else "network"
     return (
-        f"{path} holds only the weights of a {name if name.isidentifier() else 'network'}, and "
+        f"{path} holds only the weights of a {name}, and "
         f"flowrecon imports nothing that a file names. Pass {option}. From Python, pass the "
         "network itself, as in flowrecon.models.load(path, network)."
     )

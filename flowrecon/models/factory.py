@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -73,9 +72,9 @@ def _function(name: str, module: str, function: str) -> Callable[[], Any]:
         raise ModuleNotFoundError(
             f"{name}: there is no module {module}, in the current folder or installed.", name=module
         ) from None
-    found: Any = reduce(
-        lambda owner, part: getattr(owner, part, None), function.split("."), imported
-    )
+    found: Any = imported
+    for part in function.split("."):
+        found = getattr(found, part, None)
     if not callable(found) or isinstance(found, nn.Module):
         where = getattr(imported, "__file__", None) or module
         raise ValueError(f"{name}: {where} has no function {function} that returns the network.")

@@ -66,8 +66,11 @@ def name_of(network: nn.Module) -> str:
         if type(network) is kind and all(getattr(network, k) == v for k, v in arguments.items()):
             return name
     # An adapter's class says nothing about the network in it.
-    is_adapter = type(network).__module__ == "flowrecon.models.adapter"
-    return name_of(network.get_submodule("network")) if is_adapter else type(network).__name__
+    module, name = type(network).__module__, type(network).__name__
+    if module == "flowrecon.models.adapter":
+        return name_of(network.get_submodule("network"))
+    # ptlflow has classes named raft and pwcnet, which must not get the defaults of ours.
+    return f"{module.partition('.')[0]}.{name}" if name in NETWORKS else name
 
 
 def defaults_of(name: str, trained: bool) -> Defaults:

@@ -25,10 +25,12 @@ def describe(module: nn.Module) -> Description:
     An option is an attribute that is named after an argument of its layer's constructor. Other
     attributes may be caches or counters. The code of ``forward`` is not described.
     """
-    parts, options = {}, {}
+    parts: dict[str, str] = {}
+    options: dict[str, str] = {}
     for path, layer in module.named_modules():
-        parts[path or "class"] = type(layer).__name__
-        for name in _arguments(type(layer)):
+        kind: type = type(layer)
+        parts[path or "class"] = kind.__name__
+        for name in _arguments(kind):
             if hasattr(layer, name):
                 options.update(_options(f"{path}.{name}".lstrip("."), getattr(layer, name)))
     for path, weight in module.named_parameters():

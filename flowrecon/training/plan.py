@@ -35,6 +35,7 @@ def make_plan(
     plan["batch"] = max(plan["batch"], processes)
     if start is not None:
         plan["init"] = fingerprint(start)
+        plan["frozen"] = [k for k, weight in start.named_parameters() if not weight.requires_grad]
     if tune:
         plan["anchor"] = _ANCHOR
     return plan | {option: value for option, value in given.items() if option != "tune"}

@@ -32,6 +32,14 @@ def stored_state(folder: Path) -> State:
     return state if state["step"] else {}
 
 
+def latest_network(folder: Path, plan: RunOptions, network: nn.Module | None = None) -> nn.Module:
+    """The network of the last step. A checkpoint does not say which parameters were frozen."""
+    network = load_checkpoint(folder / LAST, network)[0]
+    for name in plan.get("frozen", ()):
+        network.get_parameter(name).requires_grad_(False)
+    return network
+
+
 def check_options(folder: Path, plan: RunOptions, given: RunOptions) -> None:
     stored = plan | {"tune": tunes(plan)}
     for name, value in given.items():
@@ -42,7 +50,7 @@ def check_options(folder: Path, plan: RunOptions, given: RunOptions) -> None:
 
 
 def check_network(folder: Path, plan: RunOptions, network: nn.Module) -> None:
-    stored = plan.get("architecture") or describe(load_checkpoint(folder / LAST)[0])
+    stored = plan.get("architecture") or describe(latest_network(folder, plan))
     cause = difference(stored, describe(network))
     if not cause and is_plain(network) == ("architecture" in plan):
         cause = "one of the two has changed layers or hooks"

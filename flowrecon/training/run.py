@@ -20,7 +20,7 @@ from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, resuming
 from flowrecon.training.crops import RandomCrops
 from flowrecon.training.description import describe
-from flowrecon.training.folder import LAST, START
+from flowrecon.training.folder import START
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.loop import Loop
 from flowrecon.training.norms import in_training
@@ -158,7 +158,8 @@ class _Run:
             # A new network has other random weights each time that a program builds it.
             if trained or "init" in self.options or (is_module and tunes(self.plan)):
                 resuming.check_start(folder, self.plan, fingerprint(start.network))
-        self.network = load_checkpoint(folder / LAST, copied(start.network) if start else None)[0]
+        given = copied(start.network) if start else None
+        self.network = resuming.latest_network(folder, self.plan, given)
         self.start = None
         if "init" in self.plan:
             self.start = load_checkpoint(folder / START, start.network if start else None)[0]

@@ -51,6 +51,14 @@ class Learnt(fr.objective.Term):
         return fr.WeightedSum((self.value - 1).square() * ones, ones)
 
 
+class Doubt(fr.objective.Term):
+    """It is least when the network's extra map is 1."""
+
+    def forward(self, view):
+        misses = (view.extras["doubt"] - 1).square().mean((1, 2, 3))
+        return fr.WeightedSum(misses, torch.ones_like(misses))
+
+
 def build():
     return fr.models.adapt(Awkward(), multiple=4)
 

@@ -137,6 +137,17 @@ def test_a_run_with_dropout_and_a_learning_loss_resumes_exactly(tune):
         assert loss.terms["learnt"].value.item() == pytest.approx(expected, rel=0.05)
 
 
+@pytest.mark.parametrize("tune", [False, True])
+def test_a_term_that_reads_the_extras_trains_the_layer_that_makes_them(tune):
+    network = mynet.build()
+    loss = fr.UnsupervisedLoss.from_recipe("default", terms={"doubt": mynet.Doubt()})
+    for folder, given in (("plain", None), ("doubt", loss)):
+        fr.train(network, "clip", folder, loss=given, tune=tune, **TINY)
+    before = network.network.head.bias[2]
+    assert stored("doubt/checkpoint.pt")["head.bias"][2] > before
+    assert stored("plain/checkpoint.pt")["head.bias"][2] == before
+
+
 def test_resuming_names_what_differs():
     stop_after_one_step(seeded(mynet.build), "clip", "run", loss=mynet.learning_loss(), tune=True)
     wider = fr.models.adapt(mynet.Awkward(5), multiple=4)
@@ -153,7 +164,7 @@ def test_resuming_names_what_differs():
         with pytest.raises(ValueError, match=cause):
             fr.train(network, "clip", "run", loss=loss)
     stop_after_one_step(None, "clip", "ours")
-    with pytest.raises(ValueError, match="another network: .* was of shape"):
+    with pytest.raises(ValueError, match=r"another network: .* was of shape"):
         fr.train(PWCNet("small", channels=1), "clip", "ours")
     with pytest.raises(ValueError, match="another loss"):
         fr.train(None, "clip", "ours", loss=fr.UnsupervisedLoss())
@@ -216,6 +227,21 @@ def test_a_changed_network_of_ours_keeps_its_changes():
     assert_same(load("run", build()).state_dict(), best.state_dict())
     with pytest.raises(ValueError, match="only the weights"):
         load("run")
+
+
+def test_frozen_parameters_stay_frozen_however_a_run_resumes():
+    (network := PWCNet("small")).encoder.requires_grad_(False)
+    for folder, given in (("same", network), ("none", None)):
+        stop_after_one_step(network, "clip", folder, tune=True)
+        fr.train(given, "clip", folder, device="cpu")
+        last = load(f"{folder}/checkpoint.pt")
+        assert_same(last.encoder.state_dict(), network.encoder.state_dict())
+        assert not torch.equal(last.decoder.head.bias, network.decoder.head.bias)
+
+
+def test_a_class_with_the_name_of_one_of_ours_does_not_get_its_defaults():
+    fr.train(type("raft", (mynet.Matcher,), {})(), "clip", "run", tune=False, **TINY)
+    assert plan("run")["rate"] == 1e-4 != registry.NETWORKS["raft"].from_scratch.rate
 
 
 def test_init_takes_a_network_of_ours_that_matches_no_row(run, monkeypatch):
