@@ -14,10 +14,10 @@ from pathlib import Path
 import av
 import click
 import numpy as np
-from frame_pairs import built_in_pair
 from torch.nn import functional
 
 import flowrecon as fr
+from flowrecon.cli.demo import motorcycle
 from flowrecon.training.crops import RandomCrops
 from flowrecon.training.loader import Share, batches
 from flowrecon.training.pairs import Pairs
@@ -32,7 +32,8 @@ ENCODER = {"preset": "veryfast", "crf": "20", "g": str(KEY_INTERVAL), "sc_thresh
 def write_video(path: Path, frames: int) -> None:
     """A camera that circles over the built-in picture, with a sensor's noise."""
     size, random = (HEIGHT + 400, WIDTH + 400), np.random.default_rng(0)
-    scene = functional.interpolate(built_in_pair()[0][None], size, mode="bicubic")[0]
+    halved = functional.avg_pool2d(motorcycle()[0][None], 2)
+    scene = functional.interpolate(halved, size, mode="bicubic")[0]
     picture = (scene.clamp(0, 1) * 235).byte().permute(1, 2, 0).contiguous().numpy()
     noise = random.integers(11, size=picture.shape, dtype=np.uint8)
 
