@@ -12,7 +12,7 @@ _SHIFTS = (3, -2), (-3, 2)
 _MARGIN = 3
 # Every network with a pyramid of up to 64 takes this size, and a larger one would only cost time.
 _SIDE = 128
-# New weights miss by the shift's length or more, and trained ones by about a tenth of it.
+# New weights miss by about the shift's length or more, and trained ones by a twentieth of it.
 _MOST_MISS = 0.5
 
 
