@@ -30,7 +30,9 @@ def test_every_class_that_a_public_signature_names_is_exported():
     annotated = [thing for thing in public if inspect.isfunction(thing)]
     for cls in filter(inspect.isclass, public):
         members = [getattr(cls, name) for name in ("__init__", *surface.members(cls))]
-        annotated += filter(inspect.isroutine, [getattr(m, "fget", m) for m in members])
+        annotated += filter(
+            inspect.isroutine, [getattr(m, "fget", getattr(m, "func", m)) for m in members]
+        )
     hints = [hint for function in annotated for hint in typing.get_type_hints(function).values()]
     ours = {cls for hint in hints for cls in classes_in(hint) if "flowrecon" in cls.__module__}
     assert fr.objective.View in ours

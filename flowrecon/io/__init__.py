@@ -2,6 +2,14 @@
 
 from flowrecon.io.flow import read_flow, write_flow
 from flowrecon.io.image import read_image, write_image
-from flowrecon.io.recording import Recording, read_frames
+from flowrecon.io.recording import Frame, Recording, read_frames
 
-__all__ = ["Recording", "read_flow", "read_frames", "read_image", "write_flow", "write_image"]
+__all__ = [
+    "Frame",
+    "Recording",
+    "read_flow",
+    "read_frames",
+    "read_image",
+    "write_flow",
+    "write_image",
+]

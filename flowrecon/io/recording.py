@@ -21,7 +21,8 @@ from flowrecon.io.sources import PAGES, Broken, Opened, Video, list_files, open_
 
 PAIRS = "consecutive", "double"
 
-Source = StrPath | Iterable[StrPath | Opened]
+# Beside paths, a list may hold files that `open_file` has already opened.
+Source = StrPath | Iterable[Any]
 _Part = Series | Video
 
 

@@ -125,7 +125,7 @@ class UnsupervisedLoss(CheckedOnce):
         full_clip: Tensor | None = None,
         offset: Tensor | None = None,
         extras: Mapping[str, Any] | None = None,
-        student: StudentPass | None = None,
+        student: Any = None,
     ) -> LossReport:
         """Compute every term.
 

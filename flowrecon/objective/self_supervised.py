@@ -277,7 +277,7 @@ class SelfSupervised(CheckedOnce):
         report = teacher(*flows, *labels, transform, step, masks=masks)
         if not self._scores_student():
             return report, StudentPass()
-        lessons = teacher.lessons(labels, transform, masks, len(student.flows) == 2)
+        lessons = teacher._lessons(labels, transform, masks, len(student.flows) == 2)
         if any(lesson.backward for lesson in lessons):
             student = self._with_backward_maps(student, seen, call)
         ramped = progress(step, teacher.ramp)

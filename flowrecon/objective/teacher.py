@@ -163,7 +163,7 @@ class TeacherStudentLoss(nn.Module):
         students = [[resize_flow(flow, size) for flow in side[:count]] for side in students]
         columns = []
         both = len(students) == 2
-        for backward, share, label, trusted in self.lessons(teachers, transform, masks, both):
+        for backward, share, label, trusted in self._lessons(teachers, transform, masks, both):
             turn = -1 if backward else 1
             for index, flows in enumerate(zip(*students[::turn], strict=True)):
                 sums = self._compare(flows, label, trusted)
@@ -172,7 +172,7 @@ class TeacherStudentLoss(nn.Module):
             side_by_side(columns) * progress(as_step(step, teacher_flow), self.ramp)
         )
 
-    def lessons(
+    def _lessons(
         self,
         teachers: Sequence[Tensor],
         transform: Any,

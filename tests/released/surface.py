@@ -11,7 +11,7 @@ from flowrecon.cli import main
 from tests.examples.scripts import load
 
 PACKAGES = ["flowrecon", "flowrecon.io", "flowrecon.models", "flowrecon.objective"]
-PACKAGES += ["flowrecon.compat", "flowrecon.datasets"]
+PACKAGES += ["flowrecon.compat", "flowrecon.datasets", "flowrecon.motion"]
 
 
 def find(path):
@@ -32,7 +32,10 @@ def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("flowrecon")]
     names = {name for base in ours for name in vars(base) if name[0] != "_" or name == "__call__"}
     found = {name: getattr(cls, name) for name in sorted(names)}
-    return {name: signature(m) if inspect.isroutine(m) else None for name, m in found.items()}
+    return {
+        name: signature(m) if callable(m) and inspect.isroutine(m) else None
+        for name, m in found.items()
+    }
 
 
 def describe(thing):
