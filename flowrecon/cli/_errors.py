@@ -61,7 +61,9 @@ def terminating() -> Iterator[None]:
 
 
 def _flatten(message: object) -> str:
-    return " ".join(line.strip() for line in str(message).splitlines())
+    """The message in one line, followed by an exception's notes."""
+    text = "\n".join([str(message), *getattr(message, "__notes__", ())])
+    return " ".join(line.strip() for line in text.splitlines())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -7,11 +7,10 @@ import click
 import torch
 
 from flowrecon.cli import _common, _estimating, _memory, _networks
-from flowrecon.models import factory
+from flowrecon.models import factory, load
 from flowrecon.models.checkpoint import is_plain
 from flowrecon.motion.estimators import Fit, Network
 from flowrecon.training.description import describe, short_hash
-from flowrecon.training.folder import open_weights
 from flowrecon.training.plan import fingerprint
 
 
@@ -61,7 +60,7 @@ def apply(
     if builder is None and _names_a_factory(weights):
         network = _build(builder := str(weights))
     else:
-        network = open_weights(weights, None if builder is None else _build(builder))
+        network = load(weights, None if builder is None else _build(builder))
     settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
     if not is_plain(network):  # the same weights give other flows in another network
         settings["architecture"] = short_hash(describe(network))

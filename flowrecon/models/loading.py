@@ -13,8 +13,9 @@ from flowrecon.models import _ptlflow
 from flowrecon.models._download import fetch
 from flowrecon.models._fitting import fill
 from flowrecon.models.adapter import adapt
-from flowrecon.models.checkpoint import load_network, read_extra
+from flowrecon.models.checkpoint import load_network
 from flowrecon.models.factory import conforming
+from flowrecon.models.runs import folder
 
 # torchvision's default weights: Raft_Small_Weights.C_T_V2 and Raft_Large_Weights.C_T_SKHT_V2.
 PUBLISHED = {
@@ -25,8 +26,6 @@ _TERMS = (
     "These are torchvision's weights. The terms of the data sets that they were trained on may "
     "apply to them, so check those before any use other than research."
 )
-# The files of a run's folder by which its weights are found.
-BEST, LAST, LOG = "best.pt", "checkpoint.pt", "log.csv"
 
 
 class Found(NamedTuple):
@@ -65,31 +64,27 @@ def load(name: StrPath, network: nn.Module | None = None) -> nn.Module:
         'small'
     """
     network, path, extra = find(name, network)
-    folder = as_path("name", name)
-    is_run = folder.is_dir() and path.name == BEST and (folder / LAST).exists()
-    state = read_extra(folder / LAST) if is_run else extra
-    if "plan" in state and state.get("diverged"):
-        raise ValueError(
-            f"The run in {path.parent} diverged before step {state['diverged']}. To use its best "
-            f"weights all the same, name {path.parent / BEST} itself."
-        )
-    if not all(tensor.isfinite().all() for tensor in network.parameters()):
-        raise ValueError(f"{path}: some weights are NaN or infinite.")
-    if "step" in extra and extra.get("untrained"):
+    if folder.is_untrained(extra):
         message = f"{path} holds an untrained network, since no step of its run scored better."
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(f"{message} Train for more --steps, or use flowrecon fit.", stacklevel=2)
     return network
 
 
 def find(name: StrPath, network: nn.Module | None = None) -> Found:
-    """What `load` opens, before it judges the weights."""
+    """As `load`, but without its warning of untrained weights, which a run may start from."""
+    found = _open(name, network)
+    folder.check_weights(*found)
+    return found
+
+
+def _open(name: StrPath, network: nn.Module | None) -> Found:
     path, text = as_path("name", name), os.fspath(name)
     if network is not None:
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
         network = conforming(network)
     if path.is_dir() and text:
-        path = _weights_in(path)
+        path = _best_of_run(path)
     elif text and os.path.lexists(path):
         pass
     elif text in PUBLISHED:
@@ -109,13 +104,12 @@ def find(name: StrPath, network: nn.Module | None = None) -> Found:
     return Found(network, path, extra)
 
 
-def _weights_in(folder: Path) -> Path:
-    if (folder / BEST).exists():
-        return folder / BEST
-    # The training script of earlier releases kept only its last weights.
-    if (folder / LAST).exists() and (folder / LOG).exists():
-        return folder / LAST
-    advice = " For the published weights, rename that folder." if str(folder) in PUBLISHED else ""
-    raise ValueError(
-        f"{folder} holds no {BEST}: it is no run's folder, or the run has only begun.{advice}"
-    )
+def _best_of_run(run: Path) -> Path:
+    if (path := folder.weights_in(run)) is None:
+        advice = " For the published weights, rename that folder." if str(run) in PUBLISHED else ""
+        raise ValueError(
+            f"{run} holds no {folder.BEST}: it is no run's folder, or the run has only begun."
+            f"{advice}"
+        )
+    folder.check_folder(run)
+    return path

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowrecon.io.atomic import clear_partials
 from flowrecon.io.lock import locked
-from flowrecon.training.folder import BEST, CURVE, LAST, LOG, START
+from flowrecon.models.runs.folder import BEST, CURVE, LAST, LOG, START
 
 _LOCK = ".train.lock"
 _PICTURE = re.compile(r"step(\d{7,})\.jpg")

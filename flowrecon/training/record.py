@@ -7,14 +7,14 @@ from pathlib import Path
 from torch import nn
 
 from flowrecon.models.checkpoint import load_checkpoint, read_extra, replace_extra, save_network
+from flowrecon.models.runs.divergence import has_diverged, has_finite_weights
+from flowrecon.models.runs.folder import BEST, CURVE, LAST, LOG, START, advice_after_divergence
+from flowrecon.models.runs.state import VERSION, State, migrated
 from flowrecon.training import objective, progress
 from flowrecon.training.crops import FramePair
-from flowrecon.training.divergence import has_diverged, has_finite_weights
-from flowrecon.training.folder import BEST, CURVE, LAST, LOG, START, advice_after_divergence
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import new_network, tunes
-from flowrecon.training.state import VERSION, State, migrated
 from flowrecon.training.truth import KnownPair
 from flowrecon.training.validation import validate
 

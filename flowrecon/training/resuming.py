@@ -6,11 +6,11 @@ from typing import Any
 from torch import nn
 
 from flowrecon.models.checkpoint import is_plain, load_checkpoint, read_extra
+from flowrecon.models.runs.folder import LAST, advice_after_divergence
+from flowrecon.models.runs.state import State, is_a_run, migrated
 from flowrecon.training import claim
 from flowrecon.training.description import describe, difference
-from flowrecon.training.folder import LAST, advice_after_divergence
 from flowrecon.training.plan import RunOptions, tunes
-from flowrecon.training.state import State, is_a_run, migrated
 
 _ADVICE = "Choose another folder."
 

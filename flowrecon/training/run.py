@@ -16,11 +16,12 @@ from flowrecon.io.paths import StrPath
 from flowrecon.models import load_checkpoint
 from flowrecon.models.checkpoint import is_plain
 from flowrecon.models.registry import NETWORKS
+from flowrecon.models.runs.folder import START
+from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, resuming
 from flowrecon.training.crops import RandomCrops
 from flowrecon.training.description import describe
-from flowrecon.training.folder import START
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.loop import Loop
 from flowrecon.training.norms import in_training
@@ -31,7 +32,6 @@ from flowrecon.training.probe import follows_motion
 from flowrecon.training.record import Record
 from flowrecon.training.sampler import Sampler
 from flowrecon.training.start import Start, check_network, copied, open_start
-from flowrecon.training.state import State
 from flowrecon.training.truth import read_known_pair
 
 # Of this many places for a crop, the one with the most motion is taken.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon.models import factory
+from flowrecon.models.loading import find
 from flowrecon.models.registry import NETWORKS, class_of, name_of
 from flowrecon.network import channels_of
-from flowrecon.training.folder import open_weights
 
 
 class Start(NamedTuple):
@@ -46,7 +46,7 @@ def open_start(network: nn.Module | str | None, init: Path | None, seed: int) ->
     if init is not None:
         if built is None and not init.exists() and str(init).startswith("ptlflow:"):
             name = ":".join(str(init).split(":")[:2])
-        built = open_weights(init, built, to_train=True)
+        built = find(init, built).network
     if built is None:
         return None
     if isinstance(network, str) and network in NETWORKS and network != name_of(built):

@@ -18,7 +18,6 @@ from flowrecon.io.digest import digest
 from flowrecon.io.video import video_writer
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training import loop, progress, record, validation
-from flowrecon.training.folder import open_weights
 from flowrecon.training.objective import build
 from flowrecon.training.sampler import Sampler
 from tests.examples.scripts import load
@@ -215,7 +214,7 @@ def test_a_new_network_that_does_not_improve_keeps_its_start_and_says_so(
     first = fr.models.PWCNet("small").state_dict()
     torch.testing.assert_close(weights("run/best.pt"), first, rtol=0, atol=0)
     with pytest.warns(UserWarning, match="untrained"):
-        open_weights(Path("run"))
+        fr.models.load("run")
 
 
 @pytest.mark.parametrize("init", ["", "--init net.pt --tune"])

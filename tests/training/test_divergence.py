@@ -3,8 +3,8 @@ import math
 import pytest
 
 from flowrecon.models import PWCNet, save_checkpoint
-from flowrecon.training.divergence import has_diverged
-from flowrecon.training.folder import advice_after_divergence
+from flowrecon.models.runs.divergence import has_diverged
+from flowrecon.models.runs.folder import advice_after_divergence
 
 NEW, ON_A_BLANK_FLOOR = {"inconsistency": 0.2, "score": 4}, {"inconsistency": 0.8, "score": 4}
 

@@ -1,6 +1,6 @@
 """The state that a run keeps in its checkpoint, and the migration of older ones.
 
-Beside what `Loop.state` gives, it holds:
+Beside what the training loop's `Loop.state` gives, it holds:
 
 - ``version``, which is 1 where there is none;
 - ``start`` and ``best``, the validations of the first weights and of those in ``best.pt``, or None
@@ -12,7 +12,7 @@ Beside what `Loop.state` gives, it holds:
 from pathlib import Path
 from typing import Any
 
-from flowrecon.training.divergence import has_diverged
+from flowrecon.models.runs.divergence import has_diverged
 
 State = dict[str, Any]
 

@@ -1,6 +1,5 @@
-"""The files of a run's folder, and the weights that a user may name."""
+"""The files of a run's folder, and the check that stored weights are sound."""
 
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,35 +7,39 @@ from typing import Any
 from torch import nn
 
 from flowrecon.models.checkpoint import read_extra
-from flowrecon.models.loading import find
-from flowrecon.training.divergence import has_diverged, has_finite_weights
-from flowrecon.training.state import is_a_run, migrated
+from flowrecon.models.runs.divergence import has_diverged, has_finite_weights
+from flowrecon.models.runs.state import is_a_run, migrated
 
 BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
 CURVE = "curve.png"
 _CURE = "Train anew in another folder, at a lower --rate."
 
 
-def open_weights(path: Path, network: nn.Module | None = None, to_train: bool = False) -> nn.Module:
-    """What `models.load` opens, judged by all that a run of any release has recorded.
+def weights_in(folder: Path) -> Path | None:
+    """The file with a run's best weights, if there is one."""
+    if (folder / BEST).exists():
+        return folder / BEST
+    # The training script of earlier releases kept only its last weights.
+    return folder / LAST if (folder / LAST).exists() and (folder / LOG).exists() else None
 
-    Untrained weights bring a warning, unless they are opened ``to_train`` them.
 
-    Raises:
-        ValueError: If they are not finite, or come from a run that diverged.
-    """
-    if (path / BEST).exists():
-        _check_run(path / LAST, _extra(path / LAST))
-    network, path, extra = find(path, network)
+def check_folder(folder: Path) -> None:
+    """Refuse the folder of a run that diverged."""
+    _check_run(folder / LAST, _extra(folder / LAST))
+
+
+def check_weights(network: nn.Module, path: Path, extra: dict[str, Any]) -> None:
+    """Refuse a file's weights if they are not finite, or a run of any release had diverged."""
     if not has_finite_weights(network):
         raise ValueError(f"{path}: some weights are NaN or infinite. {_CURE}")
     _check_run(path, extra)
     if _is_a_row(extra) and not _is_sound(extra):
         raise ValueError(f"{path} is from a run that had diverged. {_CURE}")
-    if _is_a_row(extra) and extra.get("untrained") and not to_train:
-        message = f"{path} holds an untrained network, since no step of its run scored better."
-        warnings.warn(f"{message} Train for more --steps, or use flowrecon fit.", stacklevel=2)
-    return network
+
+
+def is_untrained(extra: dict[str, Any]) -> bool:
+    """Whether a run kept its random first weights, since no step scored better."""
+    return _is_a_row(extra) and bool(extra.get("untrained"))
 
 
 def _extra(path: Path) -> dict[str, Any]:
