@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from flowrecon._core import clips
 from flowrecon._core.foreign import describe, origin_of
+from flowrecon._core.maps import Extras, read_maps
 from flowrecon._core.modules import evaluating, unwrapped
 
 _FORMS = "a flow, a list of flows, a forward and a backward list, or a Prediction"
@@ -56,16 +57,75 @@ def predict(
         layout: The order in which the network takes a clip, unless it states its own.
         stacked: Hand it the clip as ``(N, T*C, H, W)``.
     """
-    layout = _declared(unwrapped(network), "clip_layout") or layout
+    flows, backward_flows, extras = _run(network, clip, layout, stacked, backward, last_only)
+    if backward and backward_flows is None:
+        backward_flows = _unreversed(_run(network, clip.flip(2), layout, stacked).flows, clip)
+    return Prediction(flows, backward_flows, extras)
+
+
+class Pass(NamedTuple):
+    """A network's result as rows ``(N*(T-1), K, h, w)``, in its own order and units."""
+
+    flows: list[Any]  # the forward and perhaps the backward list
+    extras: Extras
+
+
+def predict_with_maps(
+    network: nn.Module,
+    clip: Tensor,
+    *,
+    backward: bool,
+    backward_maps: bool,
+    layout: str | None,
+    stacked: bool,
+) -> Pass:
+    """As `predict`, but the extras must be maps, and come as rows too.
+
+    A run on the reversed clip gives its maps as well as its flows. With ``backward_maps``, it is
+    also made for a network that gives its backward flows, but only the forward maps.
+    """
+
+    def run(clip: Tensor, backward: bool) -> Pass:
+        flows, backward_flows, extras = _run(network, clip, layout, stacked, backward)
+        maps = read_maps(extras, clip, len(flows), _layout_of(network, layout))
+        return Pass([flows] if backward_flows is None else [flows, backward_flows], maps)
+
+    flows, extras = found = run(clip, backward)
+    lacking = [name for name, sides in extras.items() if len(sides) == 1]
+    if backward and (len(flows) == 1 or (backward_maps and lacking)):
+        reverse = run(clip.flip(2), False)
+        if len(flows) == 1:
+            flows.append(_unreversed(reverse.flows[0], clip))
+        for name in lacking:
+            extras[name].append(_unreversed(reverse.extras[name][0], clip))
+    return found
+
+
+def _run(
+    network: nn.Module,
+    clip: Tensor,
+    layout: str | None,
+    stacked: bool,
+    backward: bool = False,
+    last_only: bool = False,
+) -> Prediction:
+    """One call. It has backward flows only if they are wanted and the network gives them."""
+    layout = _layout_of(network, layout)
     given = clip.transpose(1, 2).flatten(1, 2) if stacked else clips.channels_first(clip, layout)
     with _switched(network, bidirectional=backward, last_only=last_only):
         output = _call(network, given)
     flows, backward_flows, extras = read_result(network, output, clip, layout)
-    if backward and backward_flows is None:
-        reverse = predict(network, clip.flip(2), layout=layout, stacked=stacked).flows
-        pairs = len(clip), clip.shape[2] - 1
-        backward_flows = [flow.unflatten(0, pairs).flip(1).flatten(0, 1) for flow in reverse]
     return Prediction(flows, backward_flows if backward else None, extras)
+
+
+def _layout_of(network: nn.Module, layout: str | None) -> str | None:
+    return _declared(unwrapped(network), "clip_layout") or layout
+
+
+def _unreversed(levels: Any, clip: Tensor) -> list[Tensor]:
+    """Rows that the reversed clip gave, in the order of the clip's own pairs."""
+    pairs = len(clip), clip.shape[2] - 1
+    return [rows.unflatten(0, pairs).flip(1).flatten(0, 1) for rows in levels]
 
 
 def infer(network: nn.Module, clip: Tensor) -> Tensor:
@@ -188,6 +248,8 @@ def explain_failure(
             )
     elif inputs is None and frames.dim() == 5:
         cures.append('If it takes (N, 2*C, H, W), pass adapt(network, inputs="stacked").')
+    if inputs is None and frames.dim() == 5 and channels_of(network) not in (1, 3):
+        cures.append("If it takes only grey or only RGB, set its attribute channels to 1 or 3.")
     if frames.shape[-2] % 64 or frames.shape[-1] % 64:
         cures.append(
             "If its frames' sides must divide by some number, such as 8 or 64, pass "

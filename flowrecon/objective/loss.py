@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import checks
+from flowrecon._core.maps import read_maps
 from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
@@ -152,7 +153,7 @@ class UnsupervisedLoss(CheckedOnce):
         given = inputs.read_clips(reader, clip, flows[0], mask, full_clip, offset)
         frames, full_frames = inputs.usable_frames(given, reader.clamp)
         raw_flows = inputs.read_flows(flows, backward_flows, frames, reader.layout)
-        maps = named_maps.read(extras, frames, len(flows), reader.layout)
+        maps = read_maps(extras, frames, len(flows), reader.layout)
         call = LossInputs(
             frames=FramePyramid(frames, self.shrink),
             raw_flows=raw_flows,

@@ -15,14 +15,13 @@ from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.intensity import is_stray
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.network import Prediction, best, predict
+from flowrecon.network import Pass, Prediction, best, predict_with_maps
 from flowrecon.objective import extras as named_maps
 from flowrecon.objective import inputs, methods
 from flowrecon.objective import known as known_masks
-from flowrecon.objective.augment import occluders
-from flowrecon.objective.augment.appearance import add_noise
 from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.flow_terms import Consistency
+from flowrecon.objective.harder import make_harder
 from flowrecon.objective.loss import UnsupervisedLoss
 from flowrecon.objective.minimum import Minimum
 from flowrecon.objective.recipes import RECIPES
@@ -31,7 +30,6 @@ from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
 from flowrecon.objective.student import StudentPass, StudentTerm
 from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
 from flowrecon.objective.term import Term
-from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
 _Seeds = Sequence[int] | Tensor | None
@@ -46,13 +44,6 @@ class _Call(NamedTuple):
     offset: Tensor | None
     mask: Tensor | None  # (N, 1, T, H, W)
     known: Tensor | None
-
-
-class _Pass(NamedTuple):
-    """A network's result as rows, in its own order and units."""
-
-    flows: list[Any]  # the forward and perhaps the backward list
-    extras: named_maps.Extras
 
 
 class SelfSupervised(CheckedOnce):
@@ -201,10 +192,10 @@ class SelfSupervised(CheckedOnce):
                 changed = _eagerly(method.appearance, self._plain(frames), draws)
                 seen = self._normalised(changed)
 
+        # None of flowrecon's own terms reads the maps of the main pass.
+        reads_maps = any(not type(t).__module__.startswith("flowrecon.") for t in self._terms())
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
-        main = self._run(self.network, seen, call, self._needs_backward())
-        if any(not type(term).__module__.startswith("flowrecon.") for term in self._terms()):
-            main = self._with_backward_maps(main, seen, call)
+        main = self._run(self.network, seen, call, self._needs_backward(), reads_maps)
         masks, mask = self._masks(call, main)
         teacher, taught, student = self.teacher, None, StudentPass()
         if method and teacher is not None and teacher.weight and not waits(step, teacher.ramp):
@@ -214,7 +205,7 @@ class SelfSupervised(CheckedOnce):
                 # Painted shapes move with the scene. A network's bias is the same in both
                 # directions, so it cancels here. Otherwise it would come back as their label.
                 motion = (labels[0] - labels[1]) / 2
-                harder, transform = _eagerly(_harder, method, easier, motion, draws)
+                harder, transform = _eagerly(make_harder, method, easier, motion, draws)
             taught, student = self._teach(teacher, call, harder, labels, transform, masks, step)
 
         report = self._score(call, main, mask, student, step)
@@ -230,7 +221,7 @@ class SelfSupervised(CheckedOnce):
     def _score(
         self,
         call: _Call,
-        main: _Pass,
+        main: Pass,
         mask: Tensor | None,
         student: StudentPass,
         step: TrainingStep,
@@ -248,7 +239,7 @@ class SelfSupervised(CheckedOnce):
         clip = clips.channels_first(call.frames, layout)
         return self.loss(clip, forward, backward, step, **options)
 
-    def _labels(self, method: methods.Method, call: _Call, main: _Pass) -> list[Tensor]:
+    def _labels(self, method: methods.Method, call: _Call, main: Pass) -> list[Tensor]:
         """The teacher's best flow in each direction."""
         network, flows = self.network, main.flows
         if self.teacher_network is not None:
@@ -271,41 +262,31 @@ class SelfSupervised(CheckedOnce):
         step: TrainingStep,
     ) -> tuple[LossReport, StudentPass]:
         """Run the student. Returns the teacher's term, and the pass for the terms that score it."""
-        seen = self._normalised(harder)
-        student = self._run(self.network, seen, call, teacher.reads_backward)
+        both, scored = teacher.reads_backward, self._scores_student()
+        lessons = teacher._lessons(labels, transform, masks, both) if scored else []
+        both_maps = any(lesson.backward for lesson in lessons)
+        student = self._run(self.network, self._normalised(harder), call, both, both_maps)
         flows = self._both_in_pixels(student, call.frames)
         report = teacher(*flows, *labels, transform, step, masks=masks)
-        if not self._scores_student():
+        if not scored:
             return report, StudentPass()
-        lessons = teacher._lessons(labels, transform, masks, len(student.flows) == 2)
-        if any(lesson.backward for lesson in lessons):
-            student = self._with_backward_maps(student, seen, call)
         ramped = progress(step, teacher.ramp)
         return report, StudentPass(lessons, harder, student.flows, student.extras, ramped)
 
-    def _run(self, network: nn.Module, frames: Tensor, call: _Call, both: bool) -> _Pass:
+    def _run(
+        self, network: nn.Module, frames: Tensor, call: _Call, both: bool, both_maps: bool = False
+    ) -> Pass:
         """The network gets the frames in the form and the dtype of the call's clip."""
-        layout, stacked = self.loss.reconstructor.layout, call.clip.dim() == 4
-        clip = frames.to(call.clip.dtype)
-        flows, backward, extras = predict(
-            network, clip, backward=both, layout=layout, stacked=stacked
+        return predict_with_maps(
+            network,
+            frames.to(call.clip.dtype),
+            backward=both,
+            backward_maps=both_maps,
+            layout=self.loss.reconstructor.layout,
+            stacked=call.clip.dim() == 4,
         )
-        sides = [flows] if backward is None else [flows, backward]
-        return _Pass(sides, named_maps.read(extras, clip, len(flows), layout))
 
-    def _with_backward_maps(self, found: _Pass, frames: Tensor, call: _Call) -> _Pass:
-        """Where a pass with backward flows lacks their maps, take those of the reversed clip."""
-        if len(found.flows) == 1 or all(len(sides) == 2 for sides in found.extras.values()):
-            return found
-        reverse = self._run(self.network, frames.flip(2), call, False).extras
-        pairs, extras = (len(frames), frames.shape[2] - 1), dict(found.extras)
-        for name, sides in found.extras.items():
-            if len(sides) == 1:
-                backward = [m.unflatten(0, pairs).flip(1).flatten(0, 1) for m in reverse[name][0]]
-                extras[name] = [sides[0], backward]
-        return _Pass(found.flows, extras)
-
-    def _masks(self, call: _Call, main: _Pass) -> tuple[list[Tensor] | None, Tensor | None]:
+    def _masks(self, call: _Call, main: Pass) -> tuple[list[Tensor] | None, Tensor | None]:
         """What may count: as rows for each direction, and as frames for the loss."""
         mask = call.mask
         masks = None if mask is None else list(clips.split_pairs(mask))
@@ -357,7 +338,7 @@ class SelfSupervised(CheckedOnce):
         size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
         return flows and [to_pixels(widen(flow), size, units) for flow in flows]
 
-    def _both_in_pixels(self, found: _Pass, frames: Tensor) -> tuple[Any, Any]:
+    def _both_in_pixels(self, found: Pass, frames: Tensor) -> tuple[Any, Any]:
         """The forward flows, and the backward ones or ``None``."""
         forward, backward = (*found.flows, None)[:2]
         return self._in_pixels(forward, frames), self._in_pixels(backward, frames)
@@ -408,29 +389,3 @@ def _eagerly(function: Any, *arguments: Any) -> Any:
     return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(
         *arguments
     )
-
-
-def _harder(
-    method: methods.Method, frames: Tensor, motion: Tensor, draws: Draws
-) -> tuple[Tensor, PairTransform | occluders.Covered]:
-    """The student's frames, and the transform of each of their pairs."""
-    if not len(frames):  # its report still needs the columns of the other shards'
-        return frames, PairTransform(*torch.empty(2, 0, 2, 3, device="cpu"))
-    if not method.own_pass:
-        frames = method.appearance(frames, draws)
-    batch, _, length = frames.shape[:3]
-    drawn = [method.transform(frames[:1, :, 0], generator=g) for g in draws.generators]
-    # The frames of a longer clip take the two maps in turn.
-    maps = torch.cat([torch.stack([each[t % 2] for t in range(length)], 1) for each in drawn])
-    transform = type(drawn[0])(maps[:, :-1].flatten(0, 1), maps[:, 1:].flatten(0, 1))
-    first, second = (
-        moved.unflatten(0, (batch, length - 1))
-        for moved in transform.frames(*clips.split_pairs(frames))
-    )
-    frames = torch.cat((first, second[:, -1:]), 1).transpose(1, 2)
-    result: PairTransform | occluders.Covered = transform
-    if method.shapes:
-        drift = transform.flow(motion).unflatten(0, (batch, length - 1)).mean((1, 3, 4))
-        frames, shapes = occluders.paint(frames, drift.to(frames.dtype), method.shapes, draws)
-        result = occluders.Covered(transform, *clips.split_pairs(shapes))
-    return (add_noise(frames, method.noise, draws) if method.noise else frames), result

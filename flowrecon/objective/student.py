@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from flowrecon._core.maps import Extras
 from flowrecon._core.precision import widen
 from flowrecon.network import best_first
 from flowrecon.objective import extras as named_maps
@@ -33,7 +34,7 @@ class StudentPass(NamedTuple):
     lessons: Sequence[Lesson] = ()
     frames: Tensor | None = None
     flows: Sequence[Sequence[Tensor]] = ()
-    extras: named_maps.Extras | None = None
+    extras: Extras | None = None
     progress: float | Tensor = 1.0  # of the teacher's ramp
 
 

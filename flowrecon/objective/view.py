@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrecon.objective.extras import Extras, LazyMaps, select
+from flowrecon._core.maps import Extras
+from flowrecon.objective.extras import LazyMaps, select
 from flowrecon.objective.frames import FramePyramid
 from flowrecon.objective.masking import Masking, inside_margin, make_mask, subsample
 from flowrecon.objective.schedule import TrainingStep

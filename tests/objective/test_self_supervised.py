@@ -124,7 +124,7 @@ def test_the_label_explains_the_students_frames(recipe):
     method = methods.Method(
         **vars(methods.METHODS[recipe]) | {"appearance": Appearance(), "noise": 0}
     )
-    frames, transform = self_supervised._harder(method, clip, flow, Draws(clip, [4, 5, 6]))
+    frames, transform = self_supervised.make_harder(method, clip, flow, Draws(clip, [4, 5, 6]))
     first, second = (x.transpose(1, 2).flatten(0, 1) for x in (frames[:, :, :-1], frames[:, :, 1:]))
     for moved, a, b, truth in (
         (transform, first, second, flow),

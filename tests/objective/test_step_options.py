@@ -163,13 +163,16 @@ def test_the_flows_come_back_in_pixels_with_their_gradients():
     assert isinstance(report, fr.LossReport)
     assert_same(flows, [20 * own.flows[0], 10 * own.flows[1]])
     assert_same(backward[0][0], 20 * network(clip[:1, :, [1, 0]]).flows[0][0])
-    assert_same(extras, {"uncertainty": [own.extras["uncertainty"]]})
-    assert flows[0].requires_grad and extras["uncertainty"][0].requires_grad
+    (forward_map,), (backward_map,) = extras["uncertainty"]
+    assert_same(forward_map, own.extras["uncertainty"])
+    assert_same(backward_map[0], network(clip[:1, :, [1, 0]]).extras["uncertainty"][0])
+    assert flows[0].requires_grad and forward_map.requires_grad
 
 
 def test_a_term_reads_the_networks_maps_of_both_directions():
     network, clip, term = Doubting(), clips(3), Reads("uncertainty")
     fr.SelfSupervised(network, loss=fr.UnsupervisedLoss({"own": term})).eval()(clip)
+    assert len(network.calls) == 2  # the reversed run gives the backward flows and their maps
     reverse = torch.stack((clip[:, :, 1:], clip[:, :, :-1]), 3).transpose(1, 2).flatten(0, 1)
     assert_same(term.seen[0, False], network(clip).extras["uncertainty"])
     assert_same(term.seen[0, True], network(reverse).extras["uncertainty"])
@@ -208,11 +211,11 @@ def test_uncertainty_is_the_likelihood_of_the_students_error_in_both_directions(
 def test_uncertainty_takes_the_painted_shapes_as_labels_too():
     network, clip, made = Doubting(), clips(), []
 
-    def note(*arguments, harder=self_supervised._harder):
+    def note(*arguments, harder=self_supervised.make_harder):
         made.extend(harder(*arguments))
         return made
 
-    with mock.patch.object(self_supervised, "_harder", note):
+    with mock.patch.object(self_supervised, "make_harder", note):
         found = uncertain(network=network)(clip).summary()["doubt"]
     (frames, transform), (forward, backward) = (
         made,
