@@ -185,6 +185,12 @@ def channels_of(network: nn.Module) -> int | None:
     return channels if isinstance(channels, int) else None
 
 
+def expect_rgb(network: nn.Module) -> None:
+    """A run shows RGB to a network that states no channels, so later frames must be RGB too."""
+    if not hasattr(network, "channels"):
+        vars(network)["channels"] = 3
+
+
 def _as_prediction(name: str, output: Any) -> Prediction:
     if isinstance(output, Prediction):
         return output

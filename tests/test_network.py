@@ -82,7 +82,7 @@ def test_the_manuals_network_needs_only_its_row(tmp_path, monkeypatch):
     monkeypatch.setitem(registry.NETWORKS, name, entry)
     # The command listed its choices when it was imported.
     (option,) = (p for p in main.commands["train"].params if p.name == "network")
-    monkeypatch.setattr(option, "type", type(option.type)(registry.NETWORKS))
+    monkeypatch.setattr(option, "type", type(option.type)())
     monkeypatch.chdir(tmp_path)
     frames = brightening_clip()[0, :, :2].unbind(1)
     for file, frame in zip(("a.png", "b.png"), frames, strict=True):

@@ -21,8 +21,10 @@ from flowrecon.models._fitting import fill
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import build_for_loading
 from flowrecon.models._wrong_model import model_error
+from flowrecon.models.adapter import Adapted
 from flowrecon.models.factory import is_factory
 from flowrecon.models.raft import RAFT
+from flowrecon.network import expect_rgb
 
 # A file's format is this and the name of its network's class.
 _PREFIX = "flowrecon.models."
@@ -83,8 +85,15 @@ def save_network(
         save_checkpoint(path, network, extra)
         return
     header = {"format": _WEIGHTS, "version": _VERSION}
-    names = {"network": registry.name_of(network), "factory": factory}
+    names = {"network": registry.name_of(network), "factory": factory, "adapter": _habits(network)}
     _write(path, header | names | {"weights": network.state_dict(), "extra": dict(extra)})
+
+
+def _habits(network: nn.Module) -> str | None:
+    """The options of an adapter under which the same weights would silently give other flows."""
+    if not isinstance(network, Adapted):
+        return None
+    return f"scale={tuple(map(float, network.scale))} and units={network.units!r}"
 
 
 def is_plain(network: nn.Module) -> bool:
@@ -194,10 +203,25 @@ def _unpack(
         raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
     own = _build(path, contents, kind) if (kind := _kind(contents)) else None
     if network is not None:
+        _check_adapter(path, contents, unwrapped(network))
         fill(unwrapped(network), path, contents, own)
+        if own is None and contents.get("adapter") is None:
+            expect_rgb(unwrapped(network))
     elif own is None:
         raise ValueError(_needs_network(path, contents))
     return own if network is None else network, dict(contents["extra"])
+
+
+def _check_adapter(path: Path, contents: dict[str, Any], network: nn.Module) -> None:
+    """Another project's RAFT has other keys, and takes the same weights at its own scale."""
+    stored, given = contents.get("adapter"), _habits(network)
+    if not (stored and given) or stored == given:
+        return
+    if list(contents.get("weights", ())) == list(network.state_dict()):
+        raise ValueError(
+            f"{path} holds weights that were trained with {stored}, but the network's adapter "
+            f"has {given}. To change those on purpose, load the weights before you call adapt."
+        )
 
 
 def _needs_network(path: Path, contents: dict[str, Any]) -> str:

@@ -15,26 +15,27 @@ from flowrecon._core.levels import may_be_dim, stretch_dim
 from flowrecon.network import channels_of
 from flowrecon.ops.unknown import common_box, known_pixels
 
-# Two RGB frames ``(3, H, W)``: bytes, or float32 in [0, 1] with NaN for each unknown pixel.
-FramePair = tuple[Tensor, Tensor]
+# Two RGB frames ``(3, H, W)``, or more for a loss that needs longer clips. They are bytes, or
+# float32 in [0, 1] with NaN for each unknown pixel.
+FramePair = tuple[Tensor, ...]
 Choose = Callable[[int, np.random.Generator], FramePair]
 _Frame = TypeVar("_Frame", Tensor, np.ndarray)
 
 # The loss reads this far beyond the network's crop, so that pixels which leave the crop teach too.
 MARGIN = 16
-# The second crop lies up to this many pixels from the first, which adds motion in all directions.
+# Each crop lies up to this many pixels from the one before, which adds motion in all directions.
 SHIFT = 12
 # A resized pixel is known if this share of what it covers is.
 _KNOWN_SHARE = 0.6
 
 
-def prepared(first: Tensor, second: Tensor) -> FramePair:
+def prepared(*frames: Tensor) -> FramePair:
     """Take bytes or floats of any range and any channels. Bytes stay bytes.
 
-    Dim frames are stretched, and borders that either frame does not know are cut off.
+    Dim frames are stretched, and borders that any frame does not know are cut off.
     """
-    pair = torch.broadcast_tensors(first, second)
-    are_bytes = not (first.is_floating_point() or second.is_floating_point())
+    pair = torch.broadcast_tensors(*frames)
+    are_bytes = not any(frame.is_floating_point() for frame in frames)
     is_usual = len(pair[0]) in (1, 3)
     if not (are_bytes and is_usual) or may_be_dim(pair):
         clip = torch.stack([as_floats(frame) for frame in pair], 1)[None]
@@ -45,7 +46,7 @@ def prepared(first: Tensor, second: Tensor) -> FramePair:
             known = known_pixels(pair)
             pair = pair.masked_fill(known == 0, torch.nan)[(..., *common_box(known))]
         pair = pair.contiguous()
-    return pair[0].expand(3, -1, -1), pair[1].expand(3, -1, -1)
+    return tuple(frame.expand(3, -1, -1) for frame in pair)
 
 
 def as_floats(frames: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ def seen_by(network: nn.Module, clip: Tensor) -> Tensor:
 
 
 class RandomCrops(torch.utils.data.Dataset[Tensor]):
-    """Clips ``(3, 2, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
+    """Clips ``(3, T, height + 2*MARGIN, width + 2*MARGIN)``: zoomed, shifted, flipped, recoloured.
 
     Item i depends on the seed and on i alone. So a resumed run sees what the first would have
     seen, and neither workers nor the number of devices change a batch.
@@ -81,6 +82,7 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
             fixed camera most places show no motion.
         varied: Zoom, flip and recolour. Without it, clips look as the recordings do.
         sample_bytes: 4 if some pairs are floats. The loader limits its memory by it.
+        length: The number of frames that ``choose`` gives, by which it does so too.
     """
 
     def __init__(
@@ -91,28 +93,29 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         tries: int = 1,
         varied: bool = True,
         sample_bytes: int = 1,
+        length: int = 2,
     ) -> None:
         self.choose = choose
         self.size = np.array(size) + 2 * MARGIN
         self.seed = seed
         self.tries = tries
         self.varied = varied
-        self.sample_bytes = sample_bytes
+        self.clip_bytes = 3 * length * int(self.size.prod()) * sample_bytes
 
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))
         pair = self.choose(index, random)
         if transposed := self.varied and random.random() < 0.5:
-            pair = pair[0].mT, pair[1].mT
+            pair = tuple(frame.mT for frame in pair)
 
-        frame = np.array(pair[0].shape[1:])
+        frame, moves = np.array(pair[0].shape[1:]), len(pair) - 1
         zoom = min(2 ** random.uniform(0, 1.25 * self.varied), *(frame / (self.size + SHIFT)))
         extent = np.maximum(self.size * zoom, 1).astype(int)
-        reach = np.minimum(SHIFT * zoom * random.random(), frame - extent).astype(int)
+        reach = np.minimum(SHIFT * zoom * random.random(), (frame - extent) // moves).astype(int)
         shift = random.integers(-reach, reach + 1)
-        low, high = np.maximum(-shift, 0), frame - extent - np.maximum(shift, 0) + 1
+        low, high = np.maximum(-moves * shift, 0), frame - extent - np.maximum(moves * shift, 0) + 1
         corner = liveliest(pair, [random.integers(low, high) for _ in range(self.tries)], extent)
-        crops = [cut(pair[0], corner, extent), cut(pair[1], corner + shift, extent)]
+        crops = [cut(image, corner + t * shift, extent) for t, image in enumerate(pair)]
         if transposed:  # rows are read fastest in the direction in which they lie in memory
             clip = _resized([crop.mT for crop in crops], self.size[::-1]).swapaxes(2, 3)
         else:
@@ -125,13 +128,14 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
 
 
 def _resized(crops: list[Tensor], size: np.ndarray) -> np.ndarray:
-    """``(3, 2, height, width)``."""
+    """``(3, T, height, width)``."""
     resize = partial(functional.interpolate, size=size.tolist(), mode="bilinear", antialias=True)
     # Bytes in this layout resize fastest.
     both = torch.empty(
-        (2, *crops[0].shape), dtype=crops[0].dtype, memory_format=torch.channels_last
+        (len(crops), *crops[0].shape), dtype=crops[0].dtype, memory_format=torch.channels_last
     )
-    both[0], both[1] = crops
+    for index, crop in enumerate(crops):
+        both[index] = crop
     if both.is_floating_point() and both.isnan().any():
         # A NaN would spread to every pixel that reads it, so each is a mean of the known ones.
         share = resize(known_pixels(both))
@@ -146,8 +150,8 @@ def cut(frame: _Frame, corner: np.ndarray, extent: np.ndarray) -> _Frame:
 
 
 def liveliest(pair: FramePair, corners: list[np.ndarray], extent: np.ndarray) -> np.ndarray:
-    """The corner of the window in which the two frames differ most."""
-    frames = [frame.numpy() for frame in pair]
+    """The corner of the window in which the first two frames differ most."""
+    frames = [frame.numpy() for frame in pair[:2]]
 
     def change(corner: np.ndarray) -> float:
         first, second = (cut(frame, corner, extent)[1, ::4, ::4] for frame in frames)

@@ -81,8 +81,7 @@ class _Cutter(torch.utils.data.Dataset[tuple[Tensor, Exception | None]]):
 
 
 def _from_workers(crops: RandomCrops, tasks: _Tasks) -> Iterator[Tensor]:
-    clip_bytes = 6 * int(crops.size.prod()) * crops.sample_bytes
-    round_bytes = tasks.round_steps * len(tasks.share.items(0)) * clip_bytes
+    round_bytes = tasks.round_steps * len(tasks.share.items(0)) * crops.clip_bytes
     ahead = min(_BYTES_AHEAD // round_bytes, _MOST_TASKS_AHEAD // tasks.workers)
     loader = torch.utils.data.DataLoader(
         _Cutter(crops),

@@ -108,7 +108,7 @@ class Loop:
         if not has_gaps:
             return clips, None
         known = known_pixels(clips)
-        return torch.stack([filled(clips[:, :, t], known[:, :, t]) for t in (0, 1)], 2), known
+        return torch.stack(list(map(filled, clips.unbind(2), known.unbind(2))), 2), known
 
     def _descend(self, clips: Tensor, known: Tensor | None = None) -> dict[str, Tensor]:
         self.optimizer.param_groups[0]["lr"] = self.plan["rate"] * schedule(

@@ -1,12 +1,13 @@
 """What a run descends on: a recipe's step on a crop, or the tuning of a trained network."""
 
+import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective import Consistency, LossReport, SelfSupervised, UnsupervisedLoss
+from flowrecon.objective import Consistency, LossReport, Minimum, SelfSupervised, UnsupervisedLoss
 from flowrecon.objective.known import MARGIN as KNOWN_MARGIN
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.ops.unknown import clear_of_gaps
@@ -45,6 +46,12 @@ def refines(plan: dict[str, Any]) -> bool:
     return "anchor" in plan and plan["recipe"] == "default" and "loss" not in plan
 
 
+def length_for(loss: UnsupervisedLoss | None) -> int:
+    """The frames of the shortest clip on which flowrecon's terms in this loss work."""
+    terms = () if loss is None else loss.modules()
+    return 3 if any(isinstance(term, Minimum) and term.weight for term in terms) else 2
+
+
 def build(
     network: nn.Module,
     start: nn.Module | None,
@@ -56,6 +63,7 @@ def build(
         step = SelfSupervised(network)
         step.teacher = None
         return OnCrops(step)
+    loss = None if loss is None else _for_the_contract(loss)
     if start is None:
         if loss is None and plan["recipe"] == "default":
             loss = _from_scratch(plan["steps"])
@@ -63,6 +71,18 @@ def build(
     # A trained network needs no warm-up.
     recipe = None if refines(plan) else _scheduled(network, plan["recipe"], 0, loss)
     return Tuning(network, start, plan["anchor"], recipe)
+
+
+def _for_the_contract(loss: UnsupervisedLoss) -> UnsupervisedLoss:
+    """The same terms and parameters, for clips in [0, 1] and flows in pixels.
+
+    Validation, the anchor and ``apply`` read the network too, and know nothing of the loss.
+    """
+    twin, reader = copy.copy(loss), copy.copy(loss.reconstructor)
+    twin._modules = loss._modules | {"reconstructor": reader}
+    reader._buffers = {"mean": None, "std": None}
+    reader.units, reader.layout, reader.clamp = "level", "NCTHW", False
+    return twin
 
 
 def _from_scratch(steps: int) -> LossWithPriors:

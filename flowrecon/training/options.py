@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from flowrecon._core import checks
+from flowrecon._core.modules import is_lazy
 from flowrecon.io.destinations import Folder
 from flowrecon.io.paths import as_path
 from flowrecon.io.recording import PAIRS
@@ -28,6 +29,7 @@ LIMITS = {
     "seed": (0, 2**32),
     "workers": (0, 64),
     "crop": (16, 4096),
+    "length": (2, 16),
 }
 # The log has these columns beside the terms of the loss.
 _COLUMNS = ["step", "seconds", "anchor", "reconstruction", "inconsistency", "unexplained", "score"]
@@ -95,6 +97,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("steps", "batch", "seed", "every", "workers", "channel", "plane"), _integer),
     **dict.fromkeys(("rate", "anchor"), _positive),
     **dict.fromkeys(("tune", "join"), _flag),
+    "length": _integer,
     "crop": _crop,
     "recipe": partial(_choice, RECIPES),
     "pages": partial(_choice, PAGES),
@@ -145,14 +148,8 @@ def check_loss(loss: Any, network: object) -> None:
     if not isinstance(loss, UnsupervisedLoss):
         hint = " Pass a recipe's name as recipe=." if isinstance(loss, str) else ""
         raise TypeError(f"loss must be an UnsupervisedLoss, but got {type(loss).__name__}.{hint}")
-    reader = loss.reconstructor
-    # Validation, the anchor and apply read the network too, and know nothing of the loss.
-    if reader.units != "level" or reader.mean is not None or reader.layout not in (None, "NCTHW"):
-        raise ValueError(
-            'loss must have units="level", and no mean, std or layout, since a run gives the '
-            "network clips in [0, 1] and reads its flows in pixels. If your network differs, "
-            "describe it with flowrecon.models.adapt(network, ...)."
-        )
+    if is_lazy(loss):
+        raise ValueError("loss has a lazy layer without weights. Call it once before you pass it.")
     if taken := [name for name in loss.terms if name in _COLUMNS]:
         raise ValueError(f"The log has a column {taken[0]} of its own. Rename that term of loss.")
     if isinstance(network, nn.Module) and set(loss.parameters()) & set(network.parameters()):

@@ -8,15 +8,16 @@ import numpy as np
 from flowrecon.datasets import Recordings
 from flowrecon.training.crops import FramePair, cut, liveliest, prepared
 
-# One pair in this many is held back, up to _MOST_HELD. Its two neighbours are not trained on.
-_HELD_SHARE, _MOST_HELD = 12, 8
-_VALIDATED_SIZE = 512, 768
+# One frame in this many is held back, in up to _MOST_HELD pairs. No pair with one is trained on.
+_HELD_SHARE, _MOST_HELD = 6, 8
+VALIDATED_SIZE = 512, 768
 
 
 class Pairs:
     """The pairs of a run, by their indices in the recordings.
 
     Attributes:
+        length: The frames of each pair, which are more than two if the recordings' clips are.
         sources: For each source, the pairs that are trained on.
         held: Evenly spread pairs that share no frame with those. It is empty if every source is
             too short to spare one.
@@ -24,28 +25,30 @@ class Pairs:
     """
 
     def __init__(self, recordings: Recordings) -> None:
-        self.recordings = recordings
+        self.recordings, self.length = recordings, len(recordings._steps)
         spans = defaultdict(list)
         for span in recordings._spans:
             spans[span.source].append(np.arange(span.pairs.start, span.pairs.stop))
         sources = [np.concatenate(parts) for parts in spans.values()]
         self.counts = [len(pairs) for pairs in sources]
 
-        long = [pairs for pairs in sources if len(pairs) >= _HELD_SHARE]
+        share = _HELD_SHARE * self.length
+        long = [pairs for pairs in sources if len(pairs) >= share]
         each = -(-_MOST_HELD // max(len(long), 1))
-        held = [i for pairs in long for i in _spread(pairs, min(each, len(pairs) // _HELD_SHARE))]
+        held = [i for pairs in long for i in _spread(pairs, min(each, len(pairs) // share))]
         self.held = _spread(np.array(held), _MOST_HELD)
         self.validated = self.held or _spread(np.concatenate(sources), _MOST_HELD)
-        near = [index + step for index in self.held for step in (-1, 0, 1)]
+        near = [index + step for index in self.held for step in range(1 - self.length, self.length)]
         self.sources = [np.setdiff1d(pairs, near) for pairs in sources]
         self.has_video = any(span.scene.frames.has_video for span in recordings._spans)
 
     def read(self, index: int, cursor: int = 0) -> FramePair:
         """A pair. The cursor is that of `Recording.read`."""
         scene, index = self.recordings._locate(index)
-        first, second = (scene.frames.read(index + t, cursor, keep_bytes=True) for t in (0, 1))
-        scene.check_sizes(index, first, second)
-        return prepared(first, second)
+        frames = [scene.frames.read(index + t, cursor, keep_bytes=True) for t in range(self.length)]
+        for t, frame in enumerate(frames[1:]):
+            scene.check_sizes(index + t, frames[0], frame)
+        return prepared(*frames)
 
     def first(self) -> FramePair:
         """The first pair that is trained on."""
@@ -62,10 +65,10 @@ class Pairs:
 
     def for_validation(self) -> list[FramePair]:
         """Of large frames, the part that changes most. Pairs that show nothing are left out."""
-        parts = []
+        parts: list[FramePair] = []
         for pair in map(self.read, self.validated):
             size = np.array(pair[0].shape[1:])
-            extent = np.minimum(size, _VALIDATED_SIZE)
+            extent = np.minimum(size, VALIDATED_SIZE)
             corners = [(size - extent) * place // 4 for place in np.ndindex(5, 5)]
             corner = liveliest(pair, corners, extent)
             parts.append(

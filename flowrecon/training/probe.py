@@ -1,11 +1,16 @@
 """Tells trained weights from new ones, by whether they find a known shift."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon.models import estimate_flow
+from flowrecon.models import adapt, estimate_flow
+from flowrecon.network import channels_of, predict
+from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training.crops import FramePair, as_floats
+from flowrecon.training.pairs import VALIDATED_SIZE
 
 # As (x, y). No constant flow is near both, and no stride of a network divides them.
 _SHIFTS = (3, -2), (-3, 2)
@@ -23,6 +28,43 @@ def follows_motion(network: nn.Module, pair: FramePair) -> bool:
     on particles may fail on anything else.
     """
     return _finds_shifts(network, _texture()) or _finds_shifts(network, _middle(pair[0]))
+
+
+def try_size(network: nn.Module, pair: FramePair) -> None:
+    """Fail now, and not after the steps before the first validation, on sides that do not divide.
+
+    Smaller frames with the same remainders show that as well as the whole ones.
+    """
+    sides = map(min, pair[0].shape[1:], VALIDATED_SIZE)
+    height, width = (min(side, _SIDE + side % _SIDE) for side in sides)
+    first, second = (as_floats(frame[:, :height, :width]).nan_to_num(0) for frame in pair[:2])
+    estimate_flow(network, first, second)
+
+
+def check_conventions(network: nn.Module, loss: UnsupervisedLoss, pair: FramePair) -> None:
+    """Refuse weights that look new only because their units or their scale are the loss's."""
+    reader = loss.reconstructor
+    if reader.units == "level" and reader.mean is None:
+        return
+
+    def call(network: nn.Module, first: Tensor, second: Tensor) -> object:
+        clip = torch.stack((first, second), 2)
+        if reader.mean is not None and reader.std is not None:
+            mean, std = (x.to(clip).view(-1, 1, 1, 1) for x in (reader.mean, reader.std))
+            clip = (clip - mean) / std
+        return predict(network, clip).flows
+
+    is_grey = channels_of(network) == 1
+    if is_grey and reader.mean is not None and len(reader.mean) > 1:
+        return
+    described: Any = adapt(network, inputs=call, units=reader.units)
+    described.channels = 1 if is_grey else 3
+    if follows_motion(described, pair):
+        raise ValueError(
+            "The network follows motion only with the units, mean and std of loss. But a run "
+            "gives it clips in [0, 1] and reads its flows in pixels, as apply does. Describe it "
+            "with flowrecon.models.adapt(network, ...), or pass tune=False to train it anew."
+        )
 
 
 def _finds_shifts(network: nn.Module, picture: Tensor) -> bool:

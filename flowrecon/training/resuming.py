@@ -41,7 +41,7 @@ def latest_network(folder: Path, plan: RunOptions, network: nn.Module | None = N
 
 
 def check_options(folder: Path, plan: RunOptions, given: RunOptions) -> None:
-    stored = plan | {"tune": tunes(plan)}
+    stored = {"length": 2} | plan | {"tune": tunes(plan)}
     for name, value in given.items():
         if stored.get(name) != value:
             raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from flowrecon._core.modules import keep_random_state
+from flowrecon._core.modules import is_lazy, keep_random_state
 from flowrecon.datasets import Recordings
 from flowrecon.io import destinations
 from flowrecon.io.paths import StrPath
@@ -28,7 +28,7 @@ from flowrecon.training.norms import in_training
 from flowrecon.training.options import check_loss, check_options, check_output, check_sources
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import RunOptions, fingerprint, make_plan, new_network, tunes
-from flowrecon.training.probe import follows_motion
+from flowrecon.training.probe import check_conventions, follows_motion, try_size
 from flowrecon.training.record import Record
 from flowrecon.training.sampler import Sampler
 from flowrecon.training.start import Start, check_network, copied, open_start
@@ -63,11 +63,13 @@ def train(
         sources: One source or a list of them, as for :class:`~flowrecon.datasets.Recordings`.
         output: The run's folder.
         loss: Takes the place of the recipe's loss, or of the refined flows that a tuned network
-            learns from. Its own parameters, if it has any, learn in place.
+            learns from. Its own parameters, if it has any, learn in place. Its ``units``, ``mean``,
+            ``std`` and ``layout`` are set aside, since the network keeps the contract.
         **options: The command's, without their dashes: ``init``, ``tune``, ``recipe``, ``steps``,
             ``batch``, ``crop``, ``rate``, ``anchor``, ``seed``, ``every``, ``score``, ``device``,
             ``precision``, ``workers``, ``channel``, ``plane``, ``pages``, ``pairs`` and ``join``.
-            ``say`` is a function that takes each message in place of ``print``.
+            ``say`` is a function that takes each message in place of ``print``. ``length`` is the
+            number of frames in a clip for ``loss``: by default 2, or 3 if it has a ``Minimum``.
 
     Returns:
         A network that keeps the contract, with the weights of the best validation score. It is in
@@ -123,10 +125,18 @@ class _Run:
         if self.state:
             resuming.check_options(folder, self.state["plan"], given)
             resuming.check_loss(folder, self.state["plan"], loss)
+        elif given.setdefault("length", objective.length_for(loss)) > 2 and loss is None:
+            raise ValueError("length is for a loss of your own. Pass loss= too, or leave it out.")
         known = self.state.get("plan", given)
         start = open_start(network, options.get("init"), known.get("seed", 0))
-        self.pairs = Pairs(Recordings(sources, **{k: known[k] for k in _READING if k in known}))
+        reading = {name: known[name] for name in _READING if name in known}
+        self.pairs = Pairs(Recordings(sources, frames=known.get("length", 2), **reading))
         trained = start is not None and follows_motion(start.network, self.pairs.first())
+        if start and is_lazy(start.network):  # that test has filled the layers that it reached
+            raise ValueError(
+                "The network has a lazy layer that evaluation mode does not reach. Run it once on "
+                "a clip in training mode before you pass it."
+            )
         if self.state:
             self._resume(start, trained, isinstance(network, nn.Module))
         else:
@@ -144,8 +154,11 @@ class _Run:
 
     def _begin(self, start: Start | None, trained: bool, given: RunOptions) -> None:
         self.start = start.network if start else None
+        if start and self.loss is not None and not trained and given.get("tune") is not False:
+            check_conventions(start.network, self.loss, self.pairs.first())
         self.plan = make_plan(given, self.start, devices.process_count(), trained)
         if self.start is not None and not is_plain(self.start):
+            try_size(self.start, self.pairs.first())
             self.plan["architecture"] = describe(self.start)
         if self.loss is not None:
             self.plan["loss"] = describe(self.loss)
@@ -195,7 +208,13 @@ class _Run:
                 record.begin()
         tries, sampler = 1 if plan.get("plain") else TRIES, self.sampler
         crops = RandomCrops(
-            sampler, plan["crop"], plan["seed"], tries, not tunes(plan), sampler.sample_bytes
+            sampler,
+            plan["crop"],
+            plan["seed"],
+            tries,
+            not tunes(plan),
+            sampler.sample_bytes,
+            self.pairs.length,
         )
         for row in loop.run(crops, plan["every"], self.options.get("workers", _workers(device))):
             record.add(row)

@@ -39,7 +39,7 @@ class Sampler:
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
         self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
-        fitting = _WINDOW_BYTES // (SHARDS * 6 * pixels * self.sample_bytes)
+        fitting = _WINDOW_BYTES // (SHARDS * 3 * pairs.length * pixels * self.sample_bytes)
         self.window = min(max(fitting, _LEAST_WINDOW), _MOST_WINDOW)
         self.sources = list(pairs.sources)
         if (turns := math.ceil(len(self.sources) / SHARDS)) > 1:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from flowrecon.models import factory
 from flowrecon.models.loading import find
 from flowrecon.models.registry import NETWORKS, class_of, name_of
-from flowrecon.network import channels_of
+from flowrecon.network import channels_of, expect_rgb
 
 
 class Start(NamedTuple):
@@ -38,10 +38,10 @@ def check_network(network: object) -> None:
 def open_start(network: nn.Module | str | None, init: Path | None, seed: int) -> Start | None:
     """``None`` stands for a new network of flowrecon's, which the plan describes."""
     built, name = None, None
+    torch.manual_seed(seed)  # for a factory's weights, and those that lazy layers have yet to draw
     if isinstance(network, nn.Module):
         built = copied(factory.conforming(network))
     elif network is not None and network not in NETWORKS:
-        torch.manual_seed(seed)
         built, name = factory.build(network), network
     if init is not None:
         if built is None and not init.exists() and str(init).startswith("ptlflow:"):
@@ -55,6 +55,7 @@ def open_start(network: nn.Module | str | None, init: Path | None, seed: int) ->
         raise ValueError(f"The network takes {built.channels} channels, not grey or RGB frames.")
     if not any(weight.requires_grad for weight in built.parameters()):
         raise ValueError("The network has no parameter that requires a gradient.")
+    expect_rgb(built)
     return Start(built.float(), name)
 
 

@@ -54,9 +54,9 @@ class Tuning(nn.Module):
         else:
             report = self._refined(frames, known)
         with torch.no_grad(), torch.autocast(frames.device.type, enabled=False):
-            made, mask = without_margin(collage(frames, Draws(frames, seeds))), None
+            made, mask = _collage(frames, seeds), None
             if known is not None:  # the same seeds make the same collage of the masks
-                mask = without_margin(collage(known, Draws(known, seeds)))[:, :, 0].round()
+                mask = _collage(known, seeds)[:, :, 0].round()
         held, flows = _flows(self.anchor, made), _flows(self.network, made)
         # The anchor is in evaluation mode, in which many networks give only their best flow.
         if [flow.shape for flow in held] != [flow.shape for flow in flows]:
@@ -80,6 +80,11 @@ class Tuning(nn.Module):
         inside = in_frame(flows[0]).float().mean((1, 2, 3))
         distance = _distance(flows, [label] * len(flows), mask, _CLOSE, 1.0)
         return LossReport({"refined": distance}, WeightedSum(inside, torch.ones_like(inside)))
+
+
+def _collage(clip: Tensor, seeds: Tensor | None) -> Tensor:
+    pair = clip[:, :, :2]
+    return without_margin(collage(pair, Draws(pair, seeds)))
 
 
 def _flows(network: nn.Module, clip: Tensor) -> list[Tensor]:

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import flowrecon as fr
 from flowrecon.cli import main
 from flowrecon.models import RAFT, PWCNet, _download, load, loading, save_checkpoint
+from flowrecon.models.runs.state import VERSION
 from tests.models.published import state_dict
 from tests.models.server import allow_only_the_loopback, serving
 from tests.models.test_published import assert_same_weights
@@ -84,12 +85,22 @@ def test_a_run_gives_its_best_weights_unless_it_diverged():
     with pytest.raises(ValueError, match=r"holds no best\.pt"):
         load("run")
     save_checkpoint("run/best.pt", best := PWCNet("small"))
-    save_checkpoint("run/checkpoint.pt", PWCNet("small"), {"plan": {}, "diverged": None})
+    state = {"version": VERSION, "plan": {"frames": None}, "diverged": None}
+    save_checkpoint("run/checkpoint.pt", PWCNet("small"), state)
     assert_close(load("run").state_dict(), best.state_dict())
-    save_checkpoint("run/checkpoint.pt", PWCNet("small"), {"plan": {}, "diverged": 70})
+    save_checkpoint("run/checkpoint.pt", PWCNet("small"), state | {"diverged": 70})
     with pytest.raises(ValueError, match="diverged before step 70"):
         load("run")
     assert_close(load("run/best.pt").state_dict(), best.state_dict())
+
+
+def test_a_diverged_run_of_the_first_version_is_known_by_its_log():
+    Path("run").mkdir()
+    save_checkpoint("run/best.pt", PWCNet("small"))
+    state = {"plan": {"frames": None, "steps": 9}, "step": 9, "log": [{"step": 9, "visible": 0}]}
+    save_checkpoint("run/checkpoint.pt", PWCNet("small"), state)
+    with pytest.raises(ValueError, match="diverged before step 9"):
+        load("run")
 
 
 def test_weights_that_are_not_finite_are_refused():

@@ -39,6 +39,25 @@ class Matcher(nn.Module):
         return (self.gain * best)[..., None, None].expand(-1, -1, *clip.shape[3:])
 
 
+class Plain(nn.Module):
+    """It keeps the contract for RGB without saying so, and has a lazy layer and a frozen part."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Conv2d(6, 4, 4, 4), nn.BatchNorm2d(4)).requires_grad_(False)
+        self.head = nn.LazyConv2d(2, 1)
+
+    def forward(self, clip):
+        return 0.05 * self.head(self.encoder(clip.flatten(1, 2)))
+
+
+class Fussy(Plain):
+    def forward(self, clip):
+        if clip.shape[-2] % 16:
+            raise ValueError("The height must divide by 16.")
+        return super().forward(clip)
+
+
 class Learnt(fr.objective.Term):
     """It is least when its parameter is 1."""
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -148,6 +149,75 @@ def test_a_term_that_reads_the_extras_trains_the_layer_that_makes_them(tune):
     assert stored("plain/checkpoint.pt")["head.bias"][2] == before
 
 
+def test_a_loss_for_other_units_scales_and_layouts_trains_as_its_recipe_does():
+    options = TINY | {"recipe": "deepethogram"}
+    loss = fr.UnsupervisedLoss.from_recipe("deepethogram", mean=0.5, std=0.2, layout="NTCHW")
+    fr.train(None, "clip", "recipe", **options)
+    fr.train(None, "clip", "loss", loss=loss, **options)
+    assert_same(stored("loss/checkpoint.pt"), stored("recipe/checkpoint.pt"))
+    assert (loss.reconstructor.units, loss.reconstructor.mean.item()) == ("deepethogram", 0.5)
+
+
+def test_weights_that_follow_motion_only_in_the_units_of_the_loss_are_not_taken_for_new():
+    (network := mynet.Matcher()).gain.data /= 20
+    with pytest.raises(ValueError, match=r"only with the units.*adapt"):
+        fr.train(network, "clip", "run", loss=fr.UnsupervisedLoss(units="pwcnet"), **TINY)
+
+
+@pytest.mark.parametrize("tune", [False, True])
+def test_a_loss_with_minimum_and_uncertainty_trains_and_resumes_on_three_frames(tune):
+    terms = {"least": fr.objective.Minimum(), "doubt": fr.objective.Uncertainty(name="doubt")}
+    loss, network = fr.UnsupervisedLoss(terms), seeded(mynet.build)
+    frames = torch.stack(list(fr.read_frames("clip")))[:, 0].numpy()
+    frames[1, 20:24, 30:34] = np.nan
+    np.save("clip.npy", frames)
+    options = {"loss": loss, "tune": tune, "pages": "time"}
+    fr.train(network, "clip.npy", "whole", **options, **TINY)
+    stop_after_one_step(network, "clip.npy", "run", **options)
+    fr.train(network, "clip.npy", "run", loss=loss, device="cpu")
+    assert_same(stored("run/checkpoint.pt"), stored("whole/checkpoint.pt"))
+    assert log("run")[-1]["least"] > 0
+    assert stored("run/checkpoint.pt")["head.bias"][2] != network.network.head.bias[2]
+    with pytest.raises(ValueError, match="at least 3 frames"):
+        fr.train(network, PAIR.split(), "short", loss=loss, **TINY)
+
+
+def test_a_network_that_learnt_on_rgb_gets_rgb_from_grey_files_too(run, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    frames = torch.stack(list(fr.read_frames("clip")))[:, :1]
+    np.save("grey.npy", frames[:, 0].numpy())
+    best = fr.train(mynet.Plain(), "grey.npy", "run", pages="time", **TINY)
+    run("apply run grey.npy --pages time -o flows --network mynet:Plain --device cpu")
+    expected = estimate_flow(best, *frames[:2].expand(-1, 3, -1, -1))
+    torch.testing.assert_close(estimate_flow(best, *frames[:2]), expected)
+    torch.testing.assert_close(fr.read_flow("flows/000000.flo")[0], expected)
+
+
+def test_a_run_opens_in_the_bare_network_but_not_in_an_adapter_of_another_scale():
+    def adapted(network, **options):
+        return fr.models.adapt(network, inputs="stacked", multiple=4, **options)
+
+    best = fr.train(adapted(nn.Conv2d(2, 2, 4, 4)), "clip", "run", **TINY)
+    again, pair = adapted(load("run", nn.Conv2d(2, 2, 4, 4))), list(fr.read_frames("clip", stop=2))
+    torch.testing.assert_close(estimate_flow(again, *pair), estimate_flow(best, *pair))
+    for options in ({"scale": (0, 255)}, {"units": "pwcnet"}):
+        with pytest.raises(ValueError, match=r"trained with scale=\(0.0, 1.0\) and units='level'"):
+            load("run", adapted(nn.Conv2d(2, 2, 4, 4), **options))
+
+
+def test_a_frozen_part_keeps_its_statistics_and_the_seed_fills_a_lazy_layer():
+    network = mynet.Plain()
+    for seed, folder in enumerate(("one", "two")):
+        torch.manual_seed(seed)
+        fr.train(network, "clip", folder, **TINY)
+    assert_same(stored("one/checkpoint.pt"), stored("two/checkpoint.pt"))
+    last = load("one/checkpoint.pt", mynet.Plain())
+    assert_same(last.encoder.state_dict(), network.encoder.state_dict())
+    network.spare = nn.LazyLinear(1)
+    with pytest.raises(ValueError, match="lazy layer"):
+        fr.train(network, "clip", "three", **TINY)
+
+
 def test_resuming_names_what_differs():
     stop_after_one_step(seeded(mynet.build), "clip", "run", loss=mynet.learning_loss(), tune=True)
     wider = fr.models.adapt(mynet.Awkward(5), multiple=4)
@@ -211,6 +281,7 @@ def test_a_wrong_factory_is_named_in_one_line(refused, monkeypatch):
         ("mynet:make", "has no function make"),
         ("mynet:nothing", "returned NoneType"),
         ("mynet:fr.models.adapt", "without arguments"),
+        ("mynet:Fussy", "multiple=64"),  # before any step, although its crops divide
         ("mynet:Awkward", "flowrecon.models.adapt(network)"),
         ("mynet:build --init wide.pth", "has shape (5, 6, 4, 4), and not (4, 6, 4, 4)"),
     ]:
@@ -269,7 +340,7 @@ def test_init_takes_a_network_of_ours_that_matches_no_row(run, monkeypatch):
         ({"tune": False, "anchor": 1}, ValueError, "does not go with"),
         ({"tune": True}, ValueError, "needs --init"),
         ({"loss": "uflow-sintel"}, TypeError, "recipe="),
-        ({"loss": fr.UnsupervisedLoss(units="pwcnet")}, ValueError, "adapt"),
+        ({"length": 3}, ValueError, "Pass loss="),
         ({"loss": fr.UnsupervisedLoss({"score": mynet.Learnt()})}, ValueError, "Rename"),
         ({"network": mynet.build}, TypeError, "Call it"),
         ({"network": "best.pt"}, ValueError, "--init"),

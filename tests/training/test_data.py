@@ -154,3 +154,20 @@ def test_more_tries_find_the_part_that_moves():
         crops = RandomCrops(lambda *_: (first, second), (16, 16), 0, tries)
         hits.append(sum(crops[index].any().item() for index in range(100)))
     assert hits[1] > 2 * hits[0] > 0
+
+
+def test_no_longer_clip_shares_a_frame_with_those_that_are_held_back(tmp_path):
+    pairs = Pairs(fr.datasets.Recordings(numbered(tmp_path / "a", 40, 0), frames=3))
+    trained, held = (
+        {int(index) + t for index in clips for t in range(3)}
+        for clips in (pairs.sources[0], pairs.held)
+    )
+    assert len(held) == 6 and trained | held == set(range(40)) and not trained & held
+
+
+def test_the_crops_of_a_longer_clip_move_at_one_speed():
+    ramp = torch.arange(200.0).expand(3, 200, 200) / 200
+    crops = RandomCrops(lambda *_: (ramp, ramp, ramp), (16, 16), 0, varied=False)
+    moves = torch.stack([crops[index][0, :, 0, 0].diff() for index in range(8)])
+    torch.testing.assert_close(moves[:, 0], moves[:, 1])
+    assert moves.any()
