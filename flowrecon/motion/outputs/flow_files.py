@@ -203,7 +203,10 @@ class FlowFolder(Output):
         manifest = Manifest.read(self.path)
         unrecorded, foreign = self._sort_out(job, manifest)
         if foreign and len(self._running()) > 1:
-            raise InUse(f"{self.path} is in use by a run of another job. Wait until it ends.")
+            raise InUse(
+                f"{self.path} holds another job's flows, which cannot be removed while it is in "
+                "use by other runs. Wait until they end, or choose another folder."
+            )
         for key in {manifest.key(name) for name in foreign.values()}:
             manifest.origins.pop(key or "", None)
         manifest.formats = self._formats(job, manifest)
