@@ -214,9 +214,8 @@ class UnsupervisedLoss(CheckedOnce):
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         done = _fused.evaluate([term for _, term in named], call, shares)
         ready, visible, unscored = done or ({}, None, _every_flow(flows))
-        # A term outside the fused step may read anything, so nothing shows what it has reached.
-        idle = [flows[backward][level] for backward, level in unscored]
-        idle += named_maps.tensors(call.extras)
+        idle_flows = {(backward, level): flows[backward][level] for backward, level in unscored}
+        idle = named_maps.tensors(call.extras)
         full_size = False
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
         for place, (name, term) in enumerate(named):
@@ -230,10 +229,13 @@ class UnsupervisedLoss(CheckedOnce):
                 found[name].append(sums)
                 if not isinstance(view, StudentView):
                     full_size = full_size or (term.full_size and view.level == 0)
+                    # Beside extras, a term may have a gradient without reading its flow.
+                    if sums.total.requires_grad and not call.extras:
+                        idle_flows.pop((view.backward, view.level), None)
         terms = {name: _join(parts, flows[0][0]) for name, parts in found.items()}
 
         # DDP fails on an output or a parameter without a gradient, so give these zeros.
-        if unused := [t for t in idle if t.requires_grad]:
+        if unused := [t for t in (*idle_flows.values(), *idle) if t.requires_grad]:
             first = next(iter(terms))
             terms[first] = _reaching(terms[first], unused)
 

@@ -148,7 +148,8 @@ def test_a_constant_function_has_the_mark_that_torch_would_give_it():
 def test_no_other_file_names_anything_private_of_torch():
     def private(node):
         text = ast.unparse(node)
-        return re.search(r"(^|from |import )torch(\.\w+)*\._[A-Za-z]", text)
+        ours = text.startswith("torch.ops.flowrecon.")
+        return not ours and re.search(r"(^|from |import )torch(\.\w+)*\._[A-Za-z]", text)
 
     kinds = (ast.Attribute, ast.Import, ast.ImportFrom)
     found = [
