@@ -57,6 +57,8 @@ template <template <typename> class Measure, typename T, int kRadius, int kIn, i
 class RingBlur {
   using V = Vec<T>;
   static constexpr bool kBox = Measure<T>::kBox;
+  // Along a row, a box of nine is three sums of three, which takes half as many additions.
+  static constexpr bool kByThrees = kBox && kRadius == 4;
 
  public:
   // Zero padding stands for `outside` in the first two maps, and for 0 in any others that it holds.
@@ -66,7 +68,8 @@ class RingBlur {
         width_(width),
         depth_(2 * (maths.radius + kBatch)),
         ring_(kIn * (depth_ + 1), width, kLanes<T>),
-        columns_(kOut * kBatch, width, maths.radius + 2 * kLanes<T>) {
+        columns_(kOut * kBatch, width, maths.radius + 2 * kLanes<T>),
+        threes_(kByThrees ? kOut : 0, width, maths.radius + 2 * kLanes<T>) {
     const T a = outside.at[0], b = outside.at[1], pads[] = {a, b, a * a, b * b, a * b};
     ring_.fill(kIn * depth_, a), ring_.fill(kIn * depth_ + 1, b);
     for (int m = 0; m < kOut; ++m) {
@@ -93,12 +96,14 @@ class RingBlur {
       blur_down();
     }
     const T* first = columns_[(y - first_) * kOut];
+    if constexpr (kByThrees) first = add_threes(first);
     return [first, step = columns_.pitch(), m = maths_, r = radius()](int x) FR_LAMBDA {
       Maps<V, Measure<T>::kMoments> maps{};
 #pragma GCC unroll 5
       for (int i = 0; i < kOut; ++i) {
-        maps.at[i] = blur(m, kRadius == kAnyRadius ? r : kRadius,
-                          [&](int k) FR_LAMBDA { return load_near(first + i * step + x, k); });
+        const auto at = [&](int k) FR_LAMBDA { return load_near(first + i * step + x, k); };
+        maps.at[i] =
+            kByThrees ? at(0) + (at(-3) + at(3)) : blur(m, kRadius == kAnyRadius ? r : kRadius, at);
       }
       return maps;
     };
@@ -112,6 +117,20 @@ class RingBlur {
 
   // A box's rounding depends on a row's place in its batch, so that must not depend on the bands.
   static FR_INLINE int batch_of(int y) { return kBox ? y - y % kBatch : y; }
+
+  // The sum of each pixel and its two neighbours, for each of a row's maps.
+  FR_INLINE const T* add_threes(const T* from) const {
+    T* const to = threes_[0];
+    const int64_t step = columns_.pitch();
+    for (int x = -kLanes<T>, end = width_ + 3; x < end; x += kLanes<T>) {
+#pragma GCC unroll 5
+      for (int i = 0; i < kOut; ++i) {
+        const T* at = from + i * step + x;
+        store(to + i * step + x, load(at) + (load_near(at, -1) + load_near(at, 1)));
+      }
+    }
+    return to;
+  }
 
   void blur_down() {
     const Window<T> m = maths_;
@@ -185,7 +204,7 @@ class RingBlur {
   const Measure<T>& maths_;
   int height_, width_, depth_;
   Rows<T> ring_;  // and a last row of padding
-  Rows<T> columns_;
+  Rows<T> columns_, threes_;
   T outside_[kOut] = {};
   int first_ = 0, next_ = 0;  // the row with which the batch starts; the row that the ring lacks
 };
