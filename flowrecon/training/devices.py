@@ -49,6 +49,9 @@ def with_weights_of_the_first(network: nn.Module) -> nn.Module:
         weights = [network.cpu().state_dict()]
         dist.broadcast_object_list(weights)
         network.load_state_dict(weights[0])
+        # gloo's thread needs the GIL to free the broadcast's tensors, and destroying the group
+        # joins that thread under the GIL. Waiting here releases it first.
+        dist.barrier()
     return network
 
 
