@@ -152,7 +152,7 @@ def read_result(
 def read(name: str, output: Any, clip: Tensor, layout: str | None = None) -> Prediction:
     """Any form of a network's result for ``clip``, as lists of flows ``(N*(T-1), 2, h, w)``."""
 
-    def rows(flows: Any) -> list[Tensor]:
+    def rows(flows: Any) -> Any:  # torch 2.6 cannot compile a nested list[Tensor]
         flows = [flows] if isinstance(flows, Tensor) else flows
         clips.check_pyramid(name, flows)
         flows = clips.flows_channels_first(name, flows, layout)

@@ -1,5 +1,7 @@
 """Any module that keeps the contract serves every caller, and a network of ours is one row."""
 
+import re
+
 import pytest
 import torch
 from click.testing import CliRunner
@@ -10,7 +12,6 @@ from flowrecon.cli import main
 from flowrecon.models import Prediction, estimate_flow, registry
 from flowrecon.network import predict
 from tests.data import ROOT
-from tests.test_docs import parse
 
 FORMS = {
     "a flow": lambda good, bad: good,
@@ -75,7 +76,8 @@ def test_a_subclass_with_its_own_forward_keeps_its_switches_as_they_are():
 
 
 def test_the_manuals_network_needs_only_its_row(tmp_path, monkeypatch):
-    fences = [t.content for t in parse(ROOT / "docs/dev/extending.md") if t.type == "fence"]
+    page = (ROOT / "docs/dev/extending.md").read_text(encoding="utf-8")
+    fences = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     names = dict(vars(registry))
     exec(fences[0], names)
     ((name, entry),) = eval(f"{{{fences[1]}}}", names).items()

@@ -35,12 +35,15 @@ def read_clips(
     layout, mean = reader.layout, reader.mean
     clip, flow = clips.channels_first(clip, layout), clips.channels_first(flow, layout)
     frames = clips.read_frames("clip", widen(clip), flow, mean, reader.std, False)
+    assumed = False
+    if layout is None and is_ambiguous(clip):  # torch 2.6 cannot compile bool() of symbolic sizes
+        assumed = True
     return InputFrames(
         frames,
         _read_uncropped(reader, full_clip, offset, frames),
         read_mask(mask, frames, layout),
         normalised=mean is not None,
-        layout_is_assumed=layout is None and bool(is_ambiguous(clip)),
+        layout_is_assumed=assumed,
     )
 
 

@@ -91,7 +91,7 @@ def test_it_uses_the_whole_frames_of_a_recording_that_broke_off(run):
     ["two_photon/example.tif", "cardiac/beating_crop.tif", "dic_plate/frames", "dic_chirp", "piv"],
 )
 def test_it_trains_on_the_labs_recordings_as_they_lie(run, monkeypatch, name):
-    monkeypatch.setattr(pairs, "_VALIDATED_SIZE", (64, 64))
+    monkeypatch.setattr(pairs, "VALIDATED_SIZE", (64, 64))
     said = run(f"train {real_file(f'lab/{name}')} {TINY} --steps 1 -o run").stdout
     assert log("run")[0]["loss"] > 0 and (name != "piv" or "from 4 pairs" in said)
 
