@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from torch import nn
 
 _LEAST_VISIBLE = 0.05
-# Limits on the validation's inconsistency, at which the two directions miss each other by about 30 and
-# 10 px, or leave the frame. A run may recover from the second, so that counts only at its end.
+# Limits on the validation's inconsistency, at which the two directions miss each other by about 30
+# and 10 px, or leave the frame. A run may recover from the second, so that counts only at its end.
 _LOST, _LOST_AT_THE_END = 0.999, 0.99
 # On a blank floor, even a sound network may start with an inconsistency above the first of these.
 # Its score must then have grown by the second.
