@@ -192,6 +192,15 @@ typedef struct {
   double reals[3];
 } FrFilter;
 
+// For the kernels that are chains of stages. Each one's header in common/ says what it takes. The
+// tensors are contiguous float32, and only CUDA has scratch.
+typedef struct {
+  FrContext context;
+  FrTensor in[6], out[3], scratch;
+  int64_t integers[10];
+  double reals[10];
+} FrStages;
+
 // The fused step. Its kernels take any number of records, which are views or columns: a context,
 // the tensors that are present in each record in turn, and then FrNumbers. The floating tensors of
 // a call are all float32 or all float64, and one sample of each spans fewer than 2^31 elements.

@@ -38,5 +38,6 @@ $(OUT)/emulated/%.o: %
 
 # The lists of an earlier build may name a header that has since been renamed.
 $(ROOT)/csrc/%.h: ;
+$(ROOT)/csrc/%.cuh: ;
 
 -include $(wildcard $(OUT)/*/*.d)

@@ -1,0 +1,59 @@
+"""What the ops share whose kernels are chains of stages, as ``csrc/common/stages.h`` describes.
+
+They take float32 tensors ``(N, C, H, W)`` and have no gradient of their own.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from flowrecon._core import checks
+from flowrecon._native import Kernels
+
+_INPUTS, _OUTPUTS, _NUMBERS = 6, 3, 10  # the places in FrStages
+_NO_TENSORS, _NO_NUMBERS = (None,) * _INPUTS, (0,) * _NUMBERS
+
+
+def check_planes(
+    name: str, planes: Tensor | None, shape: Sequence[int | None], like: Tensor | None = None
+) -> None:
+    """Require float32 of this shape, in which None is any size but 0, on the device of ``like``."""
+    if planes is None:
+        return
+    checks.check_image(name, planes)
+    sizes = zip(planes.shape, shape, strict=True)
+    if planes.dtype != torch.float32 or not all(a and b in (a, None) for a, b in sizes):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(
+            f"{name} must be float32, not empty and of shape ({wanted}), but is {planes.dtype} of "
+            f"shape {tuple(planes.shape)}."
+        )
+    if like is not None:
+        checks.check_same_device(name, planes, "the first tensor", like)
+
+
+def launch_stages(
+    kernels: Kernels,
+    name: str,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Tensor | None],
+    integers: Sequence[int] = (),
+    reals: Sequence[float] = (),
+    scratch: int = 0,
+) -> None:
+    """Fill the contiguous ``outputs``.
+
+    ``scratch`` is the most channels that one chain asks for. On CUDA they get the size of the
+    first output. A CPU needs none, since it keeps only a few rows.
+    """
+    between = None
+    if scratch and kernels.is_cuda and (first := outputs[0]) is not None:
+        between = first.new_empty((len(first), scratch, *first.shape[2:]))
+    kernels.launch(
+        name,
+        [*(t if t is None else t.contiguous() for t in inputs), *_NO_TENSORS[len(inputs) :]],
+        (*outputs, *_NO_TENSORS[len(outputs) : _OUTPUTS], between),
+        (*integers, *_NO_NUMBERS[len(integers) :]),
+        (*reals, *_NO_NUMBERS[len(reals) :]),
+    )
