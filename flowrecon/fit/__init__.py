@@ -1,26 +1,23 @@
 """The flow between two images, found by minimising the package's losses."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from flowrecon._core import checks
-from flowrecon._core.channels import balanced
-from flowrecon._core.levels import extremes
-from flowrecon.fit.pyramid import fit_pair
-from flowrecon.ops.unknown import filled, known_pixels
+from flowrecon.fit.pairs import MOTIONS, fit_pairs
 
-# The descent squares its gradients and its vectors, which must not overflow.
+# The solvers square their weights, which must not overflow.
 _MOST_SMOOTHNESS = 1e15
-_LONGEST = 1e6
 
 
 def fit_flow(
     first: Tensor,
     second: Tensor,
     *,
+    motion: str = "auto",
+    fast: bool = False,
     initial: Tensor | None = None,
     steps: int = 20,
     smoothness: float = 1.0,
@@ -60,6 +57,7 @@ def fit_flow(
     _check_images(first, second)
     if initial is not None:
         _check_initial(initial, first, second)
+    checks.check_choice("motion", motion, MOTIONS)
     steps = checks.check_integer("steps", steps, 1)
     smoothness = min(checks.check_number("smoothness", smoothness), _MOST_SMOOTHNESS)
     if progress is not None and not callable(progress):
@@ -71,37 +69,20 @@ def fit_flow(
             second[None],
             None if initial is None else initial[None],
         )
-    count, _, height, width = first.shape
-
-    def report(index: int, share: float) -> None:
-        if progress is not None:
-            progress((index + share) / count)
-
-    with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
-        flows = first.new_zeros((count, 2, height, width), dtype=torch.float32)
-        for index in range(count if flows.numel() else 0):
-            pair = _stretch(first[index], second[index])
-            given = None if initial is None else _bounded(initial[index : index + 1].detach())
-            flows[index] = _fit_known(pair, given, steps, smoothness, partial(report, index))[0]
+    if first.numel():
+        flows = fit_pairs(
+            first,
+            second,
+            motion,
+            fast=bool(fast),
+            initial=initial,
+            steps=steps,
+            smoothness=smoothness,
+            progress=progress or (lambda share: None),
+        ).flow
+    else:
+        flows = first.new_zeros((len(first), 2, *first.shape[2:]), dtype=torch.float32)
     return flows[0] if single else flows
-
-
-def _fit_known(
-    pair: Tensor,
-    initial: Tensor | None,
-    steps: int,
-    smoothness: float,
-    progress: Callable[[float], object],
-) -> Tensor:
-    known = known_pixels(pair)
-    if known.all():
-        return fit_pair(pair, initial, steps, smoothness, progress)
-    if not (known[0].any() and known[1].any()):
-        progress(1)
-        return pair.new_full((1, 2, *pair.shape[2:]), torch.nan)
-    initial = None if initial is None else filled(initial, known[:1])
-    flow = fit_pair(filled(pair, known), initial, steps, smoothness, progress, known)
-    return flow.masked_fill(known[:1] == 0, torch.nan)
 
 
 def _check_images(first: Tensor, second: Tensor) -> None:
@@ -133,18 +114,3 @@ def _check_initial(initial: Tensor, first: Tensor, second: Tensor) -> None:
     unknown, unknown_second = (frame.isnan().any(-3, keepdim=True) for frame in (first, second))
     if not (initial.isfinite() | unknown | unknown_second.all((-2, -1), keepdim=True)).all():
         raise ValueError("initial must be finite where first is known, but holds NaN or infinity.")
-
-
-def _bounded(flow: Tensor) -> Tensor:
-    return flow.float().clamp(-_LONGEST, _LONGEST).contiguous()
-
-
-def _stretch(first: Tensor, second: Tensor) -> Tensor:
-    pair = torch.stack((first, second)).detach()
-    if pair.shape[1] not in (1, 3):
-        return balanced(pair.transpose(0, 1)[None])[0].transpose(0, 1).float().contiguous()
-    # Halved, so that no difference overflows.
-    pair = pair.to(torch.promote_types(pair.dtype, torch.float32)).mul_(0.5)
-    low, high = extremes(pair[None])
-    span = (high - low).clamp_min(torch.finfo(pair.dtype).tiny)
-    return pair.sub_(low[0]).div_(span[0]).clamp_(0, 1).float().contiguous()

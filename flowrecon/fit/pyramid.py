@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from flowrecon.fit._coarse import fit_coarse
-from flowrecon.fit._evidence import where_evident
 from flowrecon.fit._fine import fit_fine
 from flowrecon.fit._planes import MAX_SIDE
 from flowrecon.ops.pyramid import resize, resize_flow
@@ -30,7 +29,7 @@ def fit_pair(
     smoothness: float,
     progress: Callable[[float], object] = lambda share: None,
     known: Tensor | None = None,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """The flow ``(1, 2, H, W)`` between two frames ``(2, C, H, W)`` in [0, 1].
 
     Where ``known``, ``(2, 1, H, W)``, is 0, the frames have been filled, and are not compared.
@@ -46,10 +45,11 @@ def fit_pair(
         flow = given = torch.cat([resize_flow(flow, half) for flow in both])
     work = [frames[0, 0].numel() for frames in levels]
     for level, frames in reversed(list(enumerate(levels))):
+        backward = flow[1:]
         flow = fit_fine(frames, flow, given, level, steps, smoothness, _usable(known, frames))
         given = initial
         progress(sum(work[level:]) / sum(work))
-    return where_evident(pair, flow, _usable(known, pair)) if initial is None else flow
+    return flow, backward
 
 
 def _too_large(frames: Tensor) -> bool:

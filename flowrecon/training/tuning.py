@@ -71,7 +71,7 @@ class Tuning(nn.Module):
             for index, (clip, guess) in enumerate(zip(frames, guesses, strict=True)):
                 pair = clip.transpose(0, 1).contiguous()
                 pixels = None if known is None else known[index].transpose(0, 1).contiguous()
-                labels.append(fit_pair(pair, guess[None], _REFINING_STEPS, 1.0, known=pixels))
+                labels.append(fit_pair(pair, guess[None], _REFINING_STEPS, 1.0, known=pixels)[0])
         label = torch.cat(labels)
         mask = None if known is None else without_margin(masks_of_pairs(known, [label], None)[0])
         label = without_margin(label)
