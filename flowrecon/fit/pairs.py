@@ -18,7 +18,7 @@ _LONGEST = 1e6
 
 
 class Model(NamedTuple):
-    """A model of motion with its strength. Every field is a string or a number, as JSON has them."""
+    """A model of motion with its strength. Its fields are strings and numbers, for JSON."""
 
     motion: str
 
