@@ -1,0 +1,85 @@
+"""Classical methods of optical flow, from OpenCV and scikit-image.
+
+A peer takes two ``(C, H, W)`` frames in [0, 1]. It converts them and builds its objects, and
+returns a function that only estimates the ``(2, H, W)`` flow, so that the set-up need not be timed.
+Each peer imports its own package, so that one that is missing does not stop the others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Estimate = Callable[[], Tensor]
+Peer = Callable[[Tensor, Tensor], Estimate]
+
+
+def in_one_call(peer: Peer) -> Callable[[Tensor, Tensor], Tensor]:
+    """The peer as a function from two frames to their flow, like ``fit_flow``."""
+    return lambda first, second: peer(first, second)()
+
+
+def has_opencv_contrib() -> bool:
+    """Whether RLOF and DeepFlow are installed, which the plain opencv-python lacks."""
+    return hasattr(_cv2(), "optflow")
+
+
+def rlof(first: Tensor, second: Tensor) -> Estimate:
+    """OpenCV's defaults, which interpolate as EpicFlow does."""
+    return _opencv(_cv2().optflow.DenseRLOFOpticalFlow_create(), first, second, grey=False)
+
+
+def deepflow(first: Tensor, second: Tensor) -> Estimate:
+    return _opencv(_cv2().optflow.createOptFlow_DeepFlow(), first, second)
+
+
+def dis_medium(first: Tensor, second: Tensor) -> Estimate:
+    """OpenCV's most accurate preset of DIS, which stops at half the frames' size."""
+    return _opencv(_dis(), first, second)
+
+
+def dis(first: Tensor, second: Tensor) -> Estimate:
+    """The same preset, run down to full size."""
+    method = _dis()
+    method.setFinestScale(0)
+    return _opencv(method, first, second)
+
+
+def tvl1(first: Tensor, second: Tensor) -> Estimate:
+    """scikit-image's defaults. Its flow has the vertical component first."""
+    from skimage import registration
+
+    frames = _grey(first), _grey(second)
+    return lambda: torch.from_numpy(registration.optical_flow_tvl1(*frames)).flip(0)
+
+
+def _cv2() -> Any:
+    """OpenCV, on as many threads as torch."""
+    import cv2
+
+    cv2.setNumThreads(torch.get_num_threads())
+    return cv2
+
+
+def _dis() -> Any:
+    cv2 = _cv2()
+    return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+
+
+def _opencv(method: Any, first: Tensor, second: Tensor, grey: bool = True) -> Estimate:
+    cv2 = _cv2()
+    conversion = cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_RGB2BGR
+    frames = [cv2.cvtColor(_bytes(image), conversion) for image in (first, second)]
+    return lambda: torch.from_numpy(method.calc(*frames, None)).permute(2, 0, 1)
+
+
+def _bytes(image: Tensor) -> np.ndarray:
+    return (image.expand(3, -1, -1).permute(1, 2, 0) * 255).round().byte().numpy()
+
+
+def _grey(image: Tensor) -> np.ndarray:
+    from skimage import color
+
+    return color.rgb2gray(image.expand(3, -1, -1).numpy(), channel_axis=0)
