@@ -1,4 +1,4 @@
-"""Classical methods of optical flow, from OpenCV and scikit-image.
+"""Classical methods of optical flow, from OpenCV, scikit-image and OpenPIV.
 
 A peer takes two ``(C, H, W)`` frames in [0, 1]. It converts them and builds its objects, and
 returns a function that only estimates the ``(2, H, W)`` flow, so that the set-up need not be timed.
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Estimate = Callable[[], Tensor]
 Peer = Callable[[Tensor, Tensor], Estimate]
@@ -53,6 +54,40 @@ def tvl1(first: Tensor, second: Tensor) -> Estimate:
 
     frames = _grey(first), _grey(second)
     return lambda: torch.from_numpy(registration.optical_flow_tvl1(*frames)).flip(0)
+
+
+def openpiv(first: Tensor, second: Tensor) -> Estimate:
+    """OpenPIV's passes of window deformation, from windows of 64 px down to 8 px.
+
+    The windows overlap by half, and their vectors are interpolated to every pixel. OpenPIV uses
+    its Rust kernels if the package openpiv-rust is installed.
+    """
+    from openpiv import windef
+
+    windows = tuple(size for size in (64, 32, 16, 8) if 2 * size <= min(first.shape[1:]))
+    overlaps = tuple(size // 2 for size in windows)
+    settings = windef.PIVSettings(
+        windowsizes=windows, overlap=overlaps, num_iterations=len(windows)
+    )
+    frames = 255 * _grey(first), 255 * _grey(second)
+
+    def estimate() -> Tensor:
+        x, y, u, v, _ = windef.simple_multipass(*frames, settings)
+        # OpenPIV's v points up, and its coordinates count from the frame's corner.
+        vectors = torch.from_numpy(np.stack((u, -v))).float()
+        return _at_every_pixel(vectors, x[0] - 0.5, np.sort(y[:, 0]) - 0.5, first.shape[1:])
+
+    return estimate
+
+
+def _at_every_pixel(vectors: Tensor, x: np.ndarray, y: np.ndarray, size: torch.Size) -> Tensor:
+    """Interpolate vectors that lie on an even grid, whose columns and rows are at x and y."""
+    across, down = (
+        2 * (torch.arange(side) - float(at[0])) / float(at[-1] - at[0]) - 1
+        for at, side in ((x, size[1]), (y, size[0]))
+    )
+    grid = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)
+    return functional.grid_sample(vectors[None], grid[None], "bicubic", "border", True)[0]
 
 
 def _cv2() -> Any:
