@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon._core import levels
 from flowrecon._core.levels import stretch_dim
 from flowrecon.training.crops import prepared
 from tests.examples.scripts import load
@@ -97,3 +98,29 @@ def test_a_saturated_animal_on_a_blank_ground_is_no_stamp(step, size):
     frames = 0.02 + 0.01 * torch.rand(1, 2, *size)
     frames[0, 0, 40:48, 40:48] = frames[0, 1, 40:48, 40 + step : 48 + step] = 1
     assert torch.equal(stretch_dim(frames), frames)
+
+
+def random_sample(pair):
+    """A texture, noise or a blank ground, in few or many levels, with patches of any level."""
+
+    def below(limit):
+        return int(torch.randint(limit, ()))
+
+    size = [2 + below(side) for side in [(4, 4), (60, 60), (60, 60), (300, 600)][below(4)]]
+    texture = torch.nn.functional.interpolate(pair[0, :, :2], size, mode="bilinear")[0]
+    sample = [texture, texture**8, torch.rand(2, *size), torch.zeros(2, *size)][below(4)]
+    sample = (sample * 30).round() / 30 if below(2) else sample
+    for _ in range(below(4)):
+        top, left, side = below(size[0]), below(size[1]), 1 + below(1 + min(size) // 2)
+        sample[below(2) :, top : top + side, left : left + side] = below(17) - 8
+    return sample
+
+
+def test_the_short_way_on_a_cpu_gives_exactly_the_levels_of_the_general_one(pair):
+    short = 0
+    for _ in range(200):
+        sample = random_sample(pair)
+        if found := levels._plain_extremes(sample):
+            assert found == tuple(end.item() for end in levels._any_extremes(sample[None]))
+            short += 1
+    assert 50 < short < 190 and levels._plain_extremes(pair[0].flatten(0, 1))

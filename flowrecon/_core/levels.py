@@ -6,6 +6,7 @@ host.
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,21 +22,25 @@ _STAMP_SHARE, _STAMP_RIM = 0.1, 3
 # It lies beyond the other levels by more than this many times their span.
 _STAMP_GAP = 3
 _SAMPLE = 1, 2, 3  # the dimensions of one sample
+# The proof that there is no stamp tries this many blocks for each aim, out of about that many.
+_WITNESSES, _CANDIDATES = 4, 1024
 
 
 def stretch_dim(frames: Tensor) -> Tensor:
     """Stretch each sample of ``(N, ..., H, W)`` that is dim or far outside [0, 1].
 
-    The others stay exactly as they are, and so does NaN.
+    The others stay exactly as they are, and so does NaN. The result may be ``frames`` itself.
     """
     if not frames.numel():
         return frames
     wide = frames.to(torch.promote_types(frames.dtype, torch.float32))
     low, high = extremes(wide.detach())
     span = high - low
-    outside = (low < -_DIM) | (high > 1 + _DIM)
+    changes = ((span < _DIM) & (span > _FLAT)) | (low < -_DIM) | (high > 1 + _DIM)
+    if _may_look(frames) and not changes.any():
+        return frames
     stretched = ((wide - low) / span.clamp(min=_FLAT)).clamp(0, 1).to(frames.dtype)
-    return torch.where(((span < _DIM) & (span > _FLAT)) | outside, stretched, frames)
+    return torch.where(changes, stretched, frames)
 
 
 def may_be_dim(frames: Sequence[Tensor]) -> bool:
@@ -56,8 +61,96 @@ def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
     """
     shape = (-1, *[1] * (frames.dim() - 1))
     frames = frames.reshape(len(frames), -1, *frames.shape[-2:])
-    # On a CPU it costs nothing to look at a value, and most frames need only part of the work.
-    may_look = frames.device.type == "cpu" and not torch.compiler.is_compiling()
+    if _may_look(frames) and None not in (found := [_plain_extremes(x) for x in frames.detach()]):
+        low, high = frames.new_tensor(found).view(-1, 2).unbind(1)
+    else:
+        low, high = _any_extremes(frames)
+    return low.view(shape), high.view(shape)
+
+
+def _may_look(frames: Tensor) -> bool:
+    """On a CPU it costs nothing to look at a value, and most frames need only part of the work."""
+    return frames.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def _plain_extremes(sample: Tensor) -> tuple[float, float] | None:
+    """A short way to the result of `_any_extremes`, for one sample ``(P, H, W)``.
+
+    It gives None unless all values are finite, and it can prove that there is no stamp.
+    """
+    if min(sample.shape[1:]) < 2 or sample.dtype not in (torch.float32, torch.float64):
+        return None
+    tops, bottoms = sample.amax(2).numpy(), -sample.amin(2).numpy()
+    if not (np.isfinite(tops).all() and np.isfinite(bottoms).all()):
+        return None
+    planes, step = sample.numpy(), _step(sample)
+    low, high = -_plain_level(planes, -1, bottoms, step), _plain_level(planes, 1, tops, step)
+    if _is_near_the_rest(planes, low, high, [low, high], step):
+        return low, high
+    # A level that fills much of the frames, such as a black background, is no stamp.
+    pixels = planes[:, :-1:step, :-1:step]
+    rare = [x for x in (low, high) if np.count_nonzero(pixels == x) <= _STAMP_SHARE * pixels.size]
+    if not rare or (len(rare) == 1 and _is_near_the_rest(planes, low, high, rare, step)):
+        return low, high
+    return None
+
+
+def _plain_level(planes: np.ndarray, sign: int, peaks: np.ndarray, step: int) -> float:
+    """`_End.level`, from only those rows whose peak, the top of ``sign * row``, could raise it."""
+    lower, top = (np.minimum, np.max) if sign > 0 else (np.maximum, np.min)
+    bounds = np.minimum(peaks[:, :-1], peaks[:, 1:])
+    order, level = np.argsort(-bounds, axis=None), -np.inf
+    width = planes.shape[2]
+    count = max(2**15 // width, 1)  # so many rows stay in the cache
+    for start in range(0, len(order), count):
+        plane, row = np.divmod(order[start : start + count], bounds.shape[1])
+        if bounds[plane[0], row[0]] <= level:
+            break
+        columns = lower(planes[plane, row], planes[plane, row + 1]).ravel()
+        blocks = lower(columns[:-1], columns[1:])
+        blocks[width - 1 :: width] = -sign * np.inf  # which would join two rows
+        level = max(level, sign * float(top(blocks)))
+    pixels = planes[:, ::step, ::step]
+    beyond = sign * pixels[peaks[:, ::step] > level]
+    beyond, rank = beyond[beyond > level], 1 + int(_STRAYS * pixels.size)
+    return level if len(beyond) < rank else float(np.partition(beyond, -rank)[-rank])
+
+
+def _is_near_the_rest(
+    planes: np.ndarray, low: float, high: float, suspects: list[float], step: int
+) -> bool:
+    """Whether some blocks prove that these levels are too near the others to be stamps.
+
+    A block with no pixel of a suspect level around it lies outside every stamp and its rim. So
+    the other levels span at least what such blocks do.
+    """
+    if not 0 < high - low < 1e30:
+        return low == high
+    stride = 1 + int((planes.size / _CANDIDATES) ** 0.5)
+    sides = slice(0, -1, stride), slice(1, None, stride)
+    corners = np.stack([planes[:, rows, columns] for rows in sides for columns in sides])
+    floors, ceilings = corners.min(0), corners.max(0)
+    # The most extreme blocks would prove most, but they often lie in the suspects' rims.
+    aims = (floors, 0.8), (floors, 0.5), (ceilings, 0.25), (ceilings, 0.0)
+    misses = np.stack([abs(x.ravel() - (low + share * (high - low))) for x, share in aims])
+    count = min(_WITNESSES, floors.size)
+    best = np.argpartition(misses, count - 1)[:, :count].ravel()
+    plane, row, column = (x[:, None, None] for x in np.unravel_index(best, floors.shape))
+    reach = np.arange(-(_STAMP_RIM + 1) * step, (_STAMP_RIM + 1) * step + 1)
+    rows = np.minimum(abs(row * stride + reach[:, None]), planes.shape[1] - 1)
+    columns = np.minimum(abs(column * stride + reach), planes.shape[2] - 1)
+    around = planes[plane, rows, columns]
+    clear = best[~np.any([around == level for level in suspects], (0, 2, 3))]
+    if not len(clear):
+        return False
+    top, bottom = float(floors.flat[clear].max()), float(ceilings.flat[clear].min())
+    gaps = [high - top if level == high else bottom - low for level in suspects]
+    return max(gaps) < 0.99 * _STAMP_GAP * (top - bottom)  # with room for rounding
+
+
+def _any_extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """`extremes` of ``(N, P, H, W)``, for any values and on any device."""
+    may_look = _may_look(frames)
     finite = may_look and bool(frames.sum().isfinite())
     ends = _End(frames, -1, finite), _End(frames, 1, finite)
     levels = [end.level for end in ends]
@@ -71,7 +164,7 @@ def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
             if not may_look or far.any():
                 is_stamp = far & (end.is_still() | _is_textured(frames, stamped))
                 levels[side] = torch.where(is_stamp, other, end.level)
-    return -levels[0].nan_to_num(0, 0, 0).view(shape), levels[1].nan_to_num(0, 0, 0).view(shape)
+    return -levels[0].nan_to_num(0, 0, 0), levels[1].nan_to_num(0, 0, 0)
 
 
 class _End:

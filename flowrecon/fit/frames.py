@@ -25,7 +25,7 @@ class Frames(NamedTuple):
 
 def prepared(first: Tensor, second: Tensor) -> Frames:
     """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], and fill its NaN pixels."""
-    images = _stretched(torch.stack((first, second), 1).detach())
+    images = _stretched(first.detach(), second.detach())
     images = images.transpose(0, 1).flatten(0, 1).float().contiguous()
     if not images.sum().isnan():
         return Frames(images)
@@ -33,11 +33,14 @@ def prepared(first: Tensor, second: Tensor) -> Frames:
     return Frames(filled(images, known), known)
 
 
-def _stretched(pairs: Tensor) -> Tensor:
-    if pairs.shape[2] not in (1, 3):
-        return balanced(pairs.transpose(1, 2)).transpose(1, 2)
-    # Halved, so that no difference overflows.
-    pairs = pairs.to(torch.promote_types(pairs.dtype, torch.float32)).mul_(0.5)
+def _stretched(first: Tensor, second: Tensor) -> Tensor:
+    """``(N, 2, C, H, W)``."""
+    if first.shape[1] not in (1, 3):
+        return balanced(torch.stack((first, second), 1).transpose(1, 2)).transpose(1, 2)
+    dtype = torch.promote_types(torch.result_type(first, second), torch.float32)
+    pairs = first.new_empty((len(first), 2, *first.shape[1:]), dtype=dtype)
+    for frames, half in zip((first, second), pairs.unbind(1), strict=True):
+        torch.mul(frames.to(dtype), 0.5, out=half)  # so that no difference overflows
     low, high = extremes(pairs)
-    span = (high - low).clamp_min(torch.finfo(pairs.dtype).tiny)
+    span = (high - low).clamp_min(torch.finfo(dtype).tiny)
     return pairs.sub_(low).div_(span).clamp_(0, 1)
