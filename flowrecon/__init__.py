@@ -6,7 +6,7 @@ from flowrecon.alignment import CoordinateMap, coordinate_map, crop_aligned
 from flowrecon.backend import active_backend, info, use_backend
 from flowrecon.color import flow_to_rgb
 from flowrecon.evaluation import evaluate
-from flowrecon.fit import fit_flow
+from flowrecon.fit import fit_flow, flow_uncertainty
 from flowrecon.io import Recording, read_flow, read_frames, read_image, write_flow, write_image
 from flowrecon.losses.census import CensusLoss, census_distance, census_loss
 from flowrecon.losses.consistency import ConsistencyLoss, consistency_loss
@@ -82,6 +82,7 @@ __all__ = [
     "evaluate",
     "fit_flow",
     "flow_to_rgb",
+    "flow_uncertainty",
     "in_frame",
     "info",
     "minimum_loss",

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core import checks
-from flowrecon.fit.pairs import MOTIONS, fit_pairs
+from flowrecon.fit.pairs import MOTIONS, fit_pairs, settled
 
 # The solvers square their weights, which must not overflow.
 _MOST_SMOOTHNESS = 1e15
@@ -85,7 +85,42 @@ def fit_flow(
     return flows[0] if single else flows
 
 
-def _check_images(first: Tensor, second: Tensor) -> None:
+def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
+    """Estimate how far each vector of a flow is from the truth, in pixels, without labels.
+
+    The flow may come from any estimator. The result is large where the frames disagree under the
+    flow, where the flow is rough, and where the frames have no texture to judge it by.
+
+    Args:
+        first: ``(C, H, W)`` or ``(N, C, H, W)``, as for :func:`fit_flow`.
+        second: The same shape.
+        flow: From ``first`` to ``second``, as ``(2, H, W)`` or ``(N, 2, H, W)`` on their device. A
+            vector with a NaN is unknown.
+
+    Returns:
+        The expected end-point error as ``(1, H, W)`` or ``(N, 1, H, W)``, float32 with no gradient.
+        It is NaN where ``flow`` or ``first`` is unknown, and everywhere if all of ``second`` is.
+
+    Example:
+        >>> scene = torch.rand(3, 40, 63)
+        >>> first, second = scene[..., 3:], scene[..., :-3]  # everything moves 3 px right
+        >>> fr.flow_uncertainty(first, second, fr.fit_flow(first, second)).median().item() < 0.1
+        True
+    """
+    _check_images(first, second, "flow_uncertainty")
+    _check_flow("flow", flow, first)
+    if flow.isinf().any():
+        raise ValueError("flow must be finite, or NaN where it is unknown.")
+    shape = (*first.shape[:-3], 1, *first.shape[-2:])
+    if not first.numel():
+        return first.new_zeros(shape, dtype=torch.float32)
+    batches = (x[None] if x.dim() == 3 else x for x in (first, second, flow))
+    uncertainty = settled(*batches, fall_back=False).uncertainty
+    assert uncertainty is not None
+    return uncertainty.view(shape)
+
+
+def _check_images(first: Tensor, second: Tensor, caller: str = "fit_flow") -> None:
     for name, image in (("first", first), ("second", second)):
         checks.check_floating(name, image)
         if image.dim() not in (3, 4) or image.shape[-3] == 0:
@@ -95,22 +130,26 @@ def _check_images(first: Tensor, second: Tensor) -> None:
             )
         if image.requires_grad and torch.is_grad_enabled():
             raise ValueError(
-                f"{name} requires a gradient, but fit_flow gives none. Pass {name}.detach()."
+                f"{name} requires a gradient, but {caller} gives none. Pass {name}.detach()."
             )
         if image.isinf().any():
             raise ValueError(f"{name} must be finite, or NaN where it is unknown.")
     checks.check_same_shape("second", second, "first", first)
 
 
-def _check_initial(initial: Tensor, first: Tensor, second: Tensor) -> None:
-    checks.check_floating("initial", initial)
+def _check_flow(name: str, flow: Tensor, first: Tensor) -> None:
+    checks.check_floating(name, flow)
     shape = (*first.shape[:-3], 2, *first.shape[-2:])
-    if initial.shape != shape:
+    if flow.shape != shape:
         raise ValueError(
-            f"initial must have shape {shape}, but has {tuple(initial.shape)}. "
+            f"{name} must have shape {shape}, but has {tuple(flow.shape)}. "
             "resize_flow brings a flow to the frames' size."
         )
-    checks.check_same_device("initial", initial, "first", first)
+    checks.check_same_device(name, flow, "first", first)
+
+
+def _check_initial(initial: Tensor, first: Tensor, second: Tensor) -> None:
+    _check_flow("initial", initial, first)
     unknown, unknown_second = (frame.isnan().any(-3, keepdim=True) for frame in (first, second))
     if not (initial.isfinite() | unknown | unknown_second.all((-2, -1), keepdim=True)).all():
         raise ValueError("initial must be finite where first is known, but holds NaN or infinity.")

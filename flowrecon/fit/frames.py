@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from flowrecon._core.channels import balanced
+from flowrecon._core.grey import grey
 from flowrecon._core.levels import extremes
 from flowrecon.ops.unknown import filled, known_pixels
 
@@ -21,6 +22,9 @@ class Frames(NamedTuple):
 
     images: Tensor
     known: Tensor | None = None
+
+    def in_grey(self) -> "Frames":
+        return Frames(grey(self.images), self.known)
 
 
 def prepared(first: Tensor, second: Tensor) -> Frames:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowrecon.fit._evidence import where_evident
+from flowrecon.fit.background import with_background
 from flowrecon.fit.frames import Frames, prepared
 from flowrecon.fit.objects import fit_objects
-from flowrecon.fit.pyramid import _usable
-from flowrecon.ops.unknown import filled
+from flowrecon.fit.uncertainty import expected_error
+from flowrecon.ops.unknown import filled, known_pixels
 
 MOTIONS = "auto", "objects", "smooth"
 # Squared vectors must not overflow.
@@ -74,12 +74,41 @@ def fit_pairs(
             smoothness=smoothness,
             progress=progress,
         )
-        for n in range(count := len(flow) * (initial is None)):
-            pair, known = (None if x is None else x[n::count] for x in frames)
-            flow[n] = where_evident(pair, flow[n : n + 1], _usable(known, pair))[0]
-        if frames.known is not None:
-            flow = flow.masked_fill(_counted(frames) == 0, torch.nan)
-    return Fitted(flow, None, backward)
+        counted = None if frames.known is None else _counted(frames)
+        if initial is None or uncertainty:
+            frames = frames.in_grey()
+        if initial is None:
+            flow = with_background(frames, flow)
+        error = expected_error(frames, flow) if uncertainty else None
+        return _masked(Fitted(flow, error, backward), counted)
+
+
+def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = True) -> Fitted:
+    """Another estimator's flows for ``(N, C, H, W)`` frames, with their uncertainty.
+
+    With ``fall_back``, they take the background's motion where the frames say nothing. A vector
+    that is not finite is unknown, so both results are NaN there.
+    """
+    with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
+        frames, flow = prepared(first, second), flow.detach().float()
+        flow = flow.nan_to_num(*[torch.nan] * 3).clamp_(-_LONGEST, _LONGEST)
+        counted = None if frames.known is None else _counted(frames)
+        if flow.sum().isnan():
+            counted = known_pixels(flow) * (1 if counted is None else counted)
+        if counted is not None:
+            flow = filled(flow, counted)
+        frames = frames.in_grey()
+        if fall_back:
+            flow = with_background(frames, flow)
+        return _masked(Fitted(flow, expected_error(frames, flow)), counted)
+
+
+def _masked(fitted: Fitted, counted: Tensor | None) -> Fitted:
+    if counted is None:
+        return fitted
+    unknown, error = counted == 0, fitted.uncertainty
+    error = None if error is None else error.masked_fill(unknown, torch.nan)
+    return Fitted(fitted.flow.masked_fill(unknown, torch.nan), error, fitted.backward)
 
 
 def _counted(frames: Frames) -> Tensor:
