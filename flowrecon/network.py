@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from flowrecon._core import clips
+from flowrecon._core import checks, clips
 from flowrecon._core.foreign import describe, origin_of
-from flowrecon._core.maps import Extras, read_maps
+from flowrecon._core.maps import read_maps
 from flowrecon._core.modules import evaluating, unwrapped
 
 _FORMS = "a flow, a list of flows, a forward and a backward list, or a Prediction"
@@ -52,70 +52,42 @@ def predict(
     Args:
         network: Any that keeps the contract.
         clip: In the dtype that the network takes.
-        backward: Give the backward flows too. A network that has none runs on the reversed clip.
+        backward: Give the backward flows too, if the network has them.
         last_only: Let the network leave out all iterations but its last.
         layout: The order in which the network takes a clip, unless it states its own.
         stacked: Hand it the clip as ``(N, T*C, H, W)``.
     """
-    flows, backward_flows, extras = _run(network, clip, layout, stacked, backward, last_only)
-    if backward and backward_flows is None:
-        backward_flows = _unreversed(_run(network, clip.flip(2), layout, stacked).flows, clip)
-    return Prediction(flows, backward_flows, extras)
-
-
-class Pass(NamedTuple):
-    """A network's result as rows ``(N*(T-1), K, h, w)``, in its own order and units."""
-
-    flows: list[Any]  # the forward and perhaps the backward list
-    extras: Extras
-
-
-def predict_with_maps(
-    network: nn.Module,
-    clip: Tensor,
-    *,
-    backward: bool,
-    backward_maps: bool,
-    layout: str | None,
-    stacked: bool,
-) -> Pass:
-    """As `predict`, but the extras must be maps, and come as rows too.
-
-    A run on the reversed clip gives its maps as well as its flows. With ``backward_maps``, it is
-    also made for a network that gives its backward flows, but only the forward maps.
-    """
-
-    def run(clip: Tensor, backward: bool) -> Pass:
-        flows, backward_flows, extras = _run(network, clip, layout, stacked, backward)
-        maps = read_maps(extras, clip, len(flows), _layout_of(network, layout))
-        return Pass([flows] if backward_flows is None else [flows, backward_flows], maps)
-
-    flows, extras = found = run(clip, backward)
-    lacking = [name for name, sides in extras.items() if len(sides) == 1]
-    if backward and (len(flows) == 1 or (backward_maps and lacking)):
-        reverse = run(clip.flip(2), False)
-        if len(flows) == 1:
-            flows.append(_unreversed(reverse.flows[0], clip))
-        for name in lacking:
-            extras[name].append(_unreversed(reverse.extras[name][0], clip))
-    return found
-
-
-def _run(
-    network: nn.Module,
-    clip: Tensor,
-    layout: str | None,
-    stacked: bool,
-    backward: bool = False,
-    last_only: bool = False,
-) -> Prediction:
-    """One call. It has backward flows only if they are wanted and the network gives them."""
     layout = _layout_of(network, layout)
     given = clip.transpose(1, 2).flatten(1, 2) if stacked else clips.channels_first(clip, layout)
     with _switched(network, bidirectional=backward, last_only=last_only):
         output = _call(network, given)
     flows, backward_flows, extras = read_result(network, output, clip, layout)
     return Prediction(flows, backward_flows if backward else None, extras)
+
+
+def predict_with_maps(
+    network: nn.Module, clip: Tensor, *, backward: bool, backward_maps: bool, **form: Any
+) -> Prediction:
+    """As `predict`, but the extras must be maps, and come as rows too.
+
+    A network without backward flows runs on the reversed clip, which gives its backward maps too.
+    With ``backward_maps``, so does one that gives its backward flows, but only the forward maps.
+    """
+
+    def run(clip: Tensor, backward: bool) -> Any:
+        flows, backward_flows, extras = predict(network, clip, backward=backward, **form)
+        layout = _layout_of(network, form.get("layout"))
+        return flows, backward_flows, read_maps(extras, clip, len(flows), layout)
+
+    flows, backward_flows, maps = run(clip, backward)
+    lacking = [name for name, sides in maps.items() if len(sides) == 1]
+    if backward and (backward_flows is None or (backward_maps and lacking)):
+        reverse_flows, _, reverse_maps = run(clip.flip(2), False)
+        if backward_flows is None:
+            backward_flows = _unreversed(reverse_flows, clip)
+        for name in lacking:
+            maps[name].append(_unreversed(reverse_maps[name][0], clip))
+    return Prediction(flows, backward_flows, maps)
 
 
 def _layout_of(network: nn.Module, layout: str | None) -> str | None:
@@ -155,8 +127,7 @@ def read(name: str, output: Any, clip: Tensor, layout: str | None = None) -> Pre
     def rows(flows: Any) -> Any:  # torch 2.6 cannot compile a nested list[Tensor]
         flows = [flows] if isinstance(flows, Tensor) else flows
         clips.check_pyramid(name, flows)
-        flows = clips.flows_channels_first(name, flows, layout)
-        return [clips.flatten_flow(f"{name}[{i}]", flow, clip) for i, flow in enumerate(flows)]
+        return clips.flow_rows(name, flows, clip, layout)
 
     flows, backward_flows, extras = _as_prediction(name, output)
     return Prediction(rows(flows), None if backward_flows is None else rows(backward_flows), extras)
@@ -198,8 +169,7 @@ def _as_prediction(name: str, output: Any) -> Prediction:
         return Prediction(output)
     if isinstance(output, nn.ParameterList):
         return Prediction(list(output))
-    if not isinstance(output, Sequence):
-        raise TypeError(f"{name} must be {_FORMS}, but got {type(output).__name__}.")
+    checks.check_kind(name, output, Sequence, _FORMS)
     if len(output) != 2 or all(isinstance(part, Tensor) for part in output):
         clips.check_one_direction(name, output, "return ([forward], [backward])")
         return Prediction(output)

@@ -116,12 +116,11 @@ class Reconstructor(CheckedOnce):
         clips.check_one_direction("flows", flows, "pass the backward ones with the reversed clip")
         clips.check_pyramid("flows", flows)
         clip = clips.channels_first(clip, self.layout)
-        flows = clips.flows_channels_first("flows", flows, self.layout)
-        frames = clips.read_frames("clip", clip, flows[0], self.mean, self.std, self.clamp)
-        rows = [clips.flatten_flow(f"flows[{i}]", flow, frames) for i, flow in enumerate(flows)]
-        assumed = self.layout is None and layouts.is_ambiguous(clip)
-        if assumed and self._frames_are_due(clip):
-            with self._frames_check.checking(lambda: layouts.check(frames)):
+        first = clips.channels_first(flows[0], self.layout)
+        frames = clips.read_frames("clip", clip, first, self.mean, self.std, self.clamp)
+        rows = clips.flow_rows("flows", flows, frames, self.layout)
+        if self.layout is None and layouts.is_ambiguous(clip):
+            with self._checking_frames(clip, lambda: layouts.check(frames)):
                 return self._reconstruct(frames, rows)
         return self._reconstruct(frames, rows)
 

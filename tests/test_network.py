@@ -10,7 +10,6 @@ from torch import nn
 import flowrecon as fr
 from flowrecon.cli import main
 from flowrecon.models import Prediction, estimate_flow, registry
-from flowrecon.network import predict
 from tests.data import ROOT
 
 FORMS = {
@@ -51,7 +50,8 @@ def test_every_form_gives_its_best_flow_in_the_frames_pixels(form):
 
 @pytest.mark.parametrize("form", ["a flow", "both directions", "a prediction of tensors"])
 def test_each_pair_gets_its_own_backward_flow(form):
-    flows, backward_flows, _ = predict(Brightening(FORMS[form]), brightening_clip(), backward=True)
+    step = fr.SelfSupervised(Brightening(FORMS[form]), return_flows=True).eval()
+    flows, backward_flows, _ = step(brightening_clip())[1]
     torch.testing.assert_close(flows[0][:, 0, 0, 0], torch.tensor([1.0, 2, 1, 2]))
     torch.testing.assert_close(backward_flows[0], -flows[0])
 

@@ -27,6 +27,12 @@ MAX_FACTOR = torch.finfo(torch.float32).max
 MAX_SQUARED = math.sqrt(MAX_FACTOR)
 
 
+def check_kind(name: str, value: object, kinds: Any, wanted: str, advice: str = "") -> None:
+    """Require an instance of ``kinds``. ``wanted`` says in words what that is."""
+    if not isinstance(value, kinds):
+        raise TypeError(f"{name} must be {wanted}, but got {type(value).__name__}.{advice}")
+
+
 def check_tensor(name: str, value: object, floating: bool = False) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, but got {type(value).__name__}.")
@@ -236,6 +242,13 @@ def items(values: Any) -> tuple[Any, ...] | None:
     return tuple(values) if isinstance(values, Sequence) and not isinstance(values, str) else None
 
 
+def check_two(name: str, values: Any, wanted: str) -> tuple[Any, ...]:
+    """Require a sequence of two items. ``wanted`` says in words what they are."""
+    if (pair := items(values)) is None or len(pair) != 2:
+        raise TypeError(f"{name} must be {wanted}, but got {values!r}.")
+    return pair
+
+
 def check_integer(name: str, value: int, minimum: int, maximum: int | None = None) -> int:
     if type(value) is not int:
         if isinstance(value, Tensor) and torch.jit.is_tracing():  # which makes sizes tensors
@@ -280,12 +293,7 @@ def check_weights(name: str, values: Sequence[float]) -> tuple[float, ...]:
 
 def check_size(name: str, size: Sequence[int]) -> tuple[int, int]:
     """Require a ``(height, width)`` of positive integers."""
-    sides = items(size)
-    if sides is None or len(sides) != 2:
-        raise TypeError(f"{name} must be (height, width), but got {size!r}.")
-    height, width = (
-        check_integer(f"{name}[0]", sides[0], 1),
-        check_integer(f"{name}[1]", sides[1], 1),
-    )
+    height, width = check_two(name, size, "(height, width)")
+    height, width = check_integer(f"{name}[0]", height, 1), check_integer(f"{name}[1]", width, 1)
     _check_limits(name, height, width)
     return height, width

@@ -29,19 +29,6 @@ def channels_first(clip: Tensor, layout: str | None) -> Tensor:
     return clip.transpose(1, 2) if swaps else clip
 
 
-def flows_channels_first(name: str, flows: Sequence[Tensor], layout: str | None) -> list[Tensor]:
-    """Likewise for flows. One of five dimensions comes in the layout of its clip."""
-    if layout != "NTCHW":
-        return list(flows)
-    for level, flow in enumerate(flows):
-        if flow.dim() == 5 and flow.shape[2] != 2:
-            raise ValueError(
-                f'{name}[{level}] must be (N, T-1, 2, h, w) under layout="NTCHW", or have four '
-                f"dimensions, but has shape {tuple(flow.shape)}."
-            )
-    return [channels_first(flow, layout) for flow in flows]
-
-
 def check_one_direction(name: str, flows: Sequence[Tensor], for_both: str) -> None:
     """Refuse what may be a network's ``(forward, backward)``. ``for_both`` says how to pass it."""
     if not isinstance(flows, (list, tuple)) or len(flows) != 2:
@@ -60,11 +47,8 @@ def check_one_direction(name: str, flows: Sequence[Tensor], for_both: str) -> No
 
 
 def check_pyramid(name: str, flows: Sequence[Tensor]) -> None:
-    if not isinstance(flows, (list, tuple, nn.ParameterList, Sequence)):
-        raise TypeError(
-            f"{name} must be a list or tuple of flows, but got {type(flows).__name__}. "
-            "Pass one level as [flow]."
-        )
+    kinds = list, tuple, nn.ParameterList, Sequence
+    checks.check_kind(name, flows, kinds, "a list or tuple of flows", " Pass one level as [flow].")
     if not flows:
         raise ValueError(f"{name} must hold at least one flow, but is empty.")
     for level, flow in enumerate(flows):
@@ -129,14 +113,23 @@ def _stacked_channels(name: str, clip: Tensor, flow: Tensor) -> int:
     )
 
 
-def flatten_flow(name: str, flow: Tensor, frames: Tensor) -> Tensor:
-    """A flow in any of the three layouts as ``(N*(T-1), 2, h, w)``."""
-    rows = _as_rows(name, flow, frames)
-    (_, _, h, w), (_, _, _, height, width) = rows.shape, frames.shape
-    # Comparing symbolic sizes would narrow the shapes that an exported program accepts.
-    if not isinstance(h + w + height + width, SymInt) and (h > height or w > width):
-        _refuse_larger(name, (h, w), (height, width))
-    return rows
+def flow_rows(
+    name: str, flows: Sequence[Tensor], frames: Tensor, layout: str | None
+) -> list[Tensor]:
+    """Flows of any layout as ``(N*(T-1), 2, h, w)``. A 5-D one comes in the layout of its clip."""
+    found = []
+    for level, flow in enumerate(flows):
+        if layout == "NTCHW" and flow.dim() == 5 and flow.shape[2] != 2:
+            raise ValueError(
+                f'{name}[{level}] must be (N, T-1, 2, h, w) under layout="NTCHW", or have four '
+                f"dimensions, but has shape {tuple(flow.shape)}."
+            )
+        found.append(_as_rows(f"{name}[{level}]", channels_first(flow, layout), frames))
+        (h, w), (height, width) = flow.shape[-2:], frames.shape[3:]
+        # Comparing symbolic sizes would narrow the shapes that an exported program accepts.
+        if not isinstance(h + w + height + width, SymInt) and (h > height or w > width):
+            _refuse_larger(f"{name}[{level}]", (h, w), (height, width))
+    return found
 
 
 def _refuse_larger(name: str, size: tuple[int, int], frame_size: tuple[int, int]) -> None:
@@ -181,6 +174,12 @@ def _as_rows(name: str, flow: Tensor, frames: Tensor) -> Tensor:
         f"({batch}, {2 * pairs}, h, w) or ({batch * pairs}, 2, h, w). Leave out what is no flow, "
         "such as a confidence."
     )
+
+
+def margins(side: int, multiple: int, least: int) -> tuple[int, int]:
+    """The padding before and after a side, split as RAFT's and ptlflow's scripts split it."""
+    extra = multiple * max((side + multiple - 1) // multiple, -(-least // multiple)) - side
+    return extra // 2, extra - extra // 2
 
 
 def split_pairs(frames: Tensor) -> tuple[Tensor, Tensor]:

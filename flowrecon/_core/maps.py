@@ -20,10 +20,7 @@ def read_maps(
     """Check the maps beside ``count`` flows of the frames ``(N, C, T, H, W)``, and give rows."""
     if extras is None:
         return {}
-    if not isinstance(extras, Mapping):
-        raise TypeError(
-            f'extras must be a dict such as {{"name": maps}}, but got {type(extras).__name__}.'
-        )
+    checks.check_kind("extras", extras, Mapping, 'a dict such as {"name": maps}')
     return {
         name: _read_one(f"extras[{name!r}]", maps, frames, count, layout)
         for name, maps in extras.items()
@@ -52,10 +49,7 @@ def _directions(name: str, maps: Any, count: int) -> list[list[Any]]:
     """A list of maps for each direction that is given."""
     if isinstance(maps, Tensor):
         return [[maps]]
-    if not isinstance(maps, (list, tuple)):
-        raise TypeError(
-            f"{name} must be a map, a list of maps, or {BOTH}, but got {type(maps).__name__}."
-        )
+    checks.check_kind(name, maps, (list, tuple), f"a map, a list of maps, or {BOTH}")
     if len(maps) != 2:
         return [list(maps)]
     first, second = maps

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 def unwrapped(module: object) -> Any:
@@ -20,6 +20,13 @@ def unwrapped(module: object) -> Any:
 def is_lazy(module: nn.Module) -> bool:
     """Whether a layer will create its weights in its first pass, which cannot be undone."""
     return any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers())))
+
+
+def detached_results(module: nn.Module) -> dict[int, Any]:
+    """A memo for ``deepcopy``, which refuses the tensors with a graph that some layers keep."""
+    values = (value for layer in module.modules() for value in vars(layer).values())
+    parts = (p for v in values for p in (v if isinstance(v, (list, tuple)) else [v]))
+    return {id(p): p.detach().clone() for p in parts if isinstance(p, Tensor) and not p.is_leaf}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from torch import Tensor
 from flowrecon._first_call import intensity, layout
 from flowrecon._first_call.once import Once
 from flowrecon._native import torch_state
+from flowrecon._native.op import define
 
 
 class InputFrames(NamedTuple):
@@ -63,14 +64,10 @@ def _run(clip: Tensor, *others: Any) -> Tensor:
     return clip.new_zeros(())
 
 
-_LIBRARY = torch.library.Library("flowrecon", "FRAGMENT")
-_NAME = _LIBRARY.define(
-    "_check_frames(Tensor clip, Tensor? full_clip, Tensor? mask, bool normalised, "
+_CHECK_FRAMES = define(
+    "_check_frames",
+    "(Tensor clip, Tensor? full_clip, Tensor? mask, bool normalised, "
     "bool layout_is_assumed) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
+    _run,
+    lambda clip, *others: clip.new_zeros(()),
 )
-_LIBRARY.impl(_NAME, _run, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    f"flowrecon::{_NAME}", lambda clip, *others: clip.new_zeros(()), lib=_LIBRARY
-)
-_CHECK_FRAMES = getattr(torch.ops.flowrecon, _NAME).default

@@ -1,7 +1,7 @@
 """How a module remembers that a check has passed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from flowrecon._native.torch_state import holds_values
 # A check that was inconclusive, as on blank frames, runs again. But each run waits for the
 # device, so it gives up after this many.
 _MOST_TRIES = 8
+Check = Callable[[], bool]
 
 
 class Once:
@@ -19,6 +20,7 @@ class Once:
 
     def __init__(self, original: "Once | None" = None) -> None:
         self._original = original
+        self.is_replica = original is not None
         self._running = False
         self.reset()
 
@@ -29,12 +31,8 @@ class Once:
     def due(self) -> bool:
         return (self._refused or not self._passed) and not self._running
 
-    @property
-    def is_replica(self) -> bool:
-        return self._original is not None
-
     @contextmanager
-    def checking(self, check: Callable[[], bool]) -> Iterator[None]:
+    def checking(self, check: Check) -> Iterator[None]:
         """Run ``check``, which raises or says whether it could judge, and then the call itself."""
         if self._refused:
             self.reset()
@@ -72,12 +70,14 @@ class CheckedOnce(nn.Module):
         self._frames_check, self._late_step_check = Once(), Once()
 
     # A graph must not read the records, or it would be compiled again when they change.
-    def _frames_are_due(self, clip: Tensor) -> bool:
-        due = not is_compiling() and self._frames_check.due
-        return due and holds_values(clip) and len(clip) > 0
+    def _checking_frames(self, clip: Tensor, check: Check) -> AbstractContextManager[None]:
+        """`Once.checking` if the check of the frames is due, and else a block that does nothing."""
+        due = not is_compiling() and self._frames_check.due and holds_values(clip) and len(clip) > 0
+        return self._frames_check.checking(check) if due else nullcontext()
 
-    def _late_step_is_due(self, clip: Tensor) -> bool:
-        return not is_compiling() and self._late_step_check.due and holds_values(clip)
+    def _trying_late_step(self, clip: Tensor, trial: Check) -> AbstractContextManager[None]:
+        due = not is_compiling() and self._late_step_check.due and holds_values(clip)
+        return self._late_step_check.checking(trial) if due else nullcontext()
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

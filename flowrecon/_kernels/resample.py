@@ -147,33 +147,13 @@ class Resample(Call):
         return flow.float() if flow.dtype is torch.float64 is not self.image.dtype else flow
 
 
-class _FromOrigin(Resample):
+class Sample(Resample):
+    """A warp whose vectors are positions. Its op takes the arguments of this constructor."""
+
     absolute = True
 
-
-class Sample(Call):
-    image: Tensor
-    positions: Tensor
-    mode: str
-    padding: str
-
-    def check(self) -> None:
-        self._warp().check()
-
-    def twin(self) -> Tensor:
-        return self._warp().twin()
-
-    def fallback(self) -> Tensor:
-        return self._warp().fallback()
-
-    def forward(self, kernels: Kernels) -> Tensor:
-        return self._warp().forward(kernels)
-
-    def backward(self, kernels: Kernels, grad: Tensor, needs: Needs) -> Gradients:
-        return self._warp().backward(kernels, grad, needs)
-
-    def _warp(self) -> Resample:
-        return _FromOrigin(self.image, self.positions, None, self.mode, self.padding)
+    def __init__(self, image: Tensor, positions: Tensor, mode: str, padding: str) -> None:
+        super().__init__(image, positions, None, mode, padding)
 
 
 class Splat(Call):

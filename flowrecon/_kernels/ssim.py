@@ -43,7 +43,8 @@ class Ssim(LossCall):
         window.check_images(self.x, self.y, self.mask, width, self.padding, self.data_range)
 
     def twin(self) -> tuple[Tensor, Tensor]:
-        dtype, (lost, mask) = working_dtype(self.x, self.y), self._cropped()
+        lost, mask = window.cropped(self.mask, len(self.taps), self.padding)
+        dtype = working_dtype(self.x, self.y)
         x, y, span = self.x.to(dtype), self.y.to(dtype), self.data_range
         if 0 in x.shape[1:]:
             return weigh((x - y)[:, :, lost:, lost:], mask, self.reduce)
@@ -72,14 +73,12 @@ class Ssim(LossCall):
         return weigh((1 - score) / 2 if self.as_loss else score, mask, self.reduce, marks is None)
 
     def launch(self) -> Launch:
-        x, taps, (lost, mask) = self.x, self.taps, self._cropped()
+        x, taps = self.x, self.taps
+        lost, mask = window.cropped(self.mask, len(taps), self.padding)
         shape = (x.shape[0], x.shape[1], x.shape[2] - lost, x.shape[3] - lost)
         integers = (len(taps), PADDINGS.index(self.padding), self.luminance, self.as_loss)
         reals = (self.data_range, *taps, *(0.0,) * (MAX_WINDOW - len(taps)))
         return Launch("ssim", x, self.y, mask, shape, self.reduce, integers, reals)
-
-    def _cropped(self) -> tuple[int, Tensor | None]:
-        return window.cropped(self.mask, len(self.taps), self.padding)
 
 
 SSIM = Op("ssim", Ssim)

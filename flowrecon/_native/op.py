@@ -1,7 +1,7 @@
 """Joins an op's kernels to autograd, to ``torch.ops`` and to its plain-torch twin."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -28,7 +28,8 @@ class Op:
 
     def __init__(self, name: str, call: type[Call]) -> None:
         self.call, self.label = call, f"flowrecon::{name}"
-        types = {f.name: _TYPES.get(f.type) or f.type.__metadata__[0] for f in fields(call)}  # type: ignore
+        given = {key: each.annotation for key, each in inspect.signature(call).parameters.items()}
+        types = {key: _TYPES.get(kind) or kind.__metadata__[0] for key, kind in given.items()}
         self.count = sum(kind.startswith("Tensor") for kind in types.values())
         self.has_lists = "Tensor[]" in types.values()
         arguments = ", ".join(f"{kind} {field}" for field, kind in types.items())
@@ -135,14 +136,18 @@ class Op:
         return self.twin_backward(grad, needs, args) if any(needs) else []
 
 
-def _register(name: str, schema: str, run: Callable, differentiate: Callable) -> Callable:
+def define(name: str, schema: str, run: Callable, allocate: Callable) -> Callable:
+    """Register ``torch.ops.flowrecon.<name>``. Tracing calls ``allocate`` in place of ``run``."""
     _NAMESPACE.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _NAMESPACE.impl(name, lambda *args: run(_library(args), *args), "CompositeExplicitAutograd")
-    _NAMESPACE.impl(name, differentiate, "Autograd")
-    torch.library.register_fake(
-        f"flowrecon::{name}", lambda *args: run(_NO_KERNELS, *args), lib=_NAMESPACE
-    )
+    _NAMESPACE.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"flowrecon::{name}", allocate, lib=_NAMESPACE)
     return getattr(torch.ops.flowrecon, name).default
+
+
+def _register(name: str, schema: str, run: Callable, differentiate: Callable) -> Callable:
+    op = define(name, schema, lambda *a: run(_library(a), *a), lambda *a: run(_NO_KERNELS, *a))
+    _NAMESPACE.impl(name, differentiate, "Autograd")
+    return op
 
 
 def _library(args: Sequence[Any]) -> Kernels | str:

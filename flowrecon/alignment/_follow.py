@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from flowrecon._core import modules
-from flowrecon._core.checks import check_number, check_tensor
+from flowrecon._core.checks import check_kind, check_number, check_tensor
 from flowrecon._native import torch_state
 from flowrecon.alignment._layout import Axis, Layout, Lost, State
 from flowrecon.alignment._map import CoordinateMap
@@ -44,8 +44,7 @@ def coordinate_map(
         >>> coordinate_map(net, torch.zeros(1, 3, 16, 16))
         CoordinateMap(scale=(0.5, 0.5), offset=(1.75, 1.75))
     """
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"module must be a torch.nn.Module, but got {type(module).__name__}.")
+    check_kind("module", module, nn.Module, "a torch.nn.Module")
     tolerance = check_number("tolerance", tolerance, allow_zero=True)
     examples = example if isinstance(example, tuple) and example else (example,)
     inputs = [_copy_example(one) for one in examples]
@@ -107,12 +106,9 @@ def _maps(name: str, value: Any, tracer: Tracer) -> Any:
             item = _maps(f"{name}.{field.name}", getattr(value, field.name), tracer)
             object.__setattr__(result, field.name, item)
         return result
-    if value is None or isinstance(value, (int, float, str)):
-        return value
-    raise TypeError(
-        f"{name} must be a tensor, or a tuple, list, dict or dataclass of them, "
-        f"but got {type(value).__name__}."
-    )
+    wanted = "a tensor, or a tuple, list, dict or dataclass of them"
+    check_kind(name, value, int | float | str | None, wanted)
+    return value
 
 
 def _map(name: str, tensor: Tensor, state: State) -> CoordinateMap:

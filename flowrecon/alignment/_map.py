@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowrecon._core.checks import check_size, check_tensor, items
+from flowrecon._core.checks import check_kind, check_size, check_tensor, items
 
 
 class CoordinateMap(NamedTuple):
@@ -52,8 +52,7 @@ def crop_aligned(tensor: Tensor, map: CoordinateMap, size: tuple[int, int]) -> T
     check_tensor("tensor", tensor)
     if tensor.ndim < 2:
         raise ValueError(f"tensor must have shape (..., h, w), but got {tuple(tensor.shape)}.")
-    if not isinstance(map, CoordinateMap):
-        raise TypeError(f"map must be one CoordinateMap, but got {type(map).__name__}.")
+    check_kind("map", map, CoordinateMap, "one CoordinateMap")
     if not all(len(items(pair) or ()) == 2 for pair in map):
         raise TypeError(f"map must have a (y, x) pair in each field, but got {map}.")
     size = check_size("size", size)

@@ -7,24 +7,14 @@ from typing import Any
 import click
 
 from flowrecon.cli import _common
-from flowrecon.io.recording import PAIRS
-from flowrecon.io.sources import PAGES
+from flowrecon.io.recording import PAGES, PAIRS
 
-
-class _Index(click.ParamType):
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not (text := str(value).strip()).isdecimal():
-            self.fail(f"{value!r} is not a whole number. The first is 0.", param, ctx)
-        return int(text)
-
-
+_INDEX = click.IntRange(min=0)
 _SPELLINGS = {"t": "time", "times": "time", "frames": "time", "c": "channels", "z": "planes"}
 _SPELLINGS |= {"channel": "channels", "plane": "planes", "slices": "planes"}
 _OPTIONS = {
-    "channel": {"type": _Index(), "help": "Take only this channel, from 0.  [default: all]"},
-    "plane": {"type": _Index(), "help": "Take only this plane, from 0.  [default: each by itself]"},
+    "channel": {"type": _INDEX, "help": "Take only this channel, from 0.  [default: all]"},
+    "plane": {"type": _INDEX, "help": "Take only this plane, from 0.  [default: each by itself]"},
     "pages": {
         "type": _common.Names(PAGES, **_SPELLINGS),
         "help": "What a stack's pages are, where its files do not settle that.",

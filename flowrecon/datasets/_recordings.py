@@ -1,6 +1,5 @@
 """Pairs and longer clips from a user's own videos, stacks and folders."""
 
-import os
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from torch.utils.data import Dataset
 from flowrecon._core.checks import check_integer
 from flowrecon.datasets._pair import Pair
 from flowrecon.datasets.scenes import Scene, find_scenes, scenes_of
-from flowrecon.io.paths import StrPath, as_path, is_picture
+from flowrecon.io.paths import StrPath, as_path, is_listed, is_picture
 from flowrecon.io.sources import has_one_page
 
 Source = StrPath | Iterable[StrPath]
@@ -80,7 +79,7 @@ class Recordings(Dataset[Pair]):
         self._steps = range(0, length * gap, gap)
         self._spans: list[Span] = []
         end = 0
-        listed = [sources] if _is_path(sources) else sources
+        listed = sources if is_listed(sources) else [sources]
         for source, scenes in enumerate(_open(listed, {"whole": whole, "join": join, **options})):
             before = end
             for scene in scenes:
@@ -144,14 +143,10 @@ class Recordings(Dataset[Pair]):
         )
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, (str, bytes, os.PathLike)) or not isinstance(value, Iterable)
-
-
 def _open(sources: Any, options: dict[str, Any]) -> Iterator[list[Scene]]:
     """The scenes of each source. Files side by side may be times or parts of one recording."""
     listed: list[Any] = [
-        as_path("a source", item) if _is_path(item) else list(item) for item in sources
+        list(item) if is_listed(item) else as_path("a source", item) for item in sources
     ]
     reading = {name: value for name, value in options.items() if name not in ("whole", "join")}
     for kind, run in groupby(listed, lambda item: _kind(item, options["join"])):
@@ -166,7 +161,12 @@ def _open(sources: Any, options: dict[str, Any]) -> Iterator[list[Scene]]:
             )
             yield from ([scene] for scene in scenes)
         else:
-            yield from (_open_one(item, options, reading) for item in items)
+            for item in items:
+                if isinstance(item, Path):
+                    yield find_scenes([item], **options)
+                else:
+                    name = str(as_path("a source", item[0]).parent) if item else ""
+                    yield scenes_of(name, item, reading)
 
 
 def _kind(item: Path | list, join: bool) -> str | None:
@@ -175,18 +175,6 @@ def _kind(item: Path | list, join: bool) -> str | None:
     if join or has_one_page(item):
         return "parts"
     return "stacks" if is_picture(item) or item.suffix == ".npy" else None
-
-
-def _open_one(item: Path | list, options: dict[str, Any], reading: dict[str, Any]) -> list[Scene]:
-    if not isinstance(item, Path):
-        return scenes_of(str(as_path("a source", item[0]).parent) if item else "", item, reading)
-    try:
-        return find_scenes([item], **options)
-    except FileNotFoundError as error:
-        if error.filename != str(item):
-            raise
-        cause = "no such video or folder, and no picture matches it"
-        raise FileNotFoundError(f"{item}: {cause}.") from None
 
 
 def _clip(scene: Scene, frames: Sequence[tuple[int, Tensor]]) -> Pair:

@@ -22,6 +22,11 @@ class _Standard(Dataset[Pair]):
 
     _dataset: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Each class below has its data set's name. A user's subclass inherits that.
+        cls._dataset = getattr(cls, "_dataset", cls.__name__)
+
     def __init__(self, root: StrPath, split: str | None = None) -> None:
         self._list(root, split)
 
@@ -109,8 +114,6 @@ class Sintel(_Standard):
             first two that are there.
     """
 
-    _dataset = "Sintel"
-
     def __init__(self, root: StrPath, split: str | None = None, *, passes: Names = None) -> None:
         self._list(root, split, passes)
 
@@ -126,8 +129,6 @@ class KITTI(_Standard):
             frame from 09 to 12. So a network that learns from them has not seen what it is scored
             on.
     """
-
-    _dataset = "KITTI"
 
     def __init__(
         self,
@@ -154,8 +155,6 @@ class Chairs(_Standard):
             pair is for training.
     """
 
-    _dataset = "Chairs"
-
     def __init__(self, root: StrPath, split: str | None = None) -> None:
         self._list(root, split or "training")
 
@@ -172,8 +171,6 @@ class Things(_Standard):
         cameras: ``"left"``, ``"right"`` or both. By default the left.
         backward: Also list each pair in reverse, with the flow into the past.
     """
-
-    _dataset = "Things"
 
     def __init__(
         self,
@@ -195,8 +192,6 @@ class Middlebury(_Standard):
         split: As for `Sintel`.
     """
 
-    _dataset = "Middlebury"
-
 
 class HD1K(_Standard):
     """HD1K. The truth is sparse, and the grey frames are repeated in three channels.
@@ -205,8 +200,6 @@ class HD1K(_Standard):
         root: The folder that holds ``hd1k_input`` and ``hd1k_flow_gt``, or ``hd1k_challenge``.
         split: As for `Sintel`.
     """
-
-    _dataset = "HD1K"
 
 
 class Spring(_Standard):
@@ -220,8 +213,6 @@ class Spring(_Standard):
         cameras: ``"left"``, ``"right"`` or both. By default the left.
         backward: Also list each pair in reverse, with the backward flow.
     """
-
-    _dataset = "Spring"
 
     def __init__(
         self,

@@ -24,7 +24,6 @@ from flowrecon.io.sources import (
     has_one_page,
     list_files,
     movies_in,
-    open_file,
     open_files,
 )
 
@@ -145,12 +144,7 @@ def scenes_of(
 
 def is_still(path: Path) -> bool:
     """Whether a file is one picture, and no video, stack or part of an OME set."""
-    if not has_one_page(path):
-        return False
-    try:
-        return not open_file(path).axes
-    except ValueError:  # a damaged file is reported when it is read
-        return True
+    return has_one_page(path) and has_one_page(path, plain=False)
 
 
 def _hint(folder: Path) -> str:

@@ -1,11 +1,13 @@
 """The pairs on which a data set scores an estimator, by scene."""
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
+from flowrecon._core.checks import check_kind
 from flowrecon.datasets import _tree
 from flowrecon.datasets._standard import _Standard
 from flowrecon.datasets._tree import Entry, Tree
@@ -24,12 +26,12 @@ class ScoredScene(NamedTuple):
 
 def scored_scenes(dataset: Any) -> list[ScoredScene]:
     """Those of a standard data set, of a ``Subset`` of one, or of a root as ``fit`` reads it."""
-    if isinstance(dataset, (_Standard, Subset)):
+    if isinstance(dataset, (str, os.PathLike)):
+        tree = _open(as_path("dataset", dataset))
+        scenes = _of_tree(tree, True, None, True, {})
+    else:
         tree, entries = _listed(dataset)
         scenes = list(_runs(entries, "", True, {}))
-    else:
-        tree = _open(dataset)
-        scenes = _of_tree(tree, True, None, True, {})
     scored, missing = [], []
     for scene in scenes:
         matches = {}
@@ -59,24 +61,13 @@ def _listed(dataset: Any) -> tuple[Tree, list[Entry]]:
     if isinstance(dataset, Subset):
         tree, entries = _listed(dataset.dataset)
         return tree, [entries[index] for index in dataset.indices]
-    if not isinstance(dataset, _Standard):
-        raise _wrong_kind(dataset)
+    wanted = "a standard data set of flowrecon.datasets, such as Sintel(root), or its root"
+    check_kind("dataset", dataset, _Standard, wanted)
     return dataset._open(dataset._root), dataset._entries
 
 
-def _open(root: Any) -> Tree:
-    try:
-        root = as_path("dataset", root)
-    except TypeError:
-        raise _wrong_kind(root) from None
+def _open(root: Path) -> Tree:
     root.stat()  # so that a missing folder is called missing
     if not (tree := _tree.recognise(root)):
         raise ValueError(f"{root} is not the root of a standard data set.{_tree.root_hint(root)}")
     return tree
-
-
-def _wrong_kind(dataset: object) -> TypeError:
-    return TypeError(
-        "dataset must be a standard data set of flowrecon.datasets, such as Sintel(root), or its "
-        f"root, but got {type(dataset).__name__}."
-    )

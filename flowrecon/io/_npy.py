@@ -73,9 +73,5 @@ def read_archive(file: BinaryIO) -> np.ndarray:
         return np.where(valid.reshape(*size, 1), vectors, np.nan)
 
 
-def write(file: BinaryIO, vectors: np.ndarray) -> None:
-    np.save(file, vectors, allow_pickle=False)
-
-
 def write_archive(file: BinaryIO, vectors: np.ndarray) -> None:
     np.savez_compressed(file, flow=vectors)

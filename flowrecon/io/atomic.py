@@ -37,9 +37,8 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        if str(error.filename) == str(temporary) or (
-            error.errno in _NO_ROOM and not error.filename
-        ):
+        names_it = str(error.filename).endswith(temporary.name)  # FFmpeg puts "file:" in front
+        if names_it or (error.errno in _NO_ROOM and not error.filename):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from flowrecon.io._guards import known_suffix
 from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.io.paths import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES
@@ -21,8 +22,7 @@ def check_file(path: Path, suffixes: Collection[str], force: bool) -> None:
     """Require that a file can be written at ``path``, and may be."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder, but a file's name is needed.")
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"{path}: the extension must be one of {', '.join(suffixes)}.")
+    known_suffix(path, suffixes)
     check_free([path], force)
     existing = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):

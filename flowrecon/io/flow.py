@@ -14,22 +14,16 @@ from flowrecon.io._guards import check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
 
-_READERS = {
-    ".flo": _flo.read,
-    ".pfm": _netpbm.read_pfm,
-    ".npy": _npy.read,
-    ".npz": _npy.read_archive,
-    ".flo5": _flo5.read,
+# The reader and the writer for each extension. Those of a PNG also take its encoding.
+_FORMATS: dict[str, tuple[Callable, Callable]] = {
+    ".flo": (_flo.read, _flo.write),
+    ".png": (_flow_png.read, _flow_png.write),
+    ".pfm": (_netpbm.read_pfm, _netpbm.write_pfm),
+    ".npy": (_npy.read, np.save),
+    ".npz": (_npy.read_archive, _npy.write_archive),
+    ".flo5": (_flo5.read, _flo5.write),
 }
-_WRITERS: dict[str, Callable] = {
-    ".flo": _flo.write,
-    ".png": _flow_png.write,
-    ".pfm": _netpbm.write_pfm,
-    ".npy": _npy.write,
-    ".npz": _npy.write_archive,
-    ".flo5": _flo5.write,
-}
-FLOW_SUFFIXES = tuple(_WRITERS)
+FLOW_SUFFIXES = tuple(_FORMATS)
 ENCODINGS = _flow_png.ENCODINGS
 # A component of this size or more marks a vector as unknown.
 UNKNOWN = 1e9
@@ -67,12 +61,10 @@ def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Te
     if encoding is not None and encoding not in ENCODINGS:
         raise ValueError(f"encoding must be one of {', '.join(ENCODINGS)}, but got {encoding!r}.")
     with path.open("rb") as file, naming(path):
-        png = suffix == ".png"
+        png, (read, _) = suffix == ".png", _FORMATS[suffix]
         if png and encoding is None and _flow_png.is_in_dsec(path):
             encoding = "dsec"
-        vectors, unflagged = (
-            _flow_png.read(file, encoding) if png else (_READERS[suffix](file), None)
-        )
+        vectors, unflagged = read(file, encoding) if png else (read(file), None)
     with np.errstate(over="ignore", invalid="ignore"):
         flow = torch.from_numpy(np.array(vectors.transpose(2, 0, 1), np.float32, order="C"))
     valid = _known(flow)
@@ -108,7 +100,7 @@ def write_flow(path: StrPath, flow: Tensor, valid: Tensor | None = None) -> None
 
 def encode_flow(path: Path, flow: Tensor, valid: Tensor | None = None) -> bytes:
     """What `write_flow` would write to ``path``."""
-    write = _WRITERS[known_suffix(path, FLOW_SUFFIXES)]
+    _, write = _FORMATS[known_suffix(path, FLOW_SUFFIXES)]
     check_floating("flow", flow)
     if flow.ndim != 3 or flow.shape[0] != 2:
         raise ValueError(f"flow must have shape (2, H, W), but got {tuple(flow.shape)}.")

@@ -78,10 +78,8 @@ def write_picture(path: StrPath, picture: Picture) -> None:
     from PIL import Image
 
     path = as_path("path", path)
-    kind, samples = (
-        Image.registered_extensions()[known_suffix(path, IMAGE_SUFFIXES)],
-        picture.samples,
-    )
+    kind = Image.registered_extensions()[known_suffix(path, IMAGE_SUFFIXES)]
+    samples = picture.samples
     height, width, channels = samples.shape
     plain = np.ascontiguousarray(samples[..., 0] if channels == 1 else samples)
     # Pillow would take a write that fell short for a whole one, so it encodes into memory.

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
+from flowrecon._core.checks import check_kind
+
 StrPath = str | os.PathLike[str]
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pnm", ".tif", ".tiff", ".bmp", ".webp")
 
@@ -41,10 +43,14 @@ _DATES = [
 
 
 def as_path(name: str, value: StrPath) -> Path:
-    if not isinstance(value, (str, os.PathLike)):
-        raise TypeError(f"{name} must be a str or a Path, but got {type(value).__name__}.")
+    check_kind(name, value, (str, os.PathLike), "a str or a Path")
     path = Path(os.path.expanduser(value))  # noqa: PTH111, since Path's raises for "~name.png"
     return path.absolute() if path.parts[:1] == ("~",) else path  # from "./~"
+
+
+def is_listed(value: object) -> bool:
+    """Whether this holds several sources, and is not one path."""
+    return isinstance(value, Iterable) and not isinstance(value, (str, bytes, os.PathLike))
 
 
 def is_picture(path: Path) -> bool:

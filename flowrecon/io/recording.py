@@ -15,9 +15,10 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_choice, check_integer, check_number
 from flowrecon.io._series import Layout, Series
-from flowrecon.io.paths import StrPath, as_path
+from flowrecon.io._stack import PAGES
+from flowrecon.io.paths import StrPath, as_path, is_listed
 from flowrecon.io.picture import Picture
-from flowrecon.io.sources import PAGES, Broken, Opened, Video, list_files, open_file, open_files
+from flowrecon.io.sources import Broken, Opened, Video, list_files, open_file, open_files
 
 PAIRS = "consecutive", "double"
 
@@ -287,8 +288,7 @@ class _Contents:
         for name, value, choices in ("pages", pages, PAGES), ("pairs", pairs, PAIRS):
             if value is not None:
                 check_choice(name, value, choices)
-        one = isinstance(source, (str, bytes)) or not isinstance(source, Iterable)
-        items: Any = [source] if one else source
+        items: Any = source if is_listed(source) else [source]
         listed = ([i] if isinstance(i, Opened) else list_files(as_path("source", i)) for i in items)
         files = open_files(chain.from_iterable(listed))
         if not files:

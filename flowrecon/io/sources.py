@@ -10,23 +10,9 @@ from flowrecon.io import _tiff
 from flowrecon.io._arrays import HDF5_SUFFIXES, Hdf5Stack, NpyStack
 from flowrecon.io._guards import decoding
 from flowrecon.io._seeking import Video
-from flowrecon.io._stack import PAGES, Stack
+from flowrecon.io._stack import Stack
 from flowrecon.io._tiff_stack import TiffStack
 from flowrecon.io.paths import IMAGE_SUFFIXES, in_natural_order, is_picture
-
-__all__ = [
-    "PAGES",
-    "Broken",
-    "Opened",
-    "Stack",
-    "Video",
-    "has_one_page",
-    "is_animated",
-    "list_files",
-    "movies_in",
-    "open_file",
-    "open_files",
-]
 
 Opened = Stack | Video
 
@@ -122,15 +108,14 @@ def is_animated(path: Path) -> bool:
     return False
 
 
-def has_one_page(path: Path) -> bool:
-    """Whether a file is one picture, without a look at any other files of its set."""
+def has_one_page(path: Path, plain: bool = True) -> bool:
+    """Whether a file is one picture. If ``plain``, the other files of its set do not count."""
     if not (path.is_file() and is_picture(path)):
         return False
     try:
-        file = open_file(path, plain=True)
+        return not open_file(path, plain=plain).axes
     except ValueError:  # a damaged file is reported when it is read
         return True
-    return not file.axes
 
 
 def _is_in_set(path: Path) -> bool:

@@ -48,7 +48,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
     if not 0.001 <= fps <= 1e6:
         raise ValueError(f"fps must be from 0.001 to 1,000,000, but got {fps}.")
     interrupt = None
-    with atomic_path(path) as temporary, _container(temporary, kind) as container:
+    with atomic_path(path) as temporary, pyav().open(f"file:{temporary}", "w", kind) as container:
         stream = container.add_stream(codec, Fraction(float(fps)).limit_denominator(1001))
         encoder = _Encoder(path, stream)
         try:
@@ -62,18 +62,6 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
         container.mux(stream.encode(None))
     if interrupt is not None:
         raise interrupt
-
-
-@contextmanager
-def _container(path: Path, kind: str) -> Iterator[Any]:
-    """An open container, whose errors name its path as those of any file do."""
-    try:
-        with pyav().open(f"file:{path}", "w", kind) as container:
-            yield container
-    except OSError as error:
-        if error.filename != f"file:{path}":
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 class _Encoder:

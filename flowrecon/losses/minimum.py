@@ -57,10 +57,7 @@ def minimum_loss(
 
 def _check_maps(errors: Sequence[Tensor], unwarped: Sequence[Tensor]) -> None:
     for name, maps in (("errors", errors), ("unwarped", unwarped)):
-        if not isinstance(maps, Sequence):
-            raise TypeError(
-                f"{name} must be a list or tuple of maps, but got {type(maps).__name__}."
-            )
+        checks.check_kind(name, maps, Sequence, "a list or tuple of maps")
         if not errors:
             raise ValueError("errors must hold at least one map, but is empty.")
         for index, error in enumerate(maps):

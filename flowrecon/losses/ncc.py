@@ -2,32 +2,12 @@
 
 from torch import Tensor
 
-from flowrecon import backend
 from flowrecon._core import checks
-from flowrecon._kernels.ncc import NCC, Ncc, check_box, check_scale
-from flowrecon._kernels.window import MAX_WINDOW, PADDINGS
+from flowrecon._kernels.ncc import NCC, check_box, check_scale
+from flowrecon._kernels.window import PADDINGS
 from flowrecon.losses.module import LossModule
-from flowrecon.losses.results import Loss, finish, needs_sums, reducing
-
-
-def compare(
-    x: Tensor,
-    y: Tensor,
-    mask: Tensor | None,
-    window: int,
-    padding: str,
-    data_range: float,
-    eps: float,
-    reduction: str,
-) -> Loss:
-    """Compute `ncc_loss`, also for a narrow level whose channels might seem to come last."""
-    window, reduce = check_box(window), needs_sums(reduction)
-    args = x, y, mask, window, padding, checks.plain(data_range), checks.plain(eps), reduce
-    if window <= MAX_WINDOW:
-        return finish(backend.run(NCC, *args), reduction)
-    call = Ncc(*args)
-    call.check(most=window)
-    return finish(call.twin(), reduction)
+from flowrecon.losses.results import Loss, reducing
+from flowrecon.losses.ssim import under_window
 
 
 @reducing
@@ -69,7 +49,8 @@ def ncc_loss(
         tensor(1.)
     """
     checks.check_channels_first("x", x)
-    return compare(x, y, mask, window, padding, data_range, eps, reduction)
+    window, scale = check_box(window), (checks.plain(data_range), checks.plain(eps))
+    return under_window(NCC, window, reduction, x, y, mask, window, padding, *scale)
 
 
 class NCCLoss(LossModule):

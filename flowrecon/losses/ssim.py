@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,9 +11,10 @@ from torch.nn import functional
 from flowrecon import backend
 from flowrecon._core import checks
 from flowrecon._core.precision import widen, working_dtype
-from flowrecon._kernels.ssim import SSIM, Ssim
+from flowrecon._kernels.ssim import SSIM
 from flowrecon._kernels.window import MAX_WINDOW, PADDINGS, check_width
 from flowrecon._kernels.window_offset import find_offsets
+from flowrecon._native import Op
 from flowrecon.losses.module import LossModule
 from flowrecon.losses.results import Loss, finish, needs_sums, reducing
 
@@ -48,12 +50,17 @@ def compare(
     as_loss: bool = True,
 ) -> Loss:
     """Reduce ``(1 - SSIM) / 2``, or SSIM itself, under the outer product of ``taps``."""
-    reduce, data_range = needs_sums(reduction), checks.plain(data_range)
-    args = x, y, mask, taps, padding, data_range, luminance, as_loss, reduce
-    if len(taps) <= MAX_WINDOW:
-        return finish(backend.run(SSIM, *args), reduction)
-    call = Ssim(*args)
-    call.check(most=len(taps))
+    options = taps, padding, checks.plain(data_range), luminance, as_loss
+    return under_window(SSIM, len(taps), reduction, x, y, mask, *options)
+
+
+def under_window(op: Op, width: int, reduction: str, *args: Any) -> Loss:
+    """Run the op of SSIM or NCC, or its twin for a window that is wider than the kernels take."""
+    args = *args, needs_sums(reduction)
+    if width <= MAX_WINDOW:
+        return finish(backend.run(op, *args), reduction)
+    call: Any = op.call(*args)
+    call.check(most=width)
     return finish(call.twin(), reduction)
 
 

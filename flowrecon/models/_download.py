@@ -37,7 +37,10 @@ def fetch(url: str, terms: str) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path) as temporary, _open(url) as response:
             print(f"Downloading {url} to {path.parent}\n{terms}", file=sys.stderr)
-            _copy(response, temporary)
+            bar = tqdm(total=response.length, unit="B", unit_scale=True, leave=False, disable=None)
+            with bar, temporary.open("wb") as file:
+                while chunk := response.read(2**16):
+                    bar.update(file.write(chunk))
             if not _has_its_hash(temporary, path.name):
                 raise OSError("what arrived is cut short, or is another file")
     except (OSError, HTTPException) as error:
@@ -64,15 +67,6 @@ def _open(url: str) -> HTTPResponse:
     if not response.done():
         raise TimeoutError(f"no answer within {_TO_ANSWER:g} seconds")
     return response.result()
-
-
-def _copy(response: HTTPResponse, path: Path) -> None:
-    with (
-        path.open("wb") as file,
-        tqdm(total=response.length, unit="B", unit_scale=True, leave=False, disable=None) as bar,
-    ):
-        while chunk := response.read(2**16):
-            bar.update(file.write(chunk))
 
 
 def _has_its_hash(path: Path, name: str) -> bool:

@@ -118,9 +118,9 @@ def load(name: str, weights: str) -> tuple[nn.Module, Path]:
     path = as_path("weights", weights)
     if not path.is_file():
         if weights not in published:
+            choices = f"a file or one of {', '.join(published)}" if published else "a file"
             raise ValueError(
-                f"In ptlflow:{name}:WEIGHTS, WEIGHTS must be {_choices(published)}, but got "
-                f"{weights!r}."
+                f"In ptlflow:{name}:WEIGHTS, WEIGHTS must be {choices}, but got {weights!r}."
             )
         path = fetch(published[weights], _TERMS)
     # Older releases of ptlflow would run code in the file, so it must first pass our own reader.
@@ -134,7 +134,3 @@ def load(name: str, weights: str) -> tuple[nn.Module, Path]:
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"{path}: these are not weights of ptlflow's {name}.") from error
     return model, path
-
-
-def _choices(published: Mapping[str, str]) -> str:
-    return f"a file or one of {', '.join(published)}" if published else "a file"

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowrecon._core.checks import check_kind
 from flowrecon.io.paths import as_path
 from flowrecon.models._reading import read_saved
 
@@ -47,10 +48,8 @@ class Weights:
         if isinstance(source, (str, os.PathLike)):
             self._name = os.fspath(source)
             source = read_saved(as_path("weights", source), SAFE_CLASSES)
-        elif not isinstance(source, Mapping):
-            raise TypeError(
-                f"weights must be a path or a state dict, but got {type(source).__name__}."
-            )
+        else:
+            check_kind("weights", source, Mapping, "a path or a state dict")
         if (found := find(source)) is None:
             raise ValueError(
                 f"{self._name}: found no RAFT of princeton-vl or of torchvision, since no key ends "
@@ -71,21 +70,14 @@ class Weights:
             elif _IGNORED.fullmatch(key):
                 state[key] = like
             elif not key.startswith("gru."):
-                state[key] = self._take(self._rename(key), like.shape)
+                state[key] = self._take(_renamed(key, self._origin), like.shape)
         if unused := [key for key in self._unused if not _IGNORED.fullmatch(key)]:
             raise self._mismatch(f"{unused[0]} has no place in it")
         return state
 
-    def _rename(self, key: str) -> str:
-        for pattern, *names in _RENAMES:
-            key = re.sub(pattern, names[self._origin], key)
-        return key
-
     def _gru(self, step: int, template: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Regroups three convolutions over the state, the context and the motion."""
-        digit = step + 1 if self.size == "large" else ""
-        name = (f"gru.conv{{}}{digit}", f"recurrent_block.convgru{step + 1}.conv{{}}")[self._origin]
-        names = [f"update_block.{name.format(gate)}" for gate in "zrq"]
+        names = _gate_names(step, self.size == "large", self._origin)
         state, varying, *kernel = template[f"gru.{step}.proposal.weight"].shape
         context = template[f"gru.{step}.context.weight"].shape[1]
         shape = state, varying + context, *kernel
@@ -112,6 +104,18 @@ class Weights:
         return ValueError(f"{self._name}: not the plain {self.size} RAFT, since {reason}.")
 
 
+def _renamed(key: str, origin: int) -> str:
+    for pattern, *names in _RENAMES:
+        key = re.sub(pattern, names[origin], key)
+    return key
+
+
+def _gate_names(step: int, is_large: bool, origin: int) -> list[str]:
+    digit = step + 1 if is_large else ""
+    name = (f"gru.conv{{}}{digit}", f"recurrent_block.convgru{step + 1}.conv{{}}")[origin]
+    return [f"update_block.{name.format(gate)}" for gate in "zrq"]
+
+
 def find(contents: object) -> tuple[int, dict[str, Any]] | None:
     """The index of the origin, and the network's entries without their prefix."""
     if not isinstance(contents, Mapping):
@@ -130,22 +134,15 @@ def find(contents: object) -> tuple[int, dict[str, Any]] | None:
 def publish(ours: Mapping[str, Tensor], origin: str) -> dict[str, Tensor]:
     """A copy of our state dict under an origin's keys, which undoes `Weights.convert`."""
     index, steps = ORIGINS.index(origin), 2 if "gru.1.gates.weight" in ours else 1
-    state = {}
-    for key, tensor in ours.items():
-        if not key.startswith("gru."):
-            for pattern, *names in _RENAMES:
-                key = re.sub(pattern, names[index], key)
-            state[key] = tensor
+    state = {_renamed(key, index): t for key, t in ours.items() if not key.startswith("gru.")}
     for step in range(steps):
         part = {key.removeprefix(f"gru.{step}."): tensor for key, tensor in ours.items()}
         varying = torch.cat((part["gates.weight"], part["proposal.weight"]))
         of_state, of_motion = varying.tensor_split([len(part["proposal.weight"])], 1)
         weights = torch.cat((of_state, part["context.weight"], of_motion), 1).chunk(3)
-        digit = step + 1 if steps > 1 else ""
-        for gate, weight, bias in zip("zrq", weights, part["context.bias"].chunk(3), strict=True):
-            name = f"gru.conv{gate}{digit}", f"recurrent_block.convgru{step + 1}.conv{gate}"
-            state[f"update_block.{name[index]}.weight"] = weight
-            state[f"update_block.{name[index]}.bias"] = bias
+        names = _gate_names(step, steps > 1, index)
+        for name, weight, bias in zip(names, weights, part["context.bias"].chunk(3), strict=True):
+            state |= {f"{name}.weight": weight, f"{name}.bias": bias}
     if origin == "princeton":
         state |= {key.replace(".downsample.1.", ".norm3."): state[key] for key in state}
         state = {f"module.{key}": tensor for key, tensor in state.items()}

@@ -12,7 +12,7 @@ from torch.nn import functional
 from flowrecon._core import checks, clips
 from flowrecon._core.foreign import describe, origin_of
 from flowrecon._core.grey import grey
-from flowrecon._core.modules import unwrapped
+from flowrecon._core.modules import detached_results, unwrapped
 from flowrecon._core.precision import widen
 from flowrecon.models import _ptlflow, registry
 from flowrecon.network import Prediction, best_first, channels_of, explain_failure, read_result
@@ -62,8 +62,7 @@ def adapt(
         >>> list(network.state_dict())
         ['weight', 'bias']
     """
-    if not isinstance(network, nn.Module):
-        raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+    checks.check_kind("network", network, nn.Module, "an nn.Module")
     if not callable(inputs) and inputs not in ("pair", "stacked", "clip"):
         raise ValueError(
             'inputs must be "pair", "stacked", "clip" or a function (network, first, second), '
@@ -106,7 +105,8 @@ class Adapted(nn.Module):
     def forward(self, clip: Tensor) -> Any:
         frames = self._frames(clip)
         batch, count, _, height, width = frames.shape
-        (top, bottom), (left, right) = self._margins(height), self._margins(width)
+        top, bottom = clips.margins(height, self.multiple, self.least_side)
+        left, right = clips.margins(width, self.multiple, self.least_side)
         images = frames.flatten(0, 1)
         if top + bottom + left + right:
             images = functional.pad(images, (left, right, top, bottom), "replicate")
@@ -138,11 +138,6 @@ class Adapted(nn.Module):
         if clip.dim() == 5 and {clip.shape[1], self.channels} == {1, 3}:
             clip = grey(clip).expand(-1, self.channels, -1, -1, -1)
         return clips.as_frames("clip", clip, self.channels).transpose(1, 2)
-
-    def _margins(self, side: int) -> _Size:
-        """The padding before and after, split as RAFT's and ptlflow's scripts split it."""
-        padded = (max(side, self.least_side) + self.multiple - 1) // self.multiple * self.multiple
-        return (padded - side) // 2, (padded - side + 1) // 2
 
     def _predict(self, first: Tensor, second: Tensor) -> Prediction:
         try:
@@ -187,11 +182,7 @@ class Adapted(nn.Module):
         return self.network.load_state_dict(*args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Some networks keep a result of their last pass, and torch cannot copy its graph."""
-        for value in (value for layer in self.modules() for value in vars(layer).values()):
-            for part in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(part, Tensor) and not part.is_leaf:
-                    memo[id(part)] = part.detach().clone()
+        memo.update(detached_results(self))
         twin = memo[id(self)] = type(self).__new__(type(self))
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from flowrecon._core.checks import plain
+from flowrecon._core.checks import check_kind, plain
 from flowrecon._core.modules import unwrapped
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
@@ -156,10 +156,7 @@ def load_network(
     if network is not None:
         fill(unwrapped(network), path, contents)
         return network, {}
-    try:
-        return RAFT.from_published(contents), {}
-    except ValueError as error:
-        raise ValueError(f"{path}: {str(error).removeprefix('weights: ')}") from None
+    return RAFT.from_published(path), {}
 
 
 def read_extra(path: Path) -> dict[str, Any]:
@@ -172,13 +169,12 @@ def replace_extra(path: Path, extra: Mapping[str, Any]) -> None:
 
 
 def _is_ours(contents: Any) -> bool:
-    is_dict = isinstance(contents, dict)
-    return is_dict and (_kind(contents) is not None or str(contents.get("format")) == _WEIGHTS)
+    return isinstance(contents, dict) and str(contents.get("format")) in (*_kinds(), _WEIGHTS)
 
 
-def _kind(contents: Any) -> type[nn.Module] | None:
-    formats = {_PREFIX + name: kind for name, kind in registry.classes().items()}
-    return formats.get(str(contents.get("format"))) if isinstance(contents, dict) else None
+def _kinds() -> dict[str, type[nn.Module]]:
+    """Each of flowrecon's networks by the format of its files."""
+    return {_PREFIX + name: kind for name, kind in registry.classes().items()}
 
 
 def _checked(path: Path, contents: Any) -> dict[str, Any]:
@@ -199,9 +195,8 @@ def _checked(path: Path, contents: Any) -> dict[str, Any]:
 def _unpack(
     path: Path, contents: dict[str, Any], network: nn.Module | None
 ) -> tuple[Any, dict[str, Any]]:
-    if not (network is None or isinstance(network, nn.Module)):
-        raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
-    own = _build(path, contents, kind) if (kind := _kind(contents)) else None
+    check_kind("network", network, nn.Module | None, "an nn.Module")
+    own = _build(path, contents, kind) if (kind := _kinds().get(contents["format"])) else None
     if network is not None:
         _check_adapter(path, contents, unwrapped(network))
         fill(unwrapped(network), path, contents, own)

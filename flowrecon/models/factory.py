@@ -64,14 +64,7 @@ def _searching(folder: Path) -> Iterator[None]:
 
 
 def _function(name: str, module: str, function: str) -> Callable[[], Any]:
-    try:
-        imported = importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise
-        raise ModuleNotFoundError(
-            f"{name}: there is no module {module}, in the current folder or installed.", name=module
-        ) from None
+    imported = importlib.import_module(module)
     found: Any = imported
     for part in function.split("."):
         found = getattr(found, part, None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from flowrecon._core.checks import check_kind
 from flowrecon.io.paths import StrPath, as_path
 from flowrecon.models import _ptlflow
 from flowrecon.models._download import fetch
@@ -80,13 +81,10 @@ def find(name: StrPath, network: nn.Module | None = None) -> Found:
 def _open(name: StrPath, network: nn.Module | None) -> Found:
     path, text = as_path("name", name), os.fspath(name)
     if network is not None:
-        if not isinstance(network, nn.Module):
-            raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+        check_kind("network", network, nn.Module, "an nn.Module")
         network = conforming(network)
-    if path.is_dir() and text:
-        path = _best_of_run(path)
-    elif text and os.path.lexists(path):
-        pass
+    if text and os.path.lexists(path):
+        path = _best_of_run(path) if path.is_dir() else path
     elif text in PUBLISHED:
         path = fetch(PUBLISHED[text], _TERMS)
     elif text.startswith("ptlflow:"):

@@ -1,6 +1,7 @@
 """RAFT: one flow, refined again and again from the costs around it (Teed and Deng, ECCV 2020)."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -26,6 +27,7 @@ from flowrecon.ops import CorrelationPyramid, resize_flow, upsample_flow
 _STRIDE, _LEVELS = 8, 4
 # Below this side, the coarsest level of the costs would have no pixel.
 _LEAST_SIDE = _STRIDE * 2 ** (_LEVELS - 1)
+_margins = partial(clips.margins, multiple=_STRIDE, least=_LEAST_SIDE)
 
 
 class _Widths(NamedTuple):
@@ -243,9 +245,3 @@ def _start(initial: Tensor | Output, frames: Tensor, bidirectional: bool) -> Ten
     if not bidirectional:
         return start
     return torch.cat((start, torch.zeros_like(start) if backward is None else shrink(backward)))
-
-
-def _margins(side: int) -> tuple[int, int]:
-    """The padding before and after, split as the authors' scripts split it."""
-    extra = _STRIDE * max((side + _STRIDE - 1) // _STRIDE, _LEAST_SIDE // _STRIDE) - side
-    return extra // 2, extra - extra // 2

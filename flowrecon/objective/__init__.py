@@ -1,6 +1,6 @@
 """The whole unsupervised objective, and the parts from which to compose another."""
 
-from flowrecon.objective.augment import crop_and_zoom, random_affine, random_crop_and_zoom
+from flowrecon.objective.augment.geometry import crop_and_zoom, random_affine, random_crop_and_zoom
 from flowrecon.objective.flow_terms import Consistency, Magnitude, Occluded, Smoothness
 from flowrecon.objective.image_terms import SSIM, Census, Photometric, Sobel, WeightedSSIM
 from flowrecon.objective.loss import UnsupervisedLoss

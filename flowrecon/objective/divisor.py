@@ -26,10 +26,3 @@ class Divisor(NamedTuple):
         if self.per_sample:
             return WeightedSum(total / weight.masked_fill(weight == 0, 1), torch.ones_like(weight))
         return WeightedSum(total, weight)
-
-
-def named_divisor(name: str, mask_eps: float, uncropped: bool) -> Divisor:
-    """What the options of a :class:`MaskedTerm` mean."""
-    if name == "pixels":
-        return Divisor()
-    return Divisor(True, mask_eps, name == "sample" or (name != "mask" and uncropped))

@@ -19,13 +19,9 @@ def in_order(extras: Extras, order: Sequence[int]) -> Extras:
     }
 
 
-def as_given(extras: Extras) -> dict[str, Any]:
+def as_given(extras: Mapping[str, Any]) -> dict[str, Any]:
     """The maps in a form that a call takes: a list, or a forward and a backward list."""
     return {name: sides[0] if len(sides) == 1 else tuple(sides) for name, sides in extras.items()}
-
-
-def tensors(extras: Extras) -> list[Tensor]:
-    return [maps for sides in extras.values() for side in sides for maps in side]
 
 
 def select(extras: Extras, name: str, level: int, backward: bool, size: tuple[int, int]) -> Tensor:

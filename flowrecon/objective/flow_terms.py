@@ -9,32 +9,28 @@ from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.smoothness import check_order
 from flowrecon.losses.consistency import consistency_loss
-from flowrecon.losses.module import own
 from flowrecon.losses.penalties import L1, Charbonnier, Setting, keep_setting, kernel_settings
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.smoothness import smoothness
 from flowrecon.objective.request import CONSISTENCY, OCCLUDED, SMOOTHNESS, Request
-from flowrecon.objective.term import MaskedTerm, Term
+from flowrecon.objective.term import MaskedTerm, PenaltyTerm
 from flowrecon.objective.view import View
 
 _BOUNDARIES = ("skip", "count", "flat")
 
 
-class FieldTerm(Term):
+class FieldTerm(PenaltyTerm):
     """A penalty on one flow, at every pixel whatever the mask.
 
     Args:
         raw: Take the flow in the network's own units, and not in pixels, as DeepEthogram does.
     """
 
-    def __init__(
-        self, weight: float, penalty: Penalty, *, raw: bool = False, **options: Any
-    ) -> None:
+    def __init__(self, weight: float, *, raw: bool = False, **options: Any) -> None:
         super().__init__(weight, **options)
         if raw and self.full_size:
             raise ValueError("raw=True takes the flow as it was emitted, so not at full_size.")
-        self.penalty = own(penalty)
         self.raw = bool(raw)
 
     def _field(self, view: View) -> Tensor:
@@ -45,7 +41,7 @@ class Magnitude(FieldTerm):
     """A penalty on u and v, which favours no motion."""
 
     def __init__(self, weight: float = 1.0, *, penalty: Penalty = L1(), **options: Any) -> None:
-        super().__init__(weight, penalty, **options)
+        super().__init__(weight, penalty=penalty, **options)
 
     def forward(self, view: View) -> WeightedSum:
         return penalize(self._field(view), None, None, self.penalty, "batch")
@@ -81,7 +77,7 @@ class Smoothness(FieldTerm):
         diagonals: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(weight, penalty, **options)
+        super().__init__(weight, penalty=penalty, **options)
         order = check_order(order)
         checks.check_choice("boundary", boundary, _BOUNDARIES)
         if diagonals and (order != 2 or edge is not None or boundary != "count"):
@@ -114,22 +110,29 @@ class Smoothness(FieldTerm):
             per_stencil=self.boundary == "skip",
         )
         if self.boundary == "flat":
-            total = total + _missing_stencils(self.order, view.size) * _at_zero(self.penalty, total)
+            total = total + self._flat_charge(view.size, total)
         for ends, centre in _diagonal_stencils(flow) if self.diagonals else ():
             total = total + penalize(ends, centre, None, self.penalty, "batch").total / 2
         return WeightedSum(total / min(height, width) if self.relative else total, weight)
 
+    def _flat_charge(self, size: tuple[int, int], like: Tensor) -> Any:
+        """The penalty of 0 for each stencil that u and v lack. Each direction counts half."""
+        (height, width), settings = size, kernel_settings(self.penalty)
+        missing = min(self.order, width) * height + min(self.order, height) * width
+        if settings is None:
+            return missing * self.penalty(like.new_zeros(1))
+        squared, eps, exponent = settings
+        return missing * eps ** (2 * exponent if squared else exponent)
+
     def _kernel_request(self, view: View) -> Request | None:
-        penalty, bias = kernel_settings(self.penalty), 0.0
+        penalty = kernel_settings(self.penalty)
         if penalty is None or (self.raw and self.full_size):
             return None
-        if self.boundary == "flat":
-            bias = _missing_stencils(self.order, view.size) * _power_at_zero(*penalty)
         return Request(
             SMOOTHNESS,
             2 * math.prod(view.size),
             penalty=penalty,
-            bias=bias,
+            bias=self._flat_charge(view.size, view.raw_flow) if self.boundary == "flat" else 0.0,
             length=min(view.size) if self.relative else 1,
             raw=bool(self.raw),
             order=self.order,
@@ -150,28 +153,8 @@ def _diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
     return [(above[..., :-2] + below[..., 2:], centre), (above[..., 2:] + below[..., :-2], centre)]
 
 
-def _missing_stencils(order: int, size: tuple[int, int]) -> int:
-    """Each of u and v lacks this many, and each direction counts half."""
-    return min(order, size[1]) * size[0] + min(order, size[0]) * size[1]
-
-
-def _at_zero(penalty: Penalty, like: Tensor) -> Tensor | float:
-    settings = kernel_settings(penalty)
-    return penalty(like.new_zeros(1)) if settings is None else _power_at_zero(*settings)
-
-
-def _power_at_zero(squared: bool, eps: float, exponent: float) -> float:
-    return eps ** (2 * exponent if squared else exponent)
-
-
-class Consistency(MaskedTerm):
+class Consistency(PenaltyTerm, MaskedTerm):
     """:func:`consistency_loss` as a term. It needs backward flows."""
-
-    def __init__(
-        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
-    ) -> None:
-        super().__init__(weight, **options)
-        self.penalty = own(penalty)
 
     def forward(self, view: View) -> WeightedSum:
         flow, opposite = view.flow, view.opposite_flow
@@ -185,14 +168,8 @@ class Consistency(MaskedTerm):
         return Request(CONSISTENCY, 2 * math.prod(view.size), self._divisor(view), penalty)
 
 
-class Occluded(Term):
+class Occluded(PenaltyTerm):
     """UnFlow's charge for masked pixels, ``penalty(1 - mask)``. It gives the flow no gradient."""
-
-    def __init__(
-        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
-    ) -> None:
-        super().__init__(weight, **options)
-        self.penalty = own(penalty)
 
     def forward(self, view: View) -> WeightedSum:
         flow, mask = view.flow, view.mask

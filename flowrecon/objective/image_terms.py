@@ -11,14 +11,13 @@ from flowrecon._core.penalties import Penalty
 from flowrecon._kernels.census import check_window
 from flowrecon._kernels.ssim import PADDINGS, check_taps
 from flowrecon.losses.census import census_loss
-from flowrecon.losses.module import own
-from flowrecon.losses.penalties import Charbonnier, Robust, kernel_settings
+from flowrecon.losses.penalties import Robust, kernel_settings
 from flowrecon.losses.photometric import penalize
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.ssim import compare, window_taps
 from flowrecon.objective import request
 from flowrecon.objective.request import Request
-from flowrecon.objective.term import MaskedTerm, Term
+from flowrecon.objective.term import MaskedTerm, PenaltyTerm, Term
 from flowrecon.objective.view import View
 
 
@@ -59,14 +58,8 @@ class ImageTerm(MaskedTerm):
         return Request(kind, elements, divisor, mask_images=bool(self.mask_images), **options)
 
 
-class Photometric(ImageTerm):
+class Photometric(PenaltyTerm, ImageTerm):
     """:func:`photometric_loss` as a term."""
-
-    def __init__(
-        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
-    ) -> None:
-        super().__init__(weight, **options)
-        self.penalty = own(penalty)
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
         return penalize(x, y, mask, self.penalty, "batch")
@@ -75,7 +68,7 @@ class Photometric(ImageTerm):
         return self._request_for(request.PIXELWISE, view, penalty=kernel_settings(self.penalty))
 
 
-class Census(ImageTerm):
+class Census(PenaltyTerm, ImageTerm):
     """:func:`census_loss` as a term.
 
     Args:
@@ -90,10 +83,9 @@ class Census(ImageTerm):
         penalty: Penalty = Robust(),
         **options: Any,
     ) -> None:
-        super().__init__(weight, **options)
+        super().__init__(weight, penalty=penalty, **options)
         windows: Any = checks.items(window) or (window,)
         self.window = tuple(map(check_window, windows))
-        self.penalty = own(penalty)
 
     def _images(self, view: View) -> tuple[Tensor, Tensor]:
         return view.grey_warped, view.grey_target
@@ -142,7 +134,7 @@ class SSIM(ImageTerm):
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
         if self._elements(view) == 0:
-            return _nothing(x)
+            return no_sums(x)
         return compare(x, y, mask, self.taps, self.padding, 1.0, "batch")
 
     def _elements(self, view: View) -> int:
@@ -154,7 +146,7 @@ class SSIM(ImageTerm):
         return self._request_for(request.SSIM, view, taps=tuple(self.taps), padding=self.padding)
 
 
-def _nothing(image: Tensor) -> WeightedSum:
+def no_sums(image: Tensor) -> WeightedSum:
     zeros = image[:, :0].sum((1, 2, 3))
     return WeightedSum(zeros, zeros.detach())
 
@@ -166,7 +158,7 @@ class Sobel(Photometric):
     """
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
-        total, weight = _nothing(x)
+        total, weight = no_sums(x)
         for along, across in ((3, 2), (2, 3)):
             count = x.shape[along] - 2
             if count <= 0:
@@ -189,7 +181,7 @@ class WeightedSSIM(Term):
     def forward(self, view: View) -> WeightedSum:
         x, y, mask = view.warped, view.target, view.mask
         if x.shape[2] < 3 or x.shape[3] < 3:
-            return _nothing(x)
+            return no_sums(x)
         if mask is None:
             mask = x.new_ones(x.shape[0], 1, *view.size)
         coverage = functional.avg_pool2d(mask, 3, 1)

@@ -14,12 +14,7 @@ from flowrecon.network import best_first
 from flowrecon.reconstructor import Reconstructor
 
 Pyramids = list[list[Tensor]]
-
-
-def check_flows(flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None) -> None:
-    if backward_flows is None:
-        clips.check_one_direction("flows", flows, "pass flows and backward_flows as two lists")
-    clips.check_pyramid("flows", flows)
+Shares = list[tuple[bool, float]]
 
 
 def read_clips(
@@ -70,28 +65,21 @@ def _blacken(frames: Tensor, mask: Tensor | None = None) -> Tensor:
     return frames.masked_fill(stray if mask is None else stray & (mask == 0), 0)
 
 
-def read_flows(
-    flows: Sequence[Tensor],
-    backward_flows: Sequence[Tensor] | None,
-    frames: Tensor,
-    layout: str | None,
-) -> Pyramids:
-    """The raw flows of each direction, best first."""
-    given = directions_given("", flows, backward_flows)
-    order = best_first(flows)
-    raw = []
-    for name, side in given.items():
-        side = clips.flows_channels_first(name, side, layout)
-        rows = [clips.flatten_flow(f"{name}[{i}]", flow, frames) for i, flow in enumerate(side)]
-        raw.append([widen(rows[index]) for index in order])
-    return raw
+def read_flows(given: dict[str, Sequence[Tensor]], frames: Tensor, layout: str | None) -> Pyramids:
+    """The raw flows of each direction that `directions_given` found, best first."""
+    sides = [clips.flow_rows(name, side, frames, layout) for name, side in given.items()]
+    order = best_first(sides[0])
+    return [[widen(rows[index]) for index in order] for rows in sides]
 
 
 def directions_given(
     prefix: str, flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None
 ) -> dict[str, Sequence[Tensor]]:
-    """The lists that are there, by their names. ``flows`` has been checked."""
+    """Check the lists that are there, and give them by their names."""
     name, backward_name = f"{prefix}flows", f"{prefix}backward_flows"
+    if backward_flows is None:
+        clips.check_one_direction(name, flows, f"pass {name} and {backward_name} as two lists")
+    clips.check_pyramid(name, flows)
     if backward_flows is None:
         return {name: flows}
     clips.check_pyramid(backward_name, backward_flows)
@@ -106,17 +94,14 @@ def directions_given(
 def check_directions(directions: tuple[float, float] | None) -> tuple[float, ...] | None:
     if directions is None:
         return None
-    if len(checks.items(directions) or ()) != 2:
-        raise TypeError(
-            f"directions must be two weights, (forward, backward), but got {directions!r}."
-        )
+    checks.check_two("directions", directions, "two weights, (forward, backward)")
     weights = checks.check_weights("directions", directions)
     if not any(weights):
         raise ValueError(f"directions must give one direction a weight, but got {directions}.")
     return weights
 
 
-def shares(directions: tuple[float, ...] | None, both: bool) -> list[tuple[bool, float]]:
+def shares(directions: tuple[float, ...] | None, both: bool) -> Shares:
     """Whether each direction that counts is the backward one, and its weight."""
     forward, backward = directions or ((0.5, 0.5) if both else (1.0, 0.0))
     if backward and not both:

@@ -13,6 +13,7 @@ from flowrecon._core.maps import read_maps
 from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
+from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.network import best_first
 from flowrecon.objective import _fused, inputs, recipes
@@ -21,13 +22,10 @@ from flowrecon.objective.frames import SHRINKS, FramePyramid
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import TAKEN_NAMES, LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
-from flowrecon.objective.student import StudentPass, StudentTerm, StudentView, inputs_of
-from flowrecon.objective.term import Term
+from flowrecon.objective.student import StudentTerm, StudentView, inputs_of
+from flowrecon.objective.term import Term, level_weights
 from flowrecon.objective.view import LossInputs, View
 from flowrecon.reconstructor import Reconstructor, Statistic
-
-# Whether each direction that counts is the backward one, and its weight.
-_Shares = list[tuple[bool, float]]
 
 
 class UnsupervisedLoss(CheckedOnce):
@@ -80,8 +78,7 @@ class UnsupervisedLoss(CheckedOnce):
         super().__init__()
         checks.check_choice("shrink", shrink, SHRINKS)
         checks.check_choice("enlarge", enlarge, ("once", "doubling"))
-        if masking is not None and not isinstance(masking, Masking):
-            raise TypeError(f"masking must be a Masking, but got {masking!r}.")
+        checks.check_kind("masking", masking, Masking | None, "a Masking")
         self.terms = _register(
             recipes.arguments("default", {})["terms"] if terms is None else terms
         )
@@ -149,10 +146,10 @@ class UnsupervisedLoss(CheckedOnce):
             student: Only :class:`SelfSupervised` passes this, for the term ``Uncertainty``.
         """
         reader = self.reconstructor
-        inputs.check_flows(flows, backward_flows)
+        sides = inputs.directions_given("", flows, backward_flows)
         given = inputs.read_clips(reader, clip, flows[0], mask, full_clip, offset)
         frames, full_frames = inputs.usable_frames(given, reader.clamp)
-        raw_flows = inputs.read_flows(flows, backward_flows, frames, reader.layout)
+        raw_flows = inputs.read_flows(sides, frames, reader.layout)
         maps = read_maps(extras, frames, len(flows), reader.layout)
         call = LossInputs(
             frames=FramePyramid(frames, self.shrink),
@@ -173,22 +170,17 @@ class UnsupervisedLoss(CheckedOnce):
         shares = inputs.shares(self.directions, backward_flows is not None)
         if frames_check.fits_in_graph(clip):
             return _plus(self._report(call, shares), frames_check.check_in_graph(given))
-        if not self._frames_are_due(clip):
-            return self._report_after_trial(call, shares)
-        with self._frames_check.checking(lambda: frames_check.check(given)):
-            return self._report_after_trial(call, shares)
+        with (
+            self._checking_frames(clip, lambda: frames_check.check(given)),
+            self._trying_late_step(frames, lambda: self._try_late_terms(call, shares)),
+        ):
+            return self._report(call, shares)
 
     def _expect_first_call(self) -> None:
         super()._expect_first_call()
         frames_check.IN_GRAPHS.reset()
 
-    def _report_after_trial(self, call: LossInputs, shares: _Shares) -> LossReport:
-        if not self._late_step_is_due(call.frames.colour):
-            return self._report(call, shares)
-        with self._late_step_check.checking(lambda: self._try_late_terms(call, shares)):
-            return self._report(call, shares)
-
-    def _try_late_terms(self, call: LossInputs, shares: _Shares) -> bool:
+    def _try_late_terms(self, call: LossInputs, shares: inputs.Shares) -> bool:
         """Try the terms whose ramp has not begun. Returns whether no later call need try."""
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         late = [(name, term) for name, term in named if waits(call.step, term.ramp)]
@@ -209,18 +201,19 @@ class UnsupervisedLoss(CheckedOnce):
 
         return dry_run(self, frames, late_step, in_replica)
 
-    def _report(self, call: LossInputs, shares: _Shares) -> LossReport:
+    def _report(self, call: LossInputs, shares: inputs.Shares) -> LossReport:
         flows = call.raw_flows
         named = [(name, term) for name, entry in self.terms.items() for term in _parts(entry)]
         done = _fused.evaluate([term for _, term in named], call, shares)
-        ready, visible, unscored = done or ({}, None, _every_flow(flows))
-        idle_flows = {(backward, level): flows[backward][level] for backward, level in unscored}
-        idle = named_maps.tensors(call.extras)
+        ready, visible, scored = done or ({}, None, ())
+        places = [(i, b) for b in (False, True)[: len(flows)] for i in range(len(flows[0]))]
+        idle_flows = {(i, b): flows[b][i] for i, b in places if (i, b) not in scored}
+        idle = [maps for sides in call.extras.values() for side in sides for maps in side]
         full_size = False
         found: dict[str, list[WeightedSum]] = {name: [] for name in self.terms}
         for place, (name, term) in enumerate(named):
             if place in ready:
-                found[name].append(_ramped(ready[place], term, call.step))
+                found[name].append(_scaled(ready[place], progress(call.step, term.ramp)))
                 continue
             results = _evaluate(name, term, call, shares)
             if not results:
@@ -231,34 +224,26 @@ class UnsupervisedLoss(CheckedOnce):
                     full_size = full_size or (term.full_size and view.level == 0)
                     # Beside extras, a term may have a gradient without reading its flow.
                     if sums.total.requires_grad and not call.extras:
-                        idle_flows.pop((view.backward, view.level), None)
-        terms = {name: _join(parts, flows[0][0]) for name, parts in found.items()}
-
-        # DDP fails on an output or a parameter without a gradient, so give these zeros.
-        if unused := [t for t in (*idle_flows.values(), *idle) if t.requires_grad]:
-            first = next(iter(terms))
-            terms[first] = _reaching(terms[first], unused)
-
+                        idle_flows.pop((view.level, view.backward), None)
         if visible is None:
             seen = torch.stack([View(call, 0, b, full_size).visible for b, _ in shares]).mean(0)
             visible = WeightedSum(seen, torch.ones_like(seen))
+        terms = {name: _join(parts, flows[0][0]) for name, parts in found.items()}
+        # DDP fails on an output or a parameter without a gradient, so give these zeros.
+        unused = [t for t in (*idle_flows.values(), *idle) if t.requires_grad]
+        if nothing := [(t if t.dim() else t[None])[:0].flatten().to(flows[0][0]) for t in unused]:
+            return _plus(LossReport(terms, visible), torch.cat(nothing).sum())
         return LossReport(terms, visible)
 
     def extra_repr(self) -> str:
-        return (
-            f"masking={self.masking}, directions={self.directions}, shrink={self.shrink!r}, "
-            f"enlarge={self.enlarge!r}"
-        )
+        return plain_options(self)
 
 
 def _plus(report: LossReport, zero: Tensor) -> LossReport:
+    """The same report, whose first term now depends on whatever made this zero."""
     name, (total, weight) = next(iter(report.terms.items()))
     terms = {**report.terms, name: WeightedSum(total + zero.to(total.dtype), weight)}
     return LossReport(terms, report.visible)
-
-
-def _every_flow(flows: inputs.Pyramids) -> list[tuple[bool, int]]:
-    return [(bool(side), level) for side in range(len(flows)) for level in range(len(flows[0]))]
 
 
 def _parts(entry: Any) -> list[Any]:
@@ -266,12 +251,9 @@ def _parts(entry: Any) -> list[Any]:
 
 
 def _evaluate(
-    name: str, term: Term, call: LossInputs, shares: _Shares
+    name: str, term: Term, call: LossInputs, shares: inputs.Shares
 ) -> list[tuple[View, WeightedSum]]:
     """The weighted sums of one term, for each level and direction that counts."""
-    if waits(call.step, term.ramp):
-        return []
-    ramped = progress(call.step, term.ramp)
     results = []
     for view, weight in _views(term, call, shares):
         sums, rows = term(view), view.raw_flow.shape[:1]
@@ -281,53 +263,35 @@ def _evaluate(
                 f"terms[{name!r}] must return a WeightedSum of shape ({rows[0]},), as "
                 f'reduction="batch" does, but returned {got}.'
             )
-        total = sums.total if weight == 1 else sums.total * weight
-        if term.ramp is not None:
-            total = total * ramped
+        sums = _scaled(_scaled(sums, weight), progress(call.step, term.ramp))
         if isinstance(view, StudentView):
-            total = total * call.student.progress
-        results.append((view, WeightedSum(total, sums.weight)))
+            sums = _scaled(sums, call.student.progress)
+        results.append((view, sums))
     return results
 
 
-def _views(term: Term, call: LossInputs, shares: _Shares) -> list[tuple[View, float]]:
+def _views(term: Term, call: LossInputs, shares: inputs.Shares) -> list[tuple[View, float]]:
     """Each level and direction that counts for a term, with its weight."""
-    if isinstance(term, StudentTerm) and call.student is not None:
-        return _student_views(term, call, call.student)
-    return [
-        (View(call, level, backward, term.full_size), weight * share)
-        for level, weight in _levels(term, call)
-        for backward, share in shares
-    ]
-
-
-def _student_views(term: Term, main: LossInputs, student: StudentPass) -> list[tuple[View, float]]:
-    if not student.lessons:
+    if not isinstance(term, StudentTerm) or call.student is None:
+        return [
+            (View(call, level, backward, term.full_size), weight * share)
+            for level, weight in level_weights(term, call).items()
+            for backward, share in shares
+        ]
+    if not call.student.lessons:
         return []
-    call = inputs_of(student, main)
+    student = inputs_of(call.student, call)
     return [
-        (StudentView(call, level, term.full_size, lesson), weight * lesson.share)
-        for level, weight in _levels(term, call)
-        for lesson in student.lessons
+        (StudentView(student, level, term.full_size, lesson), weight * lesson.share)
+        for level, weight in level_weights(term, student).items()
+        for lesson in call.student.lessons
     ]
 
 
-def _levels(term: Term, call: LossInputs) -> list[tuple[int, float]]:
-    weights = [term.level_weight(level) for level in range(len(call.raw_flows[0]))]
-    return [(level, weight) for level, weight in enumerate(weights) if weight]
-
-
-def _reaching(sums: WeightedSum, tensors: list[Tensor]) -> WeightedSum:
-    """The same sums, from which backward gives each of the tensors zeros."""
-    nothing = [(t if t.dim() else t[None])[:0].flatten().to(sums.total) for t in tensors]
-    return WeightedSum(sums.total + torch.cat(nothing).sum(), sums.weight)
-
-
-def _ramped(sums: WeightedSum, term: Term, step: TrainingStep) -> WeightedSum:
-    share = progress(step, term.ramp)
-    if not isinstance(share, Tensor) and share == 1:
+def _scaled(sums: WeightedSum, factor: float | Tensor) -> WeightedSum:
+    if not isinstance(factor, Tensor) and factor == 1:
         return sums
-    return WeightedSum(sums.total * share, sums.weight)
+    return WeightedSum(sums.total * factor, sums.weight)
 
 
 def _join(parts: list[WeightedSum], flow: Tensor) -> WeightedSum:
@@ -335,15 +299,11 @@ def _join(parts: list[WeightedSum], flow: Tensor) -> WeightedSum:
     if not parts:
         zeros = flow.new_zeros(flow.shape[0], 1)
         return WeightedSum(zeros, torch.ones_like(zeros))
-    if any(part.total.dim() == 2 for part in parts):
-        return parts[0] if len(parts) == 1 else side_by_side(parts)
-    total = torch.stack([part.total for part in parts], 1)
-    return WeightedSum(total, torch.stack([part.weight for part in parts], 1))
+    return parts[0] if len(parts) == 1 and parts[0].total.dim() == 2 else side_by_side(parts)
 
 
 def _register(terms: Mapping[str, Term | Sequence[Term]]) -> nn.ModuleDict:
-    if not isinstance(terms, Mapping):
-        raise TypeError(f"terms must be a dict from names to terms, but got {terms!r}.")
+    checks.check_kind("terms", terms, Mapping, "a dict from names to terms")
     if not terms:
         raise ValueError("terms must hold at least one term, but is empty.")
     registered = nn.ModuleDict()

@@ -74,13 +74,12 @@ def make_mask(
     ``crop`` is the size of the uncropped frame and the flow's offset in it.
     """
     parts = [_unoccluded(masking, flow, backward_flow, step)]
-    if crop is not None:
+    size, offset = crop or (None, None)
+    if crop is not None and parts[0] is not None:
         # Nothing comes back from outside the crop, which is no sign of an occlusion.
-        parts[0] = None if parts[0] is None else parts[0].masked_fill(~in_frame(flow), 1)
-        if masking.in_frame:
-            parts.append(in_frame(flow, size=crop[0], offset=crop[1]))
-    elif masking.in_frame:
-        parts.append(in_frame(flow))
+        parts[0] = parts[0].masked_fill(~in_frame(flow), 1)
+    if masking.in_frame:
+        parts.append(in_frame(flow, size=size, offset=offset))
     product = None
     for part in (*parts, *others):
         if part is not None:

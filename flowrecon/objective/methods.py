@@ -8,11 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrecon._core import checks
 from flowrecon.losses.penalties import Charbonnier
-from flowrecon.objective.augment import crop_and_zoom, random_affine, random_crop_and_zoom
 from flowrecon.objective.augment.appearance import Appearance
-from flowrecon.objective.recipes import RECIPES
+from flowrecon.objective.augment.geometry import crop_and_zoom, random_affine, random_crop_and_zoom
 from flowrecon.objective.transform import PairTransform
 
 
@@ -99,9 +97,3 @@ METHODS = {
     "smurf-sintel": _SMURF,
     "smurf-kitti": _SMURF,
 }
-
-
-def find(recipe: str) -> Method | None:
-    """The recipe's method, or ``None`` if it has no teacher."""
-    checks.check_choice("recipe", recipe, tuple(RECIPES))
-    return METHODS.get(recipe)

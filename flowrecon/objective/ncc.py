@@ -5,11 +5,12 @@ from typing import Any
 from torch import Tensor
 
 from flowrecon._core import checks
+from flowrecon._kernels.ncc import NCC as NCC_OP
 from flowrecon._kernels.ncc import check_box, check_scale
 from flowrecon._kernels.window import PADDINGS
-from flowrecon.losses.ncc import compare
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective.image_terms import ImageTerm
+from flowrecon.losses.ssim import under_window
+from flowrecon.objective.image_terms import ImageTerm, no_sums
 from flowrecon.objective.view import View
 
 
@@ -40,9 +41,9 @@ class NCC(ImageTerm):
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
         if self._elements(view) == 0:
-            zeros = x[:, :0].sum((1, 2, 3))
-            return WeightedSum(zeros, zeros.detach())
-        return compare(x, y, mask, self.window, self.padding, 1.0, self.eps, "batch")
+            return no_sums(x)
+        window, eps = check_box(self.window), checks.plain(self.eps)
+        return under_window(NCC_OP, window, "batch", x, y, mask, window, self.padding, 1.0, eps)
 
     def _elements(self, view: View) -> int:
         lost = self.window - 1 if self.padding == "valid" else 0

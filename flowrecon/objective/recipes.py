@@ -155,8 +155,7 @@ def arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _terms(recipe: str, changes: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(changes, Mapping):
-        raise TypeError(f"terms must be a dict from names to terms, but got {changes!r}.")
+    checks.check_kind("terms", changes, Mapping, "a dict from names to terms")
     plans = RECIPES[recipe]["terms"]
     terms = {}
     for name in {**plans, **changes}:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from flowrecon._core.checks import check_kind
 from flowrecon.losses import processes
 from flowrecon.losses.reduction import (
     NAMED_ADDEND,
@@ -109,11 +110,9 @@ def _as_terms(named: Mapping[str, WeightedSum]) -> dict[str, WeightedSum]:
             raise ValueError(
                 f"A term's name must be a string other than {TAKEN_NAMES}, but got {name!r}."
             )
-        if not isinstance(sums, WeightedSum):
-            raise TypeError(
-                f'The term {name!r} must be a WeightedSum, as a loss gives with reduction="batch", '
-                f"but got {type(sums).__name__}. Add a plain number to report.mean() instead."
-            )
+        wanted = 'a WeightedSum, as a loss gives with reduction="batch"'
+        advice = " Add a plain number to report.mean() instead."
+        check_kind(f"The term {name!r}", sums, WeightedSum, wanted, advice)
     return {name: side_by_side([sums]) for name, sums in named.items()}
 
 

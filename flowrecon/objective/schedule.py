@@ -8,18 +8,10 @@ from flowrecon._core import checks
 TrainingStep = int | Tensor | None
 
 
-def check_ramp(first: int, last: int) -> tuple[int, int]:
+def check_ramp(steps: tuple[int, int]) -> tuple[int, int]:
+    first, last = checks.check_two("ramp", steps, "two steps, (first, last)")
     first = checks.check_integer("a ramp's first step", first, 0)
     return first, checks.check_integer("a ramp's last step", last, first)
-
-
-def check_steps(steps: tuple[int, int] | None) -> tuple[int, int] | None:
-    """The option ``ramp`` of a term."""
-    if steps is None:
-        return None
-    if len(checks.items(steps) or ()) != 2:
-        raise TypeError(f"ramp must be two steps, (first, last), but got {steps!r}.")
-    return check_ramp(*steps)
 
 
 def ramp(step: TrainingStep, first: int, last: int) -> float | Tensor:
@@ -31,7 +23,7 @@ def ramp(step: TrainingStep, first: int, last: int) -> float | Tensor:
         >>> [fr.objective.ramp(step, 100, 200) for step in (0, 150, 200, None)]
         [0.0, 0.5, 1.0, 1.0]
     """
-    first, last = check_ramp(first, last)
+    first, last = check_ramp((first, last))
     if step is None:
         return 1.0
     if first == last:

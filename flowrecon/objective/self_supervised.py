@@ -1,6 +1,7 @@
 """One whole training step around any flow network."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -15,7 +16,7 @@ from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.intensity import is_stray
 from flowrecon._first_call.once import CheckedOnce
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.network import Pass, Prediction, best, predict_with_maps
+from flowrecon.network import Prediction, best, predict_with_maps
 from flowrecon.objective import extras as named_maps
 from flowrecon.objective import inputs, methods
 from flowrecon.objective import known as known_masks
@@ -32,11 +33,9 @@ from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
 from flowrecon.objective.term import Term
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
-_Seeds = Sequence[int] | Tensor | None
-
 
 class _Call(NamedTuple):
-    """The tensors of a call, and its clip as ``frames``, which are ``(N, C, T, H, W)``."""
+    """The arguments of a call, and its clip as ``frames``, which are ``(N, C, T, H, W)``."""
 
     clip: Tensor
     frames: Tensor
@@ -44,6 +43,8 @@ class _Call(NamedTuple):
     offset: Tensor | None
     mask: Tensor | None  # (N, 1, T, H, W)
     known: Tensor | None
+    step: TrainingStep
+    seeds: Sequence[int] | Tensor | None
 
 
 class SelfSupervised(CheckedOnce):
@@ -91,10 +92,9 @@ class SelfSupervised(CheckedOnce):
         return_flows: bool = False,
     ) -> None:
         super().__init__()
-        if not isinstance(network, nn.Module):
-            raise TypeError(f"network must be an nn.Module, but got {type(network).__name__}.")
+        checks.check_kind("network", network, nn.Module, "an nn.Module")
         _check_options(recipe, None if isinstance(loss, UnsupervisedLoss) else loss, teacher)
-        taught = methods.find(recipe) is not None or bool(teacher) or teacher_network is not None
+        taught = recipe in methods.METHODS or bool(teacher) or teacher_network is not None
         self.network = network
         self.recipe = recipe
         self.channels = checks.check_integer("channels", channels, 1)
@@ -155,39 +155,35 @@ class SelfSupervised(CheckedOnce):
         if known is not None:
             known_masks.check(known, frames, frames if full_clip is None else full_clip)
         each = inputs.read_mask(mask, widen(frames), reader.layout) if mask is not None else None
-        call = _Call(clip, self._without_strays(frames, each), full_clip, offset, each, known)
-        step = as_step(step, clip)
-        if not self.loss._frames_are_due(clip):
-            return self._step_after_trial(call, step, seeds)
+        shown, step = self._without_strays(frames, each), as_step(step, clip)
+        call = _Call(clip, shown, full_clip, offset, each, known, step, seeds)
+
         # The loss would check them too, but only after they had entered the network's statistics.
-        unstacked = clips.channels_first(frames, reader.layout)
-        given = inputs.read_clips(reader, unstacked, unstacked, mask, full_clip, offset)
-        with self.loss._frames_check.checking(lambda: frames_check.check(given)):
-            return self._step_after_trial(call, step, seeds)
+        def check() -> bool:
+            unstacked = clips.channels_first(frames, reader.layout)
+            given = inputs.read_clips(reader, unstacked, unstacked, mask, full_clip, offset)
+            return frames_check.check(given)
 
-    def _step_after_trial(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> Any:
-        if not (self.training and self._late_step_is_due(call.clip)):
-            return self._step(call, step, seeds)
-        with self._late_step_check.checking(lambda: self._try_late_step(call, step)):
-            return self._step(call, step, seeds)
+        trial = self._trying_late_step(clip, lambda: self._try_late_step(call))
+        with self.loss._checking_frames(clip, check), trial if self.training else nullcontext():
+            return self._step(call)
 
-    def _try_late_step(self, call: _Call, step: TrainingStep) -> bool:
+    def _try_late_step(self, call: _Call) -> bool:
         """Make the passes that this step spares. Returns whether that settles the matter."""
         if self.teacher is None or not self.teacher.weight:
             return True
         ramps = [term.ramp for term in self._terms() if isinstance(term, StudentTerm)]
-        if not any(waits(step, ramp) for ramp in (self.teacher.ramp, *ramps)):
+        if not any(waits(call.step, ramp) for ramp in (self.teacher.ramp, *ramps)):
             return True
-        in_replica = self._late_step_check.is_replica
-        seeds = range(len(call.clip))
-        return dry_run(self, call.clip, lambda: self._step(call, None, seeds), in_replica)
+        late = call._replace(step=None, seeds=range(len(call.clip)))
+        return dry_run(self, call.clip, lambda: self._step(late), self._late_step_check.is_replica)
 
-    def _step(self, call: _Call, step: TrainingStep, seeds: _Seeds) -> Any:
+    def _step(self, call: _Call) -> Any:
         frames = seen = call.frames
-        method = methods.find(self.recipe) if self.training else None
+        method = methods.METHODS.get(self.recipe) if self.training else None
         changed = None
         if method is not None:
-            draws = Draws(widen(frames), seeds)
+            draws = Draws(widen(frames), call.seeds)
             if method.own_pass and len(frames):
                 changed = _eagerly(method.appearance, self._plain(frames), draws)
                 seen = self._normalised(changed)
@@ -198,7 +194,7 @@ class SelfSupervised(CheckedOnce):
         main = self._run(self.network, seen, call, self._needs_backward(), reads_maps)
         masks, mask = self._masks(call, main)
         teacher, taught, student = self.teacher, None, StudentPass()
-        if method and teacher is not None and teacher.weight and not waits(step, teacher.ramp):
+        if method and teacher is not None and teacher.weight and not waits(call.step, teacher.ramp):
             with torch.no_grad():
                 labels = self._labels(method, call, main)
                 easier = self._plain(frames) if changed is None else changed
@@ -206,25 +202,19 @@ class SelfSupervised(CheckedOnce):
                 # directions, so it cancels here. Otherwise it would come back as their label.
                 motion = (labels[0] - labels[1]) / 2
                 harder, transform = _eagerly(make_harder, method, easier, motion, draws)
-            taught, student = self._teach(teacher, call, harder, labels, transform, masks, step)
+            taught, student = self._teach(teacher, call, harder, labels, transform, masks)
 
-        report = self._score(call, main, mask, student, step)
+        report = self._score(call, main, mask, student)
         if teacher is not None:
             nothing = torch.zeros_like(report.visible.weight)[:, None]
             report += teacher_report(WeightedSum(nothing, nothing)) if taught is None else taught
         if not self.return_flows:
             return report
-        extras = named_maps.as_given(main.extras) or None
-        forward, backward = self._both_in_pixels(main, frames)
-        return report, Prediction(forward, backward, extras)
+        forward, backward = self._in_pixels(main, frames)
+        return report, Prediction(forward, backward, named_maps.as_given(main.extras or {}) or None)
 
     def _score(
-        self,
-        call: _Call,
-        main: Pass,
-        mask: Tensor | None,
-        student: StudentPass,
-        step: TrainingStep,
+        self, call: _Call, main: Prediction, mask: Tensor | None, student: StudentPass
     ) -> LossReport:
         """The loss's report. A subclass of the loss gets only the keywords that are in use."""
         layout = self.loss.reconstructor.layout
@@ -235,21 +225,20 @@ class SelfSupervised(CheckedOnce):
             options["extras"] = named_maps.as_given(main.extras)
         if self._has_teacher() and self._scores_student():
             options["student"] = student
-        forward, backward = (*main.flows, None)[:2]
         clip = clips.channels_first(call.frames, layout)
-        return self.loss(clip, forward, backward, step, **options)
+        return self.loss(clip, main.flows, main.backward_flows, call.step, **options)
 
-    def _labels(self, method: methods.Method, call: _Call, main: Pass) -> list[Tensor]:
+    def _labels(self, method: methods.Method, call: _Call, main: Prediction) -> list[Tensor]:
         """The teacher's best flow in each direction."""
-        network, flows = self.network, main.flows
+        network, found = self.network, main
         if self.teacher_network is not None:
             # The average's own wrapper would hide how the network wants to be called.
             inner = unwrapped(self.teacher_network)
             network = inner.module if isinstance(inner, AveragedModel) else self.teacher_network
-        if method.own_pass or len(flows) == 1 or self.teacher_network is not None:
+        if method.own_pass or main.backward_flows is None or self.teacher_network is not None:
             with evaluating(network):
-                flows = self._run(network, call.frames, call, True).flows
-        return [self._label(side, call.frames, bool(method.shapes)) for side in flows]
+                found = self._run(network, call.frames, call, True)
+        return self._best_flows(found, call.frames, bool(method.shapes))
 
     def _teach(
         self,
@@ -259,23 +248,22 @@ class SelfSupervised(CheckedOnce):
         labels: list[Tensor],
         transform: Any,
         masks: list[Tensor] | None,
-        step: TrainingStep,
     ) -> tuple[LossReport, StudentPass]:
         """Run the student. Returns the teacher's term, and the pass for the terms that score it."""
         both, scored = teacher.reads_backward, self._scores_student()
         lessons = teacher._lessons(labels, transform, masks, both) if scored else []
         both_maps = any(lesson.backward for lesson in lessons)
         student = self._run(self.network, self._normalised(harder), call, both, both_maps)
-        flows = self._both_in_pixels(student, call.frames)
-        report = teacher(*flows, *labels, transform, step, masks=masks)
+        flows = self._in_pixels(student, call.frames)
+        report = teacher(*flows, *labels, transform, call.step, masks=masks)
         if not scored:
             return report, StudentPass()
-        ramped = progress(step, teacher.ramp)
-        return report, StudentPass(lessons, harder, student.flows, student.extras, ramped)
+        ramped = progress(call.step, teacher.ramp)
+        return report, StudentPass(lessons, harder, student, ramped)
 
     def _run(
         self, network: nn.Module, frames: Tensor, call: _Call, both: bool, both_maps: bool = False
-    ) -> Pass:
+    ) -> Prediction:
         """The network gets the frames in the form and the dtype of the call's clip."""
         return predict_with_maps(
             network,
@@ -286,13 +274,13 @@ class SelfSupervised(CheckedOnce):
             stacked=call.clip.dim() == 4,
         )
 
-    def _masks(self, call: _Call, main: Pass) -> tuple[list[Tensor] | None, Tensor | None]:
+    def _masks(self, call: _Call, main: Prediction) -> tuple[list[Tensor] | None, Tensor | None]:
         """What may count: as rows for each direction, and as frames for the loss."""
         mask = call.mask
         masks = None if mask is None else list(clips.split_pairs(mask))
         if call.known is None:
             return masks, mask
-        vectors = [self._label(side, call.frames, True) for side in main.flows]
+        vectors = self._best_flows(main, call.frames, True)
         known = known_masks.masks_of_pairs(call.known, vectors, call.offset)
         of_frames = known_masks.mask_of_frames(known, call.frames)
         if mask is None or masks is None:
@@ -334,18 +322,18 @@ class SelfSupervised(CheckedOnce):
             return frames
         return (frames - mean.view(-1, 1, 1, 1)) / std.view(-1, 1, 1, 1)
 
-    def _in_pixels(self, flows: Any, frames: Tensor) -> Any:
+    def _in_pixels(self, found: Any, frames: Tensor) -> list[Any]:
+        """The forward flows of a pass, and its backward ones or ``None``."""
         size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
-        return flows and [to_pixels(widen(flow), size, units) for flow in flows]
+        sides = found.flows, found.backward_flows
+        return [side and [to_pixels(widen(flow), size, units) for flow in side] for side in sides]
 
-    def _both_in_pixels(self, found: Pass, frames: Tensor) -> tuple[Any, Any]:
-        """The forward flows, and the backward ones or ``None``."""
-        forward, backward = (*found.flows, None)[:2]
-        return self._in_pixels(forward, frames), self._in_pixels(backward, frames)
-
-    def _label(self, flows: Any, frames: Tensor, full_size: bool) -> Tensor:
-        (label,) = self._in_pixels([best(flows).detach()], frames)
-        return resize_flow(label, (frames.shape[3], frames.shape[4])) if full_size else label
+    def _best_flows(self, found: Prediction, frames: Tensor, full_size: bool) -> list[Tensor]:
+        """That of each direction of a pass, in pixels and without a gradient."""
+        size, units = (frames.shape[3], frames.shape[4]), self.loss.reconstructor.units
+        sides = [side for side in (found.flows, found.backward_flows) if side is not None]
+        flows = [to_pixels(widen(best(side).detach()), size, units) for side in sides]
+        return [resize_flow(flow, size) for flow in flows] if full_size else flows
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe!r}"
@@ -360,20 +348,14 @@ def _check_options(recipe: object, loss: object, teacher: object) -> None:
     checks.check_choice("recipe", recipe, tuple(RECIPES))
     options = ("loss", loss, '{"units": "pwcnet"}'), ("teacher", teacher, '{"ramp": (2000, 3000)}')
     for name, overrides, example in options:
-        if overrides is not None and not isinstance(overrides, Mapping):
-            raise TypeError(
-                f"{name} must be a dict of the options that differ from the recipe's, such as "
-                f"{name}={example}, but got {type(overrides).__name__}. Leave {name} out for the "
-                "recipe's own."
-            )
+        wanted = f"a dict of the options that differ from the recipe's, such as {name}={example}"
+        advice = f" Leave {name} out for the recipe's own."
+        checks.check_kind(name, overrides, Mapping | None, wanted, advice)
 
 
 def _frozen(teacher_network: nn.Module, network: nn.Module) -> nn.Module:
     """DDP would wait for the gradient of every weight that is not frozen."""
-    if not isinstance(teacher_network, nn.Module):
-        raise TypeError(
-            f"teacher_network must be an nn.Module, but got {type(teacher_network).__name__}."
-        )
+    checks.check_kind("teacher_network", teacher_network, nn.Module, "an nn.Module")
     learning = {id(weight) for weight in network.parameters() if weight.requires_grad}
     if teacher_network is network or learning & set(map(id, teacher_network.parameters())):
         raise ValueError(

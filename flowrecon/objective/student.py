@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from flowrecon._core.maps import Extras
 from flowrecon._core.precision import widen
 from flowrecon.network import best_first
 from flowrecon.objective import extras as named_maps
@@ -33,8 +32,7 @@ class StudentPass(NamedTuple):
 
     lessons: Sequence[Lesson] = ()
     frames: Tensor | None = None
-    flows: Sequence[Sequence[Tensor]] = ()
-    extras: Extras | None = None
+    result: Any = None  # the Prediction of `predict_with_maps`
     progress: float | Tensor = 1.0  # of the teacher's ramp
 
 
@@ -68,12 +66,13 @@ class StudentView(View):
 def inputs_of(student: StudentPass, main: LossInputs) -> LossInputs:
     """The student's pass, with the settings of the main one."""
     assert student.frames is not None
-    order = best_first(student.flows[0])
+    *sides, extras = student.result
+    order = best_first(sides[0])
     return dataclasses.replace(
         main,
         frames=FramePyramid(student.frames, main.frames.shrink),
-        raw_flows=[[widen(side[index]) for index in order] for side in student.flows],
-        extras=named_maps.in_order(student.extras or {}, order),
+        raw_flows=[[widen(side[index]) for index in order] for side in sides if side is not None],
+        extras=named_maps.in_order(extras, order),
         valid=None,
         full_frames=None,
         offset=None,

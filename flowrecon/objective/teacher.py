@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon._core import checks, clips
+from flowrecon._core import checks
 from flowrecon._core.penalties import Penalty
 from flowrecon._core.precision import widen
 from flowrecon.losses.distillation import distillation_loss
@@ -17,8 +17,9 @@ from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.network import best_first
 from flowrecon.objective import inputs, methods
 from flowrecon.objective.divisor import Divisor
+from flowrecon.objective.recipes import RECIPES
 from flowrecon.objective.report import LossReport
-from flowrecon.objective.schedule import TrainingStep, as_step, check_steps, progress
+from flowrecon.objective.schedule import TrainingStep, as_step, check_ramp, progress
 from flowrecon.objective.student import Lesson
 from flowrecon.objective.transform import PairTransform
 from flowrecon.ops.occlusion import confidence, visibility
@@ -76,8 +77,7 @@ class TeacherStudentLoss(nn.Module):
         super().__init__()
         checks.check_choice("trust", trust, _TRUSTS)
         checks.check_choice("divisor", divisor, ("mask", "elements", "pixels"))
-        if len(checks.items(sigmas) or ()) != 2:
-            raise TypeError(f"sigmas must be two numbers, (teacher, student), but got {sigmas!r}.")
+        checks.check_two("sigmas", sigmas, "two numbers, (teacher, student)")
         self.weight = float(checks.check_number("weight", weight, allow_zero=True))
         self.penalty = own(penalty)
         self.trust = trust
@@ -87,7 +87,7 @@ class TeacherStudentLoss(nn.Module):
         self.mask_eps = float(checks.check_number("mask_eps", mask_eps, allow_zero=True))
         self.decay = float(checks.check_number("decay", decay, allow_zero=True))
         self.directions = inputs.check_directions(directions)
-        self.ramp = check_steps(ramp)
+        self.ramp = None if ramp is None else check_ramp(ramp)
 
     @classmethod
     def from_recipe(cls, name: str, **overrides: Any) -> Self:
@@ -98,8 +98,8 @@ class TeacherStudentLoss(nn.Module):
                 ``"smurf-sintel"`` or ``"smurf-kitti"``. The other recipes have no teacher.
             **overrides: Options of the constructor.
         """
-        method = methods.find(name)
-        if method is None:
+        checks.check_choice("recipe", name, tuple(RECIPES))
+        if (method := methods.METHODS.get(name)) is None:
             raise ValueError(
                 f"The recipe {name!r} has no teacher. Those that have one: {list(methods.METHODS)}."
             )
@@ -141,7 +141,9 @@ class TeacherStudentLoss(nn.Module):
             One term, ``"teacher"``. Its ``visible`` weighs nothing, so adding this report to
             another leaves that one's as it is.
         """
-        students = _read_students(student_flows, student_backward_flows)
+        given = inputs.directions_given("student_", student_flows, student_backward_flows)
+        order = best_first(student_flows)
+        students = [[_rows(f"{name}[{i}]", side[i]) for i in order] for name, side in given.items()]
         teachers = _read_teachers(teacher_flow, teacher_backward_flow, students[0][0])
         # SelfSupervised passes its moving shapes in the same place.
         if not all(hasattr(transform, name) for name in ("flow", "mask", "swapped")):
@@ -236,19 +238,6 @@ def _rows(name: str, flow: Tensor) -> Tensor:
         flow = flow.unflatten(1, (flow.shape[1] // 2, 2)).flatten(0, 1)
     checks.check_flow(name, flow)
     return widen(flow)
-
-
-def _read_students(
-    flows: Sequence[Tensor], backward_flows: Sequence[Tensor] | None
-) -> list[list[Tensor]]:
-    """The flows of each direction that is given, best first."""
-    if backward_flows is None:
-        both = "pass student_flows and student_backward_flows as two lists"
-        clips.check_one_direction("student_flows", flows, both)
-    clips.check_pyramid("student_flows", flows)
-    given = inputs.directions_given("student_", flows, backward_flows)
-    order = best_first(flows)
-    return [[_rows(f"{name}[{i}]", side[i]) for i in order] for name, side in given.items()]
 
 
 def _read_teachers(flow: Tensor, backward_flow: Tensor | None, student: Tensor) -> list[Tensor]:

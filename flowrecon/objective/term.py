@@ -6,11 +6,13 @@ from typing import Any
 from torch import nn
 
 from flowrecon._core import checks
-from flowrecon.losses.module import plain_options
+from flowrecon._core.penalties import Penalty
+from flowrecon.losses.module import own, plain_options
+from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum
-from flowrecon.objective.divisor import DIVISORS, Divisor, named_divisor
-from flowrecon.objective.schedule import check_steps
-from flowrecon.objective.view import View
+from flowrecon.objective.divisor import DIVISORS, Divisor
+from flowrecon.objective.schedule import check_ramp, waits
+from flowrecon.objective.view import LossInputs, View
 
 
 class Term(nn.Module):
@@ -48,7 +50,7 @@ class Term(nn.Module):
         self.levels = checks.check_weights("levels", levels)
         self.decay = float(checks.check_number("decay", decay, allow_zero=True))
         self.full_size = bool(full_size)
-        self.ramp = check_steps(ramp)
+        self.ramp = None if ramp is None else check_ramp(ramp)
 
     def forward(self, view: View) -> WeightedSum:
         """The term for one level and direction, before any weight: ``(rows,)`` sums."""
@@ -61,6 +63,23 @@ class Term(nn.Module):
 
     def extra_repr(self) -> str:
         return plain_options(self)
+
+
+def level_weights(term: Term, call: LossInputs) -> dict[int, float]:
+    """The weight of each level that counts at this step."""
+    levels = () if waits(call.step, term.ramp) else range(len(call.raw_flows[0]))
+    weights = {level: term.level_weight(level) for level in levels}
+    return {level: weight for level, weight in weights.items() if weight}
+
+
+class PenaltyTerm(Term):
+    """A term that applies a ``penalty`` to each element of its map."""
+
+    def __init__(
+        self, weight: float = 1.0, *, penalty: Penalty = Charbonnier(), **options: Any
+    ) -> None:
+        super().__init__(weight, **options)
+        self.penalty = own(penalty)
 
 
 class MaskedTerm(Term):
@@ -78,9 +97,11 @@ class MaskedTerm(Term):
     ) -> None:
         super().__init__(weight, **options)
         checks.check_choice("divisor", divisor, DIVISORS)
-        checks.check_number("mask_eps", mask_eps, allow_zero=True)
         self.divisor = divisor
-        self.mask_eps = float(mask_eps)
+        self.mask_eps = float(checks.check_number("mask_eps", mask_eps, allow_zero=True))
 
     def _divisor(self, view: View) -> Divisor:
-        return named_divisor(self.divisor, self.mask_eps, view.uncropped)
+        if self.divisor == "pixels":
+            return Divisor()
+        per_sample = self.divisor == "sample" or (self.divisor != "mask" and view.uncropped)
+        return Divisor(True, self.mask_eps, per_sample)

@@ -59,6 +59,7 @@ class View:
         self.size = scene.frames.size if full_size else own_size
         self.channels = scene.frames.colour.shape[1]
         self._call: LossInputs = scene
+        self._made = scene.made
         # This is part of a dict's key, so it must be a real bool. Under torch.compile a comparison
         # of sizes is symbolic, and only a branch turns it into one.
         self._enlarged = False
@@ -160,9 +161,9 @@ class View:
 
     def _once(self, name: str, make: Any) -> Any:
         key = (name, self.level, self.backward, self._enlarged)
-        if key not in self._call.made:
-            self._call.made[key] = make()
-        return self._call.made[key]
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def _warp(self, *, grey: bool) -> Tensor:
         call = self._call
@@ -187,8 +188,21 @@ class View:
         return make_mask(masking, flow, opposite, call.step, crop, [margin, valid])
 
 
+def _moved(name: str) -> Any:
+    """A property of `_Previous` that gives the opposite view's tensor, moved by one pair."""
+
+    def get(view: "_Previous") -> Tensor:
+        sides = view._opposite, view._own
+        return view._once(name, lambda: view._shift(*[getattr(side, name) for side in sides]))
+
+    return property(get)
+
+
 class _Previous(View):
     """The opposite view of the neighbouring pair, whose rows are moved by one pair."""
+
+    flow, raw_flow, opposite_flow = map(_moved, ("flow", "raw_flow", "opposite_flow"))
+    source, warped, grey_warped = map(_moved, ("source", "warped", "grey_warped"))
 
     def __init__(self, own: View) -> None:
         super().__init__(own._call, own.level, not own.backward, own._enlarged)
@@ -196,36 +210,12 @@ class _Previous(View):
         self._opposite = View(own._call, own.level, not own.backward, own._enlarged)
 
     @property
-    def flow(self) -> Tensor:
-        return self._moved("flow")
-
-    @property
-    def raw_flow(self) -> Tensor:
-        return self._moved("raw_flow")
-
-    @property
-    def opposite_flow(self) -> Tensor:
-        return self._moved("opposite_flow")
-
-    @property
     def target(self) -> Tensor:
         return self._own.target
 
     @property
-    def source(self) -> Tensor:
-        return self._moved("source")
-
-    @property
-    def warped(self) -> Tensor:
-        return self._moved("warped")
-
-    @property
     def grey_target(self) -> Tensor:
         return self._own.grey_target
-
-    @property
-    def grey_warped(self) -> Tensor:
-        return self._moved("grey_warped")
 
     @property
     def previous(self) -> View:
@@ -243,10 +233,6 @@ class _Previous(View):
 
     def _once(self, name: str, make: Any) -> Any:
         return super()._once(f"previous {name}", make)
-
-    def _moved(self, name: str) -> Tensor:
-        views = self._opposite, self._own
-        return self._once(name, lambda: self._shift(*[getattr(view, name) for view in views]))
 
     def _shift(self, rows: Tensor, filling: Tensor) -> Tensor:
         """Give each pair its neighbour's row, and the pair that has no neighbour its filling."""

@@ -37,6 +37,8 @@ class CorrelationPyramid:
         (2, 1)
     """
 
+    _op = LOOKUP  # a pickle holds none
+
     def __init__(self, a: Tensor, b: Tensor, *, levels: int = 4, radius: int = 4) -> None:
         self._levels = checks.check_integer("levels", levels, 1, MAX_LEVELS)
         self._radius = checks.check_integer("radius", radius, 0, MAX_RADIUS)
@@ -68,6 +70,3 @@ class CorrelationPyramid:
     def __getstate__(self) -> dict[str, object]:
         # A network may keep its pyramid, and be saved whole. An op cannot be pickled.
         return {name: value for name, value in vars(self).items() if name != "_op"}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state, _op=LOOKUP)

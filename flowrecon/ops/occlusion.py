@@ -57,18 +57,10 @@ def visibility(
     """
     checks.check_choice("method", method, METHODS)
     checks.check_choice("padding", padding, PADDINGS)
-    mask = float_visibility(flow, backward_flow, method, padding, _check_tolerance(tolerance))
+    both = checks.check_two("tolerance", tolerance, "(relative, absolute)")
+    both = checks.check_weights("tolerance", both)
+    mask = float_visibility(flow, backward_flow, method, padding, both)
     return mask if method == "range" else mask.bool()
-
-
-def _check_tolerance(tolerance: tuple[float, float]) -> tuple[float, float]:
-    pair = checks.items(tolerance)
-    if pair is None or len(pair) != 2:
-        raise TypeError(f"tolerance must be (relative, absolute), but got {tolerance!r}.")
-    relative, absolute = (
-        checks.check_number(f"tolerance[{i}]", pair[i], allow_zero=True) for i in (0, 1)
-    )
-    return relative, absolute
 
 
 def float_visibility(
@@ -76,7 +68,7 @@ def float_visibility(
     backward_flow: Tensor,
     method: str,
     padding: str,
-    tolerance: tuple[float, float] = (RELATIVE_MISS, ABSOLUTE_MISS),
+    tolerance: tuple[float, ...] = (RELATIVE_MISS, ABSOLUTE_MISS),
 ) -> Tensor:
     """:func:`visibility` in floating point, which spares a loss a slow conversion from bool."""
     flow, backward_flow = matching_flows(flow, backward_flow)

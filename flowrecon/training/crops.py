@@ -81,8 +81,7 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         tries: Of this many places for a crop, take the one where the frames differ most. Before a
             fixed camera most places show no motion.
         varied: Zoom, flip and recolour. Without it, clips look as the recordings do.
-        sample_bytes: 4 if some pairs are floats. The loader limits its memory by it.
-        length: The number of frames that ``choose`` gives, by which it does so too.
+        pixel_bytes: Of one pixel in all frames of a clip. The loader limits its memory by it.
     """
 
     def __init__(
@@ -92,15 +91,14 @@ class RandomCrops(torch.utils.data.Dataset[Tensor]):
         seed: int,
         tries: int = 1,
         varied: bool = True,
-        sample_bytes: int = 1,
-        length: int = 2,
+        pixel_bytes: int = 6,
     ) -> None:
         self.choose = choose
         self.size = np.array(size) + 2 * MARGIN
         self.seed = seed
         self.tries = tries
         self.varied = varied
-        self.clip_bytes = 3 * length * int(self.size.prod()) * sample_bytes
+        self.clip_bytes = int(self.size.prod()) * pixel_bytes
 
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))

@@ -36,13 +36,6 @@ def device_of(network: object) -> torch.device:
     return next((weight.device for weight in weights), torch.device("cpu"))
 
 
-def default_device(home: torch.device) -> torch.device:
-    """The network's own accelerator, or else a GPU if there is one."""
-    if home.type != "cpu":
-        return home
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def with_weights_of_the_first(network: nn.Module) -> nn.Module:
     """The other processes need not see the run's folder."""
     if _has_met():

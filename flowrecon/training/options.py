@@ -1,6 +1,5 @@
 """Checks the arguments of `train`, before anything is read or written."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
@@ -14,9 +13,8 @@ from torch.utils.data import Dataset
 from flowrecon._core import checks
 from flowrecon._core.modules import is_lazy
 from flowrecon.io.destinations import Folder
-from flowrecon.io.paths import as_path
-from flowrecon.io.recording import PAIRS
-from flowrecon.io.sources import PAGES
+from flowrecon.io.paths import as_path, is_listed
+from flowrecon.io.recording import PAGES, PAIRS
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.objective.recipes import RECIPES
 
@@ -62,18 +60,14 @@ def _precision(name: str, value: Any) -> str:
     return _choice(PRECISIONS, name, str(value).removeprefix("torch."))
 
 
-def _is_listed(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, (str, bytes, os.PathLike))
-
-
-def _path(name: str, value: Any) -> Path:
+def check_path(name: str, value: Any) -> Path:
     if isinstance(value, str) and not value:
         raise ValueError(f"{name} is an empty path.")
     return value if isinstance(value, Folder) else as_path(name, value)
 
 
 def _paths(name: str, value: Any) -> list[Path]:
-    return [_path(name, each) for each in (value if _is_listed(value) else [value])]
+    return [check_path(name, each) for each in (value if is_listed(value) else [value])]
 
 
 def _device(name: str, value: Any) -> torch.device | None:
@@ -103,7 +97,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "pages": partial(_choice, PAGES),
     "pairs": partial(_choice, PAIRS),
     "precision": _precision,
-    "init": _path,
+    "init": check_path,
     "score": _paths,
     "device": _device,
     "say": _function,
@@ -134,20 +128,15 @@ def check_sources(sources: Any) -> list[Path | list[Path]]:
             f"sources must be paths, but got a {type(sources).__name__}. Pass the files or the "
             "folder that it is made from, since a run reads its own crops from them."
         )
-    listed = sources if _is_listed(sources) else [sources]
-    return [(_paths if _is_listed(source) else _path)("a source", source) for source in listed]
-
-
-def check_output(output: Any) -> Path:
-    return _path("output", output)
+    listed = sources if is_listed(sources) else [sources]
+    return [(_paths if is_listed(source) else check_path)("a source", source) for source in listed]
 
 
 def check_loss(loss: Any, network: object) -> None:
     if loss is None:
         return
-    if not isinstance(loss, UnsupervisedLoss):
-        hint = " Pass a recipe's name as recipe=." if isinstance(loss, str) else ""
-        raise TypeError(f"loss must be an UnsupervisedLoss, but got {type(loss).__name__}.{hint}")
+    hint = " Pass a recipe's name as recipe=." if isinstance(loss, str) else ""
+    checks.check_kind("loss", loss, UnsupervisedLoss, "an UnsupervisedLoss", hint)
     if is_lazy(loss):
         raise ValueError("loss has a lazy layer without weights. Call it once before you pass it.")
     if taken := [name for name in loss.terms if name in _COLUMNS]:

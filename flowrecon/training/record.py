@@ -15,7 +15,7 @@ from flowrecon.training.crops import FramePair
 from flowrecon.training.loop import Loop, Row
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import new_network, tunes
-from flowrecon.training.truth import KnownPair
+from flowrecon.training.truth import ErrorOf
 from flowrecon.training.validation import validate
 
 
@@ -31,7 +31,7 @@ class Record:
         init: The one that the run started from, unless that was a new one of flowrecon's.
         loss: The user's own, whose state the run keeps.
         pairs: Those of the run.
-        known: The pairs whose error is logged, by their names.
+        known: Gives the error on each pair whose flow is known, by the pair's name.
         loop: Its steps.
         state: What the run resumes from, or nothing.
     """
@@ -43,7 +43,7 @@ class Record:
         init: nn.Module | None,
         loss: nn.Module | None,
         pairs: Pairs,
-        known: Mapping[str, KnownPair],
+        known: Mapping[str, ErrorOf],
         loop: Loop,
         state: State,
     ) -> None:
@@ -97,10 +97,6 @@ class Record:
             f"{kind} that it started from."
         )
 
-    def best_file(self) -> Path:
-        """The script of earlier releases kept only its last weights."""
-        return self.folder / (BEST if (self.folder / BEST).exists() else LAST)
-
     @property
     def _is_new(self) -> bool:
         return not (self.loop.plan["trained"] or tunes(self.loop.plan))
@@ -131,7 +127,7 @@ class Record:
     def _validate(self, network: nn.Module) -> Row:
         # Refined flows teach the forward direction alone, so the two agree less as it gets better.
         row = validate(network, self._validated, not objective.refines(self.loop.plan))
-        return row | {f"epe {name}": pair.error_of(network) for name, pair in self.known.items()}
+        return row | {f"epe {name}": error_of(network) for name, error_of in self.known.items()}
 
     def _draw(self, network: nn.Module, row: Row) -> None:
         shown = self._validated[len(self._validated) // 2]

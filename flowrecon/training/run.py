@@ -16,7 +16,7 @@ from flowrecon.io.paths import StrPath
 from flowrecon.models import load_checkpoint
 from flowrecon.models.checkpoint import is_plain
 from flowrecon.models.registry import NETWORKS
-from flowrecon.models.runs.folder import START
+from flowrecon.models.runs.folder import LAST, START, weights_in
 from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, resuming
@@ -25,7 +25,7 @@ from flowrecon.training.description import describe
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.loop import Loop
 from flowrecon.training.norms import in_training
-from flowrecon.training.options import check_loss, check_options, check_output, check_sources
+from flowrecon.training.options import check_loss, check_options, check_path, check_sources
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import RunOptions, fingerprint, make_plan, new_network, tunes
 from flowrecon.training.probe import check_conventions, follows_motion, try_size
@@ -82,13 +82,15 @@ def train(
     devices.claim_gpu()
     check_network(network)
     check_loss(loss, network)
-    options, listed, folder = check_options(options), check_sources(sources), check_output(output)
+    options, listed = check_options(options), check_sources(sources)
+    folder = check_path("output", output)
     inputs = [path for each in listed for path in (each if isinstance(each, list) else [each])]
     inputs += [options["init"]] if "init" in options else []
     destinations.check_apart([folder], inputs)
     destinations.check_folder(folder, "a folder for the run")
     home = devices.device_of(network)
-    device = options.get("device") or devices.default_device(home)
+    takes_gpu = home.type == "cpu" and not options.get("device") and torch.cuda.is_available()
+    device = options.get("device") or (torch.device("cuda") if takes_gpu else home)
     with ExitStack() as stack:
         keep_random_state(stack, device)
         stack.enter_context(torch.enable_grad())
@@ -208,19 +210,13 @@ class _Run:
                 record.begin()
         tries, sampler = 1 if plan.get("plain") else TRIES, self.sampler
         crops = RandomCrops(
-            sampler,
-            plan["crop"],
-            plan["seed"],
-            tries,
-            not tunes(plan),
-            sampler.sample_bytes,
-            self.pairs.length,
+            sampler, plan["crop"], plan["seed"], tries, not tunes(plan), sampler.pixel_bytes
         )
         for row in loop.run(crops, plan["every"], self.options.get("workers", _workers(device))):
             record.add(row)
         if is_first:
             say(record.outcome())
-            load_checkpoint(record.best_file(), result)
+            load_checkpoint(weights_in(self.folder) or self.folder / LAST, result)
         return devices.with_weights_of_the_first(result)
 
 

@@ -35,11 +35,12 @@ class Sampler:
         self.pairs, self.seed = pairs, plan["seed"]
         firsts = (pairs.read(int(source[0]))[0][0] for source in pairs.sources)
         sizes = [(plane.numel(), plane.element_size()) for plane in firsts]
-        pixels, self.sample_bytes = map(max, zip(*sizes, strict=True))
+        pixels, sample_bytes = map(max, zip(*sizes, strict=True))
+        self.pixel_bytes = 3 * pairs.length * sample_bytes
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
         self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
-        fitting = _WINDOW_BYTES // (SHARDS * 3 * pairs.length * pixels * self.sample_bytes)
+        fitting = _WINDOW_BYTES // (SHARDS * pixels * self.pixel_bytes)
         self.window = min(max(fitting, _LEAST_WINDOW), _MOST_WINDOW)
         self.sources = list(pairs.sources)
         if (turns := math.ceil(len(self.sources) / SHARDS)) > 1:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from flowrecon._core.checks import check_kind
+from flowrecon._core.modules import detached_results
 from flowrecon.models import factory
 from flowrecon.models.loading import find
 from flowrecon.models.registry import NETWORKS, class_of, name_of
@@ -27,12 +29,10 @@ def check_network(network: object) -> None:
                 f"--network must be one of {', '.join(NETWORKS)}, or a function as "
                 f"package.module:factory, but got {network!r}. Name stored weights with --init."
             )
-    elif not (network is None or isinstance(network, nn.Module)):
+    else:
         hint = " Call it, and pass the result." if callable(network) else ""
         hint = " Pass stored weights as init=." if isinstance(network, Path) else hint
-        raise TypeError(
-            f"network must be an nn.Module, a name or None, but got {type(network).__name__}.{hint}"
-        )
+        check_kind("network", network, nn.Module | None, "an nn.Module, a name or None", hint)
 
 
 def open_start(network: nn.Module | str | None, init: Path | None, seed: int) -> Start | None:
@@ -60,10 +60,4 @@ def open_start(network: nn.Module | str | None, init: Path | None, seed: int) ->
 
 
 def copied(network: nn.Module) -> nn.Module:
-    """A deep copy. torch refuses a tensor with a graph, which ``weight_norm`` keeps, for one."""
-    values = (value for layer in network.modules() for value in vars(layer).values())
-    parts = (
-        p for value in values for p in (value if isinstance(value, (list, tuple)) else [value])
-    )
-    cut = {id(p): p.detach().clone() for p in parts if isinstance(p, Tensor) and not p.is_leaf}
-    return copy.deepcopy(network, cut)
+    return copy.deepcopy(network, detached_results(network))

@@ -1,30 +1,20 @@
 """Pairs whose flow is known, on which a run logs its error. They never decide anything."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 
 from flowrecon.io import read_flow, read_image
 from flowrecon.io.sources import list_files
 from flowrecon.metrics import epe
 from flowrecon.models import estimate_flow
 
-
-class KnownPair(NamedTuple):
-    """Two frames, their true flow, and where that is known."""
-
-    first: Tensor
-    second: Tensor
-    flow: Tensor
-    valid: Tensor
-
-    def error_of(self, network: nn.Module) -> float:
-        """The mean end-point error, in pixels."""
-        return epe(estimate_flow(network, self.first, self.second), self.flow, self.valid).item()
+# Gives a network's mean end-point error on one pair, in pixels.
+ErrorOf = Callable[[nn.Module], float]
 
 
-def read_known_pair(folder: Path) -> KnownPair:
+def read_known_pair(folder: Path) -> ErrorOf:
     """A folder that holds two frames and one ``*.flo``, or KITTI's ``flow*.png``."""
     truths = sorted([*folder.glob("*.flo"), *folder.glob("flow*.png")])
     frames = [path for path in list_files(folder) if path not in truths]
@@ -33,7 +23,7 @@ def read_known_pair(folder: Path) -> KnownPair:
             f"{folder}: --score needs two frames and one *.flo or flow*.png, but finds "
             f"{len(frames)} and {len(truths)}."
         )
-    pair = KnownPair(read_image(frames[0]), read_image(frames[1]), *read_flow(truths[0]))
-    if len({part.shape[1:] for part in pair}) > 1:
+    (first, second), (flow, valid) = map(read_image, frames), read_flow(truths[0])
+    if len({part.shape[1:] for part in (first, second, flow)}) > 1:
         raise ValueError(f"{folder}: the frames and the flow differ in size.")
-    return pair
+    return lambda network: epe(estimate_flow(network, first, second), flow, valid).item()

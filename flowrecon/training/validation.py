@@ -52,10 +52,8 @@ def measure(network: nn.Module, frames: Tensor) -> Tensor:
     miss = (flows + resample2d(flows.flip(0), flows)).square().sum(1, keepdim=True)
     inside = in_frame(flows) & (ends_on(flows, known.flip(0)) > 0)
     inconsistency = (torch.where(inside, miss / (miss + 1), 1) * mask).mean() / mask.mean()
-    left, change = (_in_blocks((x - frames) * mask).abs().mean() for x in (warped, others))
+    block = [min(_BLOCK, side) for side in frames.shape[2:]]
+    blocks = (functional.avg_pool2d((x - frames) * mask, block) for x in (warped, others))
+    left, change = (difference.abs().mean() for difference in blocks)
     census = census_loss(warped, frames, mask)
     return torch.stack((census, inconsistency, left / mask.mean(), change / mask.mean()))
-
-
-def _in_blocks(image: Tensor) -> Tensor:
-    return functional.avg_pool2d(image, [min(_BLOCK, side) for side in image.shape[2:]])

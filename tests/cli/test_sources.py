@@ -30,4 +30,4 @@ def test_the_options_that_were_given_come_as_one_dict(words, reading):
 @pytest.mark.parametrize("value", ["-1", "GFP", "1.5", "0,1", ""])
 def test_a_channel_is_a_number_from_0(value):
     result = CliRunner().invoke(command, ["--channel", value])
-    assert result.exit_code == 2 and "The first is 0" in result.output
+    assert result.exit_code == 2 and "Invalid value for '--channel'" in result.output

@@ -153,8 +153,8 @@ def test_a_folder_without_pictures_is_told_what_to_give(tmp_path):
         ([], ValueError, "at least one"),
         ("day1/f8.png", ValueError, "at least two frames"),
         ("day*/f8.png", ValueError, "at least two frames"),
-        ("none.mp4", FileNotFoundError, "none.mp4: no such video"),
-        (["day1", "none/*.png"], FileNotFoundError, "no picture matches"),
+        ("none.mp4", FileNotFoundError, "No such file.*none.mp4"),
+        (["day1", "none/*.png"], FileNotFoundError, "none matches it"),
         (3, TypeError, "must be a str or a Path"),
     ],
 )

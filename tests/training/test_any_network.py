@@ -277,7 +277,7 @@ def test_a_wrong_factory_is_named_in_one_line(refused, monkeypatch):
     torch.save(mynet.Awkward(5).state_dict(), "wide.pth")
     for options, cause in [
         ("mynet", "package.module:factory"),
-        ("yournet:build", "no module yournet"),
+        ("yournet:build", "No module named 'yournet'"),
         ("mynet:make", "has no function make"),
         ("mynet:nothing", "returned NoneType"),
         ("mynet:fr.models.adapt", "without arguments"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,19 +14,17 @@ from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective._fused import autograd, op, planner, twin
 from flowrecon.objective._fused.plan import Constant, Flow, Setting
 from flowrecon.objective._fused.planner import TermRequests
+from flowrecon.objective.inputs import Shares
 from flowrecon.objective.masking import Masking, has_started
 from flowrecon.objective.request import NUMBERS
-from flowrecon.objective.schedule import waits
-from flowrecon.objective.term import Term
+from flowrecon.objective.term import Term, level_weights
 from flowrecon.objective.view import LossInputs, View
-
-Shares = Sequence[tuple[bool, float]]
 
 
 class Fused(NamedTuple):
     sums: dict[int, WeightedSum]  # of the fused terms by their index, before any ramp
     visible: WeightedSum
-    idle: Sequence[tuple[bool, int]]  # the direction and level of each flow that they do not score
+    scored: Collection[tuple[int, bool]]  # the level and direction of each flow that they score
 
 
 def evaluate(terms: Sequence[Term], call: LossInputs, shares: Shares) -> Fused | None:
@@ -37,7 +35,7 @@ def evaluate(terms: Sequence[Term], call: LossInputs, shares: Shares) -> Fused |
     if torch.compiler.is_compiling() or not _may_fuse(call, shares):
         return None
     library: Any = loader.find(call.raw_flows[0][0].device.type)
-    weights = [_level_weights(term, call) for term in terms]
+    weights = [level_weights(term, call) for term in terms]
     requests = [_requests(term, call, each) for term, each in zip(terms, weights, strict=True)]
     plan = planner.plan(_setting(call, shares, library.is_cuda), tuple(requests))
     if plan is None:
@@ -57,7 +55,7 @@ def evaluate(terms: Sequence[Term], call: LossInputs, shares: Shares) -> Fused |
     for index, mask in zip(plan.shared_masks, masks, strict=True):
         level, backward, form = plan.jobs[index].flow
         call.made["mask", level, backward, form == "enlarged"] = mask
-    return Fused(dict(zip(plan.terms, sums, strict=True)), visible, plan.idle)
+    return Fused(dict(zip(plan.terms, sums, strict=True)), visible, plan.scored)
 
 
 def _may_fuse(call: LossInputs, shares: Shares) -> bool:
@@ -73,12 +71,6 @@ def _may_fuse(call: LossInputs, shares: Shares) -> bool:
         and flows[0].shape[0] > 0
         and backend.active_backend(flows[0].device) == "native"
     )
-
-
-def _level_weights(term: Term, call: LossInputs) -> dict[int, float]:
-    """The weight of each level that counts at this step."""
-    levels = () if waits(call.step, term.ramp) else range(len(call.raw_flows[0]))
-    return {level: weight for level in levels if (weight := term.level_weight(level))}
 
 
 def _requests(term: Any, call: LossInputs, weights: dict[int, float]) -> TermRequests:

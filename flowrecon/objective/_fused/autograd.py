@@ -111,9 +111,8 @@ def _needs_twin(plan: Plan, terms: Indices, grads: list[Tensor]) -> bool:
         return True
     # A GPU adds up a consistency's gradient with atomics, and the mode may begin after forward.
     forbids_atomics = plan.setting.is_cuda and torch.are_deterministic_algorithms_enabled()
-    if forbids_atomics and any(c.kind == CONSISTENCY and c.term in terms for c in plan.columns):
-        return True
-    return any(map(torch_state.is_batched, grads))
+    kinds = (column.request.kind for column in plan.columns if column.term in terms)
+    return (forbids_atomics and CONSISTENCY in kinds) or any(map(torch_state.is_batched, grads))
 
 
 def _take_early(names: list[str], early: Pool, pool: Pool) -> bool:

@@ -30,7 +30,7 @@ def backward(
     if recompute:
         kinds = defaultdict[int, set[int]](lambda: {MASK})
         for column in (plan.columns[plan.column_of[gradient]] for gradient in gradients):
-            kinds[column.jobs[0]].add(column.kind)
+            kinds[column.jobs[0]].add(column.request.kind)
             if (mask_job := plan.jobs[column.jobs[0]].mask_job) is not None:
                 kinds[mask_job].add(MASK)
         _score(script, kinds, gradients, (), script.new("unused_sums", *plan.shapes["sums"]))

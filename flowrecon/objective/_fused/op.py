@@ -16,12 +16,12 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon._native import Kernels, loader, torch_state
+from flowrecon._native.op import define
 from flowrecon.objective._fused import cpu, cuda
 from flowrecon.objective._fused.plan import Indices, Plan
 from flowrecon.objective._fused.script import Script
 
-_NAME = "_step"
-LABEL = f"flowrecon::{_NAME}"
+LABEL = "flowrecon::_step"
 _PLANS = weakref.WeakValueDictionary[str, Plan]()
 
 
@@ -91,12 +91,5 @@ def _allocate(tensors: list[Tensor], names: str, scales: list[float], *which: An
 
 
 # Without flows it is the forward pass.
-_LIBRARY = torch.library.Library("flowrecon", "FRAGMENT")
-_LIBRARY.define(
-    f"{_NAME}(Tensor[] tensors, str names, float[] scales, str plan, int[] flows, int[] terms)"
-    " -> Tensor[]",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
-_LIBRARY.impl(_NAME, _play, "CompositeExplicitAutograd")
-torch.library.register_fake(LABEL, _allocate, lib=_LIBRARY)
-STEP = getattr(torch.ops.flowrecon, _NAME).default
+_ARGUMENTS = "Tensor[] tensors, str names, float[] scales, str plan, int[] flows, int[] terms"
+STEP = define("_step", f"({_ARGUMENTS}) -> Tensor[]", _play, _allocate)

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from flowrecon.objective.divisor import Divisor
 from flowrecon.objective.masking import Masking
 from flowrecon.objective.request import CONSISTENCY, MASK, OCCLUDED, SSIM, Request
 
@@ -79,16 +78,12 @@ class KernelJob:
 
 
 class Column(NamedTuple):
-    """A column of the report: ``(sum + bias) * scale / length``. Each call gives the scale."""
+    """A column of the report: its request's total, times a scale that each call gives."""
 
     term: int  # among the fused terms; the visible share follows them
     place: int  # among that term's columns
     jobs: Indices  # whose sums it adds up
-    kind: int
-    elements: int = 1
-    divisor: Divisor = Divisor()
-    bias: float = 0.0
-    length: float = 1.0
+    request: Request
 
 
 class Group(NamedTuple):
@@ -112,7 +107,7 @@ class Plan:
         shapes: The shape of one sample of each named tensor.
         frame_sizes: The sizes at which the frames are read, and whether in grey.
         shared_masks: The jobs whose masks the composed terms may read.
-        idle: The direction and the level of each flow that no fused term scores.
+        scored: The level and the direction of each flow that a fused term scores.
         first_slot: Where each job's sum of each kind begins in the tensor ``sums``.
         column_of: The column that each gradient comes from.
     """
@@ -128,7 +123,7 @@ class Plan:
         self.shapes: dict[str, tuple[int, ...]] = {"offset": (2,)}
         self.frame_sizes: tuple[Any, ...] = ()
         self.shared_masks: list[int] = []
-        self.idle: list[tuple[bool, int]] = []
+        self.scored: set[tuple[int, bool]] = set()
         self.first_slot: dict[tuple[int, int], int] = {}
         self.column_of: dict[Gradient, int] = {}
 
@@ -144,9 +139,9 @@ class Plan:
             slots += self.blocks(index) + (self.setting.is_cuda and kind == SSIM)
         self.shapes["sums"] = max(slots, 1), 2
         for place, column in enumerate(self.columns):
-            if column.kind < OCCLUDED and column.jobs:
-                self.column_of[column.jobs[0], column.kind] = place
-            if column.kind == CONSISTENCY:
+            if column.request.kind < OCCLUDED and column.jobs:
+                self.column_of[column.jobs[0], column.request.kind] = place
+            if column.request.kind == CONSISTENCY:
                 opposite: Any = self.jobs[column.jobs[0]].opposite
                 self.column_of[opposite, FROM_OPPOSITE] = place
 

@@ -51,7 +51,7 @@ class _Planner:
         return request.fits_kernels() and (request.kind != OCCLUDED or bool(self.masked))
 
     def finish(self) -> Plan:
-        plan, setting = self.plan, self.setting
+        plan = self.plan
         scored = [self._add_term(term, self.terms[index]) for term, index in enumerate(plan.terms)]
         plan.columns.append(self._visible_share())
         for flow, index in self.mask_jobs.items():
@@ -65,9 +65,7 @@ class _Planner:
         composed = [term for index, term in enumerate(self.terms) if index not in plan.terms]
         wanted = {self._mask_flow(flow) for term in composed for flow in self._flows(term)}
         plan.shared_masks = [index for flow, index in self.mask_jobs.items() if flow in wanted]
-        used = {self.jobs[index].flow[:2] for jobs in scored for index in jobs}
-        sides, levels = (False, True)[: 1 + setting.both_ways], range(len(setting.levels))
-        plan.idle = [(b, level) for b in sides for level in levels if (level, b) not in used]
+        plan.scored = {self.jobs[index].flow[:2] for jobs in scored for index in jobs}
         for (index, _), place in plan.column_of.items():
             scored[plan.columns[place].term].add(index)  # A consistency reaches the opposite flow.
         plan.groups = self._groups(scored)
@@ -78,15 +76,13 @@ class _Planner:
         requests, scored = dict(zip(asked.levels, asked.requests, strict=True)), set()
         for place, flow in enumerate(self._flows(asked)):
             request = requests[flow.level]
-            divisor = request.divisor
             if request.mask_images and not self.masked:
-                request = request._replace(mask_images=False)
-                if divisor.masked:
+                if (divisor := request.divisor).masked:
                     divisor = divisor._replace(masked=False, extra=1 + divisor.extra)
+                request = request._replace(mask_images=False, divisor=divisor)
             # A level that is smaller than SSIM's window has no sum, and a gradient of zeros.
             jobs = (self._add_request(flow, request),) if request.elements else ()
-            numbers = request.kind, request.elements, divisor, request.bias, request.length
-            self.plan.columns.append(Column(term, place, jobs, *numbers))
+            self.plan.columns.append(Column(term, place, jobs, request))
             if request.kind != OCCLUDED:
                 scored.add(jobs[0] if jobs else self._find(flow))
         return scored
@@ -139,12 +135,12 @@ class _Planner:
     def _visible_share(self) -> Column:
         term = len(self.plan.terms)
         if not self.masked:
-            return Column(term, 0, (), MASK, bias=1.0)
+            return Column(term, 0, (), Request(MASK, 1, bias=1.0))
         full_size = any(each.full_size and 0 in each.levels for each in self.terms)
         flows = self._flows(TermRequests(full_size, (0,), ()))
         height, width = self._size(flows[0])
         jobs: Any = tuple(map(self._mask_job, flows))
-        return Column(term, 0, jobs, MASK, length=len(flows) * height * width)
+        return Column(term, 0, jobs, Request(MASK, 1, length=len(flows) * height * width))
 
     def _name_opposites(self) -> None:
         """A job has room for the gradient of only one opposite job's consistency."""

@@ -145,7 +145,8 @@ def _job_numbers(plan: Plan, index: int, kinds: Collection[int]) -> Numbers:
 
 def _column_numbers(plan: Plan, index: int) -> Numbers:
     """``FrColumnIntegers`` and ``FrColumnReals``."""
-    _, place, jobs, kind, elements, divisor, bias, length = plan.columns[index]
+    _, place, jobs, request = plan.columns[index]
+    kind, elements, divisor = request.kind, request.elements, request.divisor
 
     def slots(jobs: Sequence[int], kind: int) -> tuple[int, int]:
         count = sum(1 if kind == SSIM else plan.blocks(job) for job in jobs)
@@ -156,4 +157,4 @@ def _column_numbers(plan: Plan, index: int) -> Numbers:
     per_pixel = elements / math.prod(plan.jobs[jobs[0]].size) if by_mask else 1
     weights = slots(jobs if divisor.masked else (), MASK if by_mask else kind)
     integers = place, index, *slots(jobs, kind), *weights, not by_mask, divisor.per_sample
-    return integers, (1, bias, length, per_pixel, divisor.extra * elements)
+    return integers, (1, request.bias, request.length, per_pixel, divisor.extra * elements)

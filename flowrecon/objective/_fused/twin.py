@@ -58,7 +58,7 @@ class _SavedView(View):
         self._tensors: Any = {field: pool[name] for field, name in self._job.reads.items()}
         self.level, self.backward, _ = self._job.flow
         self.size, self.channels = self._job.size, plan.setting.channels
-        self._made: dict[str, Any] = {}
+        self._made, self._enlarged = {}, False
 
     @property
     def raw_flow(self) -> Tensor:
@@ -84,11 +84,6 @@ class _SavedView(View):
     @property
     def uncropped(self) -> bool:
         return self._plan.setting.full_size is not None and self.size == self._plan.setting.size
-
-    def _once(self, name: str, make: Any) -> Any:
-        if name not in self._made:
-            self._made[name] = make()
-        return self._made[name]
 
     def _warp(self, *, grey: bool) -> Tensor:
         source, offset = self._tensors["source"], self._tensors.get("offset")

@@ -2,7 +2,3 @@
 
 ``PairTransform`` belongs here too, but stays in ``objective/transform.py``, which pickles name.
 """
-
-from flowrecon.objective.augment.geometry import crop_and_zoom, random_affine, random_crop_and_zoom
-
-__all__ = ["crop_and_zoom", "random_affine", "random_crop_and_zoom"]
