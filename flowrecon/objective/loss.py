@@ -23,7 +23,7 @@ from flowrecon.objective.masking import Masking
 from flowrecon.objective.report import TAKEN_NAMES, LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
 from flowrecon.objective.student import StudentTerm, StudentView, inputs_of
-from flowrecon.objective.term import Term, level_weights
+from flowrecon.objective.term import Term, is_built_in, level_weights
 from flowrecon.objective.view import LossInputs, View
 from flowrecon.reconstructor import Reconstructor, Statistic
 
@@ -222,8 +222,8 @@ class UnsupervisedLoss(CheckedOnce):
                 found[name].append(sums)
                 if not isinstance(view, StudentView):
                     full_size = full_size or (term.full_size and view.level == 0)
-                    # Beside extras, a term may have a gradient without reading its flow.
-                    if sums.total.requires_grad and not call.extras:
+                    # Beside extras, a user's term may have a gradient without reading its flow.
+                    if sums.total.requires_grad and (not call.extras or is_built_in(term)):
                         idle_flows.pop((view.level, view.backward), None)
         if visible is None:
             seen = torch.stack([View(call, 0, b, full_size).visible for b, _ in shares]).mean(0)

@@ -30,7 +30,7 @@ from flowrecon.objective.report import LossReport
 from flowrecon.objective.schedule import TrainingStep, as_step, progress, waits
 from flowrecon.objective.student import StudentPass, StudentTerm
 from flowrecon.objective.teacher import TeacherStudentLoss, teacher_report
-from flowrecon.objective.term import Term
+from flowrecon.objective.term import Term, is_built_in
 from flowrecon.ops.pyramid import resize_flow, to_pixels
 
 
@@ -189,7 +189,7 @@ class SelfSupervised(CheckedOnce):
                 seen = self._normalised(changed)
 
         # None of flowrecon's own terms reads the maps of the main pass.
-        reads_maps = any(not type(t).__module__.startswith("flowrecon.") for t in self._terms())
+        reads_maps = not all(is_built_in(term) for term in self._terms())
         # This pass comes first: autocast would keep a teacher's weights, which have no gradient.
         main = self._run(self.network, seen, call, self._needs_backward(), reads_maps)
         masks, mask = self._masks(call, main)

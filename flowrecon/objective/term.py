@@ -65,6 +65,10 @@ class Term(nn.Module):
         return plain_options(self)
 
 
+def is_built_in(term: Term) -> bool:
+    return type(term).__module__.startswith("flowrecon.")
+
+
 def level_weights(term: Term, call: LossInputs) -> dict[int, float]:
     """The weight of each level that counts at this step."""
     levels = () if waits(call.step, term.ramp) else range(len(call.raw_flows[0]))

@@ -1,5 +1,6 @@
 """When UnsupervisedLoss takes the fused path, and that nothing else can tell."""
 
+import contextlib
 from unittest import mock
 
 import pytest
@@ -14,6 +15,7 @@ from flowrecon import objective
 from flowrecon._native.library import Library
 from flowrecon.objective._fused import op, planner
 from flowrecon.objective.recipes import RECIPES
+from flowrecon.objective.student import StudentPass
 from tests import backends
 from tests.objective.golden import CASES, Case, assert_matches
 from tests.objective.paths import (
@@ -597,3 +599,34 @@ def test_a_flow_that_only_a_mask_reads_may_change_before_backward():
     for flow in back:
         flow.zero_()
     torch.testing.assert_close(torch.autograd.grad(loss, flows), expected)
+
+
+def test_a_students_term_does_not_choose_the_size_of_the_visible_share(args):
+    terms = {"colour": objective.Photometric()}
+    criterion = fr.UnsupervisedLoss(terms | {"doubt": objective.Uncertainty()})
+    assert_paths_agree(criterion, *args, student=StudentPass())
+    found = criterion(*args, student=StudentPass()).visible
+    torch.testing.assert_close(found, fr.UnsupervisedLoss(terms)(*args).visible, rtol=0, atol=0)
+
+
+def test_extras_make_no_built_in_term_reach_a_flow_that_it_does_not_read(args):
+    terms = {"fine": objective.Photometric(), "coarse": objective.Census(levels=(0.0, 1.0))}
+    criterion, (clip, flows, backward) = fr.UnsupervisedLoss(terms), args
+    for path in contextlib.nullcontext(), composed():
+        with path:
+            report = criterion(clip, flows, backward, extras={"map": clip})
+        fine, coarse = torch.autograd.grad(report.terms["fine"].mean(), flows, allow_unused=True)
+        assert fine.any() and coarse is None
+
+
+@both_kinds
+@pytest.mark.parametrize("flag", [None, "yes", 0.5])
+def test_in_frame_may_be_anything_that_is_true_or_false(args, flag):
+    assert_paths_agree(fr.UnsupervisedLoss(masking=objective.Masking(in_frame=flag)), *args)
+
+
+def test_a_padding_that_was_spoilt_later_is_named(args):
+    criterion = fr.UnsupervisedLoss()
+    criterion.reconstructor.padding = "zero"
+    with pytest.raises(ValueError, match="padding"):
+        criterion(*args)

@@ -17,6 +17,7 @@ from flowrecon.objective._fused.planner import TermRequests
 from flowrecon.objective.inputs import Shares
 from flowrecon.objective.masking import Masking, has_started
 from flowrecon.objective.request import NUMBERS
+from flowrecon.objective.student import StudentTerm
 from flowrecon.objective.term import Term, level_weights
 from flowrecon.objective.view import LossInputs, View
 
@@ -35,7 +36,8 @@ def evaluate(terms: Sequence[Term], call: LossInputs, shares: Shares) -> Fused |
     if torch.compiler.is_compiling() or not _may_fuse(call, shares):
         return None
     library: Any = loader.find(call.raw_flows[0][0].device.type)
-    weights = [level_weights(term, call) for term in terms]
+    # A student's term reads none of this call's flows.
+    weights = [{} if isinstance(term, StudentTerm) else level_weights(term, call) for term in terms]
     requests = [_requests(term, call, each) for term, each in zip(terms, weights, strict=True)]
     plan = planner.plan(_setting(call, shares, library.is_cuda), tuple(requests))
     if plan is None:
@@ -62,7 +64,7 @@ def _may_fuse(call: LossInputs, shares: Shares) -> bool:
     flows = [flow for side in call.raw_flows for flow in side]
     return (
         type(call.masking) is Masking
-        and "reflection" not in (call.padding, call.masking.padding)
+        and {call.padding, call.masking.padding} <= {"border", "zeros"}
         and all(type(share) in NUMBERS for _, share in shares)
         and not torch_state.needs_standard_operators(flows)
         and not op.is_traced()

@@ -127,7 +127,7 @@ def _job_numbers(plan: Plan, index: int, kinds: Collection[int]) -> Numbers:
     squared, eps, exponents = zip(*(request.penalty for request in requests), strict=True)
     smooth, taps = requests[SMOOTHNESS], requests[SSIM].taps
     integers = (
-        *((None, *METHODS).index(masking.occlusion), masking.start, masking.in_frame),
+        *((None, *METHODS).index(masking.occlusion), masking.start, bool(masking.in_frame)),
         *(masking.padding == "zeros", margin_width(masking.margin, setting.size), *setting.size),
         *(setting.padding == "zeros", job.mask_images, requests[PIXELWISE].window // 2),
         *(len(taps), ssim.PADDINGS.index(requests[SSIM].padding)),
