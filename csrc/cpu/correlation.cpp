@@ -1,210 +1,313 @@
-// The cost volume, a row at a time, over a ring of padded rows that stays in the cache.
+// The cost volume and its gradients, as small matrix products whose elements are vectors of pixels.
+//
+// Each pass walks down one feature map, the source. A row of the source meets one row of the other
+// side for each row of the patch, and those rows wait in a ring that stays in the cache. Several of
+// them are worked on at once, so that they share each shifted load of the source. Every result is
+// summed in one order, however the rows are cut into bands and tiles.
 #include "common/correlation.h"
 
-#include <vector>
-
+#include "cpu/channels.h"
 #include "cpu/parallel.h"
-#include "cpu/rows.h"
 
 namespace fr {
 namespace {
 
-// As many independent sums as keep the multipliers busy and still fit in the registers.
-constexpr int kShiftsAtOnce = 9, kChannelsAtOnce = 8, kMiddle = kShiftsAtOnce / 2;
+// A tile's sums, one factor for each of its rows and one more factor must fit in the registers, of
+// which AVX-512 and NEON have 32, and the others 16.
+#if FR_VECTOR_BYTES == 64 || defined(FR_NEON)
+constexpr int kTileRows = 5, kTileShifts = 5;
+#else
+constexpr int kTileRows = 3, kTileShifts = 4;
+#endif
+constexpr int kTileChannels = 4;
 
-// The rows of a feature map that the patch can reach, all channels of each together.
+// The size of the next tile, when what is left is cut into the fewest and most even tiles.
+FR_INLINE int next_tile(int left, int most) { return ceil_div(left, ceil_div(left, most)); }
+
+// Calls run with `count`, which is from 1 to kMost, as a constant.
+template <int kMost, typename Run>
+FR_INLINE void with_constant(int count, Run run) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, run);
+  }
+  run(std::integral_constant<int, kMost>{});
+}
+
+// One factor of a product. Its vector for a line and a term is at lines[line] + term * step.
+template <typename T, int kLines>
+struct Factor {
+  const T* lines[kLines];
+  int64_t step;
+};
+
+template <typename T, int kRows, int kColumns>
+FR_INLINE void add_products(Vec<T> (&sums)[kRows][kColumns], const Factor<T, kRows>& rows,
+                            const Factor<T, kColumns>& columns, int64_t terms) {
+  int64_t row_offset = 0, column_offset = 0;
+#pragma GCC unroll 4
+  for (int64_t term = 0; term < terms; ++term) {
+    Vec<T> held[kRows];
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) held[r] = load(rows.lines[r] + row_offset);
+#pragma GCC unroll 8
+    for (int k = 0; k < kColumns; ++k) {
+      const Vec<T> shared = load(columns.lines[k] + column_offset);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) sums[r][k] += held[r] * shared;
+    }
+    row_offset += rows.step, column_offset += columns.step;
+  }
+}
+
+// The indices along an axis of the patch whose shifts are from `lowest` to `highest`.
+struct Span {
+  int first = 0, end = 0;
+
+  Span(PatchAxis axis, int lowest, int highest) {
+    while (first < axis.count && axis.shift(first) < lowest) ++first;
+    for (end = first; end < axis.count && axis.shift(end) <= highest;) ++end;
+  }
+
+  int count() const { return end - first; }
+};
+
+// What both passes know: the sizes, one row of the source, and the ring.
 template <typename T>
-class Neighbourhood {
- public:
+struct Sweep {
   const PatchAxis vertical, horizontal;
+  const int64_t channels, padded_channels;
+  const int height, width;
+  const Span columns;  // those that meet the frame
+  const int margin, depth;
+  const T scale;
+  ChannelMover<T> source;
+  Rows<T> source_row, ring;
+  Lookahead ahead;
 
-  Neighbourhood(const FrCorrelation& args, const FrTensor& features)
+  Sweep(const FrCorrelation& args, const FrTensor& features)
       : vertical(args, 0),
         horizontal(args, 1),
-        features_(features),
-        channels_(ceil_div<int64_t>(features.size[1], kChannelsAtOnce) * kChannelsAtOnce),
-        depth_(at_most(2 * vertical.reach() + 1, height_of(features))),
-        margin_(at_most(horizontal.reach(), whole_vectors<T>(width_of(features)))),
-        rows_(depth_ * channels_, width_of(features), margin_) {}
+        channels(features.size[1]),
+        padded_channels(ceil_div<int64_t>(channels, kTileChannels) * kTileChannels),
+        height(height_of(features)),
+        width(width_of(features)),
+        columns(horizontal, 1 - width, width - 1),
+        margin(horizontal.shift(columns.end - 1)),
+        depth(at_most(2 * vertical.reach() + 1, height)),
+        scale(correlation_scale<T>(args)),
+        source(features),
+        source_row(padded_channels, width, margin),
+        ring(depth, padded_channels * whole_vectors<T>(width)) {}
 
-  void start(int64_t n, int y) { n_ = n, next_ = at_least(y - vertical.reach(), 0); }
+  void read_source(int64_t n, int y) {
+    source.read({n, 0, channels, y}, {source_row[0], source_row.pitch(), 1});
+  }
 
-  void advance(int y) {
-    for (; next_ < at_most(y + vertical.reach() + 1, height_of(features_)); ++next_) {
-      for (int64_t c = 0; c < features_.size[1]; ++c) {
-        T* to = rows_[next_ % depth_ * channels_ + c];
-        read_row(features_, index_of(features_, n_, c, next_), width_of(features_), to);
+  // Starts the list of what the work on row y will touch.
+  void expect_source(int64_t n, int y) {
+    ahead.clear();
+    ahead.add(source.tensor(), {n, 0, channels, y});
+  }
+
+  // `across` is the number of tiles for one vector of pixels and one tile's rows of the patch.
+  void spread_lookahead(Span rows, int64_t across) {
+    ahead.spread_over(ceil_div(rows.count(), kTileRows) * across * ceil_div(width, kLanes<T>));
+  }
+
+  // In the ring, the channels of one vector of pixels follow each other, as a tile reads them.
+  Slab<T> in_ring(int y) const { return {ring[y % depth], kLanes<T>, padded_channels}; }
+};
+
+// The source is the second map, and the ring holds the first.
+template <typename T>
+class Forward : Sweep<T> {
+  using S = Sweep<T>;
+  using S::vertical, S::horizontal, S::channels, S::height, S::width, S::columns, S::source_row;
+
+ public:
+  explicit Forward(const FrCorrelation& args)
+      : S(args, args.pair.y),
+        first_(args.pair.x),
+        out_(args.pair.out),
+        scores_(int64_t{at_most(kTileRows, vertical.count)} * horizontal.count, width),
+        zeros_(1, kLanes<T>) {}
+
+  void operator()(int64_t n, int top, int bottom) {
+    int next = at_least(top - vertical.reach(), 0);
+    for (int y = top; y < bottom; ++y) {
+      for (; next < at_most(y + vertical.reach() + 1, height); ++next) {
+        first_.read({n, 0, channels, next}, S::in_ring(next));
+      }
+      S::read_source(n, y);
+      const Span rows(vertical, y - height + 1, y);
+      expect(n, y + 1);
+      S::spread_lookahead(rows, ceil_div(columns.count(), kTileShifts));
+      for (int i = rows.first, count; i < rows.end; i += count) {
+        count = next_tile(rows.end - i, kTileRows);
+        with_constant<kTileRows>(count, [&](auto k) { this->template score_rows<k.value>(y, i); });
+        for (int r = 0; r < count; ++r) {
+          out_.write(patch_row(n, i + r, y - vertical.shift(i + r)), scores(r), S::scale);
+        }
+      }
+      // These rows of the patch lead from row y out of the frame, so no source row writes them.
+      for (int i = 0; i < vertical.count; ++i) {
+        const int other = y + vertical.shift(i);
+        if (other < 0 || other >= height) out_.write(patch_row(n, i, y), {zeros_[0], 0, 0}, 1);
       }
     }
   }
 
-  bool has(int y) const { return y >= 0 && y < height_of(features_); }
-  const T* row(int y) const { return rows_[y % depth_ * channels_]; }
-  int64_t pitch() const { return rows_.pitch(); }
-  int margin() const { return margin_; }
-  // Whether the patch is PWC-Net's nine columns side by side, whose shifts are constants.
-  bool dense() const {
-    return horizontal.count == kShiftsAtOnce && horizontal.step == 1 && margin_ == kMiddle;
-  }
-  // A shift beyond the margin reads only zeros, and so does one to its end.
-  int shift(int column) const { return clamp(horizontal.shift(column), -margin_, margin_); }
-
  private:
-  const FrTensor& features_;
-  int64_t channels_;
-  int depth_, margin_;
-  Rows<T> rows_;
-  int64_t n_ = 0;
-  int next_ = 0;
+  void expect(int64_t n, int y) {
+    S::expect_source(n, y);
+    S::ahead.add(first_.tensor(), {n, 0, channels, y + vertical.reach()});
+    for (int i = 0; i < vertical.count; ++i) {
+      S::ahead.add(out_.tensor(), patch_row(n, i, y - vertical.shift(i)));
+    }
+  }
+
+  ChannelRun patch_row(int64_t n, int i, int y) const {
+    return {n, int64_t{i} * horizontal.count, horizontal.count, y};
+  }
+
+  Slab<T> scores(int r) const {
+    return {scores_[int64_t{r} * horizontal.count], scores_.pitch(), 1};
+  }
+
+  // Scores row y of the source for kRows rows of the patch, from row i on.
+  template <int kRows>
+  FR_NO_INLINE void score_rows(int y, int i) {
+    Factor<T, kRows> first{{}, kLanes<T>};
+    for (int r = 0; r < kRows; ++r) first.lines[r] = S::in_ring(y - vertical.shift(i + r)).data;
+    const int tile = next_tile(columns.count(), kTileShifts);
+    for (int x = 0; x < width; x += kLanes<T>) {
+      for (int j = columns.first; j < columns.end; j += tile) {
+        with_constant<kTileShifts>(at_most(columns.end - j, tile), [&](auto k) {
+          this->template score_tile<kRows, k.value>(first, j, x);
+        });
+      }
+      for (int r = 0; r < kRows; ++r) first.lines[r] += S::padded_channels * kLanes<T>;
+    }
+  }
+
+  template <int kRows, int kShifts>
+  FR_NO_INLINE void score_tile(const Factor<T, kRows>& first, int j, int x) {
+    Factor<T, kShifts> second{{}, source_row.pitch()};
+    for (int k = 0; k < kShifts; ++k) second.lines[k] = source_row[0] + x + horizontal.shift(j + k);
+    S::ahead.fetch();
+    Vec<T> sums[kRows][kShifts] = {};
+    add_products(sums, first, second, channels);
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+      for (int k = 0; k < kShifts; ++k) store(scores(r).at(j + k, x), sums[r][k]);
+    }
+  }
+
+  ChannelMover<T> first_, out_;
+  Rows<T> scores_, zeros_;
 };
 
+// The gradient of one map is the other map, shifted and weighted by the volume's gradient. So the
+// other map is the source, and the ring holds the sums. For the second map's gradient every
+// displacement is reversed, and the weights move with it.
 template <typename T>
-class Forward {
-  using V = Vec<T>;
+class Backward : Sweep<T> {
+  using S = Sweep<T>;
+  using S::vertical, S::horizontal, S::height, S::width, S::columns, S::source_row;
 
  public:
-  explicit Forward(const FrCorrelation& args)
-      : pair_(args.pair),
-        scale_(correlation_scale<T>(args)),
-        width_(width_of(pair_.x)),
-        b_(args, pair_.y),
-        a_(pair_.x.size[1], width_),
-        scores_(kShiftsAtOnce, width_) {}
+  Backward(const FrCorrelation& args, bool second)
+      : S(args, second ? args.pair.x : args.pair.y),
+        second_(second),
+        sign_(second ? -1 : 1),
+        grad_(args.pair.grad),
+        out_(second ? args.pair.grad_y : args.pair.grad_x),
+        weights_(int64_t{at_most(kTileRows, vertical.count)} * columns.count(), width, S::margin) {}
 
   void operator()(int64_t n, int top, int bottom) {
-    const int columns = b_.horizontal.count;
-    b_.start(n, top);
-    for (int y = top; y < bottom; ++y) {
-      b_.advance(y);
-      for (int64_t c = 0; c < pair_.x.size[1]; ++c) {
-        read_row(pair_.x, index_of(pair_.x, n, c, y), width_, a_[c]);
+    const int reach = vertical.reach(), end = at_most(bottom + reach, height);
+    int next = top;
+    for (int y = at_least(top - reach, 0); y < end; ++y) {
+      const Span rows = second_ ? Span(vertical, top - y, bottom - 1 - y)
+                                : Span(vertical, y - bottom + 1, y - top);
+      if (rows.count()) S::read_source(n, y);
+      expect(n, y + 1);
+      S::spread_lookahead(rows, S::padded_channels / kTileChannels);
+      for (int i = rows.first, count; i < rows.end; i += count) {
+        count = next_tile(rows.end - i, kTileRows);
+        for (int r = 0; r < count; ++r) read_weights(n, y, i + r, r);
+        with_constant<kTileRows>(count, [&](auto k) { this->template add_rows<k.value>(y, i); });
       }
-      for (int i = 0; i < b_.vertical.count; ++i) {
-        for (int j = 0; j < columns;) {
-          const int other = y + b_.vertical.shift(i), left = columns - j;
-          const int done = b_.dense() ? score<kShiftsAtOnce, true>(other, j)
-                           : left > 5 ? score<kShiftsAtOnce>(other, j)
-                           : left > 3 ? score<5>(other, j)
-                                      : score<3>(other, j);
-          for (int k = 0; k < done; ++k, ++j) {
-            write_row(pair_.out, index_of(pair_.out, n, int64_t{i} * columns + j, y), scores_[k]);
+      for (; next < bottom && (next <= y - reach || y == end - 1); ++next) {
+        out_.write({n, 0, S::channels, next}, S::in_ring(next), S::scale);
+        S::ring.fill(next % S::depth, 0);
+      }
+    }
+  }
+
+ private:
+  // The row of the gradient to which row y of the source adds, through row i of the patch.
+  int target(int y, int i) const { return y - sign_ * vertical.shift(i); }
+
+  ChannelRun patch_row(int64_t n, int y, int i) const {
+    const int64_t first = int64_t{i} * horizontal.count + columns.first;
+    return {n, first, columns.count(), second_ ? y : target(y, i)};
+  }
+
+  void expect(int64_t n, int y) {
+    S::expect_source(n, y);
+    for (int i = 0; i < vertical.count; ++i) S::ahead.add(grad_.tensor(), patch_row(n, y, i));
+    S::ahead.add(out_.tensor(), {n, 0, S::channels, y - vertical.reach()});
+  }
+
+  T* weights(int r) const { return weights_[int64_t{r} * columns.count()]; }
+
+  // A row of weights always moves by the same shift, so what it leaves uncovered stays zero.
+  void read_weights(int64_t n, int y, int i, int r) {
+    Slab<T> to{weights(r), weights_.pitch(), 1};
+    if (second_) to.data += horizontal.shift(columns.first), to.channel_step += horizontal.step;
+    grad_.read(patch_row(n, y, i), to);
+  }
+
+  // Adds row y of the source to the sums of kRows rows of the patch, from row i on.
+  template <int kRows>
+  FR_NO_INLINE void add_rows(int y, int i) {
+    const int64_t count = S::padded_channels, pitch = source_row.pitch();
+    const int terms = columns.count();
+    const T* leftmost = source_row[0] + sign_ * horizontal.shift(columns.first);
+    Factor<T, kRows> weight{{}, weights_.pitch()};
+    Factor<T, kTileChannels> features{{}, sign_ * horizontal.step};
+    T* totals[kRows];
+    for (int r = 0; r < kRows; ++r) totals[r] = S::in_ring(target(y, i + r)).data;
+    for (int x = 0; x < width; x += kLanes<T>) {
+      for (int r = 0; r < kRows; ++r) weight.lines[r] = weights(r) + x;
+      for (int64_t c = 0; c < count; c += kTileChannels) {
+        const int64_t at = x * count + c * kLanes<T>;
+        S::ahead.fetch();
+        Vec<T> sums[kRows][kTileChannels];
+#pragma GCC unroll 8
+        for (int k = 0; k < kTileChannels; ++k) {
+          features.lines[k] = leftmost + (c + k) * pitch + x;
+#pragma GCC unroll 8
+          for (int r = 0; r < kRows; ++r) sums[r][k] = load(totals[r] + at + k * kLanes<T>);
+        }
+        add_products(sums, weight, features, terms);
+#pragma GCC unroll 8
+        for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+          for (int k = 0; k < kTileChannels; ++k) {
+            store(totals[r] + at + k * kLanes<T>, sums[r][k]);
           }
         }
       }
     }
   }
 
- private:
-  // Scores the row against row y of b, from this column of the patch on. Returns how many it did.
-  template <int kCount, bool kDense = false>
-  int score(int y, int column) {
-    const int count = at_most(kCount, b_.horizontal.count - column);
-    if (!b_.has(y)) {
-      for (int k = 0; k < count; ++k) scores_.fill(k, 0);
-      return count;
-    }
-    int64_t shifts[kCount];
-    for (int k = 0; k < kCount; ++k) shifts[k] = b_.shift(column + at_most(k, count - 1));
-    const int64_t channels = pair_.x.size[1], a_pitch = a_.pitch(), b_pitch = b_.pitch();
-    for (int x = 0; x < width_; x += kLanes<T>) {
-      const T *a = a_[0] + x, *b = b_.row(y) + x;
-      V sums[kCount] = {};
-      for (int64_t c = 0; c < channels; ++c, a += a_pitch, b += b_pitch) {
-#pragma GCC unroll 9
-        for (int k = 0; k < kCount; ++k)
-          sums[k] += load(a) * (kDense ? load_near(b, k - kMiddle) : load(b + shifts[k]));
-      }
-      for (int k = 0; k < kCount; ++k) store(scores_[k] + x, sums[k] * scale_);
-    }
-    return count;
-  }
-
-  const FrPair& pair_;
-  T scale_;
-  int width_;
-  Neighbourhood<T> b_;
-  Rows<T> a_, scores_;
-};
-
-// The gradient of one input is the other input's neighbourhood, weighted by the volume's
-// gradient. For the second input every displacement is reversed, and the weights move with it.
-template <typename T>
-class Backward {
-  using V = Vec<T>;
-
- public:
-  Backward(const FrCorrelation& args, bool second)
-      : grad_(args.pair.grad),
-        out_(second ? args.pair.grad_y : args.pair.grad_x),
-        second_(second),
-        scale_(correlation_scale<T>(args)),
-        width_(width_of(out_)),
-        other_(args, second ? args.pair.x : args.pair.y),
-        weights_(grad_.size[1], width_, second ? other_.margin() : 0),
-        sums_(kChannelsAtOnce, width_) {}
-
-  void operator()(int64_t n, int top, int bottom) {
-    other_.start(n, top);
-    for (int y = top; y < bottom; ++y) {
-      other_.advance(y);
-      list_terms(n, y);
-      for (int64_t c = 0; c < out_.size[1]; c += kChannelsAtOnce) {
-        other_.dense() ? add_terms<kShiftsAtOnce>(c) : add_terms<1>(c);
-        for (int k = 0; k < at_most<int64_t>(kChannelsAtOnce, out_.size[1] - c); ++k) {
-          write_row(out_, index_of(out_, n, c + k, y), sums_[k]);
-        }
-      }
-    }
-  }
-
- private:
-  struct Term {
-    const T *weight, *features;
-  };
-
-  void list_terms(int64_t n, int y) {
-    const int sign = second_ ? -1 : 1, columns = other_.horizontal.count;
-    terms_.clear();
-    for (int i = 0; i < other_.vertical.count; ++i) {
-      const int source = y + sign * other_.vertical.shift(i);
-      if (!other_.has(source)) continue;
-      for (int from_left = 0; from_left < columns; ++from_left) {
-        const int j = second_ ? columns - 1 - from_left : from_left;
-        const int64_t d = int64_t{i} * columns + j;
-        const int shift = sign * other_.shift(j);
-        read_row(grad_, index_of(grad_, n, d, second_ ? source : y), width_, weights_[d]);
-        terms_.push_back({weights_[d] + (second_ ? shift : 0), other_.row(source) + shift});
-      }
-    }
-  }
-
-  // Each kGroup terms in a row read the features one pixel apart.
-  template <int kGroup>
-  void add_terms(int64_t channel) {
-    const int64_t pitch = other_.pitch();
-    for (int x = 0; x < width_; x += kLanes<T>) {
-      V sums[kChannelsAtOnce] = {};
-      for (size_t first = 0; first < terms_.size(); first += kGroup) {
-        const T* middle = terms_[first + kGroup / 2].features + channel * pitch + x;
-#pragma GCC unroll 9
-        for (int i = 0; i < kGroup; ++i) {
-          const V weight = load(terms_[first + i].weight + x);
-#pragma GCC unroll 8
-          for (int k = 0; k < kChannelsAtOnce; ++k)
-            sums[k] += weight * load_near(middle + k * pitch, i - kGroup / 2);
-        }
-      }
-      for (int k = 0; k < kChannelsAtOnce; ++k) store(sums_[k] + x, sums[k] * scale_);
-    }
-  }
-
-  const FrTensor &grad_, &out_;
   bool second_;
-  T scale_;
-  int width_;
-  Neighbourhood<T> other_;
-  Rows<T> weights_, sums_;
-  std::vector<Term> terms_;
+  int sign_;
+  ChannelMover<T> grad_, out_;
+  Rows<T> weights_;
 };
 
 void correlation(const FrCorrelation& args) {
