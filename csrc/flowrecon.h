@@ -141,6 +141,19 @@ typedef struct {
   int64_t patch[2], dilation[2], mean;
 } FrCorrelation;
 
+// Without grad, writes the image's vectors at a length of 1. With it, writes the image's gradient.
+typedef struct {
+  FrContext context;
+  FrTensor image, grad, out;
+  double shortest;
+} FrUnitLength;
+
+typedef struct {
+  FrContext context;
+  FrTensor source, out;
+  int64_t radius, adjoint;
+} FrLocalMean;
+
 // The table is contiguous (N, rows, channels rounded up to 16), in float32 or float64. It has a row
 // for each pixel: of a, over the root of its channels, and then of each level of b. The adjoint
 // reads the table, and writes a and b.
@@ -303,6 +316,8 @@ FR_API const char* flowrecon_evidence(const FrStages* args, int size);
 FR_API const char* flowrecon_fall_back(const FrStages* args, int size);
 FR_API const char* flowrecon_census(const FrCensus* args, int size);
 FR_API const char* flowrecon_correlation(const FrCorrelation* args, int size);
+FR_API const char* flowrecon_unit_length(const FrUnitLength* args, int size);
+FR_API const char* flowrecon_local_mean(const FrLocalMean* args, int size);
 FR_API const char* flowrecon_feature_table(const FrFeatureTable* args, int size);
 FR_API const char* flowrecon_lookup(const FrLookup* args, int size);
 FR_API const char* flowrecon_pyramid(const FrPyramid* args, int size);

@@ -14,7 +14,7 @@ import torch
 
 import flowrecon as fr
 from tests.helpers import assert_near, gradients, run_python
-from tests.ops.calls import arguments, first
+from tests.ops.calls import OF_ONE_IMAGE, arguments, first
 from tests.ops.cases import CASES
 from tests.tools.everything import Everything, inputs, outcome
 
@@ -33,7 +33,7 @@ def call(name, x, y):
         y = y[:, :1].expand(-1, 9, -1, -1)
     if name == "_lookup":
         return fr.CorrelationPyramid(x, y, levels=2, radius=1)(x)
-    pair = (x, y)[: 1 if name in ("resize", "_shrink") else 2]
+    pair = (x, y)[: 1 if name in OF_ONE_IMAGE else 2]
     rest = [options[key] for key in list(arguments(name))[len(pair) :]]
     return first(fr.backend.run(op, *pair, *rest))
 

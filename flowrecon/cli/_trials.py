@@ -12,6 +12,7 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon.cli import _memory
 from flowrecon.fit import filters
+from flowrecon.ops.blur import local_mean
 
 Size = tuple[int, int, int]
 
@@ -211,6 +212,10 @@ TRIALS = {
     "cost volume, dilated": Trial(
         lambda features, features2: fr.correlation(features, features2, radius=2, dilation=3)
     ),
+    "cost volume, cosine": Trial(
+        lambda features, features2: fr.correlation(features, features2, normalize="cosine")
+    ),
+    "local mean": Trial(lambda features: local_mean(features, 2)),
     "RAFT lookup": Trial(_lookups),
     "photometric": Trial(lambda x, y, mask: fr.photometric_loss(x, y, mask, reduction="sum")),
     "photometric map": Trial(

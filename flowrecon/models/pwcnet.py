@@ -10,6 +10,7 @@ from torch.nn import functional
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
 from flowrecon.models._shared import Output, by_clip, flow_head, join, pair_up
+from flowrecon.ops.blur import local_mean
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
 from flowrecon.ops.warp import resample2d
@@ -159,7 +160,8 @@ class _SmallDecoder(nn.Module):
     def forward(self, pairs: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
         flows: list[Tensor] = []
         for first, second in pairs:
-            anchor, other = _normalize(first, second)
+            # A cosine does not depend on the features' scale, so they are only centred.
+            anchor, other = (side.to(first.dtype) for side in _centre(first, second))
             if flows:
                 # No gradient reaches the coarser level, so the loss must cover every level.
                 flow = resize_flow(flows[-1].detach(), (first.shape[2], first.shape[3]))
@@ -168,7 +170,7 @@ class _SmallDecoder(nn.Module):
                 flow = widen(torch.zeros_like(first[:, :2]))
             costs = correlation(anchor, other, radius=self.radius, normalize="cosine")
             # The soft argmax is a hint that makes sense before anything has been learnt.
-            probabilities = widen(20 * _blur(costs, 3)).softmax(1).to(costs.dtype)
+            probabilities = widen(20 * local_mean(costs, 1)).softmax(1).to(costs.dtype)
             hint = functional.conv2d(probabilities, self.steps)
             hidden = self.estimator(join((costs, hint, _high_pass(flow)), first))
             confidence, blend = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
@@ -212,33 +214,27 @@ def _stretch(frames: Tensor, multiple: int) -> Tensor:
     return frames.contiguous(memory_format=torch.channels_last)
 
 
-def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Centre and scale by each pair's own moments, so that its batch does not matter."""
+def _centre(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Subtract each pair's own mean, so that its batch does not matter. In float32 at least."""
     a, b = widen(first), widen(second)
     mean = (a.mean((2, 3), keepdim=True) + b.mean((2, 3), keepdim=True)) / 2
-    a, b = a - mean, b - mean
+    return a - mean, b - mean
+
+
+def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Centre each pair, and scale it to a variance of 1."""
+    a, b = _centre(first, second)
     scale = ((a * a + b * b).mean((1, 2, 3), keepdim=True) / 2 + 1e-6).rsqrt()
     return (a * scale).to(first.dtype), (b * scale).to(first.dtype)
 
 
-def _blur(maps: Tensor, window: int) -> Tensor:
-    """The mean of the window's pixels that lie in the frame."""
-    # Torch's gradient of pooling channels-last is wrong on CUDA if the pooling itself pads
-    # (pytorch#188344), and on MPS in any case (pytorch#175190).
-    layout = torch.contiguous_format if maps.is_mps else torch.channels_last
-    padded = functional.pad(maps, (window // 2,) * 4).contiguous(memory_format=layout)
-    ones = maps.new_ones(1, 1, *maps.shape[2:])
-    inside = functional.avg_pool2d(ones, window, 1, window // 2)
-    return functional.avg_pool2d(padded, window, 1) / inside
-
-
 def _high_pass(flow: Tensor) -> Tensor:
     """The flow less its local mean: what is learnt from it holds for motion of any size."""
-    return flow - _blur(flow, 5)
+    return flow - local_mean(flow, 2)
 
 
 def _fill(flow: Tensor, confidence: Tensor, blend: Tensor) -> Tensor:
     """Move each vector by the share ``blend`` toward its neighbours' confidence-weighted mean."""
     weight = confidence * confidence + 1e-4
-    sums = _blur(torch.cat((flow * weight, weight), 1), 7)
+    sums = local_mean(torch.cat((flow * weight, weight), 1), 3)
     return flow + blend * (sums[:, :2] / sums[:, 2:] - flow)

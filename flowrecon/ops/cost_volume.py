@@ -5,11 +5,8 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._core import checks
-from flowrecon._core.precision import widen
 from flowrecon._kernels.correlation import CORRELATION
-
-# Shorter feature vectors count as this long, which bounds the cosine's gradient.
-_SHORTEST = 1e-8
+from flowrecon._kernels.unit_length import UNIT_LENGTH
 
 
 def correlation(
@@ -42,11 +39,6 @@ def correlation(
     if normalize != "cosine":
         return backend.run(CORRELATION, a, b, patch, step, normalize == "mean")
     checks.check_pair(a, b, ("a", "b"))
-    volume = backend.run(CORRELATION, _unit(a), _unit(b), patch, step, False)
+    units = backend.run(UNIT_LENGTH, a), backend.run(UNIT_LENGTH, b)
+    volume = backend.run(CORRELATION, *units, patch, step, False)
     return volume.to(torch.promote_types(a.dtype, b.dtype))
-
-
-def _unit(features: Tensor) -> Tensor:
-    features = widen(features)
-    square = (features * features).sum(1, keepdim=True)
-    return features * square.clamp(min=_SHORTEST**2).rsqrt().masked_fill(square == 0, 0)

@@ -5,6 +5,8 @@ import torch
 from flowrecon._kernels.feature_table import count_rows
 from tests.helpers import rand, smooth_at
 
+OF_ONE_IMAGE = ("resize", "_shrink", "_unit_length", "_local_mean")
+
 
 def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
     """The arguments of ``torch.ops.flowrecon.<name>``, by name and in order."""
@@ -30,6 +32,8 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
         "_shrink": {"image": x, "size": [4, 3], "triangle": True},
         "upsample_flow": {"flow": flow, "logits": rand(2, 36, *size, device=device, dtype=dtype)},
         "correlation": {"a": x, "b": y, "patch": [3, 2], "dilation": [1, 2], "mean": True},
+        "_unit_length": {"image": x},
+        "_local_mean": {"image": x, "radius": 2},
         "photometric": {**images, **penalty, "rim": 1, "reduce": True},
         "ssim": {**images, **window, "luminance": True, "as_loss": True, "reduce": True},
         "_ncc": {**images, **box, "reduce": True},
@@ -41,7 +45,7 @@ def arguments(name, device="cpu", size=(6, 7), dtype=torch.float32):
 def learning(name, *args, **kwargs):
     """The arguments as a list, in which all that can have a gradient require one."""
     values = list(arguments(name, *args, **kwargs).values())
-    for tensor in values[: 1 if name in ("smoothness", "resize", "_shrink") else 2]:
+    for tensor in values[: 1 if name in ("smoothness", *OF_ONE_IMAGE) else 2]:
         tensor.requires_grad_()
     return values
 

@@ -10,6 +10,7 @@ from flowrecon import backend
 from flowrecon._kernels.census import CENSUS
 from flowrecon._kernels.correlation import CORRELATION
 from flowrecon._kernels.feature_table import FEATURE_TABLE, count_rows
+from flowrecon._kernels.local_mean import LOCAL_MEAN
 from flowrecon._kernels.lookup import LOOKUP
 from flowrecon._kernels.ncc import NCC
 from flowrecon._kernels.photometric import PHOTOMETRIC
@@ -18,6 +19,7 @@ from flowrecon._kernels.resize import RESIZE
 from flowrecon._kernels.shrink import SHRINK
 from flowrecon._kernels.smoothness import SMOOTHNESS
 from flowrecon._kernels.ssim import SSIM
+from flowrecon._kernels.unit_length import UNIT_LENGTH
 from flowrecon._kernels.upsample import UPSAMPLE
 from flowrecon.losses.ssim import window_taps
 from tests.helpers import seed_torch
@@ -202,6 +204,16 @@ def _correlation(draw):
     return *draw.pair((1, 8, 11)), patch, dilation, draw.flag()
 
 
+def _unit_length(draw):
+    # No vector is so short that its gradient would magnify the roundings.
+    shape = draw.shape(draw.choice([1, 3, 4, 11]))
+    return (draw.stored((torch.rand(shape) + 0.2) * torch.randn(shape).sign()),)
+
+
+def _local_mean(draw):
+    return draw.image(draw.choice([1, 3])), draw.choice([0, 1, 2, 3, 12])
+
+
 # Each op, what draws its arguments, and how many of them can have a gradient.
 CASES = {
     "resample": (RESAMPLE, _resample, 2),
@@ -218,6 +230,8 @@ CASES = {
     "_feature_table": (FEATURE_TABLE, _feature_table, 2),
     "_lookup": (LOOKUP, _lookup, 2),
     "correlation": (CORRELATION, _correlation, 2),
+    "_unit_length": (UNIT_LENGTH, _unit_length, 1),
+    "_local_mean": (LOCAL_MEAN, _local_mean, 1),
 }
 
 

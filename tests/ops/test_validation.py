@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.helpers import gradcheck
-from tests.ops.calls import arguments, first, operator
+from tests.ops.calls import OF_ONE_IMAGE, arguments, first, operator
 from tests.ops.cases import CASES, direct
 
 every_op = pytest.mark.parametrize("name", CASES)
@@ -39,7 +39,7 @@ HARMLESS = {
     ("sample", "positions", "a smaller last side"),
     *(
         (name, "image", how)
-        for name in ("resize", "_shrink")
+        for name in OF_ONE_IMAGE
         for how in ("a smaller last side", "a shorter batch", "another device")
     ),
 }
