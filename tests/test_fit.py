@@ -118,7 +118,9 @@ def test_refining_keeps_the_flow_of_what_is_hidden():
 def test_more_smoothness_gives_a_smoother_flow():
     first, second = (image + 0.05 * torch.randn_like(image) for image in shifted(1, 1))
     start = torch.ones_like(first[:2])  # or both would fall back on the background's motion
-    flows = (fr.fit_flow(first, second, initial=start, smoothness=s) for s in (0.1, 4))
+    flows = (
+        fr.fit_flow(first, second, motion="objects", initial=start, smoothness=s) for s in (0.1, 4)
+    )
     rough, smooth = (flow.diff().abs() for flow in flows)
     assert smooth.mean() < rough.mean() / 2
 

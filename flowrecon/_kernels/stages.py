@@ -41,14 +41,19 @@ def launch_stages(
     integers: Sequence[int] = (),
     reals: Sequence[float] = (),
     scratch: int = 0,
+    frame: Tensor | None = None,
 ) -> None:
     """Fill the contiguous ``outputs``.
 
-    ``scratch`` is the most channels that one chain asks for. On CUDA they get the size of the
-    first output. A CPU needs none, since it keeps only a few rows.
+    ``scratch`` is the most channels that one chain asks for. On CUDA they get the size of
+    ``frame``, or else of the first output. A CPU needs none, since it keeps only a few rows.
     """
     between = None
-    if scratch and kernels.is_cuda and (first := outputs[0]) is not None:
+    if (
+        scratch
+        and kernels.is_cuda
+        and (first := outputs[0] if frame is None else frame) is not None
+    ):
         between = first.new_empty((len(first), scratch, *first.shape[2:]))
     kernels.launch(
         name,

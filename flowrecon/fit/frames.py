@@ -1,5 +1,6 @@
 """Pairs of frames as every stage of a fit takes them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,13 @@ class Frames(NamedTuple):
 
     images: Tensor
     known: Tensor | None = None
+
+    def select(self, pick: Callable[[Tensor], Tensor]) -> "Frames":
+        """The same choice of samples from the images and from their masks."""
+        return Frames(pick(self.images), None if self.known is None else pick(self.known))
+
+    def pair(self, n: int) -> "Frames":
+        return self.select(lambda planes: planes[n :: len(planes) // 2].contiguous())
 
     def in_grey(self) -> "Frames":
         return Frames(grey(self.images), self.known)

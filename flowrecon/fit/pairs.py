@@ -6,7 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowrecon.fit import choice
 from flowrecon.fit.background import with_background
+from flowrecon.fit.choice import Model
+from flowrecon.fit.dispatch import Effort, Found, fit_model, fit_own_model
 from flowrecon.fit.frames import Frames, prepared
 from flowrecon.fit.objects import fit_objects
 from flowrecon.fit.uncertainty import expected_error
@@ -15,15 +18,6 @@ from flowrecon.ops.unknown import filled, known_pixels
 MOTIONS = "auto", "objects", "smooth"
 # Squared vectors must not overflow.
 _LONGEST = 1e6
-
-
-class Model(NamedTuple):
-    """A model of motion with its strength. Its fields are strings and numbers, for JSON."""
-
-    motion: str
-
-    def __str__(self) -> str:
-        return self.motion
 
 
 class Fitted(NamedTuple):
@@ -43,8 +37,19 @@ class Fitted(NamedTuple):
 def choose_model(
     pairs: Iterable[tuple[Tensor, Tensor]], motion: str = "auto", fast: bool = False
 ) -> Model:
-    """One model for all these pairs of ``(C, H, W)`` frames."""
-    return Model("objects")
+    """One model for all these pairs of ``(C, H, W)`` frames. Cuts and blank frames have no say."""
+    if motion == "objects":
+        return Model(motion)
+    votes = []
+    for first, second in pairs:
+        with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
+            frames = prepared(first[None], second[None])
+            rival = fit_objects(frames, fast=fast or motion == "smooth")[0]
+            greys = frames.in_grey()
+            vote, descent = choice.surveyed(greys, rival, motion == "auto")
+            if choice.are_related(greys, descent.flow()):
+                votes.append(vote)
+    return choice.agreed(votes, motion)
 
 
 def fit_pairs(
@@ -66,21 +71,21 @@ def fit_pairs(
             initial = initial.detach().float().clamp(-_LONGEST, _LONGEST).contiguous()
             if frames.known is not None:
                 initial = filled(initial, _counted(frames))
-        flow, backward = fit_objects(
-            frames,
-            initial=initial,
-            fast=fast,
-            steps=steps,
-            smoothness=smoothness,
-            progress=progress,
-        )
-        counted = None if frames.known is None else _counted(frames)
-        if initial is None or uncertainty:
-            frames = frames.in_grey()
-        if initial is None:
-            flow = with_background(frames, flow)
-        error = expected_error(frames, flow) if uncertainty else None
-        return _masked(Fitted(flow, error, backward), counted)
+        effort = Effort(fast, steps, smoothness)
+        if not isinstance(model, str) or model == "objects":
+            model = Model(model) if isinstance(model, str) else model
+            found = fit_model(frames, model, initial, effort, progress)
+            return _finished(frames, found, initial is None, uncertainty)
+        fits, count = [], len(first)
+        for n in range(count):
+            pair = frames.pair(n)
+            given = None if initial is None else initial[n : n + 1]
+            found = fit_own_model(pair, model, given, effort, _part(progress, n, count))
+            fits.append(_finished(pair, found, initial is None, uncertainty))
+        if count == 1:
+            return fits[0]
+        flows, errors, backward = zip(*fits, strict=True)
+        return Fitted(torch.cat(flows), _joined(errors), _joined(backward))
 
 
 def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = True) -> Fitted:
@@ -101,6 +106,27 @@ def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = Tr
         if fall_back:
             flow = with_background(frames, flow)
         return _masked(Fitted(flow, expected_error(frames, flow)), counted)
+
+
+def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) -> Fitted:
+    counted = None if frames.known is None else _counted(frames)
+    flow, fall_back = found.flow, fall_back and not found.settled
+    if fall_back or uncertainty:
+        frames = frames.in_grey()
+    if fall_back:
+        flow = with_background(frames, flow)
+    error = expected_error(frames, flow) if uncertainty else None
+    return _masked(Fitted(flow, error, found.backward), counted)
+
+
+def _part(progress: Callable[[float], object], n: int, count: int) -> Callable[[float], object]:
+    return lambda share: progress((n + share) / count)
+
+
+def _joined(parts: tuple[Tensor | None, ...]) -> Tensor | None:
+    """The results of single pairs as a batch, if each of them has one."""
+    present = [part for part in parts if part is not None]
+    return torch.cat(present) if len(present) == len(parts) else None
 
 
 def _masked(fitted: Fitted, counted: Tensor | None) -> Fitted:

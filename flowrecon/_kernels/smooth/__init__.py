@@ -1,0 +1,1 @@
+"""The ops of the smooth model of motion, which `flowrecon.fit.smooth` puts together."""
