@@ -310,6 +310,7 @@ FR_API const char* flowrecon_normal_equations(const FrStages* args, int size);
 FR_API const char* flowrecon_spline(const FrStages* args, int size);
 FR_API const char* flowrecon_thin_plate(const FrStages* args, int size);
 FR_API const char* flowrecon_upsample(const FrUpsample* args, int size);
+FR_API const char* flowrecon_measures(const FrStages* args, int size);
 FR_API const char* flowrecon_photometric(const FrPhotometric* args, int size);
 FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);

@@ -12,6 +12,7 @@ import flowrecon as fr
 from flowrecon import datasets
 from tests.cli.conftest import _in_empty_folder, run  # noqa: F401
 from tests.datasets import trees
+from tests.motion.stand_in import fit_with
 
 # ruff: noqa: F811 (the fixtures)
 
@@ -51,7 +52,7 @@ def chairs_with_splits(root):
     ],
 )
 def test_it_agrees_exactly_with_the_commands(run, monkeypatch, build, below, make):
-    monkeypatch.setattr(fr.fit, "fit_flow", lambda a, b, **_: uneven(a[0], b[0])[None])
+    fit_with(lambda a, b: uneven(a[0], b[0])[None], monkeypatch.setattr)
     build(ROOT)
     run(f"fit {ROOT / below} -o out")
     expected = json.loads(run(f"eval out {ROOT / below} --json").stdout)["benchmark"]
@@ -83,7 +84,7 @@ def test_an_estimator_gets_its_batches_and_no_flow_is_kept():
 
     made, sizes = [], []
     scores = fr.evaluate(Batched(), trees.sintel(ROOT))
-    assert sizes == [2, 1, 2, 1] and scores["final"]["epe"] == scores["clean"]["epe"] == 5
+    assert sizes == [2, 2, 2] and scores["final"]["epe"] == scores["clean"]["epe"] == 5
 
 
 def test_a_subset_and_a_partial_truth_score_only_their_pairs():

@@ -52,6 +52,17 @@ def may_be_dim(frames: Sequence[Tensor]) -> bool:
     return int(((below > strays) & (below < below[-1] - strays)).sum()) < 255 * _DIM
 
 
+def is_plainly_bright(frame: Tensor) -> bool:
+    """A quick look at some of a frame's pixels on the CPU. If it says yes, the frame is not dim.
+
+    It leaves out more of them at each end than a stamp may cover.
+    """
+    stride = 1 + int((frame.numel() / _CANDIDATES) ** 0.5)
+    levels = np.sort(frame[..., ::stride, ::stride].numpy(), None)
+    ends = int(1.5 * _STAMP_SHARE * len(levels))
+    return bool(levels[0] >= 0 and levels[-1] <= 1 and levels[-1 - ends] - levels[ends] > _DIM)
+
+
 def extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
     """The lowest and the highest level of each sample, but for stray pixels and stamps.
 

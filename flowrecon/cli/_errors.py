@@ -20,17 +20,18 @@ class OneLineGroup(click.Group):
     """A group whose commands report a mistake without a traceback or a usage text."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _one_line():
+        with one_line():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _one_line(), _memory.advising(ctx), warnings.catch_warnings():
+        with one_line(), _memory.advising(ctx), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return super().invoke(ctx)
 
 
 @contextmanager
-def _one_line() -> Iterator[None]:
+def one_line() -> Iterator[None]:
+    """Turn the errors that a user can cause into those that click shows in one line."""
     try:
         yield
     except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):

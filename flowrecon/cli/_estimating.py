@@ -5,23 +5,27 @@ from pathlib import Path
 from typing import Any
 
 import click
+from tqdm import tqdm
 
-from flowrecon.cli import _common, _errors, _sources
+from flowrecon.cli import _common, _errors, _sources, _torchrun
 from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
+from flowrecon.fit.pairs import MOTIONS
 from flowrecon.io.destinations import check_apart
 from flowrecon.io.flow import FLOW_SUFFIXES
-from flowrecon.motion import Estimator
-from flowrecon.motion.estimators import Fit
+from flowrecon.motion import Fit
 from flowrecon.motion.job import Job
+from flowrecon.motion.methods import Fitting, Method
 from flowrecon.motion.outputs.base import Output
 from flowrecon.motion.outputs.colours import Colours
 from flowrecon.motion.outputs.flow_files import FlowFile, FlowFolder
 from flowrecon.motion.outputs.table import Table
+from flowrecon.motion.run import assist
 from flowrecon.motion.run import run as run_job
+from flowrecon.motion.team import Helper
 
 # Each row becomes an option of that name, which takes a path.
 OUTPUTS: dict[str, tuple[type[Output], str]] = {
-    "table": (Table, "Write a CSV file with each pair's time, speed, direction and error."),
+    "table": (Table, "Write a CSV file with each pair's time, speed, direction and uncertainty."),
     "color": (Colours, "Write a colour picture, or video."),
 }
 
@@ -45,6 +49,19 @@ _OPTIONS = [
     click.option(
         "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
     ),
+    click.option(
+        "--motion",
+        type=_common.Names(MOTIONS, object="objects"),
+        help="What a fit expects: objects that move apart and hide each other, or the smooth "
+        "motion of tissue, fluids and material.  [default: auto, which chooses for each recording]",
+    ),
+    click.option("--fast", is_flag=True, help="Fit several times as fast, and less accurately."),
+    click.option(
+        "--scale",
+        type=_common.POSITIVE,
+        help="Estimate on frames that are shrunk by this factor, such as 0.5. The results are in "
+        "the recording's own size and pixels.  [default: 1]",
+    ),
     _sources.options,
     _common.format_option,
     click.option(
@@ -63,18 +80,18 @@ _OPTIONS = [
 
 
 def options(command: Callable) -> Callable:
-    """Give a command what `run` takes by name."""
+    """Give a command what `run` takes by name, and ``motion`` and ``fast`` for a `Fit`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def run(
-    estimator: Estimator,
+    method: Method,
     settings: Mapping[str, Any],
     *,
     implied: Mapping[str, Any] | None = None,
-    fit: Fit | None = None,
+    fitting: Fitting | None = None,
     other_inputs: Sequence[Path] = (),
     source: Path,
     second: Path | None,
@@ -82,15 +99,18 @@ def run(
     output: Path | None,
     reading: Mapping[str, Any],
     extension: str | None,
+    scale: float | None,
     force: bool,
     **given: Any,
 ) -> None:
     """Check the options, do the job, and say what was written.
 
-    ``settings`` and ``implied`` are those of a `Job`. ``fit`` is the part of the estimator that
-    can show its progress within a pair.
+    ``settings`` and ``implied`` are those of a `Job`. ``fitting`` is the part of the method that
+    fits, if any.
     """
     sources = [source, *filter(None, [second]), *more]
+    if scale and scale > 1:
+        raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
     outputs = _outputs(given)
     if not outputs:
         _common.refuse("needs --color or --table", fps=given["fps"])
@@ -114,28 +134,53 @@ def run(
 
     # How the sources are read changes the flows too.
     settings = {**settings, **{f"--{name}": value for name, value in reading.items()}}
+    if scale and scale != 1:
+        settings["--scale"] = scale
+    if fitting:
+        settings |= _settings_of(fitting.options)
+        # Flows from before the option have the model of objects, which their run then keeps.
+        former = "auto" if fitting.options.motion == "auto" else "objects"
+        implied = {**(implied or {}), "--motion": former}
     job = Job(
         sources,
-        estimator,
+        method,
         settings,
         implied or {},
         one_pair=one_pair,
         keeps_flows=output is not None,
         reading=reading,
+        scale=scale or 1.0,
         force=force,
         **given,
     )
+    if isinstance(team := _torchrun.team(), Helper):
+        return assist(job, outputs, team)
     with _errors.terminating():
-        if one_pair and fit:
-            with _common.fitting_bar() as fit.progress:
-                run_job(job, outputs, lambda: None)
+        if one_pair and fitting:
+            with _common.fitting_bar() as fitting.progress:
+                run_job(job, outputs, leader=team)
         else:
             with _common.progress_bar(total=job.count()) as bar:
-                run_job(job, outputs, bar.update)
+                run_job(job, outputs, bar.update, _say, team)
     for each in outputs:
         click.echo(click.format_filename(each.summary()))
+    for name, (first, count) in job.unrelated.items():
+        pairs = "1 pair has" if count == 1 else f"{count} pairs have"
+        _say(
+            f"{name}: {pairs} unrelated frames, as at a cut, and so no true flow. The first "
+            f"begins at frame {first}."
+        )
     if job.breaks:
         raise ValueError(" ".join([*job.breaks, "The whole pairs have their results."]))
+
+
+def _settings_of(fit: Fit) -> dict[str, Any]:
+    return {"--motion": fit.motion} | ({"--fast": "on"} if fit.fast else {})
+
+
+def _say(line: str) -> None:
+    with tqdm.external_write_mode():
+        click.echo(click.format_filename(line))
 
 
 def _outputs(given: dict[str, Any]) -> list[Output]:

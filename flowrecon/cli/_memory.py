@@ -21,11 +21,11 @@ _OF_A_WORKER = re.compile(
 )
 _ON_A_GPU = re.compile(r"\b(CUDA|CUBLAS|CUDNN|MPS|HIP|XPU)")
 
-# The commands stream their sources, so no option of most of them changes what they hold.
+# The commands stream their sources, so most of them have no option that changes what they hold.
 ADVICE = {
     "train": "Lower --batch or --crop",
-    "fit": "Use smaller frames",
-    "apply": "Use smaller frames",
+    "fit": "Lower --scale",
+    "apply": "Lower --scale",
     "warp": "Use a smaller picture",
     "show": "Use smaller flows",
     "eval": "Use smaller flows",

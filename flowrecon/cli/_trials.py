@@ -12,6 +12,7 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon.cli import _memory
 from flowrecon.fit import filters
+from flowrecon.motion.outputs.measures import per_pixel
 from flowrecon.ops.blur import local_mean
 
 Size = tuple[int, int, int]
@@ -229,6 +230,11 @@ TRIALS = {
     "smoothness 1": Trial(lambda flow, x: fr.smoothness_loss(flow, x, reduction="sum"), ("x",)),
     "smoothness 2": Trial(
         lambda flow: fr.smoothness_loss(flow, order=2, penalty=_POWER, reduction="none")
+    ),
+    "sums of a table": Trial(
+        lambda x, y, flow: per_pixel(x.float(), y.float(), flow.float()),
+        ("x", "y", "flow"),
+        (torch.float32,),
     ),
     "default loss": _recipe("default"),
     "deepethogram loss": _recipe("deepethogram"),

@@ -6,15 +6,16 @@ from typing import Any
 import click
 import torch
 
-from flowrecon.cli import _common, _estimating, _memory, _networks
+from flowrecon.cli import _common, _estimating, _memory, _networks, _torchrun
 from flowrecon.models import factory, load
 from flowrecon.models.checkpoint import is_plain
-from flowrecon.motion.estimators import Fit, Network
+from flowrecon.motion import Fit
+from flowrecon.motion.methods import Fitting, Network
 from flowrecon.training.description import describe, short_hash
 from flowrecon.training.plan import fingerprint
 
 
-@click.command()
+@click.command(cls=_torchrun.Command)
 @click.argument("weights", type=_common.PATH)
 @_estimating.options
 @click.option(
@@ -40,6 +41,8 @@ def apply(
     builder: str | None,
     iterations: int | None,
     refine: bool,
+    motion: str | None,
+    fast: bool,
     device: torch.device,
     **options: Any,
 ) -> None:
@@ -55,6 +58,8 @@ def apply(
       flowrecon apply run mouse.mp4 -o flows --network mynet:build
       flowrecon apply raft-small a.png b.png -o flow.flo --color flow.jpg
     """
+    if not refine:
+        _common.refuse("needs --refine", motion=motion, fast=fast)
     _common.backend_on(device)
     network: Any
     if builder is None and _names_a_factory(weights):
@@ -74,14 +79,15 @@ def apply(
             f"is for RAFT and its like, but the network of {weights} has no attribute iterations"
         )
         _common.refuse(reason, iterations=iterations)
-    fit, cure = None, None
+    fitting, cure = None, None
     if refine:
         settings["--refine"] = "on"
-        fit, cure = Fit(device), "Leave out --refine, or use smaller frames"
+        fitting = Fitting(Fit(motion or "auto", fast=fast, device=device))
+        cure = "Leave out --refine, or lower --scale"
     with _memory.advising(click.get_current_context(), cure), _networks.explaining():
-        estimator = Network(network.float().to(device), fit)
+        method = Network(network.float().to(device), fitting)
         _estimating.run(
-            estimator, settings, implied=implied, fit=fit, other_inputs=[weights], **options
+            method, settings, implied=implied, fitting=fitting, other_inputs=[weights], **options
         )
 
 

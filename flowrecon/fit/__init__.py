@@ -9,7 +9,7 @@ from flowrecon._core import checks
 from flowrecon.fit.pairs import MOTIONS, fit_pairs, settled
 
 # The solvers square their weights, which must not overflow.
-_MOST_SMOOTHNESS = 1e15
+MOST_SMOOTHNESS = 1e15
 
 
 def fit_flow(
@@ -59,7 +59,7 @@ def fit_flow(
         _check_initial(initial, first, second)
     checks.check_choice("motion", motion, MOTIONS)
     steps = checks.check_integer("steps", steps, 1)
-    smoothness = min(checks.check_number("smoothness", smoothness), _MOST_SMOOTHNESS)
+    smoothness = min(checks.check_number("smoothness", smoothness), MOST_SMOOTHNESS)
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function or None, but got {progress!r}.")
     single = first.dim() == 3

@@ -1,7 +1,10 @@
 """Pictures through Pillow. PNG files go through libpng, which keeps all 16 bits of a colour."""
 
+import re
 import warnings
-from typing import BinaryIO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -12,6 +15,22 @@ from flowrecon.io.picture import Picture, upright
 _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
 _MODES = {"1": "L", "L": "L", "LA": "L", "I;16": "I;16", "P": "P"}
 _ORIENTATION = 274
+_IGNORE_PILLOW = "ignore", None, Warning, re.compile(r"PIL\."), 0
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Pillow's warnings concern damaged metadata, or sizes that we refuse anyway.
+
+    ``catch_warnings`` would also undo what another thread does to the filters meanwhile.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_PILLOW)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_IGNORE_PILLOW)
 
 
 def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
@@ -19,9 +38,7 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
     from imagecodecs import png_decode
     from PIL import Image, UnidentifiedImageError
 
-    with decoding("a flow" if as_flow else "a picture"), warnings.catch_warnings():
-        # They concern damaged metadata, or sizes that we refuse anyway.
-        warnings.filterwarnings("ignore", module=r"PIL\.")
+    with decoding("a flow" if as_flow else "a picture"), _without_warnings():
         formats = ("PNG",) if as_flow else _FORMATS
         try:
             image = Image.open(file, formats=formats)

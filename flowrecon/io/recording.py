@@ -25,6 +25,7 @@ PAIRS = "consecutive", "double"
 # Beside paths, a list may hold files that `open_file` has already opened.
 Source = StrPath | Iterable[Any]
 _Part = Series | Video
+_SEEKING_CURSOR = -1  # which no reader takes
 
 
 class Frame(NamedTuple):
@@ -164,10 +165,12 @@ class Recording:
     @cached_property
     def times(self) -> list[float] | None:
         """The seconds from the first frame to each, or None if they are not known."""
-        if not self.fps:
-            return None
+        return self._times[: len(self)] if self.fps else None
+
+    @cached_property
+    def _times(self) -> list[Any]:
         timed = self._timed(lambda part: ((time, None) for time in _times_of(part)))
-        return [time for _, _, time, _ in islice(timed, len(self))]  # type: ignore[misc]
+        return [time for _, _, time, _ in timed]
 
     def pair_starts(self) -> range:
         """The index of each pair's first frame. Its second frame is the next one."""
@@ -184,9 +187,23 @@ class Recording:
                 path = part.origin(within)
                 image = self._image(load(page=self._page), path) if index >= start else None
             if image is not None:
-                tick = float(self._numbering.ticks[index]) if self._numbering else index
-                yield Frame(index, image, time, path, tick)
+                yield Frame(index, image, time, path, self._tick(index))
             index += 1
+
+    def seek(self, start: int, stop: int | None = None) -> Iterator[Frame]:
+        """Yield what `stream` does, but jump to ``start``. A video is scanned first."""
+        count, damage = self._whole
+        for index in range(start, count if stop is None else min(stop, count)):
+            part, within = self._place(index)
+            with _at_frame(index):
+                path = part.origin(within)
+                image = self._image(part.read(within, _SEEKING_CURSOR, self._page), path)
+            yield Frame(index, image, self._times[index], path, self._tick(index))
+        if stop is None or stop > count:
+            with _at_frame(count):
+                if damage:
+                    raise ValueError(damage)
+                self._check_end(count)
 
     def read(self, index: int, cursor: int = 0, keep_bytes: bool = False) -> Tensor:
         """Read a frame by its index.
@@ -202,7 +219,7 @@ class Recording:
 
     def key_frame(self, index: int) -> int:
         """The last frame up to this one that can be read without decoding others."""
-        part, within = self._locate(index)
+        part, within = self._place(index) if 0 <= index < self._whole[0] else self._locate(index)
         return index - within + part.key_frame(within)
 
     def origin(self, index: int) -> Path:
@@ -214,6 +231,13 @@ class Recording:
         """The number of frames that the headers claim, or None. No video is scanned for it."""
         counts = [part.stated_length for part in self._parts]
         return None if None in counts else sum(filter(None, counts))
+
+    def whole_length(self) -> int:
+        """The number of whole frames. Unlike `len`, it does not warn if others are lost."""
+        return self._whole[0]
+
+    def _tick(self, index: int) -> float:
+        return float(self._numbering.ticks[index]) if self._numbering else index
 
     def _image(self, pictures: list[Picture], path: Path, keep_bytes: bool = False) -> Tensor:
         if len({picture.samples.shape[:2] for picture in pictures}) > 1:
@@ -260,7 +284,8 @@ class Recording:
         return [0, *accumulate(map(len, self._parts))]
 
     @cached_property
-    def _length(self) -> int:
+    def _whole(self) -> tuple[int, str | None]:
+        """The number of whole frames, and what is wrong after them."""
         last, count = self._parts[-1], self._starts[-1]
         damage = last.damage or self._broken
         if isinstance(last, Series) and len(last) and (error := _error_of(last, len(last) - 1)):
@@ -269,6 +294,11 @@ class Recording:
             count, damage = count - len(last) + whole, _error_of(last, whole) or error
         if damage and not count:
             raise ValueError(damage)
+        return count, damage
+
+    @cached_property
+    def _length(self) -> int:
+        count, damage = self._whole
         if damage:
             warnings.warn(f"{damage} Only the {count} frames before that are used.", stacklevel=1)
         return count
@@ -276,7 +306,9 @@ class Recording:
     def _locate(self, index: int) -> tuple[_Part, int]:
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no frame {index} among {len(self)}.")
-        index = int(index) % len(self)
+        return self._place(int(index) % len(self))
+
+    def _place(self, index: int) -> tuple[_Part, int]:
         part = bisect_right(self._starts, index) - 1
         return self._parts[part], index - self._starts[part]
 

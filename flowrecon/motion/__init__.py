@@ -1,6 +1,7 @@
 """The flows along a recording, one pair of frames at a time."""
 
-from flowrecon.motion.estimators import Estimator
-from flowrecon.motion.stream import Step, flows
+from flowrecon.motion.estimators import Estimator, Fit
+from flowrecon.motion.step import Step
+from flowrecon.motion.stream import flows
 
-__all__ = ["Estimator", "Step", "flows"]
+__all__ = ["Estimator", "Fit", "Step", "flows"]

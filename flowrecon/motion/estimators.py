@@ -1,12 +1,13 @@
-"""The ways to find flow, behind one interface."""
+"""What a user may give as an estimator, besides a network."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from flowrecon import fit, models
+from flowrecon._core import checks
+from flowrecon.fit.pairs import MOTIONS
 
 PairFunction = Callable[[Tensor, Tensor], Tensor]
 
@@ -31,51 +32,30 @@ class Estimator:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, clips).")
 
 
-class Fit(Estimator):
-    """`fit_flow` on a device."""
+@dataclass(frozen=True)
+class Fit:
+    """The method of `fit_flow` as an estimator, with the options of ``flowrecon fit``.
 
-    def __init__(self, device: torch.device | str = "cpu", smoothness: float = 1.0) -> None:
-        self.device, self.smoothness = device, smoothness
-        self.progress: Callable[[float], object] | None = None
+    It chooses its model of motion once, from pairs all over the recording. The model
+    ``"objects"`` also uses the frame before each pair, to fill what the next frame hides.
 
-    def __call__(self, clips: Tensor, initial: Tensor | None = None) -> Tensor:
-        first, second = clips.to(self.device).unbind(2)
-        options: dict[str, Any] = {"smoothness": self.smoothness, "progress": self.progress}
-        return fit.fit_flow(first, second, initial=initial, **options)
+    Args:
+        motion: ``"auto"``, ``"objects"`` or ``"smooth"``, as for `fit_flow`.
+        fast: Trades some accuracy for speed, and does without the frame before.
+        smoothness: A factor on the model's strength.
+        device: Where to compute.
 
+    Example:
+        >>> fr.motion.Fit("objects", fast=True)
+        Fit(motion='objects', fast=True, smoothness=1.0, device='cpu')
+    """
 
-class Network(Estimator):
-    """A network, on the device where it is. With ``refine``, its flows are only the start."""
+    motion: str = "auto"
+    _: KW_ONLY
+    fast: bool = False
+    smoothness: float = 1.0
+    device: torch.device | str = "cpu"
 
-    def __init__(self, network: nn.Module, refine: Fit | None = None) -> None:
-        self.network, self.refine = network, refine
-
-    def __call__(self, clips: Tensor) -> Tensor:
-        flows = models.estimate_flow(self.network, *clips.unbind(2))
-        return self.refine(clips, flows.to(self.refine.device)) if self.refine else flows
-
-
-class _Function(Estimator):
-    def __init__(self, function: PairFunction) -> None:
-        self.function = function
-
-    def __call__(self, clips: Tensor) -> Tensor:
-        first, second = clips[0].transpose(0, 1).contiguous()
-        if (flow := self.function(first, second)) is None:
-            raise TypeError("The estimator must return a flow, but returned None.")
-        return torch.as_tensor(flow)[None]
-
-
-def as_estimator(estimator: Estimator | nn.Module | PairFunction | None) -> Estimator:
-    if estimator is None:
-        return Fit()
-    if isinstance(estimator, Estimator):
-        return estimator
-    if isinstance(estimator, nn.Module):
-        return Network(estimator)
-    if callable(estimator):
-        return _Function(estimator)
-    raise TypeError(
-        "estimator must be a network, a function of two frames, an Estimator or None, but got "
-        f"{type(estimator).__name__}."
-    )
+    def __post_init__(self) -> None:
+        checks.check_choice("motion", self.motion, MOTIONS)
+        checks.check_number("smoothness", self.smoothness)

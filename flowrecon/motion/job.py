@@ -1,16 +1,26 @@
 """What ``fit`` and ``apply`` are asked to do: which pairs of which sources, by which estimator."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Recording
-from flowrecon.motion.estimators import Estimator
-from flowrecon.motion.stream import BrokenRecording, flows
+from flowrecon.motion.choice import Choice
+from flowrecon.motion.methods import Method, Network
+from flowrecon.motion.scaling import size_of
+from flowrecon.motion.windows import (
+    BrokenRecording,
+    Window,
+    count_pairs,
+    is_lone_pair,
+    spread_pairs,
+    windows,
+)
 
 
 @dataclass
@@ -26,14 +36,18 @@ class Job:
         split: A data set's split.
         start: The first frame. It and ``stop`` count through all scenes, one after another.
         fps: Overrides the sources' frame rate.
+        scale: The factor by which the frames shrink for the estimate.
         force: Whether files that exist may be replaced.
         resume: Whether to keep what an earlier run of this job has stored.
         adopt: Whether stored flows of unknown origin count as this job's.
+        size: The height and width of the first pair.
+        choices: What was chosen for the scenes in range, by their folders, once `choose` has run.
+        unrelated: For each scene with pairs of unrelated frames, the first one and their number.
         breaks: What ended each scene that broke off, once the job has run.
     """
 
     sources: Sequence[Path]
-    estimator: Estimator
+    method: Method
     settings: Mapping[str, Any]
     implied: Mapping[str, Any] = field(default_factory=dict)
     one_pair: bool = False
@@ -43,9 +57,12 @@ class Job:
     start: int = 0
     stop: int | None = None
     fps: float | None = None
+    scale: float = 1.0
     force: bool = False
     resume: bool = False
     adopt: bool = False
+    choices: dict[str, Choice] = field(default_factory=dict, init=False)
+    unrelated: dict[str, tuple[int, int]] = field(default_factory=dict, init=False)
     breaks: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -54,8 +71,12 @@ class Job:
         self._pictures: dict[int, bool] = {}
         errors = []
         for scene, start, stop in self.ranges:
+            found = windows(scene.frames, self.method.window, 1, start, stop)
             try:
-                if next(flows(scene.frames, start=start, stop=stop, skip=lambda _: True), None):
+                if window := next(found, None):
+                    self.size, self._first_scene = size_of(window[0].image), scene
+                    # The run goes on from here, so that nothing is decoded twice.
+                    self._begun = {(id(scene), start, stop): chain(iter([window]), found)}
                     return
             except BrokenRecording as error:
                 errors.append(error)
@@ -64,19 +85,44 @@ class Job:
         lack = ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
         raise errors[0] if errors else lack
 
+    def choose(self, kept: Mapping[str, Choice], say: Callable[[str], object]) -> None:
+        """Make each scene's choice, unless it must keep that of its stored results."""
+        for scene, _, _ in self.ranges:
+            if scene.folder in self.choices:  # which a data set's scenes share
+                continue
+            is_recording = not (scene.entries or is_lone_pair(scene.frames))
+            if stored := kept.get(scene.folder):
+                choice, why = stored, ", as for its stored results"
+            elif is_recording:
+                choice, why = self.method.choose(spread_pairs(scene.frames), self.scale), ""
+            else:
+                choice, why = Choice(), ""
+            if choice.model:
+                say(f"{scene.name}: the model of motion is {choice.model}{why}")
+            if is_recording and isinstance(self.method, Network) and not choice.settles:
+                say(f"{scene.name}: the network keeps its own flow on blank ground{why}")
+            self.choices[scene.folder] = choice
+
+    def windows(self, scene: Scene, start: int, stop: int | None, seek: bool) -> Iterator[Window]:
+        """The frames for each pair of a range within a scene."""
+        begun = self._begun.pop((id(scene), start, stop), None)
+        return begun or windows(scene.frames, self.method.window, 1, start, stop, seek)
+
     def count(self) -> int | None:
         """How many pairs to expect, if the sources say."""
-        counts = [_count(*share) for share in self.ranges]
+        counts = [count_pairs(scene.frames, 1, start, stop) for scene, start, stop in self.ranges]
         return None if None in counts else sum(filter(None, counts))
 
     def pixels(self) -> int:
         """About how many vectors its flows will have, as far as the sources say."""
-        total = area = 0
+        total = 0
         for scene, start, stop in self.ranges:
-            if not (area and scene.entries):  # a data set has many scenes, of about one size
+            area = self.size[0] * self.size[1]
+            # A data set has many scenes, of about one size.
+            if not (scene.entries or scene is self._first_scene):
                 with suppress(ValueError, OSError):  # which the run will report
                     area = sum(frame.image[0].numel() for frame in scene.frames.stream(0, 1))
-            total += area * (_count(scene, start, stop) or 0)
+            total += area * (count_pairs(scene.frames, 1, start, stop) or 0)
         return total
 
     def inputs(self) -> list[Path]:
@@ -145,9 +191,3 @@ class Job:
             if not length or start < length - 1:
                 yield scene, start, stop
             start, stop = max(start - length, 0), None if stop is None else stop - length
-
-
-def _count(scene: Scene, start: int, stop: int | None) -> int | None:
-    ends = [end for end in (stop, scene.frames.stated_length()) if end is not None]
-    stride = 2 if scene.frames.pairs == "double" else 1
-    return len(range(start + start % stride, min(ends) - 1, stride)) if ends else None

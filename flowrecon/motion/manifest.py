@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 from flowrecon.datasets.scenes import Scene, is_numbered
 from flowrecon.io.digest import digest
 from flowrecon.motion import _notes
+from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
 
 NAME = "flowrecon.json"
-VERSION = 1
+VERSION = 2
+# The key of the choice for every scene that has none of its own, as in version 1.
+_ANY_SCENE = "*"
 # Files of up to 256 MiB are read whole. Larger ones are sampled, so that a preview starts at once.
 _BLOCKS = 4096
 
@@ -35,21 +38,28 @@ class Manifest:
             one origin, whose key is their folder and a star.
         formats: The extensions in which flows were written.
         files: Each source's size, time of change and digest, which spares reading it again.
+        choices: What was chosen for each scene, by its folder.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, Origin] = field(default_factory=dict)
     formats: list[str] = field(default_factory=list)
     files: dict[str, list[Any]] = field(default_factory=dict)
+    choices: dict[str, Choice] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: bytes, path: Path) -> "Manifest":
         try:
             fields = json.loads(text)
-            if (version := fields.pop("version")) == VERSION:
+            if (version := fields.pop("version")) in (1, VERSION):
                 origins = {name: Origin(*entry) for name, entry in fields.pop("origins").items()}
                 settings, files = dict(fields["settings"]), dict(fields["files"])
-                return cls(settings, origins, list(fields["formats"]), files)
+                manifest = cls(settings, origins, list(fields["formats"]), files)
+                if version == 1:
+                    manifest.predate_choices(settings)
+                for folder, choice in fields["choices"].items() if version > 1 else ():
+                    manifest.choices[folder] = Choice.from_json(choice)
+                return manifest
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ValueError(f"{path} is damaged, or is not flowrecon's. Move it away.") from None
         raise ValueError(f"{path} has version {version}, which needs a later flowrecon.")
@@ -61,7 +71,28 @@ class Manifest:
         return cls.parse(path.read_bytes(), path) if path.exists() else cls()
 
     def text(self) -> str:
-        return json.dumps({"version": VERSION, **vars(self)})
+        choices = {folder: choice.to_json() for folder, choice in self.choices.items()}
+        return json.dumps({"version": VERSION, **vars(self), "choices": choices})
+
+    def predate_choices(self, settings: dict[str, Any]) -> None:
+        """Note that some flows were made with these settings before any choice was recorded."""
+        self.choices.setdefault(_ANY_SCENE, Choice.former(settings))
+
+    def choices_of(self, job: Job, names: Iterable[str]) -> dict[str, Choice]:
+        """The choices with which the job's flows of these names were made, by folder."""
+        if self._is_of_other_settings(job):
+            return {}
+        folders = {pair[0].folder for pair in map(job.find, names) if pair}
+        found = {name: self.choices.get(name, self.choices.get(_ANY_SCENE)) for name in folders}
+        return {folder: choice for folder, choice in found.items() if choice}
+
+    def other_choice(self, job: Job, name: str) -> str | None:
+        """How a flow was made, if the job has chosen otherwise for its scene."""
+        for folder, then in self.choices_of(job, [name]).items():
+            if (now := job.choices.get(folder, then)) != then:
+                model = f"with the model of motion {then.model or 'of each pair'}"
+                return model if then.model != now.model else "by another use of the network"
+        return None
 
     def key(self, name: str) -> str | None:
         """Where in ``origins`` the flow of this name is recorded, if it is."""
@@ -88,9 +119,10 @@ class Manifest:
 
     def record(self, job: Job, names: Iterable[str] = ()) -> None:
         """Add the origins of the job's range, and those of other flows of it by their names."""
-        if other_settings(self.settings, job):
-            self.origins = {}
+        if self._is_of_other_settings(job):
+            self.origins, self.choices = {}, {}
         self.settings = dict(job.settings)
+        self.choices |= job.choices
         pairs = [pair for pair in map(job.find, names) if pair]
         for scene, start, stop in job.ranges:
             firsts = range(len(scene.frames.paths))[start:stop][:-1]
@@ -106,6 +138,9 @@ class Manifest:
         for key, pair in new.items():
             if origin := self._origin(job, *pair):
                 self.origins[key] = origin
+
+    def _is_of_other_settings(self, job: Job) -> bool:
+        return bool(self.settings and other_settings(self.settings, job))
 
     def _matches(self, job: Job, name: str, recorded: Origin) -> bool | None:
         """None if the job writes no such flow. A recording of many videos may have grown."""

@@ -50,8 +50,8 @@ def with_weights_of_the_first(network: nn.Module) -> nn.Module:
 
 def claim_gpu() -> None:
     """Under torchrun, let ``"cuda"`` mean this process's GPU, or all would open the first too."""
-    if process_count() > 1 and _local_rank() < torch.cuda.device_count():
-        torch.cuda.set_device(_local_rank())
+    if process_count() > 1 and (count := torch.cuda.device_count()):
+        torch.cuda.set_device(_local_rank() % count)
 
 
 def _local_rank() -> int:

@@ -8,12 +8,20 @@ from torch.nn import functional
 import flowrecon as fr
 from flowrecon.cli import main
 from tests.datasets import trees
+from tests.motion.stand_in import difference, fit_with, threads
 
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def one_thread():
+    """For tests that count on the order of estimates, or on a pair's end before the next begins."""
+    with threads(1):
+        yield
 
 
 @pytest.fixture
@@ -56,11 +64,7 @@ def frames(tmp_path):
 @pytest.fixture
 def quick(monkeypatch):
     """An estimator whose u is the second frame's level less the first's, in steps of 1/255."""
-
-    def fit_flow(first, second, **_):
-        return (255 * (second - first).mean(1, keepdim=True)).expand(-1, 2, -1, -1)
-
-    monkeypatch.setattr(fr.fit, "fit_flow", fit_flow)
+    fit_with(difference, monkeypatch.setattr)
     for folder, marks in (("a", (0, 1, 3, 6)), ("b", (0, 1, 9))):
         for number, mark in enumerate(marks, 8):
             trees.frame(f"{folder}/f{number}.png", mark)

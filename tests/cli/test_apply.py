@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import flowrecon as fr
+from flowrecon.fit.pairs import Fitted, settled
 from flowrecon.io.video import video_writer
 from tests.cli.results import rows
 from tests.data import real_file
@@ -22,21 +23,21 @@ def network():
     return network
 
 
-def test_it_writes_the_networks_flow(run, frames, network):
+def test_it_writes_the_networks_flow_and_settles_that_of_a_recording(run, frames, network):
     run("apply net.pt frames -o flows")
     run("apply net.pt frames/f9.png frames/f10.png -o one.flo --color one.png")
-    expected = fr.models.estimate_flow(
-        network, *map(fr.read_image, ("frames/f9.png", "frames/f10.png"))
-    )
-    for path in ("flows/000001.flo", "one.flo"):
-        torch.testing.assert_close(fr.read_flow(path)[0], expected, rtol=0, atol=0.02)
+    pair = [fr.read_image(f"frames/{name}.png")[None] for name in ("f9", "f10")]
+    own = fr.models.estimate_flow(network, *pair)
+    for path, expected in ("flows/000001.flo", settled(*pair, own).flow), ("one.flo", own):
+        torch.testing.assert_close(fr.read_flow(path)[0], expected[0], rtol=0, atol=0.02)
 
 
 def test_refine_hands_the_networks_flow_to_fit_flow(run, refused, frames, network):
-    run("apply net.pt frames -o flows --refine")
-    pair = [fr.read_image(f"frames/{name}.png") for name in ("f9", "f10")]
-    expected = fr.fit_flow(*pair, initial=fr.models.estimate_flow(network, *pair))
-    assert fr.epe(fr.read_flow("flows/000001.flo")[0], expected) < 0.01
+    run("apply net.pt frames -o flows --refine --motion objects --fast")
+    pair = [fr.read_image(f"frames/{name}.png")[None] for name in ("f9", "f10")]
+    start = fr.models.estimate_flow(network, *pair)
+    expected = settled(*pair, fr.fit_flow(*pair, motion="objects", fast=True, initial=start)).flow
+    assert fr.epe(fr.read_flow("flows/000001.flo")[0], expected[0]) < 0.01
     assert "--refine" in refused("apply net.pt frames -o flows --resume")
 
 
@@ -94,15 +95,16 @@ def test_the_table_holds_time_speed_direction_and_error(run, frames, network, mo
         return flow[None]
 
     monkeypatch.setattr(fr.models, "estimate_flow", estimate)
+    monkeypatch.setattr(fr.fit.pairs, "settled", lambda a, b, flow: Fitted(flow, flow[:, :1] + 1))
     with video_writer("a.mp4", 50) as write:
         for frame in fr.read_frames("frames"):
             write(frame)
-    run("apply net.pt a.mp4 -o flows --table t.csv")
-    names = "frame", "time", "speed", "top_speed", "direction", "u", "v"
+    run("apply net.pt a.mp4 -o flows --table t.csv --device cpu")
+    names = "frame", "time", "speed", "top_speed", "direction", "u", "v", "uncertainty"
     assert [[float(row[name]) for name in names] for row in rows("t.csv")] == [
-        [0, 0, 0.5, 1, 0, 0.5, 0],
-        [1, 0.02, 1, 2, -90, 0, -1],
-        [2, 0.04, 2.5, 5, pytest.approx(math.degrees(math.asin(0.8)), abs=1e-4), 1.5, 2],
+        [0, 0, 0.5, 1, 0, 0.5, 0, 1.5],
+        [1, 0.02, 1, 2, -90, 0, -1, 1],
+        [2, 0.04, 2.5, 5, pytest.approx(math.degrees(math.asin(0.8)), abs=1e-4), 1.5, 2, 2.5],
     ]
     first, second = fr.read_frames("a.mp4", stop=2)
     misses = (second[:, :11, 1:] - first[:, :11, :-1], second[:, 11:] - first[:, 11:])
@@ -136,6 +138,7 @@ def test_mistakes_are_named_before_anything_is_written(refused, frames, network)
         ("net.npy frames/f8.png frames/f9.png -o net.npy --force", "also an input"),
         ("frames net.pt -o flows", "no run's folder"),
         ("net.pt frames -o flows --iterations 24", "--iterations is for RAFT"),
+        ("net.pt frames -o flows --fast", "--fast needs --refine"),
         ("missing.pt frames -o flows", "missing.pt"),
     ]:
         assert message in refused(f"apply {line}")

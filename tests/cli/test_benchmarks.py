@@ -13,6 +13,7 @@ from torch.nn import functional
 import flowrecon as fr
 from tests.datasets import trees
 from tests.datasets.trees import columns, marks
+from tests.motion.stand_in import fit_with
 
 ROOT = Path("set")
 
@@ -21,11 +22,11 @@ ROOT = Path("set")
 def perfect(monkeypatch):
     """An estimator that gives the truth of `trees`: the marks of the two frames."""
 
-    def fit_flow(first, second, **_):
+    def fit_flow(first, second):
         vector = torch.tensor(marks(torch.stack((first[0], second[0]), 1)), dtype=torch.float32)
         return vector.view(1, 2, 1, 1).expand(1, 2, *first.shape[2:])
 
-    monkeypatch.setattr(fr.fit, "fit_flow", fit_flow)
+    fit_with(fit_flow, monkeypatch.setattr)
 
 
 def names(folder="out"):
@@ -121,9 +122,7 @@ def test_a_submission_is_not_scored_against_the_training_truth_of_its_names(run,
 
 
 def test_a_stray_vector_does_not_stop_a_kitti_submission(run, monkeypatch):
-    monkeypatch.setattr(
-        fr.fit, "fit_flow", lambda a, b, **_: torch.full((1, 2, *a.shape[2:]), -600.0)
-    )
+    fit_with(lambda a, b: torch.full((1, 2, *a.shape[2:]), -600.0), monkeypatch.setattr)
     run(f"fit {trees.kitti(ROOT)}/testing -o out")
     assert fr.read_flow("out/flow/000001_10.png")[0].unique().tolist() == [-512]
 

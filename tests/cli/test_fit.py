@@ -10,6 +10,7 @@ from flowrecon.io import Recording
 from flowrecon.io.picture import Picture
 from flowrecon.io.video import video_writer
 from tests.cli.results import motions
+from tests.motion.stand_in import fit_with, threads
 
 pytestmark = pytest.mark.usefixtures("frames")
 
@@ -46,29 +47,30 @@ def test_parts_of_a_video_keep_their_frame_numbers_and_share_a_folder(run):
     assert motions("out") == {"000000.npy": 1, "000001.npy": -1, "000002.npy": 2}
 
 
-def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatch):
-    calls, fit_flow = [], fr.fit_flow
+def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatch, one_thread):
+    calls = []
 
-    def interrupt_the_third(*args, **options):
+    def interrupt_the_third(first, second):
         calls.append(None)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return fit_flow(*args, **options)
+        return torch.full((1, 2, *first.shape[2:]), float(len(calls)))
 
-    monkeypatch.setattr(fr.fit, "fit_flow", interrupt_the_third)
+    fit_with(interrupt_the_third, monkeypatch.setattr)
     assert "Interrupted" in run("fit frames -o out --color c.mp4", status=130).stderr
-    assert motions("out") == {"000000.flo": 1, "000001.flo": -1}
+    assert motions("out") == {"000000.flo": 1, "000001.flo": 2}
     assert len(list(fr.read_frames("c.mp4"))) == 2
 
     assert "--resume" in refused("fit frames -o out")
     assert "1 file " in run("fit frames -o out --resume --color c.mp4 --force").stdout
     assert len(calls) == 4
-    assert motions("out")["000002.flo"] == 2
+    assert motions("out")["000002.flo"] == 4
     assert len(list(fr.read_frames("c.mp4"))) == 3
 
 
 @pytest.mark.parametrize("source", ["in.mp4", "in.tif"])
-def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, source):
+@pytest.mark.parametrize(("count", "most"), [(1, 7), (2, 20)])
+def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, source, count, most):
     with video_writer("in.mp4", 30) as write:
         for _ in range(30):
             write(torch.rand(3, 8, 10))
@@ -81,10 +83,11 @@ def test_a_long_recording_keeps_few_frames_and_flows_alive(run, monkeypatch, sou
         return tensor
 
     monkeypatch.setattr(Picture, "tensor", lambda *a, **k: watched(to_tensor(*a, **k)))
-    monkeypatch.setattr(fr.fit, "fit_flow", lambda *_, **__: watched(torch.ones(1, 2, 8, 10)))
-    run(f"fit {source} -o out --color c.mp4")
+    fit_with(lambda *_: watched(torch.ones(1, 2, 8, 10)), monkeypatch.setattr)
+    with threads(count):
+        run(f"fit {source} -o out --color c.mp4")
     assert len(motions("out")) == 29 and len(tensors) >= 30 + 29
-    assert max(alive) <= 6
+    assert max(alive) <= most
 
 
 def test_a_frame_of_another_size_stops_the_run_and_keeps_the_flows(run):
@@ -158,6 +161,9 @@ PAIR = "fit frames/f8.png frames/f9.png"
         (f"{PAIR} -o a.flo --color frames/f10.png", "--force"),
         (f"{PAIR} -o a.flo --max-flow 3", "needs --color"),
         (f"{PAIR} -o a.flo --start 0", "--start is for a video"),
+        (f"{PAIR} -o a.flo --scale 2", "at most 1"),
+        (f"{PAIR} -o a.flo --scale 0", "above 0"),
+        (f"{PAIR} -o a.flo --motion rigid", "'smooth'"),
         (f"{PAIR} -o a.flo --smoothness nan", "finite"),
         (f"{PAIR} -o a.flo --smoothness 1,5", "1,5"),
         (f"{PAIR} -o a.flo --device banana", "cannot use 'banana'"),

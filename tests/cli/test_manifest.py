@@ -10,10 +10,10 @@ import pytest
 import tifffile
 import torch
 
-import flowrecon as fr
 from flowrecon.io.video import video_writer
 from tests.cli.results import motions
 from tests.datasets import trees
+from tests.motion.stand_in import fit_with
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -31,7 +31,7 @@ def test_the_folder_holds_the_flows_and_a_manifest_with_a_version(run):
     run("fit b -o new/out")
     names = {path.name for path in Path("new").rglob("*")}
     assert names == {"out", "flowrecon.json", "000000.flo", "000001.flo"}
-    assert json.loads(Path("new/out/flowrecon.json").read_text())["version"] == 1
+    assert json.loads(Path("new/out/flowrecon.json").read_text())["version"] == 2
 
 
 def test_resume_keeps_only_flows_of_the_same_frames_and_options(run, refused):
@@ -112,7 +112,7 @@ def test_force_removes_nothing_of_its_own_job_or_of_the_user(run):
 
 def test_a_forced_run_that_fails_at_once_removes_nothing(run, monkeypatch):
     run("fit a -o out")
-    monkeypatch.setattr(fr.fit, "fit_flow", lambda *_, **__: None)
+    fit_with(lambda *_: None, monkeypatch.setattr)
     run("fit b -o out --force", status=1)
     assert values() == [1, 2, 3]
 
@@ -147,7 +147,7 @@ def test_flows_without_a_record_need_the_users_word(run, refused):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("{", "damaged"), ("[]", "damaged"), ('{"a": 1}', "damaged"), ('{"version": 2}', "later")],
+    [("{", "damaged"), ("[]", "damaged"), ('{"a": 1}', "damaged"), ('{"version": 3}', "later")],
 )
 def test_a_manifest_that_cannot_be_read_is_never_replaced(run, refused, text, cause):
     run("fit a -o out")

@@ -15,6 +15,7 @@ from PIL import Image
 import flowrecon as fr
 from flowrecon.cli import _memory, _trials, main
 from tests.helpers import run_python
+from tests.motion.stand_in import fit_with
 
 # Each command gets 150 MiB more than the process holds, once all that it imports is loaded.
 UNDER_A_LIMIT = """
@@ -41,8 +42,8 @@ def test_a_failed_allocation_is_one_line_with_a_cure(tmp_path, frames):
     fr.models.save_checkpoint("net.pt", fr.models.RAFT("small"))
     cures = {
         "train frames -o run --batch 512 --crop 512 512 --steps 1": "Lower --batch or --crop",
-        "fit a.png b.png -o flow.flo": "Use smaller frames",
-        "apply net.pt a.png b.png -o flow.flo": "Use smaller frames",
+        "fit a.png b.png -o flow.flo": "Lower --scale",
+        "apply net.pt a.png b.png -o flow.flo": "Lower --scale",
         "warp a.png large.npz -o c.png": "Use a smaller picture",
         "show large.npz -o c.png": "Use smaller flows",
         "eval large.npz large.npz": "Use smaller flows",
@@ -60,7 +61,7 @@ def allocate_too_much(*_, **__):
 
 def test_the_cure_is_for_the_part_that_ran_out(run, frames, monkeypatch):
     fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
-    monkeypatch.setattr(fr.fit, "fit_flow", allocate_too_much)
+    fit_with(allocate_too_much, monkeypatch.setattr)
     monkeypatch.setattr(fr, "fit_flow", allocate_too_much)
     assert "Leave out --refine" in run("apply net.pt frames -o flows --refine", 1).stderr
     assert "Pass --quick" in run("demo", 1).stderr
@@ -81,15 +82,16 @@ def test_the_cure_is_for_the_part_that_ran_out(run, frames, monkeypatch):
         (OSError(errno.ENOMEM, "Cannot allocate memory"), False),
     ],
 )
-def test_only_a_full_gpu_is_cured_by_the_cpu(refused, frames, error, on_gpu):
-    with mock.patch.object(fr.fit, "fit_flow", side_effect=error):
-        message = refused("fit frames/f8.png frames/f9.png -o flow.flo")
+def test_only_a_full_gpu_is_cured_by_the_cpu(refused, frames, monkeypatch, error, on_gpu):
+    fit_with(mock.Mock(side_effect=error), monkeypatch.setattr)
+    message = refused("fit frames/f8.png frames/f9.png -o flow.flo")
     assert "Out of memory" in message and ("--device cpu" in message) == on_gpu
 
 
-def test_other_errors_are_not_taken_for_it(run, frames):
+def test_other_errors_are_not_taken_for_it(run, frames, monkeypatch):
     error = RuntimeError("could not create a primitive descriptor")
-    with mock.patch.object(fr.fit, "fit_flow", side_effect=error), pytest.raises(RuntimeError):
+    fit_with(mock.Mock(side_effect=error), monkeypatch.setattr)
+    with pytest.raises(RuntimeError):
         run("fit frames -o flows")
     Path("out of memory.flo").write_bytes(b"")
     assert "Out of memory" not in run("show 'out of memory.flo' -o a.png", 1).stderr

@@ -13,6 +13,7 @@ import torch
 import flowrecon as fr
 from tests.cli.results import motions, rows
 from tests.forked import run_script
+from tests.motion.stand_in import difference, fit_with
 
 pytestmark = [pytest.mark.usefixtures("quick"), pytest.mark.filterwarnings("ignore:the frames")]
 
@@ -20,12 +21,8 @@ pytestmark = [pytest.mark.usefixtures("quick"), pytest.mark.filterwarnings("igno
 KILLED = """
 import os, shutil, sys
 import av, torch
-torch.set_num_threads(1)
-import flowrecon as fr
 from flowrecon.cli import main
-
-def fit_flow(first, second, **_):
-    return (255 * (second - first).mean(1, keepdim=True)).expand(-1, 2, -1, -1)
+from tests.motion.stand_in import difference, fit_with
 
 def die_at(left, number):
     def hook(event, arguments):
@@ -37,8 +34,9 @@ def die_at(left, number):
                 os.kill(os.getpid(), number)
     sys.addaudithook(hook)
 
-fr.fit.fit_flow = fit_flow
-start, number, *words = sys.argv[1:]
+fit_with(difference, setattr)
+start, number, threads, *words = sys.argv[1:]
+torch.set_num_threads(int(threads))
 for trial in range(1, 200):
     os.chdir(shutil.copytree(start, f"{start}{trial}"))
     if not (child := os.fork()):
@@ -60,18 +58,19 @@ def listing(folder="."):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize(
-    ("outputs", "number"),
-    [("-o out --color c.mp4", "SIGKILL"), ("", "SIGKILL"), ("-o out", "SIGTERM")],
+    ("outputs", "number", "threads"),
+    [("-o out --color c.mp4", "SIGKILL", 2), ("", "SIGKILL", 1), ("-o out", "SIGTERM", 2)],
 )
 def test_a_run_killed_at_any_point_leaves_old_or_whole_files_and_resumes(
-    run, tmp_path, monkeypatch, outputs, number
+    run, tmp_path, monkeypatch, outputs, number, threads
 ):
     start = tmp_path / "work"
     start.mkdir()
     monkeypatch.chdir(start)
     run(f"fit ../a {outputs} --table t.csv --smoothness 2 --start 1")
     old, line = listing(), f"fit ../b {outputs} --table t.csv --force"
-    trials = int(run_script(KILLED, start, int(getattr(signal, number)), *line.split()).split()[-1])
+    said = run_script(KILLED, start, int(getattr(signal, number)), threads, *line.split())
+    trials = int(said.split()[-1])
     new = listing(f"{start}{trials}")
     assert trials > 10 and {"t.csv", "out/000000.flo" if outputs else "t.csv"} <= set(new)
 
@@ -117,7 +116,8 @@ def test_a_full_disk_gives_one_line_and_keeps_the_old_files(run, tmp_path, outpu
     run(f"fit a {outputs}")
     old = listing()
     said = run_script(FULL, tmp_path, limit, *f"fit a {outputs} --force --smoothness 2".split())
-    assert said.startswith("ClickException") and name in said and said.count("\n") == 1
+    _, error = said.splitlines()  # after the model of motion
+    assert error.startswith("ClickException") and name in error
     assert listing() == old
 
 
@@ -145,25 +145,24 @@ def test_ctrl_c_keeps_an_older_colour_video(run, monkeypatch):
             raise KeyboardInterrupt
         return torch.zeros(1, 2, *first.shape[2:])
 
-    monkeypatch.setattr(fr.fit, "fit_flow", interrupt_the_third)
+    fit_with(interrupt_the_third, monkeypatch.setattr)
     run("fit a --color c.mp4 --force", status=130)
     assert listing() == old
 
 
 @pytest.fixture
-def meeting(run, monkeypatch, quick):
+def meeting(run, monkeypatch, quick, one_thread):
     """Runs the second command within an estimate of the first. Returns what the second printed."""
-    fit_flow = fr.fit.fit_flow
 
     def invoke(first, second, at, statuses):
         calls, said = count(), []
 
-        def estimate(*frames, **options):
+        def estimate(*frames):
             if next(calls) == at:
                 said.append(run(second, statuses[1]).output)
-            return fit_flow(*frames, **options)
+            return difference(*frames)
 
-        monkeypatch.setattr(fr.fit, "fit_flow", estimate)
+        fit_with(estimate, monkeypatch.setattr)
         run(first, statuses[0])
         return said[0]
 

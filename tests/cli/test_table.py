@@ -13,6 +13,7 @@ import torch
 import flowrecon as fr
 from tests.cli.results import motions, rows
 from tests.datasets import trees
+from tests.motion.stand_in import difference, fit_with
 
 pytestmark = [pytest.mark.usefixtures("quick"), pytest.mark.filterwarnings("ignore:the frames")]
 
@@ -26,23 +27,23 @@ def files():
 
 
 @pytest.fixture
-def estimates(monkeypatch, quick):
+def estimates(monkeypatch, quick, one_thread):
     """The u of each estimate. Setting ``stop_at`` interrupts the one with that u."""
 
     class Log(list):
         stop_at = None
 
-    log, fit_flow = Log(), fr.fit.fit_flow
+    log = Log()
 
-    def logged(*frames, **options):
-        flow = fit_flow(*frames, **options)
+    def logged(*frames):
+        flow = difference(*frames)
         if (u := round(flow.flatten()[0].item())) == log.stop_at:
             log.stop_at = None
             raise KeyboardInterrupt
         log.append(u)
         return flow
 
-    monkeypatch.setattr(fr.fit, "fit_flow", logged)
+    fit_with(logged, monkeypatch.setattr)
     return log
 
 
@@ -115,7 +116,7 @@ def test_unknown_pixels_count_in_no_cell_before_or_after_resuming(run, monkeypat
     tifffile.imwrite("s.tif", pages, photometric="minisblack")
     flow = torch.zeros(1, 2, 6, 10)
     flow[:, 0], flow[:, 0, :2] = 1, 4
-    monkeypatch.setattr(fr.fit, "fit_flow", lambda *_, **__: flow)
+    fit_with(lambda *_: flow, monkeypatch.setattr)
     for options in ("", "--resume --force"):
         run(f"fit s.tif -o out --table t.csv --color c.mp4 {options}")
         assert column("u") == column("speed") == [1, 2, None]

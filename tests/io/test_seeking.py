@@ -3,6 +3,7 @@
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from flowrecon.io import Recording, _decoding, _packets, read_frames
+from flowrecon.io.video import video_writer
 from tests.data import real_file
 
 BITS = 1 << np.arange(8)
@@ -123,3 +125,23 @@ def test_a_recording_in_use_serves_threads_forks_and_pickles(tmp_path):
 def test_a_video_that_is_replaced_is_read_anew(tmp_path):
     assert shown(Recording(write(tmp_path / "a.mp4"))[2]) == 2
     assert shown(Recording(write(tmp_path / "a.mp4", range(100, 110)))[3]) == 103
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cut", [False, True])
+def test_seeking_gives_the_frames_times_and_end_of_the_stream(tmp_path, cut):
+    def outcome(frames):
+        found = []
+        with suppress(ValueError):
+            found.extend((frame.image.tolist(), *frame._replace(image=None)) for frame in frames)
+            found.append("whole")
+        return found
+
+    with video_writer(path := tmp_path / "a.mkv", 30) as write:
+        for frame in torch.rand(40, 3, 8, 10):
+            write(frame)
+    path.write_bytes(path.read_bytes()[: -1000 if cut else None])
+    for start, stop in (0, 3), (17, None), (9, 99):
+        streamed = outcome(Recording(path).stream(start, stop))
+        assert outcome(Recording(path).seek(start, stop)) == streamed
+        assert len(streamed) > 3 and (streamed[-1] == "whole") == (stop == 3 or not cut)

@@ -84,7 +84,39 @@ def test_two_pictures_are_a_recording_for_a_network_and_for_fit_flow(tmp_path):
 def test_mistakes_are_named(stack):
     with pytest.raises(TypeError, match="estimator must be"):
         fr.motion.flows(stack, "raft")
+    with pytest.raises(TypeError, match="the class Fit"):
+        fr.motion.flows(stack, fr.motion.Fit)
+    with pytest.raises(ValueError, match="motion"):
+        fr.motion.Fit("rigid")
+    with pytest.raises(ValueError, match="scale must be at most 1"):
+        fr.motion.flows(stack, scale=2)
     with pytest.raises(ValueError, match="gap"):
         fr.motion.flows(stack, gap=0)
     with pytest.raises(ValueError, match=r"shape \(2, 4, 6\)"):
         next(fr.motion.flows(stack, lambda first, second: np.zeros((4, 6, 2))))
+
+
+@pytest.mark.parametrize("fault", ["damage", "size"])
+def test_a_range_does_without_a_bad_frame_before_it(tmp_path, fault):
+    for index in range(4):
+        fr.write_image(tmp_path / f"{index}.png", torch.full((1, 4, 6), index**2 / 255))
+    fr.write_image(path := tmp_path / "0.png", torch.zeros(1, 4, 5))
+    path.write_bytes(path.read_bytes()[: -25 if fault == "damage" else None])
+    list(fr.motion.flows(tmp_path, witness := Witness(3), start=1))
+    assert witness.calls == [[[1, 2]], [[1, 2, 3]]]
+
+
+def test_a_scale_shrinks_the_frames_and_gives_the_recordings_own_pixels(tmp_path):
+    pages = np.ones((2, 21, 40), np.float32)
+    pages[0, :7], pages[0, 10, 10] = np.nan, np.nan
+    tifffile.imwrite(tmp_path / "a.tif", pages, photometric="minisblack")
+
+    def one_pixel(first, second):
+        assert first.shape == (1, 5, 10) and first[:, 0].isnan().all()
+        torch.testing.assert_close(first[:, 1:], second[:, 1:])  # no unknown pixel has spread
+        return torch.cat((first, -2 * first))
+
+    (step,) = fr.motion.flows(tmp_path / "a.tif", one_pixel, scale=0.25)
+    expected = torch.from_numpy(pages[:1]) * torch.tensor([40 / 10, -2 * 21 / 5]).view(2, 1, 1)
+    torch.testing.assert_close(step.flow, expected, equal_nan=True)
+    assert torch.equal(step.uncertainty.isnan(), expected[:1].isnan())

@@ -162,11 +162,18 @@ def test_a_folder_of_flows_resumes_under_its_own_command_alone(files, name, note
         assert "--resume" in flowrecon(f"{other} -o {folder} {stop} --resume", 1)
         assert flows_in(folder) == old
 
-    flowrecon(f"{command} -o {folder} {stop} --resume")
+    said = flowrecon(f"{command} -o {folder} {stop} --resume")
+    assert "as for its stored results" in said
     assert old.items() < flows_in(folder).items()
     shutil.copytree(folder, "copy", copy_function=shutil.copyfile)  # which loses the notes
     assert "0 files" in flowrecon(f"{command} -o copy {stop} --resume")
-    flowrecon(f"{command} -o whole {stop}")
-    assert flows_in(folder).keys() == flows_in(Path("whole")).keys()
     (added,) = flows_in(folder).keys() - old.keys()
-    torch.testing.assert_close(fr.read_flow(folder / added), fr.read_flow(f"whole/{added}"))
+    # It goes on as it began: with the model of objects, or with the network's own flow.
+    if name == "fit":
+        flowrecon(f"{command} -o whole {stop} --motion objects")
+        expected = fr.read_flow(f"whole/{added}")[0]
+    else:
+        frames = fr.read_frames("video.mp4", start=len(old), stop=len(old) + 2)
+        expected = fr.models.estimate_flow(fr.models.load("start.pt"), *frames)
+    assert added == f"{len(old):06}.flo"
+    torch.testing.assert_close(fr.read_flow(folder / added)[0], expected)

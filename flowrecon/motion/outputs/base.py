@@ -3,15 +3,17 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io.atomic import clear_partials_of
 from flowrecon.io.destinations import check_file, with_folder
 from flowrecon.io.lock import locked
+from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
-from flowrecon.motion.stream import Step
+from flowrecon.motion.step import Step
 
-Writer = Callable[[Scene, Step], None]
+Writer = Callable[[Scene, Any], None]
 
 
 class Output:
@@ -20,10 +22,12 @@ class Output:
     Attributes:
         suffixes: The extensions that its path may have.
         options: The command's options that its constructor takes by name, after the path.
+        prepared_bytes: About how many bytes for each pixel the result of `prepare` takes.
     """
 
     suffixes: Collection[str] = ()
     options: Collection[str] = ()
+    prepared_bytes = 48
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -43,8 +47,27 @@ class Output:
         """Whether an earlier run stored its result for a pair, so that it needs no flow for it."""
         return False
 
+    def had_unrelated_frames(self, scene: Scene, first: int) -> bool:
+        """What an earlier run found of a pair that it `has`, if the flow itself was not stored."""
+        return False
+
+    def choices(self, job: Job) -> dict[str, Choice]:
+        """How the stored results that will stay were made, by the folders of their scenes."""
+        return {}
+
+    def prepare(self, job: Job, scene: Scene, step: Step) -> Any:
+        """What the writer needs of a pair, which by default is the whole step.
+
+        It runs side by side for several pairs, and in other processes, where `check` and `open`
+        are not called. So it may use only what the constructor has set.
+        """
+        return step
+
     def open(self, job: Job) -> AbstractContextManager[Writer]:
-        """Give a function that takes each pair in turn. The file appears when the block ends."""
+        """Give a function that takes each prepared pair in turn, on one thread.
+
+        The file appears when the block ends.
+        """
         raise NotImplementedError
 
     def summary(self) -> str:

@@ -19,11 +19,13 @@ from flowrecon.io.atomic import atomic_path, clear_partials
 from flowrecon.io.destinations import check_apart, check_folder, with_folder
 from flowrecon.io.flow import FLOW_SUFFIXES, encode_flow, read_flow, write_flow
 from flowrecon.io.lock import InUse, is_held, locked
-from flowrecon.motion._notes import Notes
+from flowrecon.io.recording import Frame
+from flowrecon.motion._notes import Note, Notes
+from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
 from flowrecon.motion.manifest import NAME, Manifest, other_settings, other_source
 from flowrecon.motion.outputs.base import Output, Writer
-from flowrecon.motion.stream import Step
+from flowrecon.motion.step import Step
 
 _PNG_RANGE = (-512, 511.98)
 _LOCK = ".flowrecon-lock"
@@ -49,6 +51,8 @@ class FlowFile(Output):
 
 class FlowFolder(Output):
     """A file for each pair, and a manifest of what they were made from."""
+
+    prepared_bytes = 12
 
     def __init__(self, path: Path, suffix: str | None = None) -> None:
         self.path, self.suffix = path, suffix
@@ -83,23 +87,40 @@ class FlowFolder(Output):
                     clear_partials(self.path / folder, partial(_is_stale, job, folder, not others))
             yield
 
+    def choices(self, job: Job) -> dict[str, Choice]:
+        manifest = Manifest.read(self.path)
+        _, foreign = self._sort_out(job, manifest)
+        staying = [
+            name
+            for path, name in self._stored(job, manifest).items()
+            if path not in foreign and (job.resume or not self._would_write(job, name, path))
+        ]
+        return manifest.choices_of(job, staying)
+
+    def prepare(self, job: Job, scene: Scene, step: Step) -> tuple[int, bytes | None]:
+        """The pair's first frame, and the contents of its file unless that is stored."""
+        if step.skipped:
+            return step.first, None
+        path = self._path(scene, step.first)
+        # A server takes no other format, and KITTI's own writers clamp too.
+        clamps = path.suffix == scene.suffix == ".png"
+        return step.first, encode_flow(path, step.flow.clamp(*_PNG_RANGE) if clamps else step.flow)
+
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
         claimed = False
 
-        def write(scene: Scene, step: Step) -> None:
+        def write(scene: Scene, prepared: tuple[int, bytes | None]) -> None:
             nonlocal claimed
+            first, contents = prepared
             with ExitStack() as stack:
                 # The first flow claims the folder, once it lies ready. So a run that cannot make
                 # or store a flow removes nothing, and no other run sees a claim without a flow.
                 if not claimed:
                     stack.enter_context(locked(self.path / _LOCK, wait=True))
-                if not step.skipped:
-                    path = with_folder(self._path(scene, step.first))
-                    # A server takes no other format, and KITTI's own writers clamp too.
-                    clamps = path.suffix == scene.suffix == ".png"
-                    flow = step.flow.clamp(*_PNG_RANGE) if clamps else step.flow
-                    stack.enter_context(atomic_path(path)).write_bytes(encode_flow(path, flow))
+                if contents is not None:
+                    path = with_folder(self._path(scene, first))
+                    stack.enter_context(atomic_path(path)).write_bytes(contents)
                     self._written += 1
                 if not claimed:
                     self._claim(job)
@@ -117,10 +138,10 @@ class FlowFolder(Output):
     def has(self, scene: Scene, first: int) -> bool:
         return self._path(scene, first).exists()
 
-    def read(self, scene: Scene, step: Step) -> Tensor:
+    def read(self, scene: Scene, first: Frame) -> Tensor:
         """The stored flow of a pair, with NaN where it is unknown."""
-        flow, known = read_flow(path := self._path(scene, step.first))
-        check_same_size(path, flow, f"frame {step.first}", step.frames[0].image)
+        flow, known = read_flow(path := self._path(scene, first.index))
+        check_same_size(path, flow, f"frame {first.index}", first.image)
         return flow.masked_fill_(~known, torch.nan)
 
     def summary(self) -> str:
@@ -176,7 +197,8 @@ class FlowFolder(Output):
     def _sort_out(self, job: Job, manifest: Manifest) -> tuple[list[str], dict[Path, str]]:
         """The job's stored flows that the manifest lacks, and the flows that must go, by name.
 
-        Flows that are not the job's may go only if it replaces, and does not resume.
+        Flows that are not the job's may go only if it replaces, and does not resume. If some have
+        notes, the manifest learns how those were made.
         """
         inputs = set(map(os.path.realpath, job.inputs()))
         stored = self._stored(job, manifest)
@@ -184,9 +206,15 @@ class FlowFolder(Output):
         causes = manifest.conflicts(job, stored.values())
         notes, unrecorded, foreign = Notes(), [], {}
         for path, name in stored.items():
-            if manifest.key(name):
+            is_recorded = manifest.key(name) is not None
+            if is_recorded:
                 cause = causes.get(name)
-            elif not (cause := _unrecorded_cause(job, name, path, notes)):
+            else:
+                note = notes.read(path)
+                if not (cause := _unrecorded_cause(job, name, note, notes)) and note:
+                    manifest.predate_choices(note.settings)
+            cause = cause or manifest.other_choice(job, name)
+            if not (is_recorded or cause):
                 unrecorded.append(name)
             if cause and (job.resume or not job.force):
                 adopt = "add --adopt if these flows are this job's, " * (cause is _UNKNOWN)
@@ -224,10 +252,10 @@ def _is_stale(job: Job, folder: str, alone: bool, name: str) -> bool:
     return name == NAME or job.covers(flow) or (alone and Path(name).suffix in FLOW_SUFFIXES)
 
 
-def _unrecorded_cause(job: Job, name: str, path: Path, notes: Notes) -> str | None:
+def _unrecorded_cause(job: Job, name: str, note: Note | None, notes: Notes) -> str | None:
     """How a flow that the manifest lacks was made, if it is not the job's."""
     pair = job.find(name)
-    if not (note := notes.read(path)):
+    if not note:
         if not job.adopt:
             return _UNKNOWN
         fits = pair and pair[1] in pair[0].frames.pair_starts()

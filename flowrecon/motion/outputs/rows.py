@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flowrecon.io.atomic import atomic_path, clear_partials_of
+from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
 from flowrecon.motion.manifest import Manifest
 
@@ -42,6 +43,9 @@ class Rows:
                 f"The rows in {self.path} were made {cause}. Choose another table, or pass --force "
                 "without --resume to replace them."
             )
+
+    def choices(self) -> dict[str, Choice]:
+        return self._manifest.choices_of(self._job, self.kept)
 
     @contextmanager
     def open(self) -> Iterator[Callable[[str, Cells], None]]:

@@ -5,21 +5,19 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
-import torch
-
-from flowrecon._core.levels import stretch_dim
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io.atomic import atomic_path
+from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
 from flowrecon.motion.outputs.base import Output, Writer
-from flowrecon.motion.outputs.rows import Rows
-from flowrecon.motion.stream import Step
-from flowrecon.ops import in_frame, resample2d
+from flowrecon.motion.outputs.measures import NAMES, measure
+from flowrecon.motion.outputs.rows import Cells, Rows
+from flowrecon.motion.step import Step
 
-_COLUMNS = "source", "frame", "time", "speed", "top_speed", "direction", "u", "v", "error"
-# ``top_speed`` is that of this share of the pixels: an animal fills little of its frame.
-_FASTEST = 0.01
+_COLUMNS = "source", "frame", "time", *NAMES
+_UNRELATED = "unrelated"  # follows the cells of such a pair in the unfinished rows
 _NO_RATE = "the frames have no times, so the table's time counts frames. Pass --fps for seconds."
 # Besides numbers and formulas, a spreadsheet changes truth values and dates. These are the words,
 # and the months' first letters, of English, German, French, Spanish, Portuguese, Italian and Dutch.
@@ -30,10 +28,19 @@ _DATE = rf"(\w+,? +)?(\d+\W*)?({_MONTHS})[^\W\d_]*\W*\d[\W\dapm]*"
 _NO_TEXT = re.compile(rf"({_TRUTHS})\s*|{_DATE}", re.IGNORECASE)
 
 
+class _Row(NamedTuple):
+    first: int
+    time: float
+    is_in_seconds: bool
+    cells: Cells
+    unrelated: bool
+
+
 class Table(Output):
     """Without flow files, it keeps its rows beside it as they come, so that the run can resume."""
 
     suffixes = (".csv",)
+    prepared_bytes = 0
 
     def check(self, job: Job) -> None:
         super().check(job)
@@ -41,6 +48,23 @@ class Table(Output):
 
     def has(self, scene: Scene, first: int) -> bool:
         return self._rows is not None and scene.flow_name(first) in self._rows.kept
+
+    def had_unrelated_frames(self, scene: Scene, first: int) -> bool:
+        return self._rows is not None and _UNRELATED in self._rows.kept.get(
+            scene.flow_name(first), ()
+        )
+
+    def choices(self, job: Job) -> dict[str, Choice]:
+        return self._rows.choices() if self._rows else {}
+
+    def prepare(self, job: Job, scene: Scene, step: Step) -> _Row:
+        frame = step.frames[0]
+        time = round(float(frame.tick if frame.time is None else frame.time), 9)
+        is_kept = step.skipped and not job.keeps_flows
+        cells = [] if is_kept else ["" if math.isnan(x) else f"{x:.6g}" for x in measure(step)]
+        return _Row(
+            step.first, time, frame.time is not None, cells, not scene.entries and step.unrelated
+        )
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
@@ -52,37 +76,20 @@ class Table(Output):
         ):
             file.write(",".join(_COLUMNS) + "\r\n")
 
-            def add(scene: Scene, step: Step) -> None:
+            def add(scene: Scene, row: _Row) -> None:
                 nonlocal warned
-                name, frame = scene.flow_name(step.first), step.frames[0]
+                name, cells = scene.flow_name(row.first), row.cells
                 if rows and name in rows.kept:
-                    cells = rows.kept[name]
+                    # Rows from before the last columns were added leave them empty.
+                    cells = [*rows.kept[name], *[""] * len(NAMES)][: len(NAMES)]
                 else:
-                    cells = ["" if math.isnan(x) else f"{x:.6g}" for x in _measure(step)]
-                    keep(name, cells)
-                if frame.time is None and not warned:
+                    keep(name, cells + [_UNRELATED] * row.unrelated)
+                if not (row.is_in_seconds or warned):
                     warned = True
                     warnings.warn(_NO_RATE, stacklevel=1)
-                time = round(float(frame.tick if frame.time is None else frame.time), 9)
-                file.write(f"{_as_text(scene.name)},{step.first},{time},{','.join(cells)}\r\n")
+                file.write(f"{_as_text(scene.name)},{row.first},{row.time},{','.join(cells)}\r\n")
 
             yield add
-
-
-def _measure(step: Step) -> list[float]:
-    """The columns from ``speed`` on, over the pixels whose flow is known."""
-    flow = step.flow
-    known = flow[0].isfinite()
-    vectors = flow.flatten(1) if known.all() else flow[:, known]
-    speeds = torch.hypot(*vectors)
-    fastest = speeds.topk(math.ceil(_FASTEST * len(speeds)), sorted=False).values
-    u, v = vectors.mean(1, dtype=torch.float64).tolist()
-    images = torch.broadcast_tensors(*(frame.image for frame in step.frames))
-    first, second = stretch_dim(torch.stack(images)[None])[0].split(1)
-    misses = (resample2d(second, flow[None]) - first).abs().mean(1, keepdim=True)
-    error = misses[in_frame(flow[None])].nanmean().item()
-    speed, top_speed = speeds.mean().item(), fastest.mean().item()
-    return [speed, top_speed, math.degrees(math.atan2(v, u)), u, v, error]
 
 
 def _as_text(name: str) -> str:

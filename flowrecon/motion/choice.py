@@ -1,0 +1,32 @@
+"""What is decided once for each recording, so that all of its flows can be compared."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from flowrecon.fit.pairs import Model
+
+
+class Choice(NamedTuple):
+    """How a recording's flows are made, beyond what the user's options say.
+
+    Attributes:
+        model: The model of motion of a fit. Without one, each pair chooses its own.
+        settles: Whether a network's flow falls back on the background's where the frames say
+            nothing.
+    """
+
+    model: Model | None = None
+    settles: bool = False
+
+    @classmethod
+    def former(cls, settings: Mapping[str, Any]) -> "Choice":
+        """That of flows with these settings, from before any choice was recorded."""
+        fits = settings.get("command") == "fit" or "--refine" in settings
+        return cls(Model("objects") if fits else None)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Choice":
+        return cls(fields["model"] and Model(**fields["model"]), fields["settles"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"model": self.model and self.model._asdict(), "settles": self.settles}

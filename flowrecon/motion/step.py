@@ -1,0 +1,61 @@
+"""What the stream of flows yields for each pair."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from flowrecon.fit.uncertainty import are_unrelated
+from flowrecon.io.recording import Frame
+
+
+class Step:
+    """A pair of frames, and the flow from the first to the second.
+
+    Attributes:
+        flow: Float32 ``(2, H, W)`` on the CPU, in pixels. It is NaN where it is unknown, as
+            it is wherever the first frame is.
+        frames: The two frames. Each has its ``index``, its ``image`` of ``(C, H, W)``, its ``time``
+            in seconds or None, and the ``path`` of its file.
+        skipped: Whether ``skip`` spared this pair. Its flow is then NaN.
+    """
+
+    def __init__(
+        self,
+        flow: Tensor,
+        frames: tuple[Frame, Frame],
+        skipped: bool,
+        uncertainty: Tensor | Callable[[], Tensor],
+        scale: float = 1.0,
+    ) -> None:
+        self.flow, self.frames, self.skipped = flow, frames, skipped
+        self._uncertainty, self._scale = uncertainty, scale
+
+    def __repr__(self) -> str:
+        return f"Step(first={self.first}, second={self.second}, skipped={self.skipped})"
+
+    @property
+    def first(self) -> int:
+        """The index of the first frame."""
+        return self.frames[0].index
+
+    @property
+    def second(self) -> int:
+        """The index of the second frame."""
+        return self.frames[1].index
+
+    @property
+    def uncertainty(self) -> Tensor:
+        """Each vector's expected error in pixels, as `flow_uncertainty` gives it.
+
+        It is float32 ``(1, H, W)`` on the CPU, and NaN where the flow is. It is computed only once
+        it is asked for.
+        """
+        if not isinstance(found := self._uncertainty, Tensor):
+            found = self._uncertainty = found()
+        return found
+
+    @property
+    def unrelated(self) -> bool:
+        """Whether the `uncertainty` shows that the two frames share nothing, as at a cut."""
+        as_estimated = self.uncertainty if self._scale == 1 else self._scale * self.uncertainty
+        return bool(are_unrelated(as_estimated[None]))
