@@ -69,6 +69,8 @@ def test_commands_take_the_same_words(release):
             assert set(entry["choices"]) <= set(new[word]["choices"]), (name, word)
             assert new[word]["required"] <= entry["required"], (name, word)
             free = {"choices": 0, "required": 0}
+            if (name, word) == ("flowrecon fit", "--device"):
+                free["default"] = 0  # it now takes a GPU if there is one, as the changelog says
             assert new[word] | free == entry | free, (name, word)
         assert [word for word in new if word not in old and new[word]["required"]] == [], name
 
