@@ -108,19 +108,18 @@ def _plain_extremes(sample: Tensor) -> tuple[float, float] | None:
 
 def _plain_level(planes: np.ndarray, sign: int, peaks: np.ndarray, step: int) -> float:
     """`_End.level`, from only those rows whose peak, the top of ``sign * row``, could raise it."""
-    lower, top = (np.minimum, np.max) if sign > 0 else (np.maximum, np.min)
+    lower = np.minimum if sign > 0 else np.maximum
     bounds = np.minimum(peaks[:, :-1], peaks[:, 1:])
-    order, level = np.argsort(-bounds, axis=None), -np.inf
-    width = planes.shape[2]
-    count = max(2**15 // width, 1)  # so many rows stay in the cache
-    for start in range(0, len(order), count):
-        plane, row = np.divmod(order[start : start + count], bounds.shape[1])
-        if bounds[plane[0], row[0]] <= level:
-            break
+    order, level, width = np.argsort(-bounds, axis=None), -np.inf, planes.shape[2]
+    count = 16  # a few rows mostly settle it, and later ones come as they fit in the cache
+    while len(order):
+        plane, row = np.divmod(order[:count], bounds.shape[1])
         columns = lower(planes[plane, row], planes[plane, row + 1]).ravel()
         blocks = lower(columns[:-1], columns[1:])
         blocks[width - 1 :: width] = -sign * np.inf  # which would join two rows
-        level = max(level, sign * float(top(blocks)))
+        level = max(level, float(blocks.max() if sign > 0 else -blocks.min()))
+        order, count = order[count:], max(2**15 // width, 1)
+        order = order[bounds.flat[order] > level]
     pixels = planes[:, ::step, ::step]
     beyond = sign * pixels[peaks[:, ::step] > level]
     beyond, rank = beyond[beyond > level], 1 + int(_STRAYS * pixels.size)
