@@ -81,22 +81,31 @@ def _parse_device(context: click.Context, option: click.Parameter, name: str) ->
     return device
 
 
+def _parse_fit_device(context: click.Context, option: click.Parameter, name: str) -> torch.device:
+    """A fit has many small steps, which plain torch on a GPU need not do faster than a CPU."""
+    if name.strip().lower() == "auto" and torch.cuda.is_available():
+        has_kernels = {kind: text.startswith("native") for kind, text in fr.info().items()}
+        name = "cpu" if has_kernels["cpu"] and not has_kernels["cuda"] else name
+    return _parse_device(context, option, name)
+
+
 def output_option(help: str, **options: Any) -> Callable[[Callable], Callable]:
     return click.option("-o", "--output", type=PATH, help=help, **options)
 
 
-def _device_option(default: str) -> Callable[[Callable], Callable]:
+def _device_option(default: str, parse: Callable = _parse_device) -> Callable[[Callable], Callable]:
     return click.option(
         "--device",
         metavar="NAME",
         default=default,
         show_default=True,
-        callback=_parse_device,
+        callback=parse,
         help="Where to compute, such as cpu, cuda, cuda:1 or just 1. auto takes a GPU if it can.",
     )
 
 
 device_option, gpu_option = _device_option("cpu"), _device_option("auto")
+fit_device_option = _device_option("auto", _parse_fit_device)
 force_option = click.option("-f", "--force", is_flag=True, help="Replace files that exist.")
 format_option = click.option(
     "--format",

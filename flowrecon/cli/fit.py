@@ -19,7 +19,7 @@ from flowrecon.motion.methods import Fitting
     show_default=True,
     help="A factor on how smooth the flow must be.",
 )
-@_common.gpu_option
+@_common.fit_device_option
 def fit(
     motion: str | None, fast: bool, smoothness: float, device: torch.device, **options: Any
 ) -> None:

@@ -6,6 +6,7 @@ import tifffile
 import torch
 
 import flowrecon as fr
+from flowrecon.cli import _common, main
 from flowrecon.io import Recording
 from flowrecon.io.picture import Picture
 from flowrecon.io.video import video_writer
@@ -140,6 +141,15 @@ def test_every_drawing_prints_its_scale(run):
     assert "Full colour: 0.1875 px" in run("fit a -o x --color x.mp4").stdout
     assert "Full colour: 7 px" in run("fit a -o y --color y.mp4 --max-flow 7 --fps 25/2").stdout
     assert Recording("y.mp4").fps == 12.5
+
+
+@pytest.mark.parametrize(("cuda", "chosen"), [("native (cuda)", "auto"), ("no kernels", "cpu")])
+def test_a_gpu_is_taken_only_if_it_has_kernels(monkeypatch, cuda, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(fr, "info", lambda: {"cpu": "native (avx2)", "cuda": cuda})
+    monkeypatch.setattr(_common, "_parse_device", lambda context, option, name: name)
+    (option,) = (option for option in main.commands["fit"].params if option.name == "device")
+    assert option.callback(None, option, option.default) == chosen
 
 
 PAIR = "fit frames/f8.png frames/f9.png"
