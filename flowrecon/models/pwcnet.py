@@ -217,8 +217,10 @@ def _stretch(frames: Tensor, multiple: int) -> Tensor:
 def _centre(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Subtract each pair's own mean, so that its batch does not matter. In float32 at least."""
     a, b = widen(first), widen(second)
-    mean = (a.mean((2, 3), keepdim=True) + b.mean((2, 3), keepdim=True)) / 2
-    return a - mean, b - mean
+    # The gradients of a mean and of a subtraction would each cost a pass over the features.
+    total = a.sum((2, 3), keepdim=True) + b.sum((2, 3), keepdim=True)
+    offset = total / (-2 * a.shape[2] * a.shape[3])
+    return a + offset, b + offset
 
 
 def _normalize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
