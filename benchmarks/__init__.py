@@ -3,4 +3,7 @@
 ``catalog`` lists the modules that hold the cases, and ``eager`` and ``eager_recipes`` hold the
 plain-torch peers. ``agreement``, ``allocator``, ``timing``, ``memory`` and ``limits`` each describe
 one part of the method.
+
+``fitting``, ``video`` and ``releases`` hold the jobs, which ``job`` defines. Their frames come from
+``natural_pairs`` and ``lab_frames``, and their peers from ``flow_peers``.
 """

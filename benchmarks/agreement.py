@@ -26,16 +26,22 @@ def check(problem: Problem, peer: Contestant, expected: Sequence[Tensor]) -> flo
     """
     if peer.twin is not None:
         expected = results(problem, Contestant(peer.name, "ours", peer.twin))
-    actual = results(problem, peer)
+    tolerance = problem.tolerance if peer.tolerance is None else peer.tolerance
+    return compare(peer.name, results(problem, peer), expected, tolerance)
+
+
+def compare(
+    name: str, actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
+) -> float:
+    """The same for tensors that the peer of this name has already given."""
     shapes, expected_shapes = ([tuple(t.shape) for t in side] for side in (actual, expected))
     if shapes != expected_shapes:
-        raise Disagreement(f"{peer.name} gives shapes {shapes}, but flowrecon {expected_shapes}.")
+        raise Disagreement(f"{name} gives shapes {shapes}, but flowrecon {expected_shapes}.")
     errors = [_error(*tensors) for tensors in zip(actual, expected, strict=True)]
-    tolerance = problem.tolerance if peer.tolerance is None else peer.tolerance
     for index, error in enumerate(errors):
         if not error <= tolerance:
             raise Disagreement(
-                f"{peer.name} differs from flowrecon by {error:.2g} in result {index} (the values, "
+                f"{name} differs from flowrecon by {error:.2g} in result {index} (the values, "
                 f"then the gradients), where {tolerance:g} is allowed."
             )
     return max(errors)

@@ -23,6 +23,7 @@ class Setting:
     compile: bool = True
     peers: bool = True
     memory: bool = True
+    build: str = "best"  # of the CPU kernels
 
 
 def as_tensors(result: Tensor | Sequence[Tensor]) -> list[Tensor]:

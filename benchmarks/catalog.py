@@ -1,13 +1,27 @@
-"""Every case, and the sizes at which they run."""
+"""Every case and job, and the sizes at which they run."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from . import correlation, lookup, losses, raft, recipes, training, upsampling, warp
+from . import (
+    correlation,
+    fitting,
+    lookup,
+    losses,
+    raft,
+    recipes,
+    releases,
+    training,
+    upsampling,
+    video,
+    warp,
+)
 from .case import Case, Shape
+from .job import Job
 
 CASES = [*warp.CASES, *losses.CASES, *correlation.CASES, *recipes.CASES, *training.CASES]
 CASES += [*lookup.CASES, *upsampling.CASES, *raft.CASES]
+JOBS = [*fitting.JOBS, *video.JOBS, *releases.JOBS]
 
 # The frames, the warped features and the cost volume's inputs.
 SIZES: dict[str, tuple[Shape, Shape, Shape]] = {
@@ -17,13 +31,14 @@ SIZES: dict[str, tuple[Shape, Shape, Shape]] = {
 }
 
 
-def select(patterns: Sequence[str]) -> list[Case]:
-    """The cases that a suite's name, a case's name or a wildcard picks; all if there is none."""
+def select(patterns: Sequence[str]) -> list[Case | Job]:
+    """What a suite's name, a whole name or a wildcard picks; everything if there is none."""
 
-    def picks(pattern: str, case: Case) -> bool:
-        return any(fnmatchcase(name, pattern) for name in (case.name, case.name.split("/")[0]))
+    def picks(pattern: str, entry: Case | Job) -> bool:
+        return any(fnmatchcase(name, pattern) for name in (entry.name, entry.name.split("/")[0]))
 
+    entries: list[Case | Job] = [*CASES, *JOBS]
     for pattern in patterns:
-        if not any(picks(pattern, case) for case in CASES):
+        if not any(picks(pattern, entry) for entry in entries):
             raise ValueError(f"No suite or case is called {pattern!r}. --list shows the names.")
-    return [case for case in CASES if not patterns or any(picks(p, case) for p in patterns)]
+    return [entry for entry in entries if not patterns or any(picks(p, entry) for p in patterns)]

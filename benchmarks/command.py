@@ -9,8 +9,13 @@ from tqdm import tqdm
 import flowrecon as fr
 from benchmarks import allocator, catalog, limits, report
 from benchmarks.agreement import Disagreement
-from benchmarks.case import Setting
+from benchmarks.case import Case, Setting
+from benchmarks.job import Bench, run_job
 from benchmarks.run import run_case
+from benchmarks.scripts.worker import choose_build
+from benchmarks.workers import WorkFailed
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
@@ -21,8 +26,23 @@ from benchmarks.run import run_case
 @click.option("--seconds", type=click.FloatRange(0), default=2.0, help="Of timing, for each case.")
 @click.option("--no-compile", is_flag=True, help="Leave out the compiled peers.")
 @click.option("--no-memory", is_flag=True, help="Do not measure peak memory.")
-@click.option("--only-ours", is_flag=True, help="Leave out every peer, and memory.")
+@click.option("--only-ours", is_flag=True, help="Leave out every peer, the jobs, and memory.")
 @click.option("--quick", is_flag=True, help="Tiny sizes and no compiling: a test, not a measure.")
+@click.option(
+    "--build",
+    type=click.Choice(["best", "avx512", "avx2", "baseline"]),
+    default="best",
+    help="Of flowrecon's CPU kernels. Torch and the peers keep their best code.",
+)
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of pairs with their true flow, for fit_flow.  [default: built-in pairs]",
+)
+@click.option("--video", type=_FILE, help="For flowrecon fit.  [default: a synthetic one]")
+@click.option(
+    "--released", type=_FILE, metavar="PYTHON", help="A Python that has an earlier release."
+)
 @click.option(
     "--output",
     type=click.Path(path_type=Path),
@@ -39,6 +59,10 @@ def main(
     no_memory: bool,
     only_ours: bool,
     quick: bool,
+    build: str,
+    data: Path | None,
+    video: Path | None,
+    released: Path | None,
     output: Path,
 ) -> None:
     """Time flowrecon beside its peers. NAMES are suites, cases or wildcards; the default is all."""
@@ -53,6 +77,14 @@ def main(
         raise click.UsageError(f"The folder of --output, {output.parent}, does not exist.")
     if device == "cuda" and not torch.cuda.is_available():
         raise click.UsageError("--device cuda needs a GPU, but torch sees none.")
+    if only_ours or device != "cpu":
+        cases = [case for case in cases if isinstance(case, Case)]
+        if not cases:
+            raise click.UsageError("These jobs run only on the CPU, and beside their peers.")
+    try:
+        choose_build(build)
+    except OSError as error:
+        raise click.UsageError(str(error)) from None
     if not fr.info()[device].startswith("native"):
         raise click.ClickException(f"On {device}, flowrecon has {fr.info()[device]}.")
 
@@ -68,18 +100,23 @@ def main(
         compile=not (no_compile or only_ours or quick),
         peers=not only_ours,
         memory=not (no_memory or only_ours),
+        build=build,
     )
     peak_rate = limits.peak_rate(device, setting.seconds / 2)
-    results, failures = [], []
-    with tqdm(cases, unit="case", disable=None) as progress:
+    results, jobs, failures = [], [], []
+    bench = Bench(setting, quick, data, video, released)
+    with bench.stack, tqdm(cases, unit="case", disable=None) as progress:
         for case in progress:
             progress.set_description(case.name)
             try:
-                results.append(run_case(case, setting, peak_rate, progress.set_postfix_str))
-            except (Disagreement, torch.OutOfMemoryError) as error:
+                if isinstance(case, Case):
+                    results.append(run_case(case, setting, peak_rate, progress.set_postfix_str))
+                else:
+                    jobs.append(run_job(case, bench))
+            except (Disagreement, WorkFailed, torch.OutOfMemoryError) as error:
                 failures.append(f"{case.name} was not timed: {error}")
-    if results:
+    if results or jobs:
         with_aims = not quick and (device == "cuda" or threads == 2)
-        click.echo(report.write(results, setting, peak_rate, output, with_aims))
+        click.echo(report.write(results, jobs, setting, peak_rate, output, with_aims))
     if failures:
         raise click.ClickException("\n".join(failures))

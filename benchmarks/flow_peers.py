@@ -6,6 +6,7 @@ Each peer imports its own package, so that one that is missing does not stop the
 """
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ def in_one_call(peer: Peer) -> Callable[[Tensor, Tensor], Tensor]:
 def has_opencv_contrib() -> bool:
     """Whether RLOF and DeepFlow are installed, which the plain opencv-python lacks."""
     return hasattr(_cv2(), "optflow")
+
+
+def has_openpiv_rust() -> bool:
+    return find_spec("openpiv_rust") is not None
 
 
 def rlof(first: Tensor, second: Tensor) -> Estimate:
@@ -64,7 +69,8 @@ def openpiv(first: Tensor, second: Tensor) -> Estimate:
     """
     from openpiv import windef
 
-    windows = tuple(size for size in (64, 32, 16, 8) if 2 * size <= min(first.shape[1:]))
+    # Its splines need four windows along each side.
+    windows = tuple(size for size in (64, 32, 16, 8) if 2.5 * size <= min(first.shape[1:]))
     overlaps = tuple(size // 2 for size in windows)
     settings = windef.PIVSettings(
         windowsizes=windows, overlap=overlaps, num_iterations=len(windows)

@@ -17,6 +17,7 @@ from flowrecon.io.atomic import atomic_path
 
 from . import tables
 from .case import Setting
+from .job import JobResult
 from .run import Result
 
 _PEERS = (
@@ -27,6 +28,8 @@ _PEERS = (
     "opencv-contrib-python-headless",
     "opencv-python",
     "opencv-python-headless",
+    "openpiv",
+    "openpiv-rust",
     "spatial-correlation-sampler",
     "triton",
 )
@@ -44,17 +47,27 @@ def hardware(setting: Setting) -> str:
 
 
 def write(
-    results: Sequence[Result], setting: Setting, peak_rate: float, stem: Path, with_aims: bool
+    results: Sequence[Result],
+    jobs: Sequence[JobResult],
+    setting: Setting,
+    peak_rate: float,
+    stem: Path,
+    with_aims: bool,
 ) -> str:
     """Write ``stem`` plus ``.md``, ``.json`` and, with matplotlib, ``.png``. Returns the first."""
     title = f"{hardware(setting)}, torch {torch.__version__}"
-    text = (
-        f"Measured on {title}.\n"
-        f"The peak rate was {peak_rate / 1e9:,.0f} billion multiply-adds a second.\n"
-        f"{tables.page_faults(results)}\n"
-        "Times are medians, of forward plus backward unless the row says forward.\n\n"
-        + tables.markdown(results, setting.device, with_aims)
-    )
+    if setting.build != "best":
+        title += f", with flowrecon's {setting.build} build"
+    text = f"Measured on {title}.\n"
+    if results:
+        text += (
+            f"The peak rate was {peak_rate / 1e9:,.0f} billion multiply-adds a second.\n"
+            f"{tables.page_faults(results)}\n"
+            "Times are medians, of forward plus backward unless the row says forward.\n\n"
+            + tables.markdown(results, setting.device, with_aims)
+        )
+    if jobs:
+        text += "\n" + tables.jobs(jobs, with_aims)
     record = {
         "hardware": hardware(setting),
         "info": fr.info(),
@@ -62,12 +75,13 @@ def write(
         "setting": asdict(setting),
         "peak_rate": peak_rate,
         "results": [_plain(result) for result in results],
+        "jobs": [{**asdict(job), "target": job.target._asdict()} for job in jobs],
     }
     with atomic_path(f"{stem}.md") as path:
         path.write_text(text)
     with atomic_path(f"{stem}.json") as path:
         path.write_text(json.dumps(record, indent=1) + "\n")
-    if find_spec("matplotlib"):
+    if results and find_spec("matplotlib"):
         from . import plot
 
         with atomic_path(f"{stem}.png") as path:

@@ -1,8 +1,10 @@
 """The results as Markdown."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from . import aims
+from .job import Comparison, JobResult, Side, Target
 from .run import Entry, Result
 
 _OVER = {
@@ -146,3 +148,57 @@ def _left_out(results: Sequence[Result]) -> str:
             cases.setdefault(peer_and_reason, []).append(result.name)
     rows = [[peer, ", ".join(names), reason] for (peer, reason), names in cases.items()]
     return _table("Left out", ["Peer", "Of", "Why"], rows)
+
+
+def jobs(results: Sequence[JobResult], with_targets: bool) -> str:
+    """In each pair of figures, ours comes first and the peer's second."""
+    rows = []
+    for result in results:
+        if (found := result.comparison) is None:
+            continue
+        sides = [side for side in (found.ours, found.peer) if side]
+        time, error = _ratio(sides, "seconds"), _ratio(sides, "error")
+        rows.append(
+            [
+                *(result.title, found.inputs, found.peer.name if found.peer else ""),
+                *(_figures(sides, "seconds", 1e3), "" if time is None else _speed(time)),
+                *(_figures(sides, "error", 1), "" if error is None else f"{error:.2f}"),
+                _figures(sides, "peak_bytes", 1e-6),
+                _verdicts(result.target, found, time, error) if with_targets else "",
+            ]
+        )
+    figures = ["Time, ms", "Beside the peer", "Error, px", "Over the peer's", "Peak, MB"]
+    absent = [[result.name, result.left_out] for result in results if result.left_out]
+    sections = (
+        _table("Jobs: flowrecon / peer", ["Work", "Inputs", "Peer", *figures, "Target"], rows),
+        _table("Jobs left out", ["Job", "Why"], absent),
+    )
+    return "\n".join(section for section in sections if section)
+
+
+def _figures(sides: Sequence[Side], name: str, factor: float) -> str:
+    values = (getattr(side, name) for side in sides)
+    return " / ".join(_number(factor * value) for value in values if value is not None)
+
+
+def _ratio(sides: Sequence[Side], name: str) -> float | None:
+    """Ours over the peer's."""
+    values = [getattr(side, name) for side in sides]
+    if len(values) < 2 or None in values:
+        return None
+    return values[0] / values[1] if values[1] else math.inf if values[0] else 1.0
+
+
+def _speed(share: float) -> str:
+    return f"{1 / share:.3g}x as fast" if share < 1 else f"{share:.3g}x the time"
+
+
+def _verdicts(target: Target, found: Comparison, time: float | None, error: float | None) -> str:
+    verdicts = []
+    if target.time is not None and time is not None:
+        verdicts.append((_speed(target.time), time <= target.time))
+    if target.error is not None and error is not None:
+        verdicts.append((f"{target.error:g}x the error", error <= target.error))
+    if target.peak_bytes is not None and (peak := found.ours.peak_bytes) is not None:
+        verdicts.append((f"{_number(target.peak_bytes / 1e6)} MB", peak <= target.peak_bytes))
+    return "; ".join(f"{text}, {'met' if met else 'missed'}" for text, met in verdicts)

@@ -3,6 +3,7 @@
     python examples/benchmark.py                      # everything, on the CPU
     python examples/benchmark.py --device cuda
     python examples/benchmark.py losses 'warp/frames-*' --no-compile
+    python examples/benchmark.py fit released --data DATA --video VIDEO --released PYTHON
 
 A first run spends most of its time in torch.compile, which keeps its own cache for the next.
 docs/benchmarks.md describes the method.

@@ -5,6 +5,7 @@ import importlib
 import json
 import math
 import platform
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -21,7 +22,7 @@ def bench():
     """The benchmark's modules, and a function that runs its command."""
     threads, tuned = torch.get_num_threads(), torch.backends.cudnn.benchmark
     with pytest.MonkeyPatch.context() as patch:
-        names = ("agreement", "aims", "case", "catalog", "eager", "memory", "run", "tables")
+        names = ("agreement", "aims", "case", "catalog", "eager", "job", "memory", "run", "tables")
         modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
         main = importlib.import_module("benchmarks.command").main
         # It cannot be undone, and this process has other tests to run.
@@ -38,7 +39,8 @@ def bench():
 @pytest.fixture(scope="module")
 def quick(bench, tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmark")
-    result = bench.command("--quick", "--no-memory", "--output", folder / "run")
+    suites = dict.fromkeys(case.name.partition("/")[0] for case in bench.catalog.CASES)
+    result = bench.command(*suites, "--quick", "--no-memory", "--output", folder / "run")
     assert result.exit_code == 0, (result.output, result.exception)
     record = json.loads((folder / "run.json").read_text())
     results = {entry["name"]: entry for entry in record["results"]}
@@ -79,6 +81,70 @@ def test_both_whole_training_steps_lead_the_tables(quick):
     assert "| PWC-Net's training step |" in tables[1] and "| RAFT's training step |" in tables[1]
 
 
+def test_each_job_is_scored_beside_its_peer_or_left_out_with_the_reason(bench, tmp_path):
+    result = bench.command(
+        "fit", "released", "--quick", "--no-memory", "--output", tmp_path / "run"
+    )
+    assert result.exit_code == 0, (result.output, result.exception)
+    jobs = {job["name"]: job for job in json.loads((tmp_path / "run.json").read_text())["jobs"]}
+    assert list(jobs) == [job.name for job in bench.catalog.JOBS]
+    # Zero flow misses the small natural pair by 7 px, and the vortex by 0.5.
+    for name, most in {"fast": 3.5, "objects": 3.5, "auto": 3.5, "piv": 0.25}.items():
+        found = jobs[f"fit/{name}"]["comparison"]
+        assert 0 < found["ours"]["error"] < most and 0 < found["peer"]["error"] < most
+    assert jobs["fit/video"]["comparison"]["inputs"] == "4 frames of 96x64"
+    assert "| released/cost-volume | it needs --released |" in result.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="resident memory is read from Linux")
+def test_a_release_beside_itself_has_the_same_errors(bench, tmp_path):
+    options = ["--quick", "--released", sys.executable, "--output", tmp_path / "run"]
+    result = bench.command("released", "fit/memory", *options)
+    assert result.exit_code == 0, (result.output, result.exception)
+    memory, *others = (
+        j["comparison"] for j in json.loads((tmp_path / "run.json").read_text())["jobs"]
+    )
+    assert all(found["ours"]["seconds"] > 0 < found["peer"]["seconds"] for found in others)
+    # The earlier release gets no options, so only this job makes the same call on both sides.
+    default = others[1]
+    assert default["ours"]["error"] == default["peer"]["error"] > 0
+    assert memory["ours"]["peak_bytes"] == pytest.approx(memory["peer"]["peak_bytes"], rel=0.2)
+    assert memory["ours"]["peak_bytes"] > 5e7  # torch alone takes more
+
+
+def test_a_python_that_cannot_do_the_work_is_named(bench, tmp_path):
+    (python := tmp_path / "python").write_text("#!/bin/sh\nexit 3\n")
+    python.chmod(0o755)
+    options = ["--quick", "--released", python, "--output", tmp_path / "run"]
+    result = bench.command("released/levels", *options)
+    assert result.exit_code == 1 and f"{python} stopped with status 3" in result.output
+
+
+def test_a_jobs_ratios_and_verdicts(bench):
+    job = bench.job
+    own, peer = job.Side("flowrecon", 0.02, 0.9, 13 * 10**8), job.Side("DIS", 0.05, 1.0)
+    target = job.Target(time=0.5, error=0.8, peak_bytes=1.2e9)
+    result = job.JobResult("fit/x", "Fit", target, job.Comparison("2 pairs", own, peer))
+    assert (
+        "| Fit | 2 pairs | DIS | 20.0 / 50.0 | 2.5x as fast | 0.900 / 1.00 | 0.90 | 1,300 | "
+        "2x as fast, met; 0.8x the error, missed; 1,200 MB, missed |"
+    ) in bench.tables.jobs([result], with_targets=True)
+
+
+def test_errors_over_pairs_are_geometric_means_and_times_are_means(bench):
+    from benchmarks.fitting import over_pairs
+
+    found = over_pairs([bench.job.Side("a", 1, 0.1), bench.job.Side("a", 3, 10)])
+    assert (found.seconds, found.error) == pytest.approx((2, 1))
+
+
+def test_a_chosen_build_is_the_one_that_runs(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr("flowrecon._native.loader.loaded", {})
+    options = ["--quick", "--only-ours", "--build=baseline", "--output", tmp_path / "run"]
+    assert "with flowrecon's baseline build" in bench.command("correlation", *options).stdout
+    assert json.loads((tmp_path / "run.json").read_text())["info"]["cpu"] == "native (baseline)"
+
+
 # glibc maps a block of 32 MiB or more afresh each time, whatever it has freed before.
 LARGE_TEMPORARIES = """
 import sys
@@ -91,6 +157,7 @@ def fill():
 problem = case.Problem([torch.ones(1)], [
     case.ours(lambda x: fill()), case.Contestant("peer", "eager", lambda x: fill())
 ])
+catalog.JOBS.clear()
 catalog.CASES[:] = [case.Case("warp/large", "Large", lambda setting: problem)]
 if sys.argv[1] == "cold":
     allocator.keep_warm = lambda: None
