@@ -8,7 +8,8 @@ CXX_FILES := $(filter %.h %.cpp %.cu %.cuh,$(NATIVE) $(wildcard tests/*/*))
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 KERNEL_TESTS := tests/ops tests/losses tests/objective/test_fused_kernels.py \
 	tests/motion/test_kernels_measures.py \
-	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample filters)
+	$(wildcard tests/fit/test_kernels_*.py) \
+	$(patsubst %,tests/test_%.py,resample sample splat correlation lookup pyramid upsample)
 
 .PHONY: demo test lint format benchmark docs clean
 .PHONY: sanitize portability clang cross dist packages foreign

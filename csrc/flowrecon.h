@@ -11,8 +11,6 @@
 #define FR_ABI_VERSION 5
 #define FR_MAX_WINDOW 15
 #define FR_MAX_LEVELS 8
-#define FR_FILTER_INPUTS 4
-#define FR_FILTER_OUTPUTS 3
 // For CUDA, a sum of the fused step has a slot for each tile of this size. No kernel's is smaller.
 #define FR_SLOT_HEIGHT 32
 #define FR_SLOT_WIDTH 26
@@ -187,24 +185,6 @@ typedef struct {
   } levels[FR_MAX_LEVELS];
 } FrPyramid;
 
-enum {
-  FR_BOX_MEAN,
-  FR_WEIGHTED_MEDIAN,
-  FR_ADD_ALIKE,
-  FR_ADD_LINKED,
-  FR_KEEP_CHEAPER,
-  FR_MISMATCH,
-  FR_ADAM_MOMENTS,
-};
-
-// One of fit_flow's filters. The tensors are contiguous float32, and differ only in their channels.
-typedef struct {
-  FrContext context;
-  FrTensor in[FR_FILTER_INPUTS], out[FR_FILTER_OUTPUTS];
-  int64_t kind, step[2];  // down and right, not negative
-  double reals[3];
-} FrFilter;
-
 // For the kernels that are chains of stages. Each one's header in common/ says what it takes. The
 // tensors are contiguous float32, and only CUDA has scratch.
 typedef struct {
@@ -326,7 +306,18 @@ FR_API const char* flowrecon_local_mean(const FrLocalMean* args, int size);
 FR_API const char* flowrecon_feature_table(const FrFeatureTable* args, int size);
 FR_API const char* flowrecon_lookup(const FrLookup* args, int size);
 FR_API const char* flowrecon_pyramid(const FrPyramid* args, int size);
-FR_API const char* flowrecon_filter(const FrFilter* args, int size);
+FR_API const char* flowrecon_fit_grey(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_edges(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_describe(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_match(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_align(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_trust(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_planes(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_search(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_nearby(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_median(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_fill(const FrStages* args, int size);
+FR_API const char* flowrecon_fit_refine(const FrStages* args, int size);
 
 FR_API const char* flowrecon_columns(const FrContext* columns, int size);
 // CPU: every sum and gradient of the views; and their gradients times the factors, added up in the

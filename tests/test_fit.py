@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon import fit
-from flowrecon.fit import filters
+from flowrecon.fit.frames import Frames
+from flowrecon.fit.objects import fit_objects
 from tests.data import real_file
 
 
@@ -180,17 +180,6 @@ def test_a_wrong_call_names_its_argument(change, kind, message):
         fr.fit_flow(**{"first": IMAGE, "second": IMAGE, **change})
 
 
-@pytest.mark.parametrize(("taps", "step"), [(5, 1), (7, 2)])
-def test_the_median_filters_agree_with_sorting(taps, step):
-    field = expected = torch.randn(2, 2, 9, 14)
-    reach = taps // 2 * step
-    for dim, padding in ((2, (0, 0, reach, reach)), (3, (reach, reach, 0, 0))):
-        windows = functional.pad(expected, padding, "replicate").unfold(dim, 2 * reach + 1, 1)
-        expected = windows[..., ::step].median(-1).values
-    found = filters.median(field) if step == 1 else filters.weighted_median(field, field * 0)
-    assert torch.equal(found, expected)
-
-
 def test_the_mean_error_on_middlebury_meets_its_target():
     errors = []
     for name in ("Dimetrodon", "Grove3", "RubberWhale", "Urban3", "Venus"):
@@ -208,7 +197,7 @@ def test_only_the_checks_wait_for_the_gpu(refines):
     initial = torch.zeros_like(pair[:1, :2]) if refines else None
     torch.cuda.set_sync_debug_mode("error")
     try:
-        flow = fit.fit_pair(fit._stretch(*pair), initial, 20, 1.0)
+        flow = fit_objects(Frames(pair), initial=initial)[0]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert error(flow[0], 2, 1).median() < 0.1

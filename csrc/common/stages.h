@@ -47,14 +47,14 @@ struct Planes {
         width(width_of(t)) {}
 
   // `count` channels, from `first` on.
-  Planes slice(int first, int count) const {
+  FR_INLINE Planes slice(int first, int count) const {
     Planes part = *this;
     part.data += first * channel_stride, part.channels = count;
     return part;
   }
 
   // Where the samples are all first frames and then all second ones, each sample's other frame.
-  Planes opposite() const {
+  FR_INLINE Planes opposite() const {
     Planes other = *this;
     other.shift = samples / 2;
     return other;
@@ -70,6 +70,11 @@ struct Planes {
     return plane(n, c) + (clamp(y, 0, height - 1) & ring_mask) * row_stride;
   }
 };
+
+// cpu/stages.h and cuda/stages.cuh each define this. It runs the chain at every pixel of `frame`,
+// which is usually its result. `cost` is roughly the multiply-adds of one stage at one pixel.
+template <typename Chain>
+void run_stages(const FrStages& args, const Planes& frame, Chain chain, int64_t cost = 32);
 
 // The view of one pixel.
 struct OnePixel {

@@ -36,25 +36,53 @@ struct Footprints {
     const float* plane = p.plane(n, c);
     if (kind == kRun) {
       for (int k = 0; k < K; ++k) to[k] = load(plane + j * p.width + offsets[0] + k);
-    } else if (kind == kInside && K % 2 == 0) {
-      const float* row = plane + j * p.width;
-      int k = 0;
-      for (Floats four[4]; k + 4 <= K; k += 4) {
-        load_fours(row + k, offsets, four);
-        for (int i = 0; i < 4; ++i) to[k + i] = four[i];
-      }
-      if (k + 2 <= K) load_pairs(row + k, offsets, to[k], to[k + 1]);
+    } else if (kind == kInside) {
+      read_inside(plane + j * p.width, offsets, to);
     } else {
-      const Ints rows = clamp(top + j, Ints{}, Ints{} + (p.height - 1)) * p.width;
-      for (int k = 0; k < K; ++k) {
-        to[k] = gather(plane, rows + clamp(left + k, Ints{}, Ints{} + (p.width - 1)));
-      }
+      read_at_border(plane, p.height, p.width, left, top + j, to);
     }
   }
 
  private:
-  static FR_NO_INLINE Floats gather(const float* plane, Ints at) {
-    return by_lane<Floats>([&](int i) { return plane[at[i]]; });
+  static FR_INLINE void read_inside(const float* base, const int32_t* at, Floats (&to)[K]) {
+    int k = 0;
+    for (Floats four[4]; k + 4 <= K; k += 4) {
+      load_fours(base + k, at, four);
+      for (int i = 0; i < 4; ++i) to[k + i] = four[i];
+    }
+    if constexpr (K % 4 >= 2) load_pairs(base + k, at, to[k], to[k + 1]);
+    if constexpr (K % 2) to[K - 1] = by_lane<Floats>([&](int i) { return base[at[i] + K - 1]; });
+  }
+
+  // Reads the nearest K pixels that lie inside, and then picks among them.
+  static FR_NO_INLINE void read_nearest(const float* plane, int height, int width, Ints x, Ints y,
+                                        Floats (&to)[K]) {
+    const Ints rows = clamp(y, Ints{}, Ints{} + (height - 1)) * width;
+    if (width < K) {
+      for (int k = 0; k < K; ++k) {
+        const Ints at = rows + clamp(x + k, Ints{}, Ints{} + (width - 1));
+        to[k] = by_lane<Floats>([&](int i) { return plane[at[i]]; });
+      }
+      return;
+    }
+    const Ints start = clamp(x, Ints{}, Ints{} + (width - K)), first = rows + start;
+    int32_t at[kPixels];
+    memcpy(at, &first, sizeof at);
+    Floats inside[K];
+    read_inside(plane, at, inside);
+    for (int k = 0; k < K; ++k) {
+      Floats tap = inside[0];
+      for (int i = 1; i < K; ++i) tap = x - start >= i - k ? inside[i] : tap;
+      to[k] = tap;
+    }
+  }
+
+  // Through a copy, so that the usual cases keep their taps in registers.
+  static FR_INLINE void read_at_border(const float* plane, int height, int width, Ints x, Ints y,
+                                       Floats (&to)[K]) {
+    Floats taps[K];
+    read_nearest(plane, height, width, x, y, taps);
+    for (int k = 0; k < K; ++k) to[k] = taps[k];
   }
 };
 
@@ -185,10 +213,8 @@ class Sweep {
   std::vector<Entry> stages_;
 };
 
-// Runs the chain at every pixel of `frame`, which is usually its result. `cost` is roughly the
-// multiply-adds of one stage at one pixel.
 template <typename Chain>
-void run_stages(const FrStages& args, const Planes& frame, Chain chain, int64_t cost = 32) {
+void run_stages(const FrStages& args, const Planes& frame, Chain chain, int64_t cost) {
   Survey survey;
   chain(survey);
   const Extent extent{frame.samples, frame.height, cost * survey.count * frame.width, survey.halo};

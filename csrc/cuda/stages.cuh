@@ -24,18 +24,20 @@ class Launches {
   const Tiling tiling;
 
   Launches(const FrStages& args, const Planes& frame)
-      : stream(args.context), tiling{frame.samples, frame.height, frame.width}, all_(args.scratch) {
-    // A chain on a smaller frame than the op's largest uses the start of each plane.
-    if (!all_.data) return;
-    if (frame.samples > all_.samples || frame.height > all_.height || frame.width > all_.width) {
-      throw Failure{"the scratch is smaller than the frame"};
-    }
-    all_.height = frame.height, all_.row_stride = all_.width = frame.width;
-  }
+      : stream(args.context),
+        tiling{frame.samples, frame.height, frame.width},
+        all_(args.scratch) {}
 
+  // A chain on a smaller frame than the op's first result uses the start of each plane.
   Planes scratch(int channels) {
-    if ((used_ += channels) > all_.channels) throw Failure{"the scratch has too few channels"};
-    return all_.slice(used_ - channels, channels);
+    used_ += channels;
+    if (used_ > all_.channels || tiling.planes > all_.samples || tiling.height > all_.height ||
+        tiling.width > all_.width) {
+      throw Failure{"the scratch is too small"};
+    }
+    Planes part = all_.slice(used_ - channels, channels);
+    part.height = tiling.height, part.row_stride = part.width = tiling.width;
+    return part;
   }
 
   template <typename Stage>
@@ -49,7 +51,7 @@ class Launches {
 };
 
 template <typename Chain>
-void run_stages(const FrStages& args, const Planes& frame, Chain chain, int64_t /*cost*/ = 0) {
+void run_stages(const FrStages& args, const Planes& frame, Chain chain, int64_t /*cost*/) {
   Launches launches(args, frame);
   chain(launches);
 }

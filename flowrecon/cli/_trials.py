@@ -11,7 +11,6 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.cli import _memory
-from flowrecon.fit import filters
 from flowrecon.motion.outputs.measures import per_pixel
 from flowrecon.ops.blur import local_mean
 
@@ -173,19 +172,12 @@ def _shrunk(x: Tensor, flow4: Tensor) -> Tensor:
     return reconstructor(torch.stack((x, x), 2), [flow4]).targets[0]
 
 
-def _filtered(x: Tensor, y: Tensor, flow: Tensor, mask: Tensor) -> Tensor:
-    x, y, flow, mask = (field.float() for field in (x, y, flow, mask))
-    results = (
-        filters.box_mean(x, 2),
-        # With equal weights, no rounding can tip the median from one value to the next.
-        filters.line_median(flow, x, torch.ones_like(mask), (1, 2), 0),
-        filters.add_alike(flow, x, 4, 30, 0.1),
-        filters.add_linked(x, flow, (2, 8)),
-        *filters.keep_cheaper(x, mask, y, mask.flip(3), 0.25),
-        filters.mismatch(x, y, flow, mask, 30, 1, 3),
-        *filters.adam_moments(x, y, y, 0.5, 0.1),
-    )
-    return torch.cat(results, 1)
+def _fitted(x: Tensor) -> Tensor:
+    """Rounding tips a fit's choices, so its flow is compared in whole pixels, away from the rim."""
+    x = x[:1].float()
+    return fr.fit_flow(x, x.roll((2, -3), (2, 3)), motion="objects", steps=5)[
+        ..., 8:-8, 8:-8
+    ].round()
 
 
 @functools.cache
@@ -239,7 +231,7 @@ TRIALS = {
     "default loss": _recipe("default"),
     "deepethogram loss": _recipe("deepethogram"),
     "UnFlow loss": _recipe("unflow-kitti"),
-    "filters of fit_flow": Trial(_filtered, ("x", "y", "flow", "mask"), (torch.float32,)),
+    "fit_flow's objects": Trial(_fitted, ("x",), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

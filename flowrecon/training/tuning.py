@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowrecon.fit.pyramid import fit_pair
+from flowrecon.fit.frames import Frames
+from flowrecon.fit.objects import fit_objects
 from flowrecon.losses.distillation import distillation_loss
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum, side_by_side
@@ -66,13 +67,11 @@ class Tuning(nn.Module):
 
     def _refined(self, frames: Tensor, known: Tensor | None) -> LossReport:
         guesses = resize_flow(_flows(self.anchor, frames)[0], (frames.shape[3], frames.shape[4]))
-        labels = []
+        # The first frames of all pairs, and then the second ones.
+        pixels = None if known is None else torch.cat(known.unbind(2)).float()
+        pairs = Frames(torch.cat(frames.unbind(2)).float(), pixels)
         with torch.autocast(frames.device.type, enabled=False):
-            for index, (clip, guess) in enumerate(zip(frames, guesses, strict=True)):
-                pair = clip.transpose(0, 1).contiguous()
-                pixels = None if known is None else known[index].transpose(0, 1).contiguous()
-                labels.append(fit_pair(pair, guess[None], _REFINING_STEPS, 1.0, known=pixels)[0])
-        label = torch.cat(labels)
+            label = fit_objects(pairs, initial=guesses.float(), steps=_REFINING_STEPS)[0]
         mask = None if known is None else without_margin(masks_of_pairs(known, [label], None)[0])
         label = without_margin(label)
         size = label.shape[2], label.shape[3]

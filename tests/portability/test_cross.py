@@ -6,8 +6,7 @@ import shlex
 import pytest
 import torch
 
-from flowrecon._kernels.filters import KINDS
-from tests import test_filters
+from tests.fit import test_kernels_objects as objects
 from tests.ops.cases import CASES, assert_matches_twin
 from tests.ops.test_twins import SEEDS
 from tests.portability.remote import served_by
@@ -27,7 +26,7 @@ def test_kernel_matches_its_twin_on_the_other_architecture(library, name):
     assert library.launches >= SEEDS
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_filter_matches_its_twin_on_the_other_architecture(library, kind):
-    test_filters.test_any_size_step_and_layout_matches_the_twin("cpu", kind)
+@pytest.mark.parametrize("name", objects.NAMES)
+def test_a_fit_op_matches_its_twin_on_the_other_architecture(library, name):
+    objects.test_any_size_matches_the_twin("cpu", name)
     assert library.launches

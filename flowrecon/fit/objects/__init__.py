@@ -1,4 +1,4 @@
-"""The model of things that move apart and hide each other."""
+"""The model of things that move apart and hide each other, fitted from coarse to fine."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from flowrecon.fit.frames import Frames
-from flowrecon.fit.pyramid import fit_pair
+from flowrecon.fit.objects.coarse import finest_level, large_motion
+from flowrecon.fit.objects.effort import FAST, FULL
+from flowrecon.fit.objects.fine import fit_fine
+from flowrecon.fit.objects.given import kept_where_hidden, reversed_flow
+from flowrecon.fit.objects.level import pyramid
+from flowrecon.ops.pyramid import resize_flow
+
+# The solver multiplies two weights of the smoothness term, which must not overflow.
+_MOST_SMOOTHNESS = 1e9
 
 
 def fit_objects(
@@ -19,11 +27,26 @@ def fit_objects(
     progress: Callable[[float], object] = lambda share: None,
 ) -> tuple[Tensor, Tensor]:
     """The flows ``(N, 2, H, W)``, and the backward flows at half that size or less."""
-    count, found = len(frames.images) // 2, []
-    for n in range(count):
-        pair, known = (None if x is None else x[n::count].contiguous() for x in frames)
-        given = None if initial is None else initial[n : n + 1]
-        found.append(fit_pair(pair, given, steps, smoothness, lambda share: None, known))
-        progress((n + 1) / count)
-    flows, backward = zip(*found, strict=True)
-    return torch.cat(flows), torch.cat(backward)
+    effort, (count, _, height, width) = FAST if fast else FULL, frames.images.shape
+    count, last, smoothness = count // 2, min(effort.fine), min(smoothness, _MOST_SMOOTHNESS)
+    if initial is None:
+        coarse = finest_level(height, width, effort.coarse)
+        levels = pyramid(frames, coarse + effort.coarse.levels)
+        flow = large_motion(levels, effort.coarse)
+        del levels[coarse - effort.coarse.finest + max(effort.fine) + 1 :]
+    else:
+        levels = pyramid(frames, 2)
+        both = initial, reversed_flow(frames, initial)
+        flow = torch.cat([resize_flow(each, levels[1].size) for each in both])
+    backward, top = None, len(levels) - 1
+    for index in range(top, last - 1, -1):
+        level = levels.pop()
+        if backward is None and not effort.fine[min(index, max(effort.fine))].both:
+            flow, backward = flow.split(count)
+        given = None if initial is None else flow if index else initial
+        flow, visible = fit_fine(level, index, effort, flow, backward, given, steps, smoothness)
+        if given is not None and visible is not None:
+            flow = kept_where_hidden(given, flow, visible)
+        progress((4 ** (top - index + 1) - 1) / (4 ** (top - last + 1) - 1))
+    assert backward is not None
+    return resize_flow(flow, (height, width)), backward

@@ -1,0 +1,121 @@
+// Finds the pixels that the other frame hides, and gives them the flow of visible pixels that are
+// near and of like colour.
+#pragma once
+
+#include "common/objects/costs.h"
+
+namespace fr::objects {
+
+// A pixel is visible if the other direction's flow, of any size, leads back to it.
+struct Visibility {
+  Planes flow, back, usable;
+  float relative, tolerance;
+
+  template <typename At, typename V>
+  FR_INLINE auto operator()(const At& at, V u, V v) const {
+    const float across = float(back.width) / float(flow.width);
+    const float down = float(back.height) / float(flow.height);
+    const V x = (At::real(at.columns()) + u + 0.5f) * across - 0.5f;
+    const V y = (At::real(at.rows()) + v + 0.5f) * down - 0.5f;
+    const BilinearSampler<At> sample(at, back, {Int<V>{}, x}, {Int<V>{}, y});
+    const V back_u = sample(back, 0) * (1 / across), back_v = sample(back, 1) * (1 / down);
+    const V miss = (u + back_u) * (u + back_u) + (v + back_v) * (v + back_v);
+    const V lengths = u * u + v * v + back_u * back_u + back_v * back_v;
+    return (miss < relative * lengths + tolerance) & (comparable(at, flow, usable, u, v) > 0.5f);
+  }
+};
+
+// What gets hidden is mostly background, which mostly moves slower than what hides it. So a
+// vector's weight falls with the sixth power of its speed, and with its cost.
+struct Weights {
+  Visibility is_visible;
+  Cost<CensusCost> cost;
+  Planes sums, visible;
+  float costly;
+
+  Reach reach() const { return {0, 1}; }
+
+  template <typename At, typename V = typename At::Value>
+  FR_INLINE void operator()(const At& at) const {
+    const V u = at(is_visible.flow, 0), v = at(is_visible.flow, 1);
+    const auto seen = is_visible(at, u, v);
+    const V slow = at_least(quotient(V{} + 65536, u * u + v * v + 1), V{} + 1);
+    const V good = Math<V>::exp(cost(at, u, v, 0) * -costly);
+    const V weight = seen ? slow * slow * slow * good : V{} + 1e-12f;
+    at.put(sums, 0, weight * u), at.put(sums, 1, weight * v), at.put(sums, 2, weight);
+    at.put(visible, 0, seen ? V{} + 1 : V{});
+  }
+};
+
+// Adds the four neighbours at a distance, each times its likeness.
+struct AddAlike {
+  Planes images, from, to;
+  int distance;
+  float falloff;
+
+  Reach reach() const { return {distance, distance}; }
+
+  template <typename At, typename V = typename At::Value>
+  FR_INLINE void operator()(const At& at) const {
+    V sums[] = {at(from, 0), at(from, 1), at(from, 2)};
+    FR_UNROLL_ALL for (int k = 0; k < 4; ++k) {
+      const int step = k % 2 ? distance : -distance, dy = k / 2 ? step : 0, dx = k / 2 ? 0 : step;
+      const V unlike = contrast(at, images, dy, dx) * (falloff / float(images.channels));
+      const V share = likeness(unlike) * (0.5f / float(distance));
+      FR_UNROLL_ALL for (int c = 0; c < 3; ++c) sums[c] += share * at(from, c, dy, dx);
+    }
+    FR_UNROLL_ALL for (int c = 0; c < 3; ++c) at.put(to, c, sums[c]);
+  }
+};
+
+struct TakeMean {
+  Planes flow, sums, visible, out, out_visible;
+
+  Reach reach() const { return {}; }
+
+  template <typename At, typename V = typename At::Value>
+  FR_INLINE void operator()(const At& at) const {
+    FR_UNROLL_ALL for (int c = 0; c < 2; ++c) {
+      at.put(out, c, at(visible) > 0 ? at(flow, c) : quotient(at(sums, c), at(sums, 2)));
+    }
+    at.put(out_visible, 0, at(visible));
+  }
+};
+
+struct TakeGiven {
+  Visibility is_visible;
+  Planes given, out, out_visible;
+
+  Reach reach() const { return {}; }
+
+  template <typename At, typename V = typename At::Value>
+  FR_INLINE void operator()(const At& at) const {
+    const V u = at(is_visible.flow, 0), v = at(is_visible.flow, 1);
+    const auto seen = is_visible(at, u, v);
+    at.put(out, 0, seen ? u : at(given, 0)), at.put(out, 1, seen ? v : at(given, 1));
+    at.put(out_visible, 0, seen ? V{} + 1 : V{});
+  }
+};
+
+// After the cost's arguments. in: flow; the backward flows, or none if flow has both directions;
+// and the flow for hidden pixels, or none. out: flow, visible. integers: the longest distance.
+// reals: the round trip's relative and absolute tolerance, costly, falloff.
+inline void fill(const FrStages& args) {
+  const Cost<CensusCost> cost = census_cost(args);
+  const Planes flow(args.in[3]), given(args.in[5]), out(args.out[0]), out_visible(args.out[1]);
+  const Planes back = args.in[4].data ? Planes(args.in[4]) : flow.opposite();
+  const double* reals = args.reals + 3;
+  const Visibility is_visible{flow, back, cost.usable, float(reals[0]), float(reals[1])};
+  run_stages(args, out, [&](auto& stages) {
+    if (given.data) return stages.add(TakeGiven{is_visible, given, out, out_visible});
+    const Planes sums[] = {stages.scratch(3), stages.scratch(3)}, visible = stages.scratch(1);
+    stages.add(Weights{is_visible, cost, sums[0], visible, float(reals[2])});
+    int now = 0;
+    for (int distance = 1; distance <= args.integers[0]; distance *= 2, now = 1 - now) {
+      stages.add(AddAlike{cost.colour.images, sums[now], sums[1 - now], distance, float(reals[3])});
+    }
+    stages.add(TakeMean{flow, sums[now], visible, out, out_visible});
+  });
+}
+
+}  // namespace fr::objects

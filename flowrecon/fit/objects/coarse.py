@@ -1,0 +1,76 @@
+"""Large motion: match small frames, drop the matches that do not return, and fill in planes."""
+
+from torch import Tensor
+
+from flowrecon._kernels.objects.align import ALIGN
+from flowrecon._kernels.objects.describe import DESCRIBE, EDGES
+from flowrecon._kernels.objects.match import MATCH
+from flowrecon._kernels.objects.planes import MAX_SIDE, PLANES
+from flowrecon._kernels.objects.search import SEARCH
+from flowrecon._kernels.objects.trust import TRUST
+from flowrecon.backend import run
+from flowrecon.fit.objects.effort import Coarse
+from flowrecon.fit.objects.level import Level, halved
+from flowrecon.ops.pyramid import resize_flow
+
+# The most pixels at a quarter of the size. Larger frames start at a smaller level.
+_MOST_PIXELS = 40_000
+# The weight of colour and its limit, beside a cost of 1 for a chance match of descriptors.
+_WEIGHTS, _MATCH_COLOUR = (1.5, 0.6, 0.0), 2.0
+# The cost of a vector that leaves the frame, and so cannot be checked.
+_OUTSIDE = 0.4
+_NEAREST = 0.5
+# Where all vectors match about as well, the smooth ones should win. A match from anywhere in the
+# frame is the likeliest to be chance.
+_PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.01, 0.005, 0.02
+_REACH, _EDGE = 16.0, 450.0
+
+
+def finest_level(height: int, width: int, effort: Coarse) -> int:
+    skipped = 0
+    while height * width > 16 * _MOST_PIXELS or max(height, width) > 4 * MAX_SIDE:
+        height, width, skipped = (height + 1) // 2, (width + 1) // 2, skipped + 1
+    return effort.finest + skipped
+
+
+def large_motion(levels: list[Level], effort: Coarse) -> Tensor:
+    """Both flows, at the finest of the last ``effort.levels`` levels."""
+    source = len(levels) - effort.levels - effort.finest + effort.edges
+    edges = [run(EDGES, levels[source].grey())]
+    while source + len(edges) < len(levels) - 1:
+        edges.append(halved(edges[-1]))
+    images = levels[0].images
+    flow, budget = images.new_zeros(len(images), 2, *levels[-1].size), effort.comparisons
+    for level in reversed(levels[-effort.levels :]):
+        features = run(DESCRIBE, edges.pop())
+        matches = _matches(level, features, budget * min(images[0, 0].numel(), 16 * _MOST_PIXELS))
+        found, trust, flow = _fit(level, features, resize_flow(flow, level.size), matches, effort)
+    # The planes lose detail, so the trusted matches are put back.
+    return found.where(trust > 0.5, flow)
+
+
+def _matches(level: Level, features: Tensor, budget: int) -> Tensor | None:
+    """Of each pixel or of one in four, if comparing them with all others is within the budget."""
+    comparisons = (level.size[0] * level.size[1]) ** 2
+    if comparisons > 4 * budget:
+        return None
+    stride = 1 if comparisons <= budget else 2
+    return run(MATCH, level.images, features, level.usable, stride, _MATCH_COLOUR)
+
+
+def _fit(
+    level: Level, features: Tensor, flow: Tensor, other: Tensor | None, effort: Coarse
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best vectors, the trust in them, and the planes through those that are trusted."""
+    (images, usable), margin = level, _MATCH_MARGIN
+    for distances in effort.rounds:
+        distances = distances if other is None else (0, *distances)
+        rules = _NEAREST, 0.0, _OUTSIDE, _OUTSIDE, _NEAR_MARGIN, margin
+        flow = run(SEARCH, images, features, usable, flow, other, _WEIGHTS, distances, *rules)
+        flow = run(ALIGN, features, usable, flow)
+        trust, weight = run(TRUST, images, features, usable, flow, _WEIGHTS, _OUTSIDE)
+        other, margin = None, _PLANE_MARGIN
+        for _ in range(effort.fits):
+            other = run(PLANES, images, flow, weight, other, effort.longest, _REACH, _EDGE)
+    assert other is not None
+    return flow, trust, other
