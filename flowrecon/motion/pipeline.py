@@ -25,6 +25,9 @@ Steps = Iterator[tuple[Part, Step]]
 
 # The threads that feed a GPU and take its results, even where torch is set to use one.
 _LEAST_THREADS_FOR_A_GPU = 4
+# Once glibc has freed a block of up to 32 MiB, it keeps that much memory for reuse. Otherwise it
+# gives each pair's tensors back to the system, and mapping them again slows a fast fit.
+_REUSED_BYTES = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Pipeline:
 
     def steps(self, parts: Iterable[Part]) -> Generator[tuple[Part, Step], None, None]:
         """Each pair of each part, in order. Closing the iterator ends its threads."""
+        torch.empty(_REUSED_BYTES, dtype=torch.uint8, device="cpu")  # which is never touched
         threads, windows = self.threads(), _windows_of(parts)
         if threads > 1:
             windows = read_ahead(windows, lambda item: self._batch_size(*item) + 1)

@@ -14,6 +14,7 @@ from flowrecon.motion.step import Step
 NAMES = "speed", "top_speed", "direction", "u", "v", "error", "uncertainty"
 # ``top_speed`` is that of this share of the pixels: an animal fills little of its frame.
 _FASTEST = 0.01
+_SAMPLED = 61  # a prime, so that the sample keeps to no columns
 
 
 def measure(step: Step) -> list[float]:
@@ -46,6 +47,9 @@ def _mean(values: np.ndarray) -> float:
 def _mean_of_fastest(speeds: np.ndarray) -> float:
     if not (count := math.ceil(_FASTEST * len(speeds))):
         return math.nan
-    speeds.partition(-count)
-    # Sorted, since the order that a partition leaves depends on the processor.
-    return _mean(np.sort(speeds[-count:]))
+    # A sample sets a bar that few speeds pass, since selecting from all is slow where many tie.
+    sample = np.sort(speeds[::_SAMPLED])
+    bar = sample[-math.ceil(3 * _FASTEST * len(sample))]
+    if np.count_nonzero(speeds >= bar) >= count:
+        speeds = np.concatenate((speeds[speeds > bar], np.full(count, bar)))
+    return _mean(np.sort(speeds)[-count:])
