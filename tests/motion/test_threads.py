@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -66,11 +67,10 @@ def test_a_slow_caller_keeps_the_reader_from_running_ahead(stack, monkeypatch):
     fit_with(difference, monkeypatch.setattr)
     read, to_tensor = [], Picture.tensor
     monkeypatch.setattr(Picture, "tensor", lambda *a, **k: read.append(0) or to_tensor(*a, **k))
-    steps = fr.motion.flows(stack)
-    next(steps)
-    time.sleep(0.2)
+    with closing(fr.motion.flows(stack, fr.motion.Fit("objects"))) as steps:
+        next(steps)
+        time.sleep(0.2)
     assert 4 < len(read) <= 12
-    steps.close()
 
 
 @pytest.mark.parametrize("cores", [2, 3, 17, 64, 256])
@@ -88,7 +88,8 @@ def test_long_fits_end_with_their_iterator(stack, monkeypatch, ending):
     def endless(first, second, *_, progress, **__):
         deadline = time.monotonic() + PATIENCE
         if index_of(first) == 3 and ending == "interrupt":
-            started.wait(PATIENCE)
+            while not (started.wait(PATIENCE) and steps.gi_running):
+                time.sleep(0.005)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         while index_of(first) and time.monotonic() < deadline:
             progress(0.5)
@@ -107,7 +108,7 @@ def test_long_fits_end_with_their_iterator(stack, monkeypatch, ending):
     elif ending == "close":
         steps.close()
     else:
-        del steps
+        steps = None
     assert ended == [0] and not [t for t in threading.enumerate() if "flowrecon" in t.name]
 
 
