@@ -45,7 +45,8 @@ struct ColourCost {
   }
 };
 
-// The soft census distance, from 0 to 8. Steps of grey below the root of `softness` hardly count.
+// A soft census distance, from 0 to 8: each step of grey to a neighbour counts by up to 1, as its
+// sign or its height differs. Steps below the root of `softness` hardly count.
 struct CensusCost {
   static constexpr int kRadius = 2;  // of the square over which a search adds it up
   Planes grey;
@@ -62,9 +63,8 @@ struct CensusCost {
       if (k == 4) continue;
       const V ours = at(grey, 0, k / 3 - 1, k % 3 - 1) - at(grey);
       const V theirs = patch[k / 3][k % 3] - patch[1][1];
-      const V gap = ours * scaled_rsqrt(ours * ours + softness) -
-                    theirs * scaled_rsqrt(theirs * theirs + softness);
-      sum += quotient(gap * gap, gap * gap + 0.1f * kRsqrtGain<V> * kRsqrtGain<V>);
+      const V gap = (ours - theirs) * (ours - theirs);
+      sum += quotient(gap, gap + (4 * at_least(ours * theirs, V{}) + 0.1f * softness));
     }
     return sum;
   }

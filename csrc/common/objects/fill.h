@@ -6,10 +6,12 @@
 
 namespace fr::objects {
 
-// A pixel is visible if the other direction's flow, of any size, leads back to it.
+// A pixel is visible if the other direction's flow, of any size, leads back to it. If that leads
+// to another pixel that ends at the same place, one of the two is hidden. Otherwise the flows may
+// only be inexact, as they are on a fast thing, so the round trip may miss by more.
 struct Visibility {
   Planes flow, back, usable;
-  float relative, tolerance;
+  float strict, loose, tolerance;
 
   template <typename At, typename V>
   FR_INLINE auto operator()(const At& at, V u, V v) const {
@@ -19,15 +21,30 @@ struct Visibility {
     const V y = (At::real(at.rows()) + v + 0.5f) * down - 0.5f;
     const BilinearSampler<At> sample(at, back, {Int<V>{}, x}, {Int<V>{}, y});
     const V back_u = sample(back, 0) * (1 / across), back_v = sample(back, 1) * (1 / down);
-    const V miss = (u + back_u) * (u + back_u) + (v + back_v) * (v + back_v);
-    const V lengths = u * u + v * v + back_u * back_u + back_v * back_v;
-    return (miss < relative * lengths + tolerance) & (comparable(at, flow, usable, u, v) > 0.5f);
+    const V miss = squared(u + back_u, v + back_v);
+    const V lengths = squared(u, v) + squared(back_u, back_v);
+    auto seen = miss < strict * lengths + tolerance;
+    if (At::any(miss >= strict * lengths + tolerance)) {
+      const auto rival = sampler_after(at, flow, u + back_u, v + back_v);
+      const V rival_miss = squared(rival(flow, 0) + back_u, rival(flow, 1) + back_v);
+      const auto is_alone = (rival_miss > tolerance) | (comparable(at, flow, Planes(), u, v) == 0);
+      seen = seen | (is_alone & (miss < loose * lengths + tolerance));
+    }
+    if (!usable.data) return seen;
+    const V both = at(usable) * sampler_after(at, usable, u, v)(usable.opposite());
+    return decltype(seen)(seen & (both > 0.5f));
+  }
+
+  template <typename V>
+  static FR_INLINE V squared(V x, V y) {
+    return x * x + y * y;
   }
 };
 
 // What gets hidden is mostly background, which mostly moves slower than what hides it. So a
 // vector's weight falls with the sixth power of its speed, and with its cost.
 struct Weights {
+  static constexpr float kUnchecked = 8;  // the cost of a vector that leaves the frame
   Visibility is_visible;
   Cost<CensusCost> cost;
   Planes sums, visible;
@@ -40,7 +57,7 @@ struct Weights {
     const V u = at(is_visible.flow, 0), v = at(is_visible.flow, 1);
     const auto seen = is_visible(at, u, v);
     const V slow = at_least(quotient(V{} + 65536, u * u + v * v + 1), V{} + 1);
-    const V good = Math<V>::exp(cost(at, u, v, 0) * -costly);
+    const V good = Math<V>::exp(cost(at, u, v, kUnchecked) * -costly);
     const V weight = seen ? slow * slow * slow * good : V{} + 1e-12f;
     at.put(sums, 0, weight * u), at.put(sums, 1, weight * v), at.put(sums, 2, weight);
     at.put(visible, 0, seen ? V{} + 1 : V{});
@@ -99,20 +116,20 @@ struct TakeGiven {
 
 // After the cost's arguments. in: flow; the backward flows, or none if flow has both directions;
 // and the flow for hidden pixels, or none. out: flow, visible. integers: the longest distance.
-// reals: the round trip's relative and absolute tolerance, costly, falloff.
+// reals: strict, loose, tolerance, costly, falloff.
 inline void fill(const FrStages& args) {
   const Cost<CensusCost> cost = census_cost(args);
   const Planes flow(args.in[3]), given(args.in[5]), out(args.out[0]), out_visible(args.out[1]);
   const Planes back = args.in[4].data ? Planes(args.in[4]) : flow.opposite();
   const double* reals = args.reals + 3;
-  const Visibility is_visible{flow, back, cost.usable, float(reals[0]), float(reals[1])};
+  const Visibility is_visible{flow, back, cost.usable, float(reals[0]), float(reals[1]), float(reals[2])};
   run_stages(args, out, [&](auto& stages) {
     if (given.data) return stages.add(TakeGiven{is_visible, given, out, out_visible});
     const Planes sums[] = {stages.scratch(3), stages.scratch(3)}, visible = stages.scratch(1);
-    stages.add(Weights{is_visible, cost, sums[0], visible, float(reals[2])});
+    stages.add(Weights{is_visible, cost, sums[0], visible, float(reals[3])});
     int now = 0;
     for (int distance = 1; distance <= args.integers[0]; distance *= 2, now = 1 - now) {
-      stages.add(AddAlike{cost.colour.images, sums[now], sums[1 - now], distance, float(reals[3])});
+      stages.add(AddAlike{cost.colour.images, sums[now], sums[1 - now], distance, float(reals[4])});
     }
     stages.add(TakeMean{flow, sums[now], visible, out, out_visible});
   });

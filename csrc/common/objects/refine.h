@@ -17,9 +17,9 @@ enum { kInverseXX, kInverseXY, kInverseYY, kRightX, kRightY, kSystem };
 // With this parameter the cubic is exact for a parabola, so it pulls no vector aside.
 constexpr float kCubic = -0.5f;
 // The share of the first frame's own slope, which steadies that of the warped frame.
-constexpr float kOwnSlope = 0.25f;
+constexpr float kOwnSlope = 0.4f;
 // A step of grey is an outlier once its squared error passes this share of its squared height.
-constexpr float kOutlier = 0.15f;
+constexpr float kOutlier = 0.2f;
 // Below this, an error of brightness counts by its square.
 constexpr float kFaintError = 0.005f;
 // Holds a pixel that has neither data nor neighbours.

@@ -44,11 +44,12 @@ class Costed(Call):
             end.patch(other[:, :DIRECTIONS]),
         )
         if own.shape[1] == 1:
-            gaps = [
-                (a - b) ** 2
-                for a, b in zip(_census(ours, faint), _census(theirs, faint), strict=True)
-            ]
-            texture = total([gap / (gap + 0.1) for gap in gaps])
+            texture = total(
+                [
+                    _census(a - ours[4], b - theirs[4], faint)
+                    for a, b in zip(ours, theirs, strict=True)
+                ]
+            )
         else:
             products = total([a * b for a, b in zip(ours, theirs, strict=True)]).sum(
                 1, keepdim=True
@@ -58,6 +59,7 @@ class Costed(Call):
         return (texture + colour - outside) * pixels.comparable(flow, self.usable) + outside
 
 
-def _census(patch: list[Tensor], faint: float) -> list[Tensor]:
-    steps = [pixel - patch[4] for pixel in (*patch[:4], *patch[5:])]
-    return [step * (step**2 + faint**2).rsqrt() for step in steps]
+def _census(ours: Tensor, theirs: Tensor, faint: float) -> Tensor:
+    """Near 1 where two steps of grey differ in sign, or greatly in height."""
+    gap = (ours - theirs) ** 2
+    return gap / (gap + 4 * (ours * theirs).relu() + 0.1 * faint**2)

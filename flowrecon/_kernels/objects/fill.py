@@ -12,8 +12,8 @@ from flowrecon._kernels.stages import check_planes, launch_stages
 from flowrecon._native import Kernels, Op
 
 # How fast a vector's weight falls with its cost, and with a difference in colour.
-_COSTLY, _FALLOFF = 0.5, 30.0
-_FASTEST, _HIDDEN_WEIGHT = 256, 1e-12
+_COSTLY, _FALLOFF = 0.5, 60.0
+_FASTEST, _HIDDEN_WEIGHT, _UNCHECKED = 256, 1e-12, 8
 
 
 class Fill(Costed):
@@ -29,8 +29,9 @@ class Fill(Costed):
     given: Tensor | None
     weights: Sequence[float]
     longest: int
-    relative: float  # the squared miss that is allowed, as a share of the vectors' squares
-    absolute: float  # and in squared pixels
+    strict: float  # the squared miss that is allowed, as a share of the vectors' squares
+    loose: float  # the same where no other pixel ends at the vector's end
+    tolerance: float  # what it may miss beside that, in squared pixels
 
     returns = "Tensor[]"
 
@@ -47,7 +48,7 @@ class Fill(Costed):
         if self.given is not None:
             return [flow.where(seen, self.given).contiguous(), seen.float()]
         slow = (_FASTEST**2 / (flow.square().sum(1, keepdim=True) + 1)).clamp_min(1)
-        weight = slow**3 * (-_COSTLY * self.cost(flow, self.weights, 0)).exp()
+        weight = slow**3 * (-_COSTLY * self.cost(flow, self.weights, _UNCHECKED)).exp()
         sums = torch.cat((flow, torch.ones_like(slow)), 1) * weight.where(seen, _HIDDEN_WEIGHT)
         images = self.images[: len(flow)]
         for distance in (2**k for k in range(self.longest.bit_length())):
@@ -67,13 +68,19 @@ class Fill(Costed):
         u, v = pixels.Landing(end, (0, 0)).sample(back).split(1, 1)
         back = torch.cat((u / scales[0], v / scales[1]), 1)
         miss, lengths = (x.sum(1, keepdim=True) for x in ((flow + back) ** 2, flow**2 + back**2))
-        closes = miss < self.relative * lengths + self.absolute
-        return closes & (pixels.comparable(flow, self.usable) > 0.5)
+        rival = (pixels.Landing(flow + back).sample(flow) + back).square().sum(1, keepdim=True)
+        is_alone = (rival > self.tolerance) | (pixels.comparable(flow, None) == 0)
+        seen = miss < self.strict * lengths + self.tolerance
+        seen |= is_alone & (miss < self.loose * lengths + self.tolerance)
+        if self.usable is None:
+            return seen
+        ends = pixels.Landing(flow).sample(pixels.opposite(self.usable, len(flow)))
+        return seen & (self.usable[: len(flow)] * ends > 0.5)
 
     def forward(self, kernels: Kernels) -> list[Tensor]:
         outputs = [pixels.new(self.flow, 2), pixels.new(self.flow, 1)]
         inputs = self.images, self.texture, self.usable, self.flow, self.back, self.given
-        reals = *self.weights, self.relative, self.absolute, _COSTLY, _FALLOFF
+        reals = *self.weights, self.strict, self.loose, self.tolerance, _COSTLY, _FALLOFF
         launch_stages(kernels, "fit_fill", inputs, outputs, (self.longest,), reals, 7)
         return outputs
 

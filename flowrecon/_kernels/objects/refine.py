@@ -10,7 +10,7 @@ from flowrecon._kernels.stages import launch_stages
 from flowrecon._native import Call, Kernels, Op
 
 # These are explained in refine.h.
-_KEYS, _OWN_SLOPE, _OUTLIER, _FAINT, _DAMPING, _GAIN = -0.5, 0.25, 0.15, 0.005, 0.01, 1.3
+_KEYS, _OWN_SLOPE, _OUTLIER, _FAINT, _DAMPING, _GAIN = -0.5, 0.4, 0.2, 0.005, 0.01, 1.3
 _AROUND = (0, 1), (1, 0), (0, -1), (-1, 0)
 MOST_SWEEPS = 64
 

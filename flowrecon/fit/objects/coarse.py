@@ -1,5 +1,7 @@
 """Large motion: match small frames, drop the matches that do not return, and fill in planes."""
 
+import math
+
 from torch import Tensor
 
 from flowrecon._kernels.objects.align import ALIGN
@@ -19,7 +21,7 @@ _MOST_PIXELS = 40_000
 _WEIGHTS, _MATCH_COLOUR = (1.5, 0.6, 0.0), 2.0
 # The cost of a vector that leaves the frame, and so cannot be checked.
 _OUTSIDE = 0.4
-_NEAREST = 0.5
+_NEAREST, _MOST_STRIDE = 0.5, 3
 # Where all vectors match about as well, the smooth ones should win. A match from anywhere in the
 # frame is the likeliest to be chance.
 _PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.01, 0.005, 0.02
@@ -50,11 +52,10 @@ def large_motion(levels: list[Level], effort: Coarse) -> Tensor:
 
 
 def _matches(level: Level, features: Tensor, budget: int) -> Tensor | None:
-    """Of each pixel or of one in four, if comparing them with all others is within the budget."""
-    comparisons = (level.size[0] * level.size[1]) ** 2
-    if comparisons > 4 * budget:
+    """Of as many pixels as the budget lets be compared with all others, unless that is too few."""
+    stride = math.ceil(level.size[0] * level.size[1] / math.sqrt(budget))
+    if stride > _MOST_STRIDE:
         return None
-    stride = 1 if comparisons <= budget else 2
     return run(MATCH, level.images, features, level.usable, stride, _MATCH_COLOUR)
 
 

@@ -18,41 +18,47 @@ class Coarse(NamedTuple):
 class Fine(NamedTuple):
     """The search, the filling and the refinement at one level."""
 
-    both: bool  # whether it finds the backward flow too
-    nearby: int  # the radius within which small, fast things are looked for
     distances: tuple[int, ...]  # of the neighbours whose vectors each round of the search tries
-    fill: int  # the longest step over which hidden pixels are filled; 0 looks for none
-    steps: float  # its share of the user's steps
-    smoothness: float
-    faint: float  # a step of grey that is no more than noise. Shrinking averages noise away.
-    brightness: float  # the weight of brightness, which sees smooth shapes such as cells
-    thorough: bool  # whether there are medians before the refinement, and plain ones after it
+    both: bool = True  # whether it finds the backward flow too
+    nearby: int = 0  # the radius within which small, fast things are looked for
+    median_first: bool = True  # whether a median follows the search
+    fill: int = 64  # the longest step over which hidden pixels are filled; 0 looks for none
+    steps: float = 1.0  # its share of the user's steps
+    smoothness: float = 2.0
+    blur: float = 0.0  # without it, interpolation hides noise best half-way between pixels
+    faint: float = 0.003  # a step of grey that is no more than noise, which shrinking lowers
+    brightness: float = 10.0  # the weight of brightness, which sees smooth shapes such as cells
+    plain: bool = True  # whether a plain median follows the last weighted one
 
 
 class Effort(NamedTuple):
     coarse: Coarse
     fine: dict[int, Fine]  # by level. Coarser levels are like the last, and finer ones are skipped.
-    first_epsilon: float  # of the refinement, with the most that one of its warps moves a vector
-    longest: float
+    longest: float  # the most that one warp of the refinement moves a vector
 
 
 FULL = Effort(
-    Coarse(2, 3, 1, ((8, 2), (4, 1)), 50, 2, 32),
+    Coarse(
+        finest=2, levels=3, edges=1, rounds=((8, 2), (4, 1)), comparisons=24, fits=2, longest=32
+    ),
     {
-        0: Fine(False, 0, (16, 4, 8, 2), 64, 1, 4.0, 0.007, 5, True),
-        1: Fine(True, 8, (32, 16, 4, 8, 2), 64, 1, 3.0, 0.003, 10, True),
-        2: Fine(True, 8, (16, 4, 8, 2), 64, 1, 2.5, 0.002, 10, True),
+        0: Fine((16, 4, 8, 2), both=False, smoothness=3.5, blur=0.25, faint=0.009, brightness=5.0),
+        1: Fine((32, 16, 4, 8, 2), nearby=8),
+        2: Fine((16, 4, 8, 2), nearby=8, fill=32, faint=0.002),
     },
-    0.03,
-    1.0,
+    longest=1.0,
+)
+_QUICK = Fine(
+    (8, 4, 2), median_first=False, fill=16, steps=0.4, faint=0.005, brightness=30.0, plain=False
 )
 FAST = Effort(
-    Coarse(4, 1, 2, ((4, 2, 1),), 4, 1, 8),
+    Coarse(finest=4, levels=1, edges=2, rounds=((4, 2, 1),), comparisons=2, fits=1, longest=8),
     {
-        1: Fine(False, 8, (4,), 0, 0.4, 2.5, 0.005, 30, False),
-        2: Fine(False, 0, (8, 2), 16, 0.4, 2.0, 0.005, 30, False),
-        3: Fine(True, 0, (4, 1), 16, 0.5, 2.0, 0.005, 30, False),
+        1: _QUICK._replace(
+            distances=(4,), both=False, nearby=8, fill=0, smoothness=3.0, blur=0.15, plain=True
+        ),
+        2: _QUICK._replace(both=False),
+        3: _QUICK._replace(steps=0.5),
     },
-    0.075,
-    1.5,
+    longest=1.5,
 )

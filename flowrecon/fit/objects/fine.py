@@ -14,21 +14,19 @@ from flowrecon.fit.objects.effort import Effort
 from flowrecon.fit.objects.level import Level
 from flowrecon.ops.pyramid import resize_flow
 
-# Without a slight blur at full size, interpolation hides noise best half-way between pixels.
-_BLUR = 0.25
 # The weight of colour and its limit, on the scale of the census distance, which is 0 to 8.
-_COLOUR = 60.0, 3.0
+_COLOUR = 90.0, 5.0
 _CENSUS_FAINT = 1.6
 # An offer within this many pixels of a pixel's own vector, and this share of its distance, is left
 # to the refinement.
 _NEAREST = 0.6, 0.02
 # The costs of an offer that leaves the frame, and of a pixel's own vector that does.
 _OUTSIDE = 4.0, 2.0
-_MARGIN, _NEARBY_MARGIN = 0.03, 1.0
+_MARGIN, _NEARBY_MARGIN = 0.2, 1.0
 _UNEXPLAINED, _LEFT = 0.1, 0.3
-_TOLERANCE = 0.002, 2.0
+_TOLERANCE = 0.0, 0.025, 1.5
 _MEDIAN_STEP, _FALLOFF = 2, 30.0
-_EDGE, _EPSILON = 25.0, 0.015
+_EDGE, _EPSILONS = 20.0, (0.1, 0.015)
 # A step is two sweeps of the solver, and five steps have one warp.
 _SWEEPS, _STEPS = 2, 5
 # One plain sweep removes about this share of a wide error, and less if the flow is smoother.
@@ -52,14 +50,14 @@ def fit_fine(
     flows that are ``given``, or else those of their visible neighbours.
     """
     (images, usable), work = level, effort.fine[min(index, max(effort.fine))]
-    grey, flow = level.grey(0.0 if index else _BLUR), resize_flow(flow, level.size)
+    grey, flow = level.grey(work.blur), resize_flow(flow, level.size)
     weights, other, margin = (*_COLOUR, _CENSUS_FAINT * work.faint), given, 0.0
     if given is None and work.nearby:
         other, margin = run(NEARBY, grey, flow, work.nearby, _UNEXPLAINED, _LEFT), _NEARBY_MARGIN
     distances = work.distances if other is None else (0, *work.distances)
     rules = *_NEAREST, *_OUTSIDE, _MARGIN, margin
     flow = run(SEARCH, images, grey, usable, flow, other, weights, distances, *rules)
-    if work.thorough:
+    if work.median_first:
         flow = run(MEDIAN, images, flow, None, _MEDIAN_STEP, False, _FALLOFF)
     visible = None
     if work.fill or given is not None:
@@ -70,7 +68,7 @@ def fit_fine(
     stiffness, steps = min(max(smoothness, 1), _MOST_STIFFNESS), math.ceil(work.steps * steps)
     warps = math.ceil(steps / _STEPS)
     sweeps = math.ceil(_SWEEPS * steps / warps * math.sqrt(stiffness))
-    prior = work.smoothness * smoothness, _EDGE, effort.first_epsilon, _EPSILON
-    numbers = *prior, work.faint, float(work.brightness), 1 - _SLOWEST / stiffness, effort.longest
+    prior = work.smoothness * smoothness, _EDGE, *_EPSILONS
+    numbers = *prior, work.faint, work.brightness, 1 - _SLOWEST / stiffness, effort.longest
     flow = run(REFINE, images, grey, usable, flow, visible, warps, sweeps, *numbers)
-    return run(MEDIAN, images, flow, visible, _MEDIAN_STEP, work.thorough, _FALLOFF), visible
+    return run(MEDIAN, images, flow, visible, _MEDIAN_STEP, work.plain, _FALLOFF), visible
