@@ -17,6 +17,7 @@ import flowrecon as fr
 from flowrecon.io import destinations
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 from flowrecon.io.paths import as_path
+from flowrecon.io.units import PixelSize, as_pixel_size
 from flowrecon.motion.outputs.colours import FPS
 
 
@@ -47,6 +48,20 @@ class _Positive(click.ParamType):
         if not 0 < number < math.inf:
             self.fail(f"{value} is not a finite number above 0.", param, ctx)
         return number
+
+
+class _PixelSize(click.ParamType):
+    """A length with its unit, or a width and a height."""
+
+    name = "size"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> PixelSize:
+        try:
+            return as_pixel_size(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 class Names(click.Choice):
@@ -120,6 +135,11 @@ encoding_option = click.option(
 )
 fps_option = click.option(
     "--fps", type=POSITIVE, help=f"A video's frames a second.  [default: {FPS:g}]"
+)
+pixel_size_option = click.option(
+    "--pixel-size",
+    type=_PixelSize(),
+    help="The size of a pixel, such as 0.5mm, 0.65x0.8um or 40cm/580px.  [default: the source's]",
 )
 
 

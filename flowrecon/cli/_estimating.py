@@ -49,6 +49,7 @@ _OPTIONS = [
     click.option(
         "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
     ),
+    _common.pixel_size_option,
     click.option(
         "--motion",
         type=_common.Names(MOTIONS, object="objects"),
@@ -123,7 +124,8 @@ def run(
     one_pair = len(sources) == 2 and (names_a_flow or all(map(is_still, sources)))
     if one_pair:
         reason = "is for a video or a folder, not for two pictures"
-        _common.refuse(reason, format=extension, join=reading.get("join"), **given)
+        of_many = {name: value for name, value in given.items() if name != "pixel_size"}
+        _common.refuse(reason, format=extension, join=reading.get("join"), **of_many)
     start = given["start"] = given["start"] or 0
     if given["stop"] is not None and given["stop"] < start + 2:
         raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")

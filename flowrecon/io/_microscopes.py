@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from flowrecon.io.units import METRES
+
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
 _SECONDS |= {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_METRES = {"pm": 1e-12, "å": 1e-10, "nm": 1e-9, "um": 1e-6, "micron": 1e-6, "micrometer": 1e-6}
-_METRES |= {"micrometre": 1e-6, "nanometer": 1e-9, "millimeter": 1e-3, "centimeter": 1e-2}
-_METRES |= {"mm": 1e-3, "cm": 1e-2, "m": 1, "meter": 1, "in": 0.0254, "inch": 0.0254}
 # Programs write these dots per inch where nobody has measured anything.
 _DEFAULT_DPI = 1, 2.54, 72, 96, 100, 120, 150, 200, 300, 600
 _CENTIMETRE = 3
@@ -43,7 +42,7 @@ def tagged_pixel_size(page: Any, imagej: dict[str, Any]) -> tuple[float, float] 
     sizes = []
     for tag, name in ("XResolution", unit), ("YResolution", imagej.get("yunit", unit)):
         pixels, length = (*page.tags.valueof(tag, ()), 0, 0)[:2]
-        size = _positive(_scaled(pixels and length / pixels, name, _METRES))
+        size = _positive(_scaled(pixels and length / pixels, name, METRES))
         if not size:
             return None
         default = any(math.isclose(0.0254 / size, dpi, rel_tol=3e-4) for dpi in _DEFAULT_DPI)
@@ -84,7 +83,7 @@ def ome(xml: str | None) -> Ome:
     for plane in pixels.iterfind("{*}Plane"):
         if (time := value(plane, "DeltaT", "s", _SECONDS)) is not None:
             times.setdefault((int(plane.get("TheT", 0)), int(plane.get("TheZ", 0))), time)
-    x, y = (_positive(value(pixels, f"PhysicalSize{axis}", "um", _METRES)) for axis in "XY")
+    x, y = (_positive(value(pixels, f"PhysicalSize{axis}", "um", METRES)) for axis in "XY")
     interval = _positive(value(pixels, "TimeIncrement", "s", _SECONDS))
     return Ome(interval, (x, y) if x and y else None, times)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import accumulate, chain, groupby, islice
@@ -19,6 +19,7 @@ from flowrecon.io._stack import PAGES
 from flowrecon.io.paths import StrPath, as_path, is_listed
 from flowrecon.io.picture import Picture
 from flowrecon.io.sources import Broken, Opened, Video, list_files, open_file, open_files
+from flowrecon.io.units import as_pixel_size
 
 PAIRS = "consecutive", "double"
 
@@ -66,6 +67,8 @@ class Recording:
         pairs: ``"consecutive"``, or ``"double"`` for frames 0 and 1, 2 and 3, and so on. By
             default the files' names decide.
         fps: Frames a second, in place of the times that the files state.
+        pixel_size: In place of the size that the files state: the metres of a pixel's side, those
+            of its width and its height, or text such as ``"0.5mm"`` or ``"0.65x0.8um"``.
 
     Attributes:
         paths: The files that hold the frames.
@@ -98,6 +101,7 @@ class Recording:
         pages: str | None = None,
         pairs: str | None = None,
         fps: float | None = None,
+        pixel_size: float | Sequence[float] | str | None = None,
     ) -> None:
         contents = _Contents(source, pages, pairs)
         if plane is None and contents.planes > 1:
@@ -105,7 +109,7 @@ class Recording:
                 f"{contents.path} has {contents.planes} planes, and each is a recording of its "
                 "own. Choose one with plane (--plane in a command)."
             )
-        self._take(contents, plane or 0, channel, fps)
+        self._take(contents, plane or 0, channel, fps, pixel_size)
 
     @classmethod
     def each_plane(cls, source: Source, **options: Any) -> list["Recording"]:
@@ -125,6 +129,7 @@ class Recording:
         plane: int,
         channel: int | None = None,
         fps: float | None = None,
+        pixel_size: float | Sequence[float] | str | None = None,
     ) -> None:
         if check_integer("plane", plane, 0) >= contents.planes:
             raise ValueError(
@@ -142,6 +147,8 @@ class Recording:
         self.fps = fps or (parts[0].rate if all(part.rate for part in parts) else None)
         sizes = {part.pixel_size for part in parts}
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
+        if pixel_size is not None:
+            self.pixel_size = as_pixel_size(pixel_size)
         self.has_video = any(isinstance(part, Video) for part in parts)
         # The page of a frame that holds the chosen channel, and the sample of that page.
         self._page: int | None = None

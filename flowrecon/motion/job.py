@@ -36,6 +36,9 @@ class Job:
         split: A data set's split.
         start: The first frame. It and ``stop`` count through all scenes, one after another.
         fps: Overrides the sources' frame rate.
+        pixel_size: A pixel's width and height in metres. If it is given, it overrides the sources'.
+            Otherwise it becomes theirs, if they all have one. ``scene.frames.pixel_size`` is each
+            scene's own.
         scale: The factor by which the frames shrink for the estimate.
         force: Whether files that exist may be replaced.
         resume: Whether to keep what an earlier run of this job has stored.
@@ -57,6 +60,7 @@ class Job:
     start: int = 0
     stop: int | None = None
     fps: float | None = None
+    pixel_size: tuple[float, float] | None = None
     scale: float = 1.0
     force: bool = False
     resume: bool = False
@@ -67,6 +71,8 @@ class Job:
 
     def __post_init__(self) -> None:
         self.scenes = self._find_scenes()
+        sizes = {scene.frames.pixel_size for scene in self.scenes}
+        self.pixel_size = sizes.pop() if len(sizes) == 1 else None
         self.ranges = list(self._ranges())
         self._pictures: dict[int, bool] = {}
         errors = []
@@ -164,7 +170,7 @@ class Job:
         return {id(scene): (start, stop) for scene, start, stop in self.ranges}
 
     def _find_scenes(self) -> list[Scene]:
-        reading = {**self.reading, "fps": self.fps}
+        reading = {**self.reading, "fps": self.fps, "pixel_size": self.pixel_size}
         if self.one_pair:
             # Whatever their names say, they were given as a pair.
             pair = {"pages": "time", "pairs": "consecutive", **reading}
