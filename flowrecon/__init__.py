@@ -27,6 +27,7 @@ from flowrecon.ops import (
     compose_flows,
     correlation,
     disparity_to_flow,
+    divergence,
     in_frame,
     resample2d,
     resize_flow,
@@ -34,9 +35,11 @@ from flowrecon.ops import (
     sample,
     spatial_correlation_sample,
     splat,
+    strain,
     to_pixels,
     upsample_flow,
     visibility,
+    vorticity,
 )
 from flowrecon.reconstructor import Reconstruction, Reconstructor
 from flowrecon.training.run import train
@@ -78,6 +81,7 @@ __all__ = [
     "datasets",
     "disparity_to_flow",
     "distillation_loss",
+    "divergence",
     "epe",
     "evaluate",
     "fit_flow",
@@ -106,11 +110,13 @@ __all__ = [
     "splat",
     "ssim",
     "ssim_loss",
+    "strain",
     "to_pixels",
     "train",
     "upsample_flow",
     "use_backend",
     "visibility",
+    "vorticity",
     "write_flow",
     "write_image",
 ]

@@ -1,6 +1,7 @@
-"""Warps, cost volumes and occlusion masks. Each is at the top of the package too."""
+"""Warps, cost volumes, occlusion masks and derivatives. Each is at the top of the package too."""
 
 from flowrecon.ops.cost_volume import correlation
+from flowrecon.ops.derivatives import divergence, strain, vorticity
 from flowrecon.ops.lookup import CorrelationPyramid
 from flowrecon.ops.occlusion import visibility
 from flowrecon.ops.pyramid import resize_flow, to_pixels
@@ -24,6 +25,7 @@ __all__ = [
     "compose_flows",
     "correlation",
     "disparity_to_flow",
+    "divergence",
     "in_frame",
     "resample2d",
     "resize_flow",
@@ -31,7 +33,9 @@ __all__ = [
     "sample",
     "spatial_correlation_sample",
     "splat",
+    "strain",
     "to_pixels",
     "upsample_flow",
     "visibility",
+    "vorticity",
 ]
