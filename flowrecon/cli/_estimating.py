@@ -72,6 +72,11 @@ _OPTIONS = [
     ),
     click.option("--start", type=click.IntRange(0), help="The index of the first frame, from 0."),
     click.option("--stop", type=click.IntRange(0), help="The index after the last frame."),
+    click.option(
+        "--gap",
+        type=click.IntRange(1),
+        help="Pair each frame with the one that comes this many frames later.  [default: 1]",
+    ),
     click.option("--resume", is_flag=True, help="Keep what is stored, and do the rest."),
     click.option(
         "--adopt", is_flag=True, help="Take flows whose origin is not recorded for this job's."
@@ -127,8 +132,9 @@ def run(
         of_many = {name: value for name, value in given.items() if name != "pixel_size"}
         _common.refuse(reason, format=extension, join=reading.get("join"), **of_many)
     start = given["start"] = given["start"] or 0
-    if given["stop"] is not None and given["stop"] < start + 2:
-        raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")
+    gap = given["gap"] = given["gap"] or 1
+    if given["stop"] is not None and given["stop"] <= start + gap:
+        raise click.UsageError(f"--stop must be at least {start + gap + 1}, to leave two frames.")
     if output:
         suffix = extension and f".{extension}"
         outputs.insert(0, FlowFile(output) if one_pair else FlowFolder(output, suffix))
@@ -138,6 +144,8 @@ def run(
     settings = {**settings, **{f"--{name}": value for name, value in reading.items()}}
     if scale and scale != 1:
         settings["--scale"] = scale
+    if gap != 1:
+        settings["--gap"] = gap
     if fitting:
         settings |= _settings_of(fitting.options)
         # Flows from before the option have the model of objects, which their run then keeps.

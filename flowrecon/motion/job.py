@@ -35,6 +35,9 @@ class Job:
         reading: How to read the sources, as options of `find_scenes`.
         split: A data set's split.
         start: The first frame. It and ``stop`` count through all scenes, one after another.
+        gap: Each frame is paired with the one that comes this many frames later.
+        reference: The index of the frame in each scene from which all of its flows lead, if any.
+            A flow then has the number of the frame that it leads to.
         fps: Overrides the sources' frame rate.
         pixel_size: A pixel's width and height in metres. If it is given, it overrides the sources'.
             Otherwise it becomes theirs, if they all have one. ``scene.frames.pixel_size`` is each
@@ -59,6 +62,8 @@ class Job:
     split: str | None = None
     start: int = 0
     stop: int | None = None
+    gap: int = 1
+    reference: int | None = None
     fps: float | None = None
     pixel_size: tuple[float, float] | None = None
     scale: float = 1.0
@@ -73,11 +78,12 @@ class Job:
         self.scenes = self._find_scenes()
         sizes = {scene.frames.pixel_size for scene in self.scenes}
         self.pixel_size = sizes.pop() if len(sizes) == 1 else None
+        self._check_pairing()
         self.ranges = list(self._ranges())
         self._pictures: dict[int, bool] = {}
         errors = []
         for scene, start, stop in self.ranges:
-            found = windows(scene.frames, self.method.window, 1, start, stop)
+            found = windows(scene.frames, self.method.window, self.gap, start, stop)
             try:
                 if window := next(found, None):
                     self.size, self._first_scene = size_of(window[0].image), scene
@@ -88,8 +94,14 @@ class Job:
                 errors.append(error)
         first, *others = self.sources
         name = f"Each scene of {first} and the rest" if others else first
-        lack = ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
+        count = "two" if self.gap == 1 else self.gap + 1
+        lack = ValueError(f"{name} has fewer than {count} frames from frame {self.start} on.")
         raise errors[0] if errors else lack
+
+    @property
+    def reach(self) -> int:
+        """How many frames at the end of a range give no flow their number."""
+        return self.gap if self.reference is None else 0
 
     def choose(self, kept: Mapping[str, Choice], say: Callable[[str], object]) -> None:
         """Make each scene's choice, unless it must keep that of its stored results."""
@@ -100,7 +112,8 @@ class Job:
             if stored := kept.get(scene.folder):
                 choice, why = stored, ", as for its stored results"
             elif is_recording:
-                choice, why = self.method.choose(spread_pairs(scene.frames), self.scale), ""
+                samples = spread_pairs(scene.frames, self.gap)
+                choice, why = self.method.choose(samples, self.scale), ""
             else:
                 choice, why = Choice(), ""
             if choice.model:
@@ -112,11 +125,11 @@ class Job:
     def windows(self, scene: Scene, start: int, stop: int | None, seek: bool) -> Iterator[Window]:
         """The frames for each pair of a range within a scene."""
         begun = self._begun.pop((id(scene), start, stop), None)
-        return begun or windows(scene.frames, self.method.window, 1, start, stop, seek)
+        return begun or windows(scene.frames, self.method.window, self.gap, start, stop, seek)
 
     def count(self) -> int | None:
         """How many pairs to expect, if the sources say."""
-        counts = [count_pairs(scene.frames, 1, start, stop) for scene, start, stop in self.ranges]
+        counts = [self._count(*each) for each in self.ranges]
         return None if None in counts else sum(filter(None, counts))
 
     def pixels(self) -> int:
@@ -128,7 +141,7 @@ class Job:
             if not (scene.entries or scene is self._first_scene):
                 with suppress(ValueError, OSError):  # which the run will report
                     area = sum(frame.image[0].numel() for frame in scene.frames.stream(0, 1))
-            total += area * (count_pairs(scene.frames, 1, start, stop) or 0)
+            total += area * (self._count(scene, start, stop) or 0)
         return total
 
     def inputs(self) -> list[Path]:
@@ -148,7 +161,7 @@ class Job:
         """Whether the flow with this name is in the range."""
         scene, first = self.find(name) or (None, 0)
         start, stop = self._limits.get(id(scene), (0, 0))
-        return start <= first and (stop is None or first < stop - 1)
+        return start <= first and (stop is None or first < stop - self.reach)
 
     def is_pictures(self, scene: Scene) -> bool:
         """Whether each of a scene's frames is a file of its own."""
@@ -168,6 +181,25 @@ class Job:
     @cached_property
     def _limits(self) -> dict[int, tuple[int, int | None]]:
         return {id(scene): (start, stop) for scene, start, stop in self.ranges}
+
+    def _count(self, scene: Scene, start: int, stop: int | None) -> int | None:
+        return count_pairs(scene.frames, self.gap, start, stop)
+
+    def _check_pairing(self) -> None:
+        if self.gap == 1 and self.reference is None:
+            return
+        option = "--gap" if self.reference is None else "--reference"
+        for scene in self.scenes:
+            if scene.entries:
+                raise ValueError(
+                    f"{scene.name} is part of a data set, whose pairs {option} cannot change. Give "
+                    "one scene's own folder."
+                )
+            if scene.frames.pairs == "double":
+                raise ValueError(
+                    f"{scene.name} has double frames, whose pairs {option} cannot change. If it "
+                    "is one series, pass --pairs consecutive."
+                )
 
     def _find_scenes(self) -> list[Scene]:
         reading = {**self.reading, "fps": self.fps, "pixel_size": self.pixel_size}
@@ -190,10 +222,10 @@ class Job:
         """Each scene with its own share of the range. The last is not scanned for its length."""
         start, stop = self.start, self.stop
         for scene in self.scenes:
-            if stop is not None and stop < 2:
+            if stop is not None and stop <= self.reach:
                 return
             whole = not start and stop is None
             length = 0 if whole or scene is self.scenes[-1] else len(scene.frames)
-            if not length or start < length - 1:
+            if not length or start < length - self.reach:
                 yield scene, start, stop
             start, stop = max(start - length, 0), None if stop is None else stop - length

@@ -125,7 +125,7 @@ class Manifest:
         self.choices |= job.choices
         pairs = [pair for pair in map(job.find, names) if pair]
         for scene, start, stop in job.ranges:
-            firsts = range(len(scene.frames.paths))[start:stop][:-1]
+            firsts = range(len(scene.frames.paths))[start:stop][: -job.gap]
             pairs += [(scene, first) for first in (firsts if job.is_pictures(scene) else [0])]
         new = {_key(job, *pair): pair for pair in pairs}
         # Pictures may take the place of a video, and a video that of pictures.
@@ -153,7 +153,8 @@ class Manifest:
         paths = scene.frames.paths
         if scene.frames.pairs == "double" and first % 2:
             return None
-        if job.is_pictures(scene) and len(paths := paths[first : first + 2]) < 2:
+        pair = slice(first, first + job.gap + 1, job.gap)
+        if job.is_pictures(scene) and len(paths := paths[pair]) < 2:
             return None
         digests = [self._digest(path) for path in paths]
         for index, name in enumerate(scene.frames.data_sets[: len(digests)]):

@@ -120,7 +120,7 @@ def _work(
 
     def prepare(scene: Scene, step: Step) -> _Result:
         values = [output.prepare(job, scene, step) for output in outputs]
-        return _Result(values, step.first, not scene.entries and step.unrelated)
+        return _Result(values, step.frame.index, not scene.entries and step.unrelated)
 
     def fetch(share: Share, leader: Leader) -> None:
         message = None

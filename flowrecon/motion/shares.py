@@ -47,7 +47,7 @@ def dealt(
 ) -> list[Share]:
     """Equal amounts of new pairs for all, in turn. The first process also gets the stored ones."""
     scenes = [
-        {first: is_stored(scene, first) for first in _firsts(scene, start, stop)}
+        {first: is_stored(scene, first) for first in _firsts(scene, job.gap, start, stop)}
         for scene, start, stop in job.ranges
     ]
     new = sum(not stored for pairs in scenes for stored in pairs.values())
@@ -61,15 +61,16 @@ def dealt(
         own = []
         for rank, run in groupby(owners, owners.__getitem__):
             firsts = list(run)
-            own.append(Share(whole.scene, firsts[0], firsts[-1] + 2, rank, seeks=firsts[0] > 0))
+            end = firsts[-1] + job.gap + 1
+            own.append(Share(whole.scene, firsts[0], end, rank, seeks=firsts[0] > 0))
         # The last share goes on to the range's end, and so finds out if the scene breaks off.
         shares += [*own[:-1], own[-1]._replace(stop=whole.stop)] if own else [whole]
     return shares
 
 
-def _firsts(scene: Scene, start: int, stop: int | None) -> range:
+def _firsts(scene: Scene, gap: int, start: int, stop: int | None) -> range:
     try:
         length = len(scene.entries) + 1 if scene.entries else scene.frames.whole_length()
     except (ValueError, OSError):  # which the first process will meet too, and report
         return range(0)
-    return pair_starts(scene.frames, 1, start, min(length, stop or length))
+    return pair_starts(scene.frames, gap, start, min(length, stop or length))

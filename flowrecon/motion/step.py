@@ -44,6 +44,11 @@ class Step:
         return self.frames[1].index
 
     @property
+    def frame(self) -> Frame:
+        """The frame that gives the pair its number and time: the first that is no reference."""
+        return self.frames[0]
+
+    @property
     def uncertainty(self) -> Tensor:
         """Each vector's expected error in pixels, as `flow_uncertainty` gives it.
 

@@ -80,7 +80,7 @@ class FlowFolder(Output):
             with locked(self.path / _LOCK, wait=True):
                 others = self._running()
                 stop = job.stop or math.inf
-                if any(start < stop - 1 and job.start < end - 1 for start, end in others):
+                if any(max(start, job.start) < min(stop, end) - job.reach for start, end in others):
                     raise InUse(f"{self.path} is in use by another run. Wait until it ends.")
                 stack.enter_context(locked(own))
                 for folder in {"", *self._folders(job, Manifest.read(self.path))}:
@@ -98,13 +98,14 @@ class FlowFolder(Output):
         return manifest.choices_of(job, staying)
 
     def prepare(self, job: Job, scene: Scene, step: Step) -> tuple[int, bytes | None]:
-        """The pair's first frame, and the contents of its file unless that is stored."""
+        """The pair's number, and the contents of its file unless that is stored."""
+        number = step.frame.index
         if step.skipped:
-            return step.first, None
-        path = self._path(scene, step.first)
+            return number, None
+        path = self._path(scene, number)
         # A server takes no other format, and KITTI's own writers clamp too.
         clamps = path.suffix == scene.suffix == ".png"
-        return step.first, encode_flow(path, step.flow.clamp(*_PNG_RANGE) if clamps else step.flow)
+        return number, encode_flow(path, step.flow.clamp(*_PNG_RANGE) if clamps else step.flow)
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
