@@ -12,7 +12,7 @@ from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
 from flowrecon.fit.pairs import MOTIONS
 from flowrecon.io.destinations import check_apart
 from flowrecon.io.flow import FLOW_SUFFIXES
-from flowrecon.motion import Fit
+from flowrecon.motion import Fit, Regions
 from flowrecon.motion.job import Job
 from flowrecon.motion.methods import Fitting, Method
 from flowrecon.motion.outputs.base import Output
@@ -50,6 +50,14 @@ _OPTIONS = [
         "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
     ),
     _common.pixel_size_option,
+    click.option(
+        "--region",
+        "regions",
+        multiple=True,
+        metavar="[NAME=]REGION",
+        help="Measure within left,top,width,height, a mask, or each label of a picture. The word "
+        "moving follows the largest thing that moves before a fixed camera. May be repeated.",
+    ),
     click.option(
         "--motion",
         type=_common.Names(MOTIONS, object="objects"),
@@ -106,6 +114,7 @@ def run(
     reading: Mapping[str, Any],
     extension: str | None,
     scale: float | None,
+    regions: tuple[str, ...],
     force: bool,
     **given: Any,
 ) -> None:
@@ -120,6 +129,8 @@ def run(
     outputs = _outputs(given)
     if not outputs:
         _common.refuse("needs --color or --table", fps=given["fps"])
+    if all(isinstance(each, Colours) for each in outputs):
+        _common.refuse("needs --table", region=regions or None)
     if not output:
         _common.refuse("needs -o", format=extension, adopt=given["adopt"])
         if not outputs:
@@ -159,6 +170,7 @@ def run(
         one_pair=one_pair,
         keeps_flows=output is not None,
         reading=reading,
+        regions=Regions(regions),
         scale=scale or 1.0,
         force=force,
         **given,

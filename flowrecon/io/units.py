@@ -3,8 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Iterable, Sequence
 
 from flowrecon._core.checks import check_number
 
@@ -27,7 +26,7 @@ def as_pixel_size(size: float | Sequence[float] | str) -> PixelSize:
     """A pixel's width and height in metres, from one or two numbers of metres, or from text."""
     if isinstance(size, str):
         return _parse(size)
-    sides = [size, size] if isinstance(size, Real) else list(size)  # type: ignore[arg-type]
+    sides = list(size) if isinstance(size, Iterable) else [size, size]
     if len(sides) != 2:
         raise ValueError(f"pixel_size must be one length, or a width and a height, but got {size}.")
     return check_number("pixel_size", sides[0]), check_number("pixel_size", sides[1])
@@ -69,6 +68,6 @@ def _side(side: str, text: str) -> float:
         raise ValueError(f"{text!r} has no unit of length. Give a size {_EXAMPLES}.")
     if len(metres) > 1 or len(pixels) > 1 or len(metres + pixels) < len(amounts):
         raise ValueError(f"{text!r} is not a pixel size {_EXAMPLES}.")
-    if not (all(pixels) and 0 < (size := metres[0] / math.prod(pixels)) < math.inf):
+    if not (all(pixels) and 0 < (ratio := metres[0] / math.prod(pixels)) < math.inf):
         raise ValueError(f"{text!r} is not a finite size above 0.")
-    return size
+    return ratio

@@ -12,6 +12,7 @@ from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Recording
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.methods import Method, Network
+from flowrecon.motion.regions import Regions
 from flowrecon.motion.scaling import size_of
 from flowrecon.motion.windows import (
     BrokenRecording,
@@ -42,6 +43,7 @@ class Job:
         pixel_size: A pixel's width and height in metres. If it is given, it overrides the sources'.
             Otherwise it becomes theirs, if they all have one. ``scene.frames.pixel_size`` is each
             scene's own.
+        regions: The parts of the frames that are measured and drawn.
         scale: The factor by which the frames shrink for the estimate.
         force: Whether files that exist may be replaced.
         resume: Whether to keep what an earlier run of this job has stored.
@@ -66,6 +68,7 @@ class Job:
     reference: int | None = None
     fps: float | None = None
     pixel_size: tuple[float, float] | None = None
+    regions: Regions = field(default_factory=Regions)
     scale: float = 1.0
     force: bool = False
     resume: bool = False
@@ -145,9 +148,19 @@ class Job:
         return total
 
     def inputs(self) -> list[Path]:
-        """The files that no output may replace: the frames, and a data set's truth."""
+        """The files that no output may replace: the frames, the regions, a data set's truth."""
         truths = [entry.truth for scene in self.scenes for entry in scene.entries if entry.truth]
-        return [*truths, *(path for scene in self.scenes for path in scene.frames.paths)]
+        frames = [path for scene in self.scenes for path in scene.frames.paths]
+        return [*truths, *frames, *self.regions.paths]
+
+    def check_regions(self) -> None:
+        """Raise a ValueError unless the regions fit the frames of every scene in range."""
+        for scene, start, _ in self.ranges if self.regions else ():
+            sizes = [self.size] if scene is self._first_scene else []
+            with suppress(ValueError, OSError):  # which the run will report
+                sizes = sizes or [size_of(f.image) for f in scene.frames.stream(start, start + 1)]
+            for size in sizes:
+                self.regions.check(size, scene.name)
 
     def find(self, name: str) -> tuple[Scene, int] | None:
         """The scene and the first frame of the flow with this name, which need not be in range."""

@@ -54,6 +54,7 @@ def run(
     if leader:
         _check_helpers(job, leader)
     check_apart([output.path for output in outputs], job.inputs())
+    job.check_regions()
     for output in outputs:
         output.check(job)
     folder = next((output for output in outputs if isinstance(output, FlowFolder)), None)
@@ -198,4 +199,5 @@ def _identity(job: Job) -> object:
     paths = [path for scene in job.scenes for path in scene.frames.paths]
     digests = [digest(path, 2) for path in paths[:: 1 + len(paths) // _COMPARED_FILES]]
     ranges = [(scene.folder, scene.frames.stated_length(), *ends) for scene, *ends in job.ranges]
-    return job.settings, ranges, digests
+    sizes = [scene.frames.pixel_size for scene in job.scenes]
+    return job.settings, ranges, digests, sizes, job.regions.describe()

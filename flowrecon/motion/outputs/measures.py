@@ -9,6 +9,9 @@ from torch import Tensor
 from flowrecon import backend
 from flowrecon._core.levels import is_plainly_bright, stretch_dim
 from flowrecon._kernels.measures import MEASURES
+from flowrecon.io.recording import Recording
+from flowrecon.motion.moving import velocity
+from flowrecon.motion.regions import WHOLE, Area, Regions
 from flowrecon.motion.step import Step
 
 NAMES = "speed", "top_speed", "direction", "u", "v", "error", "uncertainty"
@@ -17,21 +20,55 @@ _FASTEST = 0.01
 _SAMPLED = 61  # a prime, so that the sample keeps to no columns
 
 
-def measure(step: Step) -> list[float]:
-    """The columns of these `NAMES`, over the pixels whose flow is known, or NaN without any."""
+def measure_regions(recording: Recording, step: Step, regions: Regions) -> list[list[float]]:
+    """For each region, or else for the whole frame, the columns of these `NAMES` and one more.
+
+    That is the speed in widths of a pixel, which differs where pixels are not square. Only pixels
+    whose flow is known count, and without any, all numbers are NaN.
+    """
     first, second = torch.broadcast_tensors(*(frame.image[None] for frame in step.frames))
     if not is_plainly_bright(first):
         first, second = stretch_dim(torch.stack((first, second), 1)).unbind(1)
-    speeds, misses, counts = per_pixel(first, second, step.flow[None])[0].flatten(1).numpy()
-    maps = [speeds, *step.flow.flatten(1).numpy(), step.uncertainty.flatten().numpy()]
-    if math.isnan(speed := _mean(speeds)):
-        known = ~np.isnan(speeds)
+    parts = per_pixel(first, second, step.flow[None])[0], step.flow, step.uncertainty
+    maps = [plane for part in parts for plane in part.flatten(1).numpy()]
+    areas = regions.areas(recording, step) if regions else [Area(WHOLE, slice(None))]
+    return [_measure(area, maps, step.flow, aspect_of(recording)) for area in areas]
+
+
+def aspect_of(recording: Recording) -> float:
+    """A pixel's height over its width."""
+    width, height = recording.pixel_size or (1, 1)
+    return float(f"{height / width:.9g}")
+
+
+def seconds_of(step: Step) -> float:
+    """The time between a pair's two frames, or NaN if it is not known."""
+    first, second = (frame.time for frame in step.frames)
+    return math.nan if first is None or second is None else abs(second - first)
+
+
+def metres_a_second(widths: float, recording: Recording, seconds: float) -> float:
+    """The speed that covers this many widths of a pixel in these seconds, or NaN."""
+    if not (recording.pixel_size and seconds > 0):
+        return math.nan
+    return widths * recording.pixel_size[0] / seconds
+
+
+def _measure(area: Area, maps: list[np.ndarray], flow: Tensor, aspect: float) -> list[float]:
+    maps = [values[area.pixels] for values in maps]
+    if math.isnan(maps[0].sum()):
+        known = ~np.isnan(maps[0])
         maps = [values[known] for values in maps]
-        speed = _mean(maps[0])
-    u, v, uncertainty = map(_mean, maps[1:])
+    speeds, misses, counts, right, down, uncertainties = maps
+    if area.is_body:
+        u, v = velocity(flow.numpy(), area.pixels)
+        speed, widths = math.hypot(u, v), math.hypot(u, aspect * v)
+    else:
+        u, v, speed = _mean(right), _mean(down), _mean(speeds)
+        widths = speed if aspect == 1 else _mean(np.hypot(right, aspect * down))
     error = float(misses.sum()) / count if (count := float(counts.sum())) else math.nan
     direction = math.degrees(math.atan2(v, u))
-    return [speed, _mean_of_fastest(maps[0]), direction, u, v, error, uncertainty]
+    return [speed, _mean_of_fastest(speeds), direction, u, v, error, _mean(uncertainties), widths]
 
 
 def per_pixel(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """The rows of an unfinished table, from which a run without flow files resumes."""
 
+import copy
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from flowrecon.io.atomic import atomic_path, clear_partials_of
 from flowrecon.motion.choice import Choice
@@ -20,8 +22,13 @@ class Rows:
         kept: What an earlier run measured, by the flow's name.
     """
 
-    def __init__(self, table: Path, job: Job) -> None:
-        """Read what the job may keep, and raise if the file is in its way."""
+    def __init__(self, table: Path, job: Job, settings: Mapping[str, Any]) -> None:
+        """Read what the job may keep, and raise if the file is in its way.
+
+        The ``settings`` are those that change the rows, besides the job's own.
+        """
+        job = copy.copy(job)  # which shares the choices and the breaks
+        job.settings = {**job.settings, **settings}
         self.path = table.with_name(f"{table.name}.rows")
         self.kept: dict[str, Cells] = {}
         self._job, self._manifest = job, Manifest()
