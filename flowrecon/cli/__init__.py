@@ -3,7 +3,7 @@
 import click
 
 import flowrecon as fr
-from flowrecon.cli import apply, check, convert, demo, evaluate, fit, show, train, warp
+from flowrecon.cli import apply, assess, check, convert, demo, evaluate, fit, show, train, warp
 from flowrecon.cli._errors import OneLineGroup
 
 
@@ -13,6 +13,7 @@ from flowrecon.cli._errors import OneLineGroup
         fit.fit,
         train.train,
         apply.apply,
+        assess.assess,
         warp.warp,
         show.show,
         evaluate.evaluate,

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -172,6 +172,13 @@ def longest(flow: Tensor) -> float:
 def report_scale(max_flow: float) -> None:
     """Say what length a drawing's full colour stands for, which the drawing cannot show."""
     click.echo(f"Full colour: {max_flow:.4g} px")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print a row of headings and the rows below it, each of which begins with a name."""
+    width, cell = max(len(row[0]) for row in rows), max(9, *map(len, rows[0][1:]))
+    for name, *cells in rows:
+        click.echo(name.ljust(width) + "".join(f"  {text:>{cell}}" for text in cells))
 
 
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:

@@ -26,6 +26,7 @@ ADVICE = {
     "train": "Lower --batch or --crop",
     "fit": "Lower --scale",
     "apply": "Lower --scale",
+    "assess": "Assess fewer networks at a time",
     "warp": "Use a smaller picture",
     "show": "Use smaller flows",
     "eval": "Use smaller flows",

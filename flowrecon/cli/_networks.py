@@ -1,14 +1,24 @@
-"""The option that names a network, and the errors of a user's own."""
+"""The options that name a network, opening one, and the errors of a user's own."""
 
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
+import torch
 
 from flowrecon.cli import _common
+from flowrecon.models import factory, load
 from flowrecon.models.registry import NETWORKS
+
+builder_option = click.option(
+    "--network",
+    "builder",
+    metavar="MODULE:FACTORY",
+    help="A function that returns your own network, into which the weights are loaded.",
+)
 
 
 class Name(_common.Names):
@@ -22,6 +32,24 @@ class Name(_common.Names):
             return super().convert(value, param, ctx)
         except click.BadParameter:
             return value  # train says what is wrong with it
+
+
+def opened(weights: Path, builder: str | None) -> tuple[torch.nn.Module, str | None]:
+    """The network of these weights, and the factory that built it, which may stand for them."""
+    if builder is None and _names_a_factory(weights):
+        return _build(str(weights)), str(weights)
+    return load(weights, None if builder is None else _build(builder)), builder
+
+
+def _names_a_factory(weights: Path) -> bool:
+    """A path that exists wins, and ptlflow:MODEL would be a model without weights."""
+    name = str(weights)
+    return factory.is_factory(name) and not (weights.exists() or name.startswith("ptlflow:"))
+
+
+def _build(name: str) -> torch.nn.Module:
+    torch.manual_seed(0)  # what the factory leaves random must not change between runs
+    return factory.build(name)
 
 
 @contextmanager

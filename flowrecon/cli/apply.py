@@ -7,7 +7,6 @@ import click
 import torch
 
 from flowrecon.cli import _common, _estimating, _memory, _networks, _torchrun
-from flowrecon.models import factory, load
 from flowrecon.models.checkpoint import is_plain
 from flowrecon.motion import Fit
 from flowrecon.motion.methods import Fitting, Network
@@ -18,12 +17,7 @@ from flowrecon.training.plan import fingerprint
 @click.command(cls=_torchrun.Command)
 @click.argument("weights", type=_common.PATH)
 @_estimating.options
-@click.option(
-    "--network",
-    "builder",
-    metavar="MODULE:FACTORY",
-    help="A function that returns your own network, into which WEIGHTS are loaded.",
-)
+@_networks.builder_option
 @click.option(
     "--iterations",
     type=click.IntRange(1),
@@ -62,10 +56,7 @@ def apply(
         _common.refuse("needs --refine", motion=motion, fast=fast)
     _common.backend_on(device)
     network: Any
-    if builder is None and _names_a_factory(weights):
-        network = _build(builder := str(weights))
-    else:
-        network = load(weights, None if builder is None else _build(builder))
+    network, builder = _networks.opened(weights, builder)
     settings: dict[str, Any] = {"command": "apply", "weights": fingerprint(network)}
     if not is_plain(network):  # the same weights give other flows in another network
         settings["architecture"] = short_hash(describe(network))
@@ -89,14 +80,3 @@ def apply(
         _estimating.run(
             method, settings, implied=implied, fitting=fitting, other_inputs=[weights], **options
         )
-
-
-def _names_a_factory(weights: Path) -> bool:
-    """A path that exists wins, and ptlflow:MODEL would be a model without weights."""
-    name = str(weights)
-    return factory.is_factory(name) and not (weights.exists() or name.startswith("ptlflow:"))
-
-
-def _build(name: str) -> torch.nn.Module:
-    torch.manual_seed(0)  # what the factory leaves random must not change between runs
-    return factory.build(name)

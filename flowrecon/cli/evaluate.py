@@ -54,10 +54,10 @@ def evaluate(
         result |= {fields.pop("name"): fields for fields in map(Score._asdict, totals)}
         click.echo(json.dumps(result | ({"benchmark": benchmark} if benchmark else {}), indent=2))
         return
-    _print_table(_file_rows([*scores, *totals] if len(scores) > 1 else scores))
+    _common.print_table(_file_rows([*scores, *totals] if len(scores) > 1 else scores))
     if benchmark:
         click.echo()
-        _print_table(_benchmark_rows(benchmark))
+        _common.print_table(_benchmark_rows(benchmark))
 
 
 def _file_rows(scores: Iterable[Score]) -> list[Sequence[str]]:
@@ -78,9 +78,3 @@ def _figure(name: str, value: float | None) -> str:
     if value is None:
         return "-"
     return format(value, "d" if name == "pairs" else ".2%" if "rate" in name else ".3f")
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    width, cell = max(len(row[0]) for row in rows), max(9, *map(len, rows[0][1:]))
-    for name, *cells in rows:
-        click.echo(name.ljust(width) + "".join(f"  {text:>{cell}}" for text in cells))

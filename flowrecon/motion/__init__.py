@@ -1,9 +1,20 @@
 """The flows along a recording, one pair of frames at a time."""
 
+from flowrecon.motion.assessment import Assessment, assess
 from flowrecon.motion.estimators import Estimator, Fit
 from flowrecon.motion.measuring import Measurement, measure
 from flowrecon.motion.regions import Regions
 from flowrecon.motion.step import Step
 from flowrecon.motion.stream import flows
 
-__all__ = ["Estimator", "Fit", "Measurement", "Regions", "Step", "flows", "measure"]
+__all__ = [
+    "Assessment",
+    "Estimator",
+    "Fit",
+    "Measurement",
+    "Regions",
+    "Step",
+    "assess",
+    "flows",
+    "measure",
+]

@@ -58,21 +58,29 @@ def flows(
         0 1 1
         1 2 3
     """
-    method, scale = as_method(estimator), check_number("scale", scale)
-    if scale > 1:
-        raise ValueError(f"scale must be at most 1, as 0.5 is for half the size, but got {scale}.")
-    gap, start = check_integer("gap", gap, 1), check_integer("start", start, 0)
+    method, start = as_method(estimator), check_integer("start", start, 0)
     if stop is not None:
         stop = check_integer("stop", stop, start)
-    if not isinstance(recording, Recording):
-        recording = Recording(recording)
-    if recording.pairs == "double" and gap != 1:
-        raise ValueError(f"A recording of double frames has no pairs with a gap of {gap}.")
+    recording, gap, scale = checked(recording, gap, scale)
     choice = Choice()
     if not is_lone_pair(recording):
         choice = method.choose(spread_pairs(recording, gap), scale)
     part = Part(windows(recording, method.window, gap, start, stop), choice, skip, fails=True)
     return _steps(Pipeline(method, scale, count_pairs(recording, gap, start, stop)), part)
+
+
+def checked(
+    recording: Recording | StrPath | Iterable[StrPath], gap: int, scale: float
+) -> tuple[Recording, int, float]:
+    """These arguments of `flows`, with a source opened as a recording."""
+    if (scale := check_number("scale", scale)) > 1:
+        raise ValueError(f"scale must be at most 1, as 0.5 is for half the size, but got {scale}.")
+    gap = check_integer("gap", gap, 1)
+    if not isinstance(recording, Recording):
+        recording = Recording(recording)
+    if recording.pairs == "double" and gap != 1:
+        raise ValueError(f"A recording of double frames has no pairs with a gap of {gap}.")
+    return recording, gap, scale
 
 
 def _steps(pipeline: Pipeline, part: Part) -> Generator[Step, None, None]:
