@@ -18,7 +18,7 @@ from flowrecon.io import destinations
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 from flowrecon.io.paths import as_path
 from flowrecon.io.units import PixelSize, as_pixel_size
-from flowrecon.motion.outputs.colours import FPS
+from flowrecon.motion.outputs.drawing import FPS
 
 
 class _Path(click.Path):

@@ -17,7 +17,10 @@ from flowrecon.motion.job import Job
 from flowrecon.motion.methods import Fitting, Method
 from flowrecon.motion.outputs.base import Output
 from flowrecon.motion.outputs.colours import Colours
+from flowrecon.motion.outputs.fields import Fields
 from flowrecon.motion.outputs.flow_files import FlowFile, FlowFolder
+from flowrecon.motion.outputs.overlay import Overlay
+from flowrecon.motion.outputs.plot import plot_table
 from flowrecon.motion.outputs.table import Table
 from flowrecon.motion.run import assist
 from flowrecon.motion.run import run as run_job
@@ -27,6 +30,8 @@ from flowrecon.motion.team import Helper
 OUTPUTS: dict[str, tuple[type[Output], str]] = {
     "table": (Table, "Write a CSV file with each pair's time, speed, direction and uncertainty."),
     "color": (Colours, "Write a colour picture, or video."),
+    "overlay": (Overlay, "Draw arrows and regions on the frames, as a picture or a video."),
+    "fields": (Fields, "Write displacement, divergence, vorticity and strain to a .tif or .h5."),
 }
 
 _OPTIONS = [
@@ -43,8 +48,15 @@ _OPTIONS = [
     click.option(
         "--max-flow",
         type=_common.POSITIVE,
-        help="The length in pixels at full colour.  [default: the longest vector; "
-        "in a video, 1/32 of the longer side]",
+        help="The length in pixels at full colour, or of a long arrow.  [default: chosen from the "
+        "flows and their uncertainty]",
+    ),
+    click.option(
+        "--sigma",
+        type=float,
+        metavar="PX",
+        help="The standard deviation of the Gaussian window in which --fields takes derivatives.  "
+        "[default: 0, for differences of neighbours]",
     ),
     click.option(
         "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
@@ -128,13 +140,15 @@ def run(
         raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
     outputs = _outputs(given)
     if not outputs:
-        _common.refuse("needs --color or --table", fps=given["fps"])
-    if all(isinstance(each, Colours) for each in outputs):
-        _common.refuse("needs --table", region=regions or None)
+        _common.refuse("needs --color, --table, --overlay or --fields", fps=given["fps"])
+    if not any(isinstance(each, Table | Overlay) for each in outputs):
+        _common.refuse("needs --table or --overlay", region=regions or None)
     if not output:
         _common.refuse("needs -o", format=extension, adopt=given["adopt"])
         if not outputs:
-            raise click.UsageError("Missing option: give -o, --table or --color.")
+            raise click.UsageError(
+                "Missing option: give -o, --table, --color, --overlay or --fields."
+            )
     # Two videos, stacks or folders are two recordings.
     names_a_flow = output is not None and output.suffix.lower() in FLOW_SUFFIXES
     one_pair = len(sources) == 2 and (names_a_flow or all(map(is_still, sources)))
@@ -186,6 +200,8 @@ def run(
                 run_job(job, outputs, bar.update, _say, team)
     for each in outputs:
         click.echo(click.format_filename(each.summary()))
+        if isinstance(each, Table) and (line := plot_table(each.path, job)):
+            _say(line)
     for name, (first, count) in job.unrelated.items():
         pairs = "1 pair has" if count == 1 else f"{count} pairs have"
         _say(
@@ -209,9 +225,12 @@ def _outputs(given: dict[str, Any]) -> list[Output]:
     """The outputs that were asked for. Their options are taken out of ``given``."""
     outputs = []
     for name, (kind, _) in OUTPUTS.items():
-        own = {option: given.pop(option) for option in kind.options}
         if path := given.pop(name.replace("-", "_")):
-            outputs.append(kind(path, **own))
-        else:
-            _common.refuse(f"needs --{name.replace('_', '-')}", **own)
+            outputs.append(kind(path, **{option: given[option] for option in kind.options}))
+    for option in dict.fromkeys(option for kind, _ in OUTPUTS.values() for option in kind.options):
+        value = given.pop(option)
+        if not any(option in output.options for output in outputs):
+            takers = (name for name, (kind, _) in OUTPUTS.items() if option in kind.options)
+            needed = " or ".join(f"--{name.replace('_', '-')}" for name in takers)
+            _common.refuse(f"needs {needed}", **{option: value})
     return outputs

@@ -13,6 +13,7 @@ from flowrecon.cli import _common, _files
 from flowrecon.io import destinations
 from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
+from flowrecon.motion.outputs.full_length import LEAST
 
 
 @click.command()
@@ -21,7 +22,8 @@ from flowrecon.io.video import VIDEO_SUFFIXES, video_writer
 @click.option(
     "--max-flow",
     type=_common.POSITIVE,
-    help="The length in pixels at full colour.  [default: the longest vector of all files]",
+    help="The length in pixels at full colour.  [default: the longest vector of all files, or at "
+    f"least {LEAST}]",
 )
 @_common.fps_option
 @_common.encoding_option
@@ -50,7 +52,7 @@ def show(
 
     def longest(paths: Iterable[Path]) -> float:
         flows = map(read, _common.progress_bar(paths, desc="Measuring"))
-        return max(_common.longest(flow * valid) for flow, valid in flows)
+        return max(LEAST, *(_common.longest(flow * valid) for flow, valid in flows))
 
     def colours(path: Path) -> Tensor:
         flow, valid = read(path)

@@ -1,6 +1,7 @@
 """Checks where output may go, before any work starts."""
 
 import os
+import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         if real in taken:
             raise ValueError(f"{path} is also an input or another output. Choose another name.")
         taken.add(real)
+
+
+def free_bytes(path: Path) -> int:
+    """The room on the disk where ``path`` lies, or will."""
+    place = Path(os.path.realpath(path))
+    return shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
 
 
 def with_folder(path: Path) -> Path:

@@ -143,3 +143,8 @@ def _unwrapped(names: list[str]) -> list[str]:
 def as_number(text: str) -> float:
     """The value of a number from `split_numbers`. A whole one stays exact, however long."""
     return int(text) if text.lstrip("-").isdecimal() else float(text.replace(",", "."))
+
+
+def printable(name: str) -> str:
+    """A name with its control characters and stray bytes escaped, for a label or for metadata."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from torch.nn import functional
 
 import flowrecon as fr
-from flowrecon.cli import main
+from flowrecon.cli import _estimating, main
 from tests.datasets import trees
 from tests.motion.stand_in import difference, fit_with, threads
 
@@ -14,7 +14,15 @@ from tests.motion.stand_in import difference, fit_with, threads
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    # Otherwise each new process that plots would list the fonts again.
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path_factory.getbasetemp() / "matplotlib"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def plots(monkeypatch):
+    """A table's plot takes longer than most of these tests, so only test_drawings.py draws it."""
+    monkeypatch.setattr(_estimating, "plot_table", lambda table, job: None)
 
 
 @pytest.fixture

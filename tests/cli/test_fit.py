@@ -136,9 +136,10 @@ def test_a_stack_of_any_range_is_fitted(run, dtype, gain, offset):
 
 
 @pytest.mark.usefixtures("quick")
-def test_every_drawing_prints_its_scale(run):
-    assert "Full colour: 4.243 px" in run("fit a/f8.png a/f10.png -o a.flo --color a.jpg").stdout
-    assert "Full colour: 0.1875 px" in run("fit a -o x --color x.mp4").stdout
+def test_every_drawing_prints_its_scale(run, monkeypatch):
+    monkeypatch.setattr(fr.motion.Step, "uncertainty", property(lambda step: 0 * step.flow[:1]))
+    assert "Full colour: 4.2 px" in run("fit a/f8.png a/f10.png -o a.flo --color a.jpg").stdout
+    assert "Full colour: 4.2 px" in run("fit a -o x --color x.mp4").stdout
     assert "Full colour: 7 px" in run("fit a -o y --color y.mp4 --max-flow 7 --fps 25/2").stdout
     assert Recording("y.mp4").fps == 12.5
 
@@ -158,7 +159,7 @@ PAIR = "fit frames/f8.png frames/f9.png"
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (PAIR, "give -o, --table or --color"),
+        (PAIR, "give -o, --table, --color"),
         (f"{PAIR} --table t.csv --format npy", "needs -o"),
         (f"{PAIR} -o ''", "empty"),
         (f"{PAIR} -o a.txt", "extension"),

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.usefixtures("quick"), pytest.mark.filterwarnings("igno
 KILLED = """
 import os, shutil, sys
 import av, torch
-from flowrecon.cli import main
+from flowrecon.cli import _estimating, main
 from tests.motion.stand_in import difference, fit_with
 
 def die_at(left, number):
@@ -35,6 +35,7 @@ def die_at(left, number):
     sys.addaudithook(hook)
 
 fit_with(difference, setattr)
+_estimating.plot_table = lambda table, job: None  # as the fixture plots does
 start, number, threads, *words = sys.argv[1:]
 torch.set_num_threads(int(threads))
 for trial in range(1, 200):

@@ -27,6 +27,8 @@ from tests.motion.stand_in import difference, fit_with
 
 pytestmark = pytest.mark.filterwarnings("ignore:the frames")
 
+ALL_OUTPUTS = "fit a.mp4 -o {0} --table {0}.csv --color {0}.mp4 --fields {0}.tif --motion objects"
+
 
 def invoke(line):
     result = CliRunner().invoke(main, [*shlex.split(line), "--device", "cpu"])
@@ -52,7 +54,7 @@ def write_recordings():
 def real_flows_are_those_of_one_process(rank):
     fitted, fit_pairs = [], pairs.fit_pairs
     pairs.fit_pairs = lambda *args, **options: fitted.append(0) or fit_pairs(*args, **options)
-    status, said = invoke("fit a.mp4 -o two --table two.csv --color two.mp4 --motion objects")
+    status, said = invoke(ALL_OUTPUTS.format("two"))
     assert status == 0 and (not said if rank else said.count("Wrote 7 files") == 1)
     assert 3 <= len(fitted) < 7
     assert invoke("apply net.pt a.mp4 --table net_two.csv")[0] == 0
@@ -120,12 +122,12 @@ def all_checks(folder, rank):
 def test_two_processes_share_the_pairs_the_errors_and_the_outputs(tmp_path, one_thread):
     """The checks share their processes, which take seconds to start."""
     write_recordings()
-    invoke("fit a.mp4 -o one --table one.csv --color one.mp4 --motion objects")
+    invoke(ALL_OUTPUTS.format("one"))
     invoke("apply net.pt a.mp4 --table net_one.csv")
     in_two_processes(partial(all_checks, tmp_path), tmp_path)
-    names = "{}", "{}.csv", "{}.mp4", "net_{}.csv"
+    names = "{}", "{}.csv", "{}.mp4", "{}.tif", "net_{}.csv"
     one, two = (contents(*(name.format(n) for name in names)) for n in ("one", "two"))
-    assert one == two and len(one) == 10
+    assert one == two and len(one) == 11
     manifests = [json.loads(Path(n, "flowrecon.json").read_text()) for n in ("one", "two")]
     assert manifests[0] == manifests[1]
 

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 import flowrecon as fr
+from flowrecon.io import fields
 from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.io.image import IMAGE_SUFFIXES, write_picture
 from flowrecon.io.picture import Picture
@@ -30,11 +31,18 @@ def write_video(path):
         for shift in range(3):
             write(image.roll(shift, 0))
 
+def write_fields(path):
+    with fields.fields_writer(path) as file:
+        file.begin(fields.Series("", "a", dict.fromkeys("abc", "px"), None, 0))
+        for first in range(3):
+            file.add(fields.Sample(image.numpy(), fields.Moment(first, first + 1, 0.0, 1.0)))
+
 writers = [
     (IMAGE_SUFFIXES, lambda path: fr.write_image(path, image)),
     ((".png", ".tif", ".ppm"), lambda path: write_picture(path, deep)),
     (FLOW_SUFFIXES, lambda path: fr.write_flow(path, image[:2])),
     (VIDEO_SUFFIXES, write_video),
+    ((".tif", ".h5"), write_fields),
 ]
 usual = resource.getrlimit(resource.RLIMIT_FSIZE)
 for suffixes, write in writers:
@@ -62,4 +70,4 @@ def test_every_writer_leaves_the_old_file(tmp_path):
     command = [sys.executable, "-c", SCRIPT]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stderr) == (0, "")
-    assert len(result.stdout.split()) == 24
+    assert len(result.stdout.split()) == 26

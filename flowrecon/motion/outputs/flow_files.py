@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +15,7 @@ from torch import Tensor
 from flowrecon._core.checks import check_same_size
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io.atomic import atomic_path, clear_partials
-from flowrecon.io.destinations import check_apart, check_folder, with_folder
+from flowrecon.io.destinations import check_apart, check_folder, free_bytes, with_folder
 from flowrecon.io.flow import FLOW_SUFFIXES, encode_flow, read_flow, write_flow
 from flowrecon.io.lock import InUse, is_held, locked
 from flowrecon.io.recording import Frame
@@ -174,9 +173,7 @@ class FlowFolder(Output):
         """``spent`` are the files that the run keeps, replaces or removes."""
         rate = _BYTES_PER_PIXEL[self.suffix or job.scenes[0].suffix]
         needed = rate * job.pixels() - sum(path.stat().st_size for path in spent)
-        place = Path(os.path.realpath(self.path))
-        free = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
-        if needed <= free:
+        if needed <= (free := free_bytes(self.path)):
             return
         message = (
             f"{self.path} needs about {needed / 1e9:.3g} GB, but {free / 1e9:.3g} GB are free."
