@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
-from flowrecon.io.recording import Recording
+from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.scaling import resized, size_of
 
 Box = tuple[slice, slice]
@@ -20,6 +20,7 @@ Box = tuple[slice, slice]
 _SAMPLES = 25
 _MOST_PIXELS = 2**19  # larger frames are shrunk, since all samples are held at once
 _MOST_DECODED = 250  # the frames from a key frame to a sample
+_REMEMBERED = 32  # bodies, since each frame is in two pairs
 _FEW_PIXELS = 4000  # enough to find a frame's light and noise
 _SIGMA_PER_DEVIATION = 1.4826
 # A thing's pixels differ by this many sigmas of the noise, and by this share of its usual contrast.
@@ -28,7 +29,6 @@ _SIGMAS, _FAINTEST = 4.0, 0.25
 _LEAST_CONTRAST = 7.0
 # What is narrower than this share of the body's width is a tail, a leg or a tether.
 _THIN = 1 / 3
-_RIM = 0.1
 # A sample may show where the thing rested if it differs this many times as much as most do.
 _REVEALING = 1.4
 
@@ -45,17 +45,25 @@ class Background:
         self.size = size_of(first)
         self._small = size_of(first, 1 / math.ceil(math.sqrt(first[0].numel() / _MOST_PIXELS)))
         self._channels = len(first)
+        self._recent: dict[int, np.ndarray] = {}
         samples = self._samples(recording) or [self._shrunk(first)]
         # Most videos of animals are grey, and one channel then does for three.
         if all((sample == sample[:1]).all() for sample in samples):
             self._channels, samples = 1, [sample[:1] for sample in samples]
-        self._image = _median([_relit(sample, samples[len(samples) // 2]) for sample in samples])
+        self._image = _median([relit(sample, samples[len(samples) // 2]) for sample in samples])
         self._bar = self._choose_bar(samples)
         self._clear_resting_place(samples)
         self._bar = self._choose_bar(samples)
 
-    def body(self, image: Tensor) -> np.ndarray:
+    def body(self, frame: Frame) -> np.ndarray:
         """The flat indices of the body's pixels in a frame, which are none if it is not there."""
+        if (pixels := self._recent.get(frame.index)) is None:
+            pixels = self._find_body(frame.image)
+            # Threads share the dict, so it is replaced and never changed.
+            self._recent = dict([*self._recent.items(), (frame.index, pixels)][-_REMEMBERED:])
+        return pixels
+
+    def _find_body(self, image: Tensor) -> np.ndarray:
         difference = self._difference(self._shrunk(image))
         mask = np.zeros(self._small, bool)
         if found := _heaviest(
@@ -88,7 +96,7 @@ class Background:
 
     def _difference(self, image: np.ndarray) -> np.ndarray:
         """How far each pixel is from the background, after a slight blur against noise."""
-        change = _blurred(np.nan_to_num(_relit(image, self._image) - self._image, copy=False))
+        change = _blurred(np.nan_to_num(relit(image, self._image) - self._image, copy=False))
         return np.abs(change[0]) if len(change) == 1 else np.sqrt(np.square(change).mean(0))
 
     def _choose_bar(self, samples: list[np.ndarray]) -> float:
@@ -120,7 +128,7 @@ class Background:
         for index in np.argsort(masses)[::-1]:
             if masses[index] <= _REVEALING * np.median(masses):
                 break
-            sample = _relit(samples[index], self._image)
+            sample = relit(samples[index], self._image)
             difference = self._difference(samples[index])
             labels, weights = _weighed(difference > self._bar, difference)
             for label in np.flatnonzero(weights > weights.max() / 20):
@@ -129,31 +137,6 @@ class Background:
                 outline = wider & ~ndimage.binary_erosion(place, iterations=2)
                 if _sharpness(sample, outline) < _sharpness(self._image, outline):
                     self._image = np.where(wider, sample, self._image)
-
-
-def velocity(flow: np.ndarray, pixels: np.ndarray | slice) -> tuple[float, float]:
-    """How far a ``(2, H, W)`` flow moves the centroid of a body's pixels, or NaN without any.
-
-    Each pixel counts with the area that the flow gives it, since a body also stretches and rears.
-    """
-    from scipy import ndimage
-
-    mask = np.zeros(flow.shape[1:], bool)
-    mask.reshape(-1)[pixels] = True
-    if not (mask := mask & ~np.isnan(flow[0])).any():
-        return math.nan, math.nan
-    box = _box(mask)
-    depth, flow = _depth(mask[box]), flow[:, box[0], box[1]].astype(np.float64)
-    # At the outline, a flow blends into the floor's.
-    inner = ndimage.binary_erosion(depth > _RIM * depth.max())
-    if not inner.any():
-        u, v = flow[:, mask[box]].mean(1)
-        return float(u), float(v)
-    (u_y, u_x), (v_y, v_x) = np.gradient(flow[0]), np.gradient(flow[1])
-    areas = ((1 + u_x) * (1 + v_y) - u_y * v_x)[inner]
-    places = np.stack(np.nonzero(inner)[::-1])
-    u, v = ((places + flow[:, inner]) * areas).sum(1) / areas.sum() - places.mean(1)
-    return float(u), float(v)
 
 
 def _spread(recording: Recording) -> list[int]:
@@ -185,10 +168,10 @@ def _sigma(difference: np.ndarray) -> float:
     return _SIGMA_PER_DEVIATION * float(np.median(_sparse(difference)))
 
 
-def _relit(image: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def relit(image: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """An image with the gain and the offset of a reference, as found on the pixels that agree."""
-    relit = image.copy()
-    for plane, own, other in zip(relit, _sparse(image), _sparse(reference), strict=True):
+    result = image.copy()
+    for plane, own, other in zip(result, _sparse(image), _sparse(reference), strict=True):
         known = ~np.isnan(own + other)
         if not known.any():
             continue
@@ -204,7 +187,7 @@ def _relit(image: np.ndarray, reference: np.ndarray) -> np.ndarray:
             offset = y.mean() - gain * x.mean()
         plane *= np.float32(gain)
         plane += np.float32(offset)
-    return relit
+    return result
 
 
 def _blurred(image: np.ndarray) -> np.ndarray:
@@ -234,18 +217,26 @@ def _heaviest(mask: np.ndarray, difference: np.ndarray) -> tuple[Box, np.ndarray
     """The box and the mask of the part with most area times contrast, which no reflection has."""
     if not mask.any():
         return None
-    labels, weights = _weighed(mask, difference)
+    labels, weights = _weighed(_widened(mask), difference * mask)
     part = labels == weights.argmax()
-    box = _box(part)
-    return box, part[box]
+    box = box_of(part)
+    return box, part[box] & mask[box]
 
 
-def _box(mask: np.ndarray) -> Box:
+def _widened(mask: np.ndarray) -> np.ndarray:
+    """A mask with a pixel more all round, which joins a thing's dark part to its bright one."""
+    padded = np.pad(mask, 1)
+    rows = padded[:-2] | padded[1:-1] | padded[2:]
+    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
+
+
+def box_of(mask: np.ndarray) -> Box:
+    """The rows and the columns that a mask spans."""
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
-def _depth(mask: np.ndarray) -> np.ndarray:
+def depth_in(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance from the nearest one outside the mask."""
     from scipy import ndimage
 
@@ -267,8 +258,10 @@ def _trunk(thing: np.ndarray, difference: np.ndarray) -> np.ndarray:
     """A thing without its faint parts, such as a shadow, and without its thin ones."""
     from scipy import ndimage
 
-    solid = ndimage.binary_fill_holes(thing & (difference >= _contrast(difference[thing]) / 2))
-    depth = _depth(solid)
+    strong = thing & (difference >= _contrast(difference[thing]) / 2)
+    closed = ~_widened(~_widened(np.pad(strong, 1)))[1:-1, 1:-1]
+    solid = ndimage.binary_fill_holes(closed)
+    depth = depth_in(solid)
     radius = _THIN * depth.max()
     thick = solid & (ndimage.distance_transform_edt(depth <= radius) <= radius)
     labels, weights = _weighed(thick, difference)

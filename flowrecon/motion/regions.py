@@ -35,12 +35,12 @@ class Area(NamedTuple):
 
     Attributes:
         pixels: Picks its pixels from a flattened map.
-        is_body: Whether it moves as a whole, so that its speed is that of its centroid.
+        later: For the body that moves, its pixels in the pair's second frame.
     """
 
     name: str
     pixels: np.ndarray | slice
-    is_body: bool = False
+    later: np.ndarray | None = None
 
 
 class _Rectangle(NamedTuple):
@@ -102,8 +102,7 @@ class Regions:
 
     def areas(self, recording: Recording, step: Step) -> Iterator[Area]:
         """The same as `masks`, in a form that costs only as much as each region has pixels."""
-        image = step.frames[0].image
-        self.check(size := size_of(image), step.frames[0].path)
+        self.check(size := size_of(step.flow), step.frames[0].path)
         for name, shape in self._shapes.items():
             if isinstance(shape, _Rectangle):
                 starts = size[1] * np.arange(shape.top, shape.top + shape.height) + shape.left
@@ -113,7 +112,7 @@ class Regions:
             else:
                 with self._lock:
                     background = self._background(recording)
-                yield Area(name, background.body(image), is_body=True)
+                yield Area(name, *map(background.body, step.frames))
 
     def check(self, size: Size, source: object) -> None:
         """Raise a ValueError unless the regions fit frames of this height and width."""

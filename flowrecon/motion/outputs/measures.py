@@ -10,9 +10,9 @@ from flowrecon import backend
 from flowrecon._core.levels import is_plainly_bright, stretch_dim
 from flowrecon._kernels.measures import MEASURES
 from flowrecon.io.recording import Recording
-from flowrecon.motion.moving import velocity
 from flowrecon.motion.regions import WHOLE, Area, Regions
 from flowrecon.motion.step import Step
+from flowrecon.motion.velocity import velocity
 
 NAMES = "speed", "top_speed", "direction", "u", "v", "error", "uncertainty"
 # ``top_speed`` is that of this share of the pixels: an animal fills little of its frame.
@@ -32,7 +32,7 @@ def measure_regions(recording: Recording, step: Step, regions: Regions) -> list[
     parts = per_pixel(first, second, step.flow[None])[0], step.flow, step.uncertainty
     maps = [plane for part in parts for plane in part.flatten(1).numpy()]
     areas = regions.areas(recording, step) if regions else [Area(WHOLE, slice(None))]
-    return [_measure(area, maps, step.flow, aspect_of(recording)) for area in areas]
+    return [_measure(area, maps, step, aspect_of(recording)) for area in areas]
 
 
 def aspect_of(recording: Recording) -> float:
@@ -54,14 +54,14 @@ def metres_a_second(widths: float, recording: Recording, seconds: float) -> floa
     return widths * recording.pixel_size[0] / seconds
 
 
-def _measure(area: Area, maps: list[np.ndarray], flow: Tensor, aspect: float) -> list[float]:
+def _measure(area: Area, maps: list[np.ndarray], step: Step, aspect: float) -> list[float]:
     maps = [values[area.pixels] for values in maps]
     if math.isnan(maps[0].sum()):
         known = ~np.isnan(maps[0])
         maps = [values[known] for values in maps]
     speeds, misses, counts, right, down, uncertainties = maps
-    if area.is_body:
-        u, v = velocity(flow.numpy(), area.pixels)
+    if isinstance(area.pixels, np.ndarray) and area.later is not None:
+        u, v = velocity(step, area.pixels, area.later)
         speed, widths = math.hypot(u, v), math.hypot(u, aspect * v)
     else:
         u, v, speed = _mean(right), _mean(down), _mean(speeds)

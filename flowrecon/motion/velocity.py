@@ -1,0 +1,97 @@
+"""How far a body moves from one frame to the next.
+
+A flow blends into the floor's at the body's outline, which slows a small or blank animal by a tenth
+or more. So the flow's answer gives way to one that explains the frames better.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from flowrecon.motion.moving import box_of, depth_in, relit
+from flowrecon.motion.step import Step
+
+_RIM = 0.1  # the share of the body's depth whose flow is left out
+_MOST_COMPARED = 400  # pixels
+# A shift must cut the squared misses to this share, if it may lead to another animal, or if it
+# takes a body for rigid.
+_CLEARLY = 0.5
+
+
+def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The shift of a body's centroid in pixels, or NaN if the body has no known flow.
+
+    Args:
+        before: The flat indices of the body's pixels in the first frame.
+        after: Those in the second frame, which may be none, or belong to something else.
+    """
+    from scipy.optimize import least_squares
+
+    flow = step.flow.numpy()
+    known = before[~np.isnan(flow[0].ravel()[before])]
+    if not len(known):
+        return math.nan, math.nan
+    places, later = (np.stack(np.divmod(p, flow.shape[2])[::-1]) for p in (before, after))
+    misses = _misses(step, places[:, :: 1 + len(before) // _MOST_COMPARED])
+
+    def cost(shift: np.ndarray) -> float:
+        return float(np.square(misses(shift)).sum())
+
+    shift = carried = _carried(flow, known)
+    if len(after):
+        outlined = later.mean(1) - places.mean(1)
+        is_near = math.dist(outlined, shift) < math.sqrt(len(before))
+        if cost(outlined) < (1 if is_near else _CLEARLY**2) * cost(shift):
+            shift = outlined
+    # Where the floor hides a part of the outline, only the body's own pattern can do better.
+    rigid = carried + least_squares(lambda more: misses(carried + more), [0, 0], max_nfev=8).x
+    if cost(rigid) < _CLEARLY * cost(shift):
+        shift = rigid
+    return float(shift[0]), float(shift[1])
+
+
+def _carried(flow: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """How far a flow moves the centroid of some pixels.
+
+    Each counts with the area that the flow gives it, since a body also stretches and rears.
+    """
+    mask = np.zeros(flow.shape[1:], bool)
+    mask.reshape(-1)[pixels] = True
+    rows, columns = box_of(mask)
+    mask, flow = mask[rows, columns], flow[:, rows, columns].astype(np.float64)
+    depth = depth_in(mask)
+    if (inner := depth > 1 + _RIM * depth.max()).any():
+        (u_y, u_x), (v_y, v_x) = np.gradient(flow[0]), np.gradient(flow[1])
+        areas = ((1 + u_x) * (1 + v_y) - u_y * v_x)[inner]
+        # No body loses half of its area in one step, so such a flow is torn.
+        if areas.mean() > 0.5:
+            places = np.stack(np.nonzero(inner)[::-1])
+            return ((places + flow[:, inner]) * areas).sum(1) / areas.sum() - places.mean(1)
+    return flow[:, mask].mean(1)
+
+
+def _misses(step: Step, places: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that compares the first frame at these x and y with the second at a shift.
+
+    It averages four samples for each, so that no fraction of a pixel smooths the noise much more.
+    """
+    from scipy import ndimage
+
+    first, second = np.broadcast_arrays(*(frame.image.numpy() for frame in step.frames))
+    if np.ptp(first[:, places[1], places[0]], axis=0).max() == 0:  # as in a grey video
+        first, second = first[:1], second[:1]
+    corners = np.array([[-0.75, -0.75, 0.75, 0.75], [-0.75, 0.75, -0.75, 0.75]])
+    points = places[:, None] + corners[..., None]
+
+    def sample(image: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        rows_and_columns = (points + shift[:, None, None])[::-1]
+        planes = [
+            ndimage.map_coordinates(plane, rows_and_columns, np.float64, order=1, mode="nearest")
+            for plane in image
+        ]
+        return np.mean(planes, 1).ravel()
+
+    own, second = sample(first, np.zeros(2)), relit(second, first)
+    unit = float(np.abs(np.nan_to_num(own)).max()) or 1.0
+    return lambda shift: np.nan_to_num(sample(second, shift) - own) / unit

@@ -1,0 +1,128 @@
+"""The region that follows the largest thing that moves."""
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from scipy import ndimage
+
+import flowrecon as fr
+from flowrecon.motion import Fit, Regions, measure
+from tests.data import real_file
+from tests.motion.animals import FRAMES, Arena
+from tests.motion.stand_in import threads
+
+FAST = Fit("objects", fast=True)
+ARENAS = {
+    "a tail, a reflection and an insect": Arena(tail=True, reflection=True, insect=True),
+    "bright on dark": Arena(floor=0.1, fur=0.8),
+    "blank on bedding": Arena(grain=0, bedding=0.08),
+    "small": Arena(radius=2.5),
+    "large": Arena(radius=20, step=2.5),
+    "at rest for most of the time": Arena(rest=range(6, 36), step=6, tail=True),
+    "flicker": Arena(flicker=0.3, bedding=0.04),
+    "red on green": Arena(floor=(0.2, 0.6, 0.3), fur=(0.7, 0.35, 0.3)),
+    "noisy": Arena(noise=0.06, fur=0.45),
+    "half dark and half bright": Arena(floor=0.5, fur=0.9, hood=0.1),
+}
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    def record(frames):
+        tifffile.imwrite(tmp_path / "a.tif", frames, imagej=True, metadata={"axes": "TCYX"})
+        return fr.Recording(tmp_path / "a.tif", fps=20, pixel_size="2x3mm")
+
+    return record
+
+
+def still(first, second):
+    return torch.zeros(2, *first.shape[1:])
+
+
+def centroids(recording):
+    """Those of the region's masks, with NaN where there is none."""
+    regions = Regions("moving")
+    steps = fr.motion.flows(recording, still)
+    masks = (mask for step in steps for _, mask in regions.masks(recording, step))
+    return np.array([mask.nonzero().double().mean(0).flip(0).tolist() for mask in masks])
+
+
+@pytest.mark.parametrize("name", ARENAS)
+def test_it_gives_the_bodys_velocity_and_its_speed_in_units(recorded, name):
+    recording, path = recorded(ARENAS[name].frames()), ARENAS[name].path()
+    assert np.hypot(*(centroids(recording) - path[:-1]).T).max() < 1
+    rows = list(measure(recording, FAST, regions="moving", stop=21))
+    truth = np.diff(path[:21], axis=0)
+    assert np.hypot(*(np.array([(row.u, row.v) for row in rows]) - truth).T).max() < 0.6
+    true_speed = 20 * np.hypot(*(truth * (2e-3, 3e-3)).T).mean()
+    assert np.mean([row.speed_m_s for row in rows]) == pytest.approx(true_speed, rel=0.05)
+
+
+def test_the_flow_is_followed_where_a_body_stretches(recorded):
+    # The body's right end moves by 4 px and its left end stays, so its centroid moves by 2 px.
+    frames = np.full((9, 1, 40, 120), 0.8, np.float32)
+    for n, (left, right) in enumerate([(10, 30), (10, 34), *((40 + 8 * k,) * 2 for k in range(7))]):
+        frames[n, :, 12:28, left : max(right, left + 20)] = 0.1
+    flow = torch.zeros(2, 40, 120)
+    flow[0, 12:28, 10:30] = (torch.arange(20) + 0.5) / 5
+    row = next(measure(recorded(frames), lambda *_: flow, regions="moving"))
+    assert (row.u, row.v, row.speed) == pytest.approx((2, 0, 2), abs=0.01)
+
+
+def test_a_change_between_two_like_animals_is_no_leap(recorded):
+    arena = Arena(rest=range(0))
+    # The lower animal is now a little darker than the upper one, and now a little lighter.
+    contrast = 1 + 0.03 * np.cos(np.arange(FRAMES, dtype=np.float32)).reshape(-1, 1, 1, 1)
+    upper = arena.frames()[..., 32:80, :]
+    recording = recorded(np.concatenate((upper, 0.75 + contrast * (upper - 0.75)), 2))
+    assert np.abs(np.diff(centroids(recording)[:, 1])).max() > 40
+    speeds = [row.speed for row in measure(recording, FAST, regions="moving")]
+    assert speeds == pytest.approx(np.hypot(*np.diff(arena.path(), axis=0).T), abs=0.6)
+
+
+def test_it_is_unknown_while_the_animal_is_away_and_unknown_pixels_do_no_harm(recorded):
+    arena = Arena(absent=range(28))
+    frames = 4000 * arena.frames() - 2500
+    frames[:, :, :10], frames[::3, :, :, :8], frames[5] = np.nan, np.nan, np.nan
+    found = centroids(recorded(frames))
+    assert np.isnan(found[:28]).all()
+    assert found[28:] == pytest.approx(arena.path()[28:-1], abs=1)
+
+
+def test_nothing_is_found_in_an_empty_arena_or_before_a_camera_that_moves(recorded):
+    assert np.isnan(centroids(recorded(Arena(absent=range(FRAMES)).frames()))).all()
+    scene = Arena(bedding=0.1, absent=range(1)).frames()[0]
+    pan = np.stack([scene[..., 3 * n : 3 * n + 80] for n in range(20)])
+    assert np.isnan(centroids(recorded(pan))).all()
+
+
+def test_large_frames_are_searched_at_a_smaller_size(recorded, monkeypatch):
+    monkeypatch.setattr("flowrecon.motion.moving._MOST_PIXELS", 2000)
+    arena = Arena(radius=12)
+    assert centroids(recorded(arena.frames())) == pytest.approx(arena.path()[:-1], abs=1.5)
+
+
+def test_no_row_depends_on_the_range_or_on_the_threads(recorded):
+    recording = recorded(Arena(rest=range(6, 36), step=6).frames())
+    with threads(1):
+        whole = list(measure(recording, FAST, regions="moving", stop=14))
+    with threads(3):
+        assert list(measure(recording, FAST, regions="moving", start=8, stop=14)) == whole[8:]
+
+
+def test_a_real_mouses_speed_is_that_of_its_centroid():
+    pytest.importorskip("av")
+    recording = fr.Recording(real_file("video/openfield_mouse/m3v1mp4.mp4"))
+    start, stop = 185, 246  # It walks along a wall that mirrors it.
+    truth = []
+    for frame in recording.seek(start, stop):
+        labels, _ = ndimage.label(frame.image[0, 55:465, 20:610].numpy() < 0.22)
+        largest = np.bincount(labels.ravel())[1:].argmax() + 1
+        truth.append(np.argwhere(labels == largest).mean(0))
+    expected = np.hypot(*np.diff(truth, axis=0).T)
+    found = [
+        row.speed for row in measure(recording, FAST, regions="moving", start=start, stop=stop)
+    ]
+    assert np.corrcoef(found, expected)[0, 1] > 0.95
+    assert sum(found) == pytest.approx(expected.sum(), rel=0.05)
