@@ -14,8 +14,7 @@ from flowrecon.motion.step import Step
 
 _RIM = 0.1  # the share of the body's depth whose flow is left out
 _MOST_COMPARED = 400  # pixels
-# A shift must cut the squared misses to this share, if it may lead to another animal, or if it
-# takes a body for rigid.
+# A shift is clearly better than another if it has at most this share of its squared misses.
 _CLEARLY = 0.5
 
 
@@ -39,13 +38,16 @@ def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, 
         return float(np.square(misses(shift)).sum())
 
     shift = carried = _carried(flow, known)
-    if len(after):
-        outlined = later.mean(1) - places.mean(1)
-        is_near = math.dist(outlined, shift) < math.sqrt(len(before))
-        if cost(outlined) < (1 if is_near else _CLEARLY**2) * cost(shift):
-            shift = outlined
     # Where the floor hides a part of the outline, only the body's own pattern can do better.
     rigid = carried + least_squares(lambda more: misses(carried + more), [0, 0], max_nfev=8).x
+    if len(after):
+        outlined = later.mean(1) - places.mean(1)
+        if math.dist(outlined, carried) < math.sqrt(len(before)):
+            shift = min(carried, outlined, key=cost)
+        # A distant outline is another animal's, unless the flow has lost this one. The flow then
+        # misses about as much as a shift onto the floor between the two places.
+        elif cost(rigid) > _CLEARLY * cost((outlined + carried) / 2) > cost(outlined):
+            shift = outlined
     if cost(rigid) < _CLEARLY * cost(shift):
         shift = rigid
     return float(shift[0]), float(shift[1])

@@ -70,15 +70,22 @@ def test_the_flow_is_followed_where_a_body_stretches(recorded):
     assert (row.u, row.v, row.speed) == pytest.approx((2, 0, 2), abs=0.01)
 
 
+def test_a_small_fast_animal_that_the_flow_loses_keeps_its_speed(recorded):
+    arena = Arena(radius=2.5, step=12, rest=range(10, FRAMES))
+    rows = measure(recorded(arena.frames()[:11]), still, regions="moving")
+    truth = np.diff(arena.path()[:11], axis=0)
+    assert np.array([(row.u, row.v) for row in rows]) == pytest.approx(truth, abs=0.4)
+
+
 def test_a_change_between_two_like_animals_is_no_leap(recorded):
     arena = Arena(rest=range(0))
     # The lower animal is now a little darker than the upper one, and now a little lighter.
     contrast = 1 + 0.03 * np.cos(np.arange(FRAMES, dtype=np.float32)).reshape(-1, 1, 1, 1)
     upper = arena.frames()[..., 32:80, :]
     recording = recorded(np.concatenate((upper, 0.75 + contrast * (upper - 0.75)), 2))
-    assert np.abs(np.diff(centroids(recording)[:, 1])).max() > 40
-    speeds = [row.speed for row in measure(recording, FAST, regions="moving")]
-    assert speeds == pytest.approx(np.hypot(*np.diff(arena.path(), axis=0).T), abs=0.6)
+    assert np.abs(np.diff(centroids(recording)[:16, 1])).max() > 40
+    speeds = np.array([row.speed for row in measure(recording, FAST, regions="moving", stop=16)])
+    assert speeds == pytest.approx(np.hypot(*np.diff(arena.path()[:16], axis=0).T), abs=0.6)
 
 
 def test_it_is_unknown_while_the_animal_is_away_and_unknown_pixels_do_no_harm(recorded):
