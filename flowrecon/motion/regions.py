@@ -5,6 +5,7 @@ import math
 import os
 import re
 import threading
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -25,7 +26,7 @@ Region = StrPath | Sequence[float] | Tensor | np.ndarray
 
 MOVING = "moving"
 WHOLE = "all"  # the name of the whole frame, where no regions are given
-_NUMBER = r"[-+]?\d+(?:\.\d*)?"
+_NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _NUMBERS = re.compile(rf"[(\[]?\s*{_NUMBER}(?:(?:\s*[,;]\s*|\s+){_NUMBER})*[\s,;]*[)\]]?")
 _FORMS = "left,top,width,height in pixels, a picture, or the word moving"
 
@@ -79,7 +80,7 @@ class Regions:
         else:
             texts = [regions] if isinstance(regions, str | os.PathLike) else regions
             named = [_named(text, number) for number, text in enumerate(texts, 1)]
-        self.paths: list[Path] = []
+        self.paths: list[Path] = []  # the pictures that were read
         self._shapes: dict[str, _Rectangle | _Mask | None] = {}  # None is the thing that moves
         for given, region in named:
             for name, shape in self._read(str(given), region).items():
@@ -143,8 +144,7 @@ class Regions:
         if isinstance(region, str):
             if region.strip().lower() == MOVING:
                 return {name: None}
-            if _NUMBERS.fullmatch(region.strip()):
-                region = [float(number) for number in re.findall(_NUMBER, region)]
+            region = _numbers(region) or region
         if isinstance(region, str | os.PathLike):
             if not (path := as_path("region", region)).is_file():
                 raise ValueError(f"{str(region)!r} is no file and no region. Give {_FORMS}.")
@@ -175,7 +175,15 @@ def _named(text: str, number: int) -> tuple[str, Region]:
         return name, region
     if text.strip().lower() == MOVING:
         return MOVING, text
-    return f"region{number}" if _NUMBERS.fullmatch(text.strip()) else Path(text).stem, text
+    return f"region{number}" if _numbers(text) else Path(text).stem, text
+
+
+def _numbers(text: str) -> list[float]:
+    """Those of a list of numbers, or none. Beside semicolons or tabs, a comma is a decimal one."""
+    plain = unicodedata.normalize("NFKC", text).strip()
+    if ";" in plain or "\t" in plain:
+        plain = re.sub(r"(?<=\d),(?=\d)", ".", plain)
+    return [float(x) for x in re.findall(_NUMBER, plain)] if _NUMBERS.fullmatch(plain) else []
 
 
 def _rectangle(name: str, numbers: Sequence[float]) -> _Rectangle:

@@ -60,7 +60,8 @@ def test_only_the_regions_get_rows_and_each_has_its_own_pixels(run):
 
 
 @pytest.mark.parametrize(
-    "text", ["10, 4, 21, 15", "(10,4,21,15)", "10 4 21 15", "10;4;21;15", "9.8\t4.000\t21.1\t15"]
+    "text",
+    ["10, 4, 21, 15", "(10,4,21,15)", "10 4 21 15", "10;4;21,2;1.5E+01", "9.8\t4.000\t21.1\t15"],
 )
 def test_a_rectangle_as_people_type_it(run, text):
     run(f"fit s.tif --table t.csv --fps 2 --region ' a = {text} '")
@@ -114,6 +115,7 @@ def test_labels_may_be_colours_or_the_indices_of_a_palette(run):
     ("options", "cause"),
     [
         ("--region 10,4,35,19", "reaches to x = 45"),
+        ("--region '1;2;3,5'", "has 3 numbers"),
         ("--region 1,2,3", "has 3 numbers"),
         ("--region=-1,2,3,4", "within the frame"),
         ("--region 0.1,0.1,0.5,0.5", "at least one pixel"),
@@ -204,6 +206,13 @@ def test_stored_flows_serve_other_regions(run, monkeypatch):
 def test_the_command_says_where_nothing_was_found(run):
     assert "empty cells in 3 rows" in run("fit s.tif --table t.csv --fps 2 --region moving").stdout
     assert [row["speed"] for row in rows("t.csv")] == [""] * 3
+
+
+def test_no_output_replaces_a_mask(refused):
+    Image.fromarray(box()).save("m.png")
+    for name in ("a.png", "b.png"):
+        fr.write_image(name, torch.zeros(1, HEIGHT, WIDTH))
+    assert "m.png" in refused("fit a.png b.png --table t.csv --region m.png --color m.png --force")
 
 
 def test_python_gives_the_tables_rows_and_the_masks(run):
