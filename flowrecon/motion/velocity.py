@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowrecon.motion.moving import box_of, depth_in, relit
+from flowrecon.motion.patches import box_of, depth_in, relit
 from flowrecon.motion.step import Step
 
 _RIM = 0.1  # the share of the body's depth whose flow is left out
 _MOST_COMPARED = 400  # pixels
 # A shift is clearly better than another if it has at most this share of its squared misses.
 _CLEARLY = 0.5
+_SLIGHT = 0.15  # pixels, by which any better shift may correct another
 
 
 def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
@@ -48,7 +49,7 @@ def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, 
         # misses about as much as a shift onto the floor between the two places.
         elif cost(rigid) > _CLEARLY * cost((outlined + carried) / 2) > cost(outlined):
             shift = outlined
-    if cost(rigid) < _CLEARLY * cost(shift):
+    if cost(rigid) < (1 if math.dist(rigid, shift) < _SLIGHT else _CLEARLY) * cost(shift):
         shift = rigid
     return float(shift[0]), float(shift[1])
 
