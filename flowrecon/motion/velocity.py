@@ -9,14 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowrecon.motion.patches import box_of, depth_in, relit
+from flowrecon.motion.patches import blurred, box_of, depth_in, relit
 from flowrecon.motion.step import Step
 
 _RIM = 0.1  # the share of the body's depth whose flow is left out
 _MOST_COMPARED = 400  # pixels
 # A shift is clearly better than another if it has at most this share of its squared misses.
 _CLEARLY = 0.5
-_SLIGHT = 0.15  # pixels, by which any better shift may correct another
+_SLIGHT = 0.15  # pixels, by which any better shift may correct that of a body in motion
 
 
 def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
@@ -49,7 +49,8 @@ def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, 
         # misses about as much as a shift onto the floor between the two places.
         elif cost(rigid) > _CLEARLY * cost((outlined + carried) / 2) > cost(outlined):
             shift = outlined
-    if cost(rigid) < (1 if math.dist(rigid, shift) < _SLIGHT else _CLEARLY) * cost(shift):
+    is_slight = math.dist(rigid, shift) < min(_SLIGHT, math.hypot(*shift) / 2)
+    if cost(rigid) < (1 if is_slight else _CLEARLY) * cost(shift):
         shift = rigid
     return float(shift[0]), float(shift[1])
 
@@ -77,7 +78,8 @@ def _carried(flow: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def _misses(step: Step, places: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A function that compares the first frame at these x and y with the second at a shift.
 
-    It averages four samples for each, so that no fraction of a pixel smooths the noise much more.
+    It blurs both and averages four samples for each place, so that it favours neither whole
+    pixels nor the fractions at which interpolation smooths the noise.
     """
     from scipy import ndimage
 
@@ -95,6 +97,6 @@ def _misses(step: Step, places: np.ndarray) -> Callable[[np.ndarray], np.ndarray
         ]
         return np.mean(planes, 1).ravel()
 
-    own, second = sample(first, np.zeros(2)), relit(second, first)
+    own, second = sample(blurred(first), np.zeros(2)), blurred(relit(second, first))
     unit = float(np.abs(np.nan_to_num(own)).max()) or 1.0
     return lambda shift: np.nan_to_num(sample(second, shift) - own) / unit
