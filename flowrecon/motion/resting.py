@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from flowrecon.motion.patches import blurred, difference_of, heaviest, length, relit, weighed
+from flowrecon.motion.patches import (
+    blurred,
+    difference_of,
+    heaviest,
+    length,
+    relit,
+    weighed,
+    widened,
+)
 
 # A sample may show where the thing rested if it differs this many times as much as most do.
 _REVEALING = 1.4
@@ -27,7 +35,7 @@ def without_resting_thing(median: np.ndarray, samples: list[np.ndarray], bar: fl
 def _unsteadiness(background: np.ndarray, samples: list[np.ndarray], bar: float) -> float:
     """The share of the differences that one patch of a steady size leaves unexplained."""
     differences = (difference_of(sample, background) for sample in samples)
-    masses = [weighed(difference > bar, difference)[1] for difference in differences]
+    masses = [weighed(widened(d > bar), d * (d > bar))[1] for d in differences]
     largest, total = np.array([mass.max() for mass in masses]), sum(map(np.sum, masses))
     unexplained = total - largest.sum() + np.abs(largest - np.median(largest)).sum()
     return float(unexplained / total) if total else np.inf

@@ -43,7 +43,7 @@ def velocity(step: Step, before: np.ndarray, after: np.ndarray) -> tuple[float, 
     rigid = carried + least_squares(lambda more: misses(carried + more), [0, 0], max_nfev=8).x
     if len(after):
         outlined = later.mean(1) - places.mean(1)
-        if math.dist(outlined, carried) < math.sqrt(len(before)):
+        if min(math.dist(outlined, carried), math.dist(outlined, rigid)) < math.sqrt(len(before)):
             shift = min(carried, outlined, key=cost)
         # A distant outline is another animal's, unless the flow has lost this one. The flow then
         # misses about as much as a shift onto the floor between the two places.

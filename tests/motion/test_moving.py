@@ -20,7 +20,7 @@ ARENAS = {
     "small": Arena(radius=2.5),
     "large": Arena(radius=20, step=2.5),
     "at rest for most of the time": Arena(rest=range(6, 36), step=6, tail=True),
-    "never out of its place": Arena(step=0.4, rest=range(0), tail=True),
+    "never out of its place": Arena(step=0.4, rest=range(0)),
     "flicker": Arena(flicker=0.3, bedding=0.04),
     "red on green": Arena(floor=(0.2, 0.6, 0.3), fur=(0.7, 0.35, 0.3)),
     "noisy": Arena(noise=0.06, fur=0.45),
@@ -104,6 +104,11 @@ def test_nothing_is_found_in_an_empty_arena_or_before_a_camera_that_moves(record
     scene = Arena(bedding=0.1, absent=range(1)).frames()[0]
     pan = np.stack([scene[..., 3 * n : 3 * n + 80] for n in range(20)])
     assert np.isnan(centroids(recorded(pan))).all()
+
+
+def test_the_body_is_found_though_only_its_tail_leaves_its_place(recorded):
+    arena = Arena(step=0.4, rest=range(0), tail=True)
+    assert centroids(recorded(arena.frames())) == pytest.approx(arena.path()[:-1], abs=1)
 
 
 def test_a_dark_object_beside_a_dark_animal_stays_background(recorded):
