@@ -104,6 +104,7 @@ def readers_files(empty_folder):
     flow = torch.tensor([1.0, 0.0]).view(2, 1, 1).expand(2, 32, 48)
     write_recordings(frames)
     write_data_sets(*frames, flow)
+    Path("points.csv").write_text("name,x,y\nnucleus,20,14\nedge,31.5,22\n")
 
 
 @each(PAGES)

@@ -3,7 +3,20 @@
 import click
 
 import flowrecon as fr
-from flowrecon.cli import apply, assess, check, convert, demo, evaluate, fit, show, train, warp
+from flowrecon.cli import (
+    apply,
+    assess,
+    check,
+    convert,
+    demo,
+    evaluate,
+    fit,
+    show,
+    stabilize,
+    track,
+    train,
+    warp,
+)
 from flowrecon.cli._errors import OneLineGroup
 
 
@@ -14,6 +27,8 @@ from flowrecon.cli._errors import OneLineGroup
         train.train,
         apply.apply,
         assess.assess,
+        stabilize.stabilize,
+        track.track,
         warp.warp,
         show.show,
         evaluate.evaluate,

@@ -97,6 +97,11 @@ _OPTIONS = [
         type=click.IntRange(1),
         help="Pair each frame with the one that comes this many frames later.  [default: 1]",
     ),
+    click.option(
+        "--reference",
+        type=click.IntRange(0),
+        help="Find the displacement from the frame of this index to each other frame.",
+    ),
     click.option("--resume", is_flag=True, help="Keep what is stored, and do the rest."),
     click.option(
         "--adopt", is_flag=True, help="Take flows whose origin is not recorded for this job's."
@@ -158,8 +163,12 @@ def run(
         _common.refuse(reason, format=extension, join=reading.get("join"), **of_many)
     start = given["start"] = given["start"] or 0
     gap = given["gap"] = given["gap"] or 1
-    if given["stop"] is not None and given["stop"] <= start + gap:
-        raise click.UsageError(f"--stop must be at least {start + gap + 1}, to leave two frames.")
+    least = start + gap + 1
+    if (reference := given["reference"]) is not None:
+        _check_reference(gap)
+        least -= start != reference
+    if given["stop"] is not None and given["stop"] < least:
+        raise click.UsageError(f"--stop must be at least {least}, to leave two frames.")
     if output:
         suffix = extension and f".{extension}"
         outputs.insert(0, FlowFile(output) if one_pair else FlowFolder(output, suffix))
@@ -169,6 +178,8 @@ def run(
     settings = {**settings, **{f"--{name}": value for name, value in reading.items()}}
     if scale and scale != 1:
         settings["--scale"] = scale
+    if reference is not None:
+        settings["--reference"] = reference
     if gap != 1:
         settings["--gap"] = gap
     if fitting:
@@ -203,6 +214,10 @@ def run(
         if isinstance(each, Table) and (line := plot_table(each.path, job)):
             _say(line)
     for name, (first, count) in job.unrelated.items():
+        if reference is not None:
+            frames = "1 frame does" if count == 1 else f"{count} frames do"
+            _say(f"{name}: {frames} not match, as at a cut or a flash. The first is frame {first}.")
+            continue
         pairs = "1 pair has" if count == 1 else f"{count} pairs have"
         _say(
             f"{name}: {pairs} unrelated frames, as at a cut, and so no true flow. The first "
@@ -210,6 +225,18 @@ def run(
         )
     if job.breaks:
         raise ValueError(" ".join([*job.breaks, "The whole pairs have their results."]))
+
+
+def _check_reference(gap: int) -> None:
+    if gap != 1:
+        raise click.UsageError(
+            "Give --gap or --reference, since each says which frames are paired."
+        )
+    if _torchrun.team():
+        raise click.UsageError(
+            "--reference follows the frames one after another, so it cannot be shared among "
+            "processes. Run it without torchrun."
+        )
 
 
 def _settings_of(fit: Fit) -> dict[str, Any]:

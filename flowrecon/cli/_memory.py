@@ -27,6 +27,8 @@ ADVICE = {
     "fit": "Lower --scale",
     "apply": "Lower --scale",
     "assess": "Assess fewer networks at a time",
+    "stabilize": "Lower --scale or --average",
+    "track": "Lower --scale",
     "warp": "Use a smaller picture",
     "show": "Use smaller flows",
     "eval": "Use smaller flows",

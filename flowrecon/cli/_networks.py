@@ -41,6 +41,16 @@ def opened(weights: Path, builder: str | None) -> tuple[torch.nn.Module, str | N
     return load(weights, None if builder is None else _build(builder)), builder
 
 
+def set_iterations(network: Any, weights: Path, iterations: int | None) -> int | None:
+    """Apply ``--iterations``, and give the network's own number, if it has one."""
+    if type(usual := getattr(network, "iterations", None)) is int:
+        network.iterations = iterations or usual
+        return usual
+    reason = f"is for RAFT and its like, but the network of {weights} has no attribute iterations"
+    _common.refuse(reason, iterations=iterations)
+    return None
+
+
 def _names_a_factory(weights: Path) -> bool:
     """A path that exists wins, and ptlflow:MODEL would be a model without weights."""
     name = str(weights)

@@ -28,18 +28,19 @@ _OPTIONS = {
 }
 
 
-def options(command: Callable) -> Callable:
+def options(command: Callable, without: str | None = None) -> Callable:
     """Give a command these options as one dict ``reading``, for `find_scenes` or `Recordings`.
 
     It holds only those that were given.
     """
+    offered = {name: settings for name, settings in _OPTIONS.items() if name != without}
 
     @functools.wraps(command)
     def gathered(*args: Any, **given: Any) -> Any:
-        values = {name: given.pop(name) for name in _OPTIONS}
+        values = {name: given.pop(name) for name in offered}
         reading = {name: v for name, v in values.items() if v is not None and v is not False}
         return command(*args, reading=reading, **given)
 
-    for name, settings in reversed(_OPTIONS.items()):
+    for name, settings in reversed(offered.items()):
         click.option(f"--{name}", **settings)(gathered)  # type: ignore[arg-type]
     return gathered

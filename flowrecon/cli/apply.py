@@ -62,14 +62,8 @@ def apply(
         settings["architecture"] = short_hash(describe(network))
         settings |= {"--network": builder} if builder else {}
     implied = {}
-    if type(usual := getattr(network, "iterations", None)) is int:
-        implied["--iterations"] = usual
-        settings["--iterations"] = network.iterations = iterations or usual
-    else:
-        reason = (
-            f"is for RAFT and its like, but the network of {weights} has no attribute iterations"
-        )
-        _common.refuse(reason, iterations=iterations)
+    if (usual := _networks.set_iterations(network, weights, iterations)) is not None:
+        implied["--iterations"], settings["--iterations"] = usual, iterations or usual
     fitting, cure = None, None
     if refine:
         settings["--refine"] = "on"

@@ -88,6 +88,23 @@ def ome(xml: str | None) -> Ome:
     return Ome(interval, (x, y) if x and y else None, times)
 
 
+class Labels(NamedTuple):
+    """What a stack says beyond its frames: its channels' names, and the metres between planes."""
+
+    channels: tuple[str, ...] = ()
+    spacing: float | None = None
+
+
+def labels(xml: str | None, imagej: dict[str, Any]) -> Labels:
+    with suppress(ElementTree.ParseError):
+        if (pixels := ElementTree.fromstring(xml or "").find("{*}Image/{*}Pixels")) is not None:
+            names = tuple(channel.get("Name", "") for channel in pixels.iterfind("{*}Channel"))
+            step = pixels.get("PhysicalSizeZ"), pixels.get("PhysicalSizeZUnit", "um")
+            return Labels(names, _positive(_scaled(*step, METRES)))
+    unit = imagej.get("zunit", imagej.get("unit"))
+    return Labels((), _positive(_scaled(imagej.get("spacing"), unit, METRES)))
+
+
 class Scan(NamedTuple):
     """ScanImage's pages go through the channels, then a plane's frames, and then the planes.
 

@@ -7,6 +7,19 @@ import torch
 from torch import Tensor
 
 
+class Depth(NamedTuple):
+    """How a file stores its samples.
+
+    Attributes:
+        white: The sample that is read as 1.
+        is_rgb: Whether the channels are the three colours of one picture.
+    """
+
+    dtype: np.dtype
+    white: float
+    is_rgb: bool
+
+
 class Picture(NamedTuple):
     samples: np.ndarray  # (H, W, C)
     white: float | None = None  # by default the largest integer of the samples' type, or 1.0

@@ -17,7 +17,7 @@ from flowrecon._core.checks import check_choice, check_integer, check_number
 from flowrecon.io._series import Layout, Series
 from flowrecon.io._stack import PAGES
 from flowrecon.io.paths import StrPath, as_path, is_listed
-from flowrecon.io.picture import Picture
+from flowrecon.io.picture import Depth, Picture
 from flowrecon.io.sources import Broken, Opened, Video, list_files, open_file, open_files
 from flowrecon.io.units import as_pixel_size
 
@@ -223,6 +223,15 @@ class Recording:
         """
         part, index = self._locate(index)
         return self._image(part.read(index, cursor, self._page), part.origin(index), keep_bytes)
+
+    def depth(self) -> Depth:
+        """How the first frame is stored. A palette counts as its colours."""
+        pictures = next(self._parts[0].loaders())[1](page=self._page)
+        samples, white, palette = pictures[0]
+        dtype = np.dtype((samples if palette is None else palette).dtype.name)
+        white = 1 if dtype.kind == "f" else white or np.iinfo(dtype).max
+        is_rgb = self._sample is None and [picture.channels for picture in pictures] == [3]
+        return Depth(dtype, white, is_rgb)
 
     def key_frame(self, index: int) -> int:
         """The last frame up to this one that can be read without decoding others."""

@@ -4,8 +4,10 @@ from flowrecon.motion.assessment import Assessment, assess
 from flowrecon.motion.estimators import Estimator, Fit
 from flowrecon.motion.measuring import Measurement, measure
 from flowrecon.motion.regions import Regions
+from flowrecon.motion.stabilizing import Stabilized, stabilize
 from flowrecon.motion.step import Step
 from flowrecon.motion.stream import flows
+from flowrecon.motion.tracking import Tracks, track
 
 __all__ = [
     "Assessment",
@@ -13,8 +15,12 @@ __all__ = [
     "Fit",
     "Measurement",
     "Regions",
+    "Stabilized",
     "Step",
+    "Tracks",
     "assess",
     "flows",
     "measure",
+    "stabilize",
+    "track",
 ]

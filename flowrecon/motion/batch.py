@@ -21,6 +21,7 @@ class Part:
     Attributes:
         skip: Says by the index of its first frame whether a pair needs no estimate.
         stored: Gives the flow of such a pair from its first frame, if flows are stored.
+        is_exact: Whether they are stored without rounding.
         fails: Whether a break in its windows is raised, after the pairs before it. Otherwise the
             next part follows.
         error: That break, once the windows have all been read.
@@ -30,6 +31,7 @@ class Part:
     choice: Choice
     skip: Callable[[int], bool] | None = None
     stored: Callable[[Frame], Tensor] | None = None
+    is_exact: bool = False
     fails: bool = False
     error: BrokenRecording | None = None
 

@@ -13,10 +13,12 @@ class Choice(NamedTuple):
         model: The model of motion of a fit. Without one, each pair chooses its own.
         settles: Whether a network's flow falls back on the background's where the frames say
             nothing.
+        far_model: The model between a reference and the other frames, if flows lead from one.
     """
 
     model: Model | None = None
     settles: bool = False
+    far_model: Model | None = None
 
     @classmethod
     def former(cls, settings: Mapping[str, Any]) -> "Choice":
@@ -26,7 +28,9 @@ class Choice(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Choice":
-        return cls(fields["model"] and Model(**fields["model"]), fields["settles"])
+        model, far = (x and Model(**x) for x in (fields["model"], fields.get("far_model")))
+        return cls(model, fields["settles"], far)
 
     def to_json(self) -> dict[str, Any]:
-        return {"model": self.model and self.model._asdict(), "settles": self.settles}
+        fields = {"model": self.model and self.model._asdict(), "settles": self.settles}
+        return fields | ({"far_model": self.far_model._asdict()} if self.far_model else {})

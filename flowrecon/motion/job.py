@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
-from flowrecon.io.recording import Recording
+from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.following.matcher import Matcher, choose_for_reference
+from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.methods import Method, Network
 from flowrecon.motion.regions import Regions
 from flowrecon.motion.scaling import size_of
@@ -84,6 +86,9 @@ class Job:
         self._check_pairing()
         self.ranges = list(self._ranges())
         self._pictures: dict[int, bool] = {}
+        if self.reference is not None:
+            self._check_references(self.reference)
+            return
         errors = []
         for scene, start, stop in self.ranges:
             found = windows(scene.frames, self.method.window, self.gap, start, stop)
@@ -114,13 +119,17 @@ class Job:
             is_recording = not (scene.entries or is_lone_pair(scene.frames))
             if stored := kept.get(scene.folder):
                 choice, why = stored, ", as for its stored results"
+            elif self.reference is not None:
+                first, samples = self._reference_of(scene), spread_pairs(scene.frames)
+                choice, why = choose_for_reference(self.method, samples, first, self.scale), ""
             elif is_recording:
                 samples = spread_pairs(scene.frames, self.gap)
                 choice, why = self.method.choose(samples, self.scale), ""
             else:
                 choice, why = Choice(), ""
             if choice.model:
-                say(f"{scene.name}: the model of motion is {choice.model}{why}")
+                far = f", and from the reference {choice.far_model}" * bool(choice.far_model)
+                say(f"{scene.name}: the model of motion is {choice.model}{far}{why}")
             if is_recording and isinstance(self.method, Network) and not choice.settles:
                 say(f"{scene.name}: the network keeps its own flow on blank ground{why}")
             self.choices[scene.folder] = choice
@@ -129,6 +138,11 @@ class Job:
         """The frames for each pair of a range within a scene."""
         begun = self._begun.pop((id(scene), start, stop), None)
         return begun or windows(scene.frames, self.method.window, self.gap, start, stop, seek)
+
+    def walk(self, scene: Scene, start: int, stop: int | None) -> Walk:
+        """What finds the flows from the reference, for a range within a scene."""
+        matcher = Matcher(self.method, self.choices[scene.folder])
+        return Walk(matcher, scene.frames, self._reference_of(scene), start, stop, self.scale)
 
     def count(self) -> int | None:
         """How many pairs to expect, if the sources say."""
@@ -168,7 +182,8 @@ class Job:
             return self._named[name]
         stem = name.rpartition("/")[2]
         scene = self._numbered.get(name.removesuffix(stem))
-        return (scene, int(stem)) if scene and is_numbered(stem) else None
+        is_a_flow = is_numbered(stem) and int(stem) != self.reference
+        return (scene, int(stem)) if scene and is_a_flow else None
 
     def covers(self, name: str) -> bool:
         """Whether the flow with this name is in the range."""
@@ -177,7 +192,9 @@ class Job:
         return start <= first and (stop is None or first < stop - self.reach)
 
     def is_pictures(self, scene: Scene) -> bool:
-        """Whether each of a scene's frames is a file of its own."""
+        """Whether each frame is a file of its own, so that a flow comes from only two files."""
+        if self.reference is not None:
+            return False
         if id(scene) not in self._pictures:
             frames = scene.frames
             self._pictures[id(scene)] = 1 < len(frames.paths) == frames.stated_length()
@@ -196,7 +213,26 @@ class Job:
         return {id(scene): (start, stop) for scene, start, stop in self.ranges}
 
     def _count(self, scene: Scene, start: int, stop: int | None) -> int | None:
-        return count_pairs(scene.frames, self.gap, start, stop)
+        count = count_pairs(scene.frames, self.reach, start, stop)
+        if count and self.reference in range(start, start + count):
+            return count - 1
+        return count
+
+    def _reference_of(self, scene: Scene) -> Frame:
+        assert self.reference is not None
+        return read_reference(scene.frames, self.reference)
+
+    def _check_references(self, reference: int) -> None:
+        """Every scene in range needs the reference, and one of them another frame."""
+        self._begun, has_flow = {}, False
+        for scene, start, stop in reversed(self.ranges):
+            self.size, self._first_scene = size_of(self._reference_of(scene).image), scene
+            other = start + (start == reference)
+            has_flow = has_flow or next(scene.frames.stream(other, stop), None) is not None
+        if not has_flow:
+            raise ValueError(
+                f"{self.sources[0]} has no frame but the reference from frame {self.start} on."
+            )
 
     def _check_pairing(self) -> None:
         if self.gap == 1 and self.reference is None:

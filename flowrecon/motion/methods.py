@@ -189,7 +189,9 @@ class _Function(Estimator):
         return torch.as_tensor(flow)[None]
 
 
-def as_method(estimator: AnyEstimator) -> Method:
+def as_method(estimator: AnyEstimator | Method) -> Method:
+    if isinstance(estimator, Method):
+        return estimator
     if estimator is None or isinstance(estimator, Fit):
         return Fitting(estimator or Fit())
     if isinstance(estimator, Estimator):

@@ -1,6 +1,6 @@
 """Does a job: takes the flows of each scene, and hands them to the outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from flowrecon.motion.shares import Share, dealt, longest_block, undivided
 from flowrecon.motion.step import Step
 from flowrecon.motion.team import Helper, Leader
 from flowrecon.motion.threads import Layout, WriteBehind, side_by_side
+from flowrecon.motion.windows import BrokenRecording
 
 _COMPARED_FILES = 16
 
@@ -81,6 +82,7 @@ def run(
             scene = job.ranges[share.scene][0]
             part.skip = partial(is_stored, scene)
             part.stored = folder and partial(folder.read, scene)
+            part.is_exact = folder is not None and folder.is_exact(scene)
         _work(job, outputs, shares, parts, _Sink(job, outputs, writers, on_pair), leader)
 
 
@@ -128,10 +130,8 @@ def _work(
         while not isinstance(message, _Done):
             deliver(share, message := leader.receive(share.rank, behind.check))
 
-    with (
-        WriteBehind(preparing, writing) as behind,
-        closing(pipeline.steps(parts.values())) as steps,
-    ):
+    steps = pipeline.steps(parts.values()) if job.reference is None else _walked(job, parts)
+    with WriteBehind(preparing, writing) as behind, closing(steps):
         ahead = None
         for share in shares:
             if not (part := parts.get(share)):
@@ -145,6 +145,18 @@ def _work(
                 most = side_by_side(threads, step.flow[0].numel(), None).workers
                 behind.wait(most, waiting + most + writing.workers)
             behind.then(partial(deliver, share, _Done(part.error and str(part.error))))
+
+
+def _walked(job: Job, parts: dict[Share, Part]) -> Generator[tuple[Part, Step], None, None]:
+    """What `Pipeline.steps` gives, but from a reference. It needs no part's windows."""
+    for share, part in parts.items():
+        walk = job.walk(job.ranges[share.scene][0], share.start, share.stop)
+        walk.skip, walk.stored, walk.is_exact = part.skip, part.stored, part.is_exact
+        try:
+            with closing(walk.steps()) as steps:
+                yield from ((part, step) for step in steps)
+        except BrokenRecording as error:
+            part.error = error
 
 
 class _Sink:

@@ -17,7 +17,11 @@ class Step:
         frames: The two frames. Each has its ``index``, its ``image`` of ``(C, H, W)``, its ``time``
             in seconds or None, and the ``path`` of its file.
         skipped: Whether ``skip`` spared this pair. Its flow is then NaN.
+        visible: With a reference, the bool ``(1, H, W)`` of its pixels that the second frame shows.
+            The others are hidden, lost or outside, and their flow is a guess. Otherwise None.
     """
+
+    visible: Tensor | None = None
 
     def __init__(
         self,
@@ -61,6 +65,6 @@ class Step:
 
     @property
     def unrelated(self) -> bool:
-        """Whether the `uncertainty` shows that the two frames share nothing, as at a cut."""
+        """Whether the two frames share nothing, as at a cut."""
         as_estimated = self.uncertainty if self._scale == 1 else self._scale * self.uncertainty
         return bool(are_unrelated(as_estimated[None]))

@@ -8,6 +8,8 @@ from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Recording
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.following.matcher import Matcher, choose_for_reference
+from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.methods import AnyEstimator, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.step import Step
@@ -19,6 +21,7 @@ def flows(
     estimator: AnyEstimator = None,
     *,
     gap: int = 1,
+    reference: int | None = None,
     start: int = 0,
     stop: int | None = None,
     scale: float = 1.0,
@@ -37,12 +40,16 @@ def flows(
             a network's flow falls back on the background's, unless they are two lone pictures.
         gap: Each frame is paired with the one that comes this many frames later. Double
             frames are paired only with each other.
+        reference: The index of a frame, which may lie outside the range. Each other frame then
+            gets the flow from it, in its pixels. That flow is followed through all frames between
+            the two, so it survives large deformation and bleaching, and does not drift.
         start: The index of the first frame.
         stop: The index after the last frame; by default the end.
         scale: The estimator sees frames that are shrunk by this factor, which is at most 1. The
             results are in the recording's own size and pixels.
-        skip: Takes the index of a pair's first frame, and says whether to spare its estimate, as
-            a run that resumes does for what it has stored.
+        skip: Takes the index of a step's `Step.frame`, and says whether to spare its estimate, as
+            a run that resumes does for what it has stored. With a reference, the estimate is still
+            made if another flow is wanted.
 
     Raises:
         ValueError: A frame is damaged or has another size. The pairs before it come first.
@@ -58,10 +65,15 @@ def flows(
         0 1 1
         1 2 3
     """
-    method, start = as_method(estimator), check_integer("start", start, 0)
-    if stop is not None:
-        stop = check_integer("stop", stop, start)
+    method, (start, stop) = as_method(estimator), checked_range(start, stop)
     recording, gap, scale = checked(recording, gap, scale)
+    if reference is not None:
+        if gap != 1:
+            raise ValueError("Give a gap or a reference, since each says which frames are paired.")
+        first = read_reference(recording, check_integer("reference", reference, 0))
+        choice = choose_for_reference(method, spread_pairs(recording), first, scale)
+        walk = Walk(Matcher(method, choice), recording, first, start, stop, scale, skip=skip)
+        return walk.steps()
     choice = Choice()
     if not is_lone_pair(recording):
         choice = method.choose(spread_pairs(recording, gap), scale)
@@ -81,6 +93,11 @@ def checked(
     if recording.pairs == "double" and gap != 1:
         raise ValueError(f"A recording of double frames has no pairs with a gap of {gap}.")
     return recording, gap, scale
+
+
+def checked_range(start: int, stop: int | None) -> tuple[int, int | None]:
+    start = check_integer("start", start, 0)
+    return start, None if stop is None else check_integer("stop", stop, start)
 
 
 def _steps(pipeline: Pipeline, part: Part) -> Generator[Step, None, None]:

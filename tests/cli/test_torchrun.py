@@ -89,6 +89,15 @@ def a_run_ends_in_one_line_and_resumes(rank, outputs, where, how):
         Path("t.csv").unlink()
 
 
+def a_gap_is_shared_and_a_reference_is_not(rank):
+    estimate_with([])
+    assert invoke("fit b -o gap --gap 3")[0] == 0
+    assert rank or motions("gap") == {f"{k:06}.flo": 3 for k in range(10)}
+    status, said = invoke("fit b -o none --reference 0")
+    assert status and (rank or "without torchrun" in said)
+    assert "without torchrun" in invoke("stabilize b -o none.tif")[1]
+
+
 def refusals_end_all(rank):
     status, said = invoke(f"fit b -o none --smoothness {1 + rank}")
     assert status == 1 and (not said if rank else "Process 1 has other frames" in said)
@@ -115,6 +124,7 @@ def all_checks(folder, rank):
     a_run_ends_in_one_line_and_resumes(rank, "--table t.csv -o a", 5, "error")
     a_run_ends_in_one_line_and_resumes(rank, "--table t.csv", 6, signal.SIGTERM)
     a_run_ends_in_one_line_and_resumes(rank, "--table t.csv -o c", 4, signal.SIGINT)
+    a_gap_is_shared_and_a_reference_is_not(rank)
     refusals_end_all(rank)
     a_break_keeps_only_the_pairs_before_it(rank)
 

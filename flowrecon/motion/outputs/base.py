@@ -16,6 +16,14 @@ from flowrecon.motion.step import Step
 Writer = Callable[[Scene, Any], None]
 
 
+@contextmanager
+def locked_file(path: Path) -> Iterator[None]:
+    """Make a file's folder, keep other runs out, and clear what a killed one left."""
+    with locked(with_folder(path).with_name(f".{path.name[-50:]}.lock"), path):
+        clear_partials_of(path)
+        yield
+
+
 class Output:
     """A file that is written from the flows of a job.
 
@@ -36,12 +44,9 @@ class Output:
         """Raise a ValueError if it cannot or may not be written. No work has started yet."""
         check_file(self.path, self.suffixes, job.force)
 
-    @contextmanager
-    def lock(self, job: Job) -> Iterator[None]:
-        """Make its folder, keep other runs out, and clear what a killed one left."""
-        with locked(with_folder(self.path).with_name(f".{self.path.name[-50:]}.lock"), self.path):
-            clear_partials_of(self.path)
-            yield
+    def lock(self, job: Job) -> AbstractContextManager[None]:
+        """Keep other runs out."""
+        return locked_file(self.path)
 
     def has(self, scene: Scene, first: int) -> bool:
         """Whether an earlier run stored its result for a pair, so that it needs no flow for it."""

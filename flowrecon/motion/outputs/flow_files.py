@@ -25,6 +25,7 @@ from flowrecon.motion.job import Job
 from flowrecon.motion.manifest import NAME, Manifest, other_settings, other_source
 from flowrecon.motion.outputs.base import Output, Writer
 from flowrecon.motion.step import Step
+from flowrecon.motion.windows import pair_starts
 
 _PNG_RANGE = (-512, 511.98)
 _LOCK = ".flowrecon-lock"
@@ -137,6 +138,10 @@ class FlowFolder(Output):
 
     def has(self, scene: Scene, first: int) -> bool:
         return self._path(scene, first).exists()
+
+    def is_exact(self, scene: Scene) -> bool:
+        """Whether `read` gives a scene's flows as they were found."""
+        return (self.suffix or scene.suffix) != ".png"
 
     def read(self, scene: Scene, first: Frame) -> Tensor:
         """The stored flow of a pair, with NaN where it is unknown."""
@@ -256,7 +261,7 @@ def _unrecorded_cause(job: Job, name: str, note: Note | None, notes: Notes) -> s
     if not note:
         if not job.adopt:
             return _UNKNOWN
-        fits = pair and pair[1] in pair[0].frames.pair_starts()
+        fits = pair and pair[1] in pair_starts(pair[0].frames, job.reach, 0, len(pair[0].frames))
         return None if fits else "for a pair that these sources do not have"
     if not pair or not notes.fits(note, pair[0].frames, pair[1]):
         return other_source(note.source, job, name)

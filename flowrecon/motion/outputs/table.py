@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io.atomic import atomic_path
+from flowrecon.io.recording import Frame
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
 from flowrecon.motion.outputs.base import Output, Writer
@@ -26,7 +27,7 @@ from flowrecon.motion.step import Step
 
 _COLUMNS = "source", "frame", "time", *NAMES, "region"
 _UNRELATED = "unrelated"  # follows the cells of such a pair in the unfinished rows
-_NO_RATE = "the frames have no times, so the table's time counts frames. Pass --fps for seconds."
+NO_RATE = "the frames have no times, so the table's time counts frames. Pass --fps for seconds."
 _NO_SPEED = " The column speed_m_s needs them too."
 _MOST_NOTES = 5
 # Besides numbers and formulas, a spreadsheet changes truth values and dates. These are the words,
@@ -72,12 +73,11 @@ class Table(Output):
 
     def prepare(self, job: Job, scene: Scene, step: Step) -> _Pair:
         frame = step.frame
-        time = round(float(frame.tick if frame.time is None else frame.time), 9)
         is_kept = step.skipped and not job.keeps_flows
         measured = [] if is_kept else measure_regions(scene.frames, step, job.regions)
         cells = [_cell(x) for numbers in measured for x in numbers[: _cells_a_region(scene)]]
         unrelated = not scene.entries and step.unrelated
-        return _Pair(step.first, time, seconds_of(step), cells, unrelated)
+        return _Pair(frame.index, time_of(frame), seconds_of(step), cells, unrelated)
 
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
@@ -85,7 +85,7 @@ class Table(Output):
         # Two pictures need no time, unless their speed is to be in metres a second.
         warned = job.one_pair and not job.pixel_size
         has_units = any(scene.frames.fps and scene.frames.pixel_size for scene in job.scenes)
-        regions = [_as_name(name) for name in job.regions.names or [WHOLE]]
+        regions = [as_name(name) for name in job.regions.names or [WHOLE]]
         with (
             rows.open() if rows else nullcontext(lambda *_: None) as keep,
             atomic_path(self.path) as temporary,
@@ -103,7 +103,7 @@ class Table(Output):
                     keep(name, cells + [_UNRELATED] * pair.unrelated)
                 if math.isnan(pair.seconds) and not warned:
                     warned = True
-                    warnings.warn(_NO_RATE + _NO_SPEED * bool(job.pixel_size), stacklevel=1)
+                    warnings.warn(NO_RATE + _NO_SPEED * bool(job.pixel_size), stacklevel=1)
                 start = [_as_text(scene.name), str(pair.first), str(pair.time)]
                 for number, region in enumerate(regions):
                     own = cells[number * count : (number + 1) * count]
@@ -127,6 +127,11 @@ class Table(Output):
         return "\n".join([super().summary(), *lines])
 
 
+def time_of(frame: Frame) -> float:
+    """The column ``time``."""
+    return round(float(frame.tick if frame.time is None else frame.time), 9)
+
+
 def _settings(job: Job) -> dict[str, Any]:
     """What changes the stored rows, but not the flows."""
     settings: dict[str, Any] = {"--region": job.regions.describe()} if job.regions else {}
@@ -144,7 +149,7 @@ def _cell(number: float) -> str:
     return "" if math.isnan(number) else f"{number:.6g}"
 
 
-def _as_name(region: str) -> str:
+def as_name(region: str) -> str:
     """A spreadsheet leaves a short whole number as it is too."""
     return region if re.fullmatch("0|[1-9][0-9]{0,8}", region) else _as_text(region)
 

@@ -1,0 +1,1 @@
+"""Follows the pixels of a reference through a recording, for flows, still movies and tracks."""
