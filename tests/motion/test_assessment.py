@@ -8,8 +8,9 @@ import torch
 
 import flowrecon as fr
 from benchmarks import lab_frames, natural_pairs
+from flowrecon.fit.pairs import Fitted
 from flowrecon.motion import Estimator, Fit, assess
-from flowrecon.motion.assessment import crops
+from flowrecon.motion.assessment import crops, replica
 from flowrecon.motion.assessment.deformation import moved
 from flowrecon.motion.assessment.exposures import Exposures
 from flowrecon.motion.assessment.interpolation import pixel_places, warped
@@ -127,7 +128,19 @@ def test_a_constant_flow_has_the_error_and_the_bias_of_its_formula(saved, gap):
         assert seconds > 0
 
 
-def test_a_result_does_not_depend_on_the_other_estimators_or_on_torchs_seed(saved):
+def test_motion_that_a_fit_misses_is_learnt_from_a_method_that_finds_it(saved, monkeypatch):
+    def lost_without_a_start(first, second, model, initial):
+        return Fitted(4 * torch.randn(1, 2, *first.shape[2:]) if initial is None else initial)
+
+    def finder(first, second):
+        return fr.fit_flow(first, second, fast=True)
+
+    monkeypatch.setattr(replica, "fit_pairs", lost_without_a_start)
+    found = assess(saved(*drifting([0, 3])), {"zero": still, "finder": finder})
+    assert found["finder"].error < 0.3 and found["zero"].error == pytest.approx(3, abs=0.3)
+
+
+def test_a_result_does_not_depend_on_other_fits_or_on_torchs_seed(saved):
     recording, state = saved(*drifting([0, 1, 3])), torch.get_rng_state()
     alone = assess(recording, {"it": Fit(fast=True)})["it"]
     assert torch.equal(torch.get_rng_state(), state)

@@ -14,7 +14,7 @@ from flowrecon._core import checks
 from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.assessment.crops import Crop, chosen_crops, images_of
-from flowrecon.motion.assessment.replica import Replica, replica
+from flowrecon.motion.assessment.replica import Replica, replicate
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Fit
@@ -75,7 +75,8 @@ def assess(
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:
-        An `Assessment` for each name. None depends on the other estimators.
+        An `Assessment` for each name. Compare those of one call: where a fit loses much of the
+        motion, the other estimators help to learn it, and so they change each other's figures.
 
     Raises:
         ValueError: The recording has no pair, or the frames of each sampled pair share nothing.
@@ -107,9 +108,10 @@ def assess(
     model = choose(Fitting(Fit()), 1.0).model
     assert model is not None
     length = max(trial.length for trial in trials.values())
+    others = [trials[name].flow for name in methods if not isinstance(methods[name], Fitting)]
     for number, crop in enumerate(crops):
         images = images_of(crop, recording, gap, length)
-        made = replica(images, model, torch.Generator().manual_seed(number))
+        made = replicate(images, model, others, torch.Generator().manual_seed(number))
         for trial in trials.values():
             trial.add(made, crop)
         if progress:
@@ -125,10 +127,12 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
         return Fitting(Fit(motion, fast=fast)).choose(spread_pairs(recording, gap), scale)
 
     def choose(method: Method, scale: float) -> Choice:
-        if isinstance(method, Fitting):
-            return of_fit(method.options.motion, bool(method.options.fast), scale)
-        if is_lone_pair(recording):
+        options = method.options if isinstance(method, Fitting) else None
+        # Two lone pictures get no choice in advance, but their model must be the real pair's.
+        if is_lone_pair(recording) and not (options and options.motion == "auto"):
             return Choice()
+        if options:
+            return of_fit(options.motion, bool(options.fast), scale)
         return method.choose(spread_pairs(recording, gap), scale)
 
     return choose
@@ -150,12 +154,12 @@ class _Trial:
 
     def add(self, made: Replica, crop: Crop) -> None:
         if not self._seconds:
-            self._flow([image[:, :_WARM_UP, :_WARM_UP] for image in made.images[-2:]])
+            self.flow(*(image[..., :_WARM_UP, :_WARM_UP] for image in made.images[-2:]))
         images = made.images[-self.length :]
         start = time.perf_counter()
-        flow = self._flow(images)
+        flow = self.flow(*images)
         self._seconds.append((time.perf_counter() - start) / (len(images) - 1) / crop.share)
-        flow, truth = flow[:, *crop.tile], made.truth[:, *crop.tile]
+        flow, truth = flow[0, :, *crop.tile], made.truth[0, :, *crop.tile]
         error, speed, true_speed = (torch.hypot(*x) for x in (flow - truth, flow, truth))
         maps = torch.stack((torch.ones_like(error), error, speed - true_speed, true_speed))
         self._sums += crop.weight * maps.where(error.isfinite(), 0).double().sum(2).sum(1)
@@ -164,9 +168,9 @@ class _Trial:
         error, bias, speed = (self._sums[1:] / self._sums[0]).tolist()
         return Assessment(error, bias, median_low(self._seconds), speed)
 
-    def _flow(self, images: list[Tensor]) -> Tensor:
-        """The last flow of a run over these frames."""
-        frames = [Frame(index, image, None, Path(), index) for index, image in enumerate(images)]
+    def flow(self, *images: Tensor) -> Tensor:
+        """The last flow ``(1, 2, H, W)`` of a run over these frames ``(1, C, H, W)``."""
+        frames = [Frame(index, image[0], None, Path(), index) for index, image in enumerate(images)]
         windows = [frames[:end] for end in range(2, len(frames) + 1)]
         *_, (_, step) = self._pipeline.steps([Part(windows, self._choice)])
-        return step.flow
+        return step.flow[None]

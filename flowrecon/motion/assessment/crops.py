@@ -77,13 +77,13 @@ def chosen_crops(recording: Recording, gap: int, scale: float) -> list[Crop]:
 
 
 def images_of(crop: Crop, recording: Recording, gap: int, length: int) -> list[Tensor]:
-    """The crop's two frames. For a ``length`` above 2, the next one too if it continues them."""
+    """The crop's two frames ``(1, C, h, w)``, and for a ``length`` above 2 any that follows."""
     images = [next(recording.seek(crop.first + gap * place)).image for place in (0, 1)]
     if length > 2 and recording.pairs != "double":
         with suppress(ValueError, OSError, StopIteration):
             later = next(recording.seek(crop.first + 2 * gap)).image
             images += [later] if later.shape[1:] == images[0].shape[1:] else []
-    return [image[:, *crop.box].contiguous() for image in torch.broadcast_tensors(*images)]
+    return [image[None, :, *crop.box].contiguous() for image in torch.broadcast_tensors(*images)]
 
 
 def _tiles(step: Step, scale: float) -> Iterator[tuple[Crop, Tensor]]:

@@ -1,6 +1,19 @@
-"""Frames that are like a recording's own, but whose true flow is known."""
+"""Frames that are like a recording's own, but whose true flow is known.
 
-from collections.abc import Sequence
+The motion is learnt from the real frames by a *pilot* estimate, and the replica must not favour
+the pilot's method. Three things see to that.
+
+- The second real frame moves on as it has moved since the first. So things hide each other in
+  other places than those where the pilot had to guess.
+- A pilot loses detail, and would find its own flow too easy. So it is tried on a first replica,
+  and what it loses there is added to the motion, which thus gets back about what it lost in the
+  real frames. Statisticians call that twicing.
+- If the pilot loses much, it may have missed whole things that another method finds. The other
+  methods' flows are then refined too, and the one that explains the real frames best is the pilot.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,50 +23,93 @@ from flowrecon.fit.pairs import Model, fit_pairs
 from flowrecon.motion.assessment.deformation import moved
 from flowrecon.motion.assessment.exposures import Exposures
 from flowrecon.ops.unknown import filled, known_pixels
+from flowrecon.ops.warp import in_frame, resample2d
+
+Pilot = Callable[[Tensor, Tensor], Tensor]  # from two frames (1, C, H, W) to their flow
+
+# A mean loss of this many pixels is one of whole things, and not of detail.
+_MUCH = 1.0
+# No vector loses more pixels than this to mere detail.
+_DETAIL = 3.0
 
 
 class Replica(NamedTuple):
     """A pair with its true flow.
 
     Attributes:
-        images: Each ``(C, H, W)``. The last two are the pair, and a third is the frame before it.
-        truth: ``(2, H, W)``, with NaN where the pair's first frame is unknown.
+        images: Each ``(1, C, H, W)``. The last two are the pair, and a third is the frame before.
+        truth: ``(1, 2, H, W)``, with NaN where the pair's first frame is unknown.
     """
 
     images: list[Tensor]
     truth: Tensor
 
 
-def replica(images: Sequence[Tensor], model: Model, generator: torch.Generator) -> Replica:
-    """Replicate two or three consecutive frames ``(C, H, W)``, which a fit of ``model`` suits.
+def replicate(
+    images: Sequence[Tensor], model: Model, others: Sequence[Pilot], generator: torch.Generator
+) -> Replica:
+    """Replicate two or three consecutive frames ``(1, C, H, W)``.
 
-    The second frame moves on as it has moved since the first. So things hide each other in other
-    places than those where the fit of that motion had to guess.
-
-    A fit loses detail, and would find its own flow too easy. So it is tried on a first replica,
-    and what it loses there is added to the motion, which thus gets back about what the first fit
-    lost. This is the "twicing" of statistics.
+    Args:
+        model: The model of motion that suits them.
+        others: The methods that are no fits.
     """
-    earlier, frame, *later = (image[None] for image in images)
-    back = _fitted(frame, earlier, model)
-    exposures, truth = Exposures(frame, earlier, back), -back
-    first, second = exposures.drawn(generator)
-    trial = _like(first, frame), _like(moved(second, truth), earlier)
-    truth = 2 * truth - _fitted(*trial, model)
+    earlier, frame, *later = images
 
-    first, second = exposures.drawn(generator)
-    # The frame before mirrors the motion to the real frame after, so the speed is not constant.
-    before = [_like(moved(second, -_fitted(frame, other, model)), other) for other in later]
-    made = *before, _like(first, frame), _like(moved(second, truth), earlier)
-    return Replica([image[0] for image in made], truth.where(known_pixels(frame) > 0, torch.nan)[0])
+    def pair(exposures: Exposures, motion: Tensor) -> list[Tensor]:
+        first, second = exposures.drawn(generator)
+        return [_like(first, frame), _like(moved(second, motion), earlier)]
+
+    def tried(pilot: Pilot, back: Tensor) -> tuple[Exposures, Tensor]:
+        """The exposures for a pilot's flow to the earlier frame, and what it loses of that."""
+        exposures = Exposures(frame, earlier, back)
+        return exposures, -back - pilot(*pair(exposures, -back))
+
+    pilot, *rivals = (partial(_fitted, model, start) for start in (None, *others))
+    back = pilot(frame, earlier)
+    exposures, lost = tried(pilot, back)
+    if rivals and _mean(torch.hypot(*lost[0])) > _MUCH:
+        flows = {pilot: back} | {rival: rival(frame, earlier) for rival in rivals}
+        if (best := _best(flows, frame, earlier)) is not pilot:
+            pilot, back = best, flows[best]
+            exposures, lost = tried(pilot, back)
+            # The missed things are now in the motion, so only detail is still to be made up for.
+            lost = lost * (_DETAIL / torch.hypot(*lost[0])).clamp_max(1)
+    truth = lost - back
+    made = pair(exposures, truth)
+    for other in later:
+        # The frame before mirrors the motion to the real frame after, so the speed is not constant.
+        before = moved(exposures.drawn(generator)[1], -pilot(frame, other))
+        made.insert(0, _like(before, other))
+    return Replica(made, truth.where(known_pixels(frame) > 0, torch.nan))
 
 
-def _fitted(first: Tensor, second: Tensor, model: Model) -> Tensor:
-    flow = fit_pairs(first, second, model).flow
+def _best(flows: Mapping[Pilot, Tensor], first: Tensor, second: Tensor) -> Pilot:
+    """The pilot that best explains the pixels which all of the flows keep in the frame."""
+    stays = in_frame(torch.cat(list(flows.values()))).all(0)
+
+    def mismatch(pilot: Pilot) -> float:
+        return _mean((resample2d(second, flows[pilot]) - first).abs().where(stays, torch.nan))
+
+    return min(flows, key=mismatch)
+
+
+def _fitted(model: Model, start: Pilot | None, first: Tensor, second: Tensor) -> Tensor:
+    """A finite flow from a fit, which may refine another method's."""
+    initial = None if start is None else _finite(start(first, second))
+    return _finite(fit_pairs(first, second, model, initial=initial).flow)
+
+
+def _finite(flow: Tensor) -> Tensor:
     return filled(flow, known_pixels(flow))
 
 
+def _mean(values: Tensor) -> float:
+    """Along the rows first, so that it does not depend on the number of threads."""
+    return values.nanmean(-1).nanmean().item()
+
+
 def _like(image: Tensor, real: Tensor) -> Tensor:
-    """A picture with the unknown pixels of a real one, and within the range of [0, 1] and that."""
+    """A picture with the unknown pixels of a real one, and no level beyond both that and [0, 1]."""
     low, high = real.nan_to_num(0).aminmax()
     return image.clamp(low.clamp_max(0), high.clamp_min(1)).masked_fill(real.isnan(), torch.nan)
