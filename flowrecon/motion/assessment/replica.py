@@ -29,7 +29,7 @@ Pilot = Callable[[Tensor, Tensor], Tensor]  # from two frames (1, C, H, W) to th
 
 # A mean loss of this many pixels is one of whole things, and not of detail.
 _MUCH = 1.0
-# No vector loses more pixels than this to mere detail.
+# Twicing then adds at most this many pixels, since doubling wild vectors would shred the picture.
 _DETAIL = 3.0
 
 
@@ -68,13 +68,12 @@ def replicate(
     pilot, *rivals = (partial(_fitted, model, start) for start in (None, *others))
     back = pilot(frame, earlier)
     exposures, lost = tried(pilot, back)
-    if rivals and _mean(torch.hypot(*lost[0])) > _MUCH:
+    if _mean(torch.hypot(*lost[0])) > _MUCH:
         flows = {pilot: back} | {rival: rival(frame, earlier) for rival in rivals}
         if (best := _best(flows, frame, earlier)) is not pilot:
             pilot, back = best, flows[best]
             exposures, lost = tried(pilot, back)
-            # The missed things are now in the motion, so only detail is still to be made up for.
-            lost = lost * (_DETAIL / torch.hypot(*lost[0])).clamp_max(1)
+        lost = lost * (_DETAIL / torch.hypot(*lost[0])).clamp_max(1)
     truth = lost - back
     made = pair(exposures, truth)
     for other in later:
