@@ -65,7 +65,8 @@ def replicate(
         exposures = Exposures(frame, earlier, back)
         return exposures, -back - pilot(*pair(exposures, -back))
 
-    pilot, *rivals = (partial(_fitted, model, start) for start in (None, *others))
+    pilots: list[Pilot] = [partial(_fitted, model, start) for start in (None, *others)]
+    pilot, *rivals = pilots
     back = pilot(frame, earlier)
     exposures, lost = tried(pilot, back)
     if _mean(torch.hypot(*lost[0])) > _MUCH:
