@@ -39,12 +39,18 @@ class Effort(NamedTuple):
 
 FULL = Effort(
     Coarse(
-        finest=2, levels=3, edges=1, rounds=((8, 2), (4, 1)), comparisons=24, fits=2, longest=32
+        finest=2,
+        levels=3,
+        edges=1,
+        rounds=((8, 2), (4, 1), (2,)),
+        comparisons=24,
+        fits=2,
+        longest=32,
     ),
     {
         0: Fine((16, 4, 8, 2), both=False, smoothness=3.5, blur=0.25, faint=0.009, brightness=5.0),
-        1: Fine((32, 16, 4, 8, 2), nearby=8),
-        2: Fine((16, 4, 8, 2), nearby=8, fill=32, faint=0.002),
+        1: Fine((32, 16, 4, 8, 2), nearby=8, fill=32),
+        2: Fine((4, 2), nearby=8, fill=32, faint=0.002),
     },
     longest=1.0,
 )
