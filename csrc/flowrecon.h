@@ -286,6 +286,8 @@ FR_API const char* flowrecon_scatter(const FrWarp* args, int size);
 FR_API const char* flowrecon_resize(const FrResize* args, int size);
 FR_API const char* flowrecon_shrink(const FrShrink* args, int size);
 FR_API const char* flowrecon_band_pass(const FrStages* args, int size);
+FR_API const char* flowrecon_bends(const FrStages* args, int size);
+FR_API const char* flowrecon_misfit(const FrStages* args, int size);
 FR_API const char* flowrecon_normal_equations(const FrStages* args, int size);
 FR_API const char* flowrecon_spline(const FrStages* args, int size);
 FR_API const char* flowrecon_thin_plate(const FrStages* args, int size);

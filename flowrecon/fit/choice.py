@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from flowrecon._kernels.smooth.sums import CELL, COUNT, SLOPE, mean_square, totals, trace
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.smooth import strength
-from flowrecon.fit.smooth.comparison import ROUNDING, Comparison, totals
+from flowrecon.fit.smooth.comparison import ROUNDING, Comparison
 from flowrecon.fit.smooth.descent import Descent
-from flowrecon.fit.smooth.plate import Plate, shrunk
+from flowrecon.fit.smooth.plate import Linearised
 
 # Fitting noise lowers a cell's squared residual by less than this factor.
 _OVERFIT = 3
@@ -35,8 +36,6 @@ _EVIDENT = 20
 _SOME = 0.25
 # Frames are related if they share this much of their squared gradient under that blur.
 _RELATED, _WIDE_BLUR = 0.3, 2.5
-
-SURVEYED_STEPS = 2
 
 
 class Model(NamedTuple):
@@ -73,26 +72,20 @@ class Vote(NamedTuple):
 def surveyed(greys: Frames, rival: Tensor, may_reject: bool) -> tuple[Vote, Descent]:
     """Try the smooth model on one pair, from the flow that the model of objects has found.
 
-    The descent that comes with the vote has taken `SURVEYED_STEPS` at the best length. The vote
-    is never for objects unless ``may_reject``.
+    The vote is for objects only if ``may_reject``. It comes with a descent at the best length.
     """
     comparison = Comparison(greys, strength.PROBING_BLUR)
-    rivals = comparison.equations(rival)
-    comparison.set_blur(blur := round(strength.suitable_blur(rivals), 2))
-    rival = shrunk(rival, rivals.shape[2:])
-    plate = Plate(comparison.size, strength.trial_length(blur))
-    descent = Descent(comparison, plate, rival, rivals)
+    theirs = comparison.linearised(rival)
+    comparison.set_blur(blur := strength.suitable_blur(theirs))
+    descent = Descent(comparison, strength.trial_length(blur), theirs)
     descent.step()
-    equations, flow = descent.equations(), descent.at_cells()
-    scores = strength.held_out_scores(comparison.size, equations, flow)
-    plate = Plate(comparison.size, _smooth(scores.errors, blur).length)
-    descent = Descent(comparison, plate, flow, equations)
+    ours = descent.linearised()
+    scores, grid = strength.held_out_scores(comparison.size, ours)
+    descent = Descent(comparison, strength.best_length(scores.errors), ours, grid)
     descent.step()
-    flow = descent.at_cells()
-    equations = descent.step()
+    descent.step(ours := descent.linearised())
     objects = may_reject and (
-        _tear(equations, flow, rivals, rival) > 1
-        or (scores.gain > _EVIDENT and _is_confined(equations, flow))
+        _tear(ours, theirs) > 1 or (scores.gain > _EVIDENT and _is_confined(ours))
     )
     return Vote(objects, blur, scores), descent
 
@@ -115,7 +108,7 @@ def agreed(votes: Sequence[Vote], motion: str) -> Model:
         return _UNINFORMED
     blurs, errors = zip(*scored, strict=True)
     summed = {length: sum(each[length] for each in errors) for length in min(errors, key=len)}
-    return _smooth(summed, statistics.median_low(blurs))
+    return Model("smooth", strength.best_length(summed), statistics.median_low(blurs))
 
 
 def are_related(greys: Frames, flow: Tensor) -> bool:
@@ -125,34 +118,31 @@ def are_related(greys: Frames, flow: Tensor) -> bool:
         totals(Comparison(frames, _WIDE_BLUR).equations(shift)).flatten().tolist()
         for frames, shift in ((greys, flow), (alike, torch.zeros_like(flow)))
     )
-    # These are the slopes, each for as many pixels as the other has.
-    return most[5] > ROUNDING * most[7] and found[5] * most[7] > _RELATED * most[5] * found[7]
+    shared, whole = (sums[SLOPE] / max(sums[COUNT], 1) for sums in (found, most))
+    return whole > ROUNDING and shared > _RELATED * whole
 
 
-def _smooth(errors: dict[float, float], blur: float) -> Model:
-    return Model("smooth", round(strength.best_length(errors), 1), blur)
+def _tear(ours: Linearised, theirs: Linearised) -> float:
+    """How much better the rival explains the plate's worst cell. From 1 on, that is a tear."""
+    xx, _, yy, _, _, _, squares, count = ours.totals.flatten().tolist()
+    excess = mean_square(ours.equations).sub_(mean_square(theirs.equations), alpha=_OVERFIT)
+    apart = (ours.flow - theirs.flow).square_().sum(1, keepdim=True) > _APART**2
+    # A cell that leaves the frame by the rival's flow has no residual, but proves nothing.
+    compared = apart & (theirs.equations[:, COUNT:] > CELL**2 / 2)
+    least = (_TEAR * squares + _FAINT * (xx + yy)) / max(count, 1) + ROUNDING
+    return excess.mul_(compared).amax().item() / least
 
 
-def _tear(equations: Tensor, flow: Tensor, rivals: Tensor, rival: Tensor) -> float:
-    """The size of the worst tear, from each model's equations and the flow that they belong to."""
-    xx, _, yy, _, _, _, squares, count = totals(equations).flatten().tolist()
-    ours, theirs = (each[0, 6] / each[0, 7].clamp_min(1) for each in (equations, rivals))
-    apart = (flow - rival).square_().sum((0, 1)) > _APART**2
-    # A cell that has left the frame by the rival's flow has no residual, but proves nothing.
-    excess = ours.sub_(theirs, alpha=_OVERFIT).mul_(apart & (rivals[0, 7] > 8)).amax().item()
-    return excess / ((_TEAR * squares + _FAINT * (xx + yy)) / max(count, 1) + ROUNDING)
-
-
-def _is_confined(equations: Tensor, flow: Tensor) -> bool:
+def _is_confined(ours: Linearised) -> bool:
     """Whether little of the frame holds most of the motion, with or without the scene's drift."""
+    equations, sums, flow = ours
     drift = flow.flatten(2).median(2).values[..., None, None]
     squares = torch.cat((flow, flow - drift)).square_().sum(1, keepdim=True)
     # Cells are ranked by their texture, but weighed by their slope, to which noise adds nothing.
-    weights = torch.cat((equations[:, :1] + equations[:, 2:3], equations[:, 5:6]), 1)
+    weights = torch.cat((trace(equations), equations[:, SLOPE, None]), 1)
     blocks = functional.avg_pool2d(weights * squares, 2, ceil_mode=True, divisor_override=2)
     ranks, motions = blocks.flatten(2).unbind(1)
     most = ranks.topk(max(round(_LITTLE_AREA * ranks.shape[1]), 1)).indices
     parts, wholes = motions.gather(1, most).sum(1).tolist(), motions.sum(1).tolist()
-    *_, residual, count = totals(equations).flatten().tolist()
-    least = _EVIDENT * (residual / max(count, 1) + ROUNDING)
+    least = _EVIDENT * (mean_square(sums).item() + ROUNDING)
     return any(w > least and p > _MOST_MOTION * w for p, w in zip(parts, wholes, strict=True))

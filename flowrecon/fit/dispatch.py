@@ -67,9 +67,8 @@ def fit_own_model(
         progress(1.0)
         return rival
     del rival
-    if effort.smoothness == 1 and (effort.fast or frames.images.shape[1] == 1):
-        steps -= choice.SURVEYED_STEPS
-    else:
+    # The survey's own descent goes on, unless it lacks some channels or has another stiffness.
+    if effort.smoothness != 1 or (frames.images.shape[1] > 1 and not effort.fast):
         start = descent.flow()
         del descent
         descent = _started(frames, start, model, effort)

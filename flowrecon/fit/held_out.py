@@ -6,8 +6,8 @@ traps are avoided. No blur may carry their noise to the estimator, so they are h
 filter runs. And the warp must not lower the noise between pixels, as bilinear interpolation does,
 or vectors of half a pixel would score best.
 
-`held_out_score` serves any estimator. The smooth model hides its equations on a `checkerboard`
-instead, which scores many strengths with a single warp.
+`held_out_score` serves any estimator. The smooth model hides cells of its equations instead, in
+`smooth.strength`, which scores many strengths with a single warp.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,9 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.smooth.band_pass import BAND_PASS, REACH
+from flowrecon._kernels.smooth.sums import totals
 from flowrecon.fit.frames import Frames, prepared
-from flowrecon.fit.smooth.comparison import Comparison, totals
+from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.ops.unknown import filled, known_pixels
 
 # Squares of this side are hidden, one in each period.
@@ -49,14 +50,6 @@ def held_out_score(
     comparison = Comparison(Frames(backend.run(BAND_PASS, images, _BLUR, 0.0), known), 0)
     *_, squares, count = totals(comparison.equations(filled(flow, known_pixels(flow)))).unbind(1)
     return (squares / count).flatten()
-
-
-def checkerboard(like: Tensor) -> Tensor:
-    """Two masks ``(2, 1, H, W)`` of this tensor's size, one for each colour of a checkerboard."""
-    squares = like.new_zeros((2, 1, *like.shape[2:]))
-    squares[0, :, ::2, ::2] = squares[0, :, 1::2, 1::2] = 1
-    squares[1] = 1 - squares[0]
-    return squares
 
 
 def _squares(like: Tensor, rim: int) -> Tensor:

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "common/smooth/band_pass.h"
+#include "common/smooth/sums.h"
 
 namespace fr::smooth {
-
-constexpr int kCell = 4;
-// The channels of the result. The first five are the equations, and the first six are weighted.
-enum { kXX, kXY, kYY, kX, kY, kSlope, kSquares, kCount, kSums };
 
 // The weights of six neighbouring coefficients of a quintic B-spline.
 template <typename V>
@@ -105,18 +102,19 @@ struct Products {
 
 // Gives less weight to a residual that neither the noise nor a small error of the flow explains.
 struct Weigh {
-  Planes products, noise, out;
-  float squared_error;
+  Planes products, out;
+  Totals before;
+  float noises, squared_error;
 
   Reach reach() const { return {1, 1}; }
 
   template <typename At>
   FR_INLINE void operator()(const At& at) const {
     using V = typename At::Value;
-    if (!noise.data) return at.put(out, 0, V{} + 1);
+    if (!before.planes.data) return at.put(out, 0, V{} + 1);
     const V gradients = blurred(at, kXX) + blurred(at, kYY);
-    const V excess =
-        blurred(at, kSquares) / (*noise.plane(at.n, 0) + squared_error * gradients + 1e-12f);
+    const V excess = blurred(at, kSquares) /
+                     (noises * before.mean_square(at.n) + squared_error * gradients + 1e-12f);
     at.put(out, 0, 1 / (1 + excess * excess));
   }
 
@@ -164,11 +162,13 @@ struct SumCells {
 };
 
 // in: the first frames, the second ones' spline coefficients, the guides, the flows, the masks of
-// the first and then the second frames or none, and each sample's noise or none.
-// out: the sums. reals: the squared error of the flow that is no reason for distrust.
+// the first and then the second frames or none, and the totals of the step before or none.
+// out: the sums. reals: the mean squared residuals, and the flow's squared error, that halve a
+// weight.
 inline void normal_equations(const FrStages& args) {
   const Planes first(args.in[0]), coefficients(args.in[1]), guide(args.in[2]), flow(args.in[3]);
-  const Planes known(args.in[4]), noise(args.in[5]), out(args.out[0]);
+  const Planes known(args.in[4]), out(args.out[0]);
+  const Totals before{Planes(args.in[5])};
   run_stages(args, first, [&](auto& stages) {
     const Planes residual = stages.scratch(first.channels + 1);
     const Planes row_sums = stages.scratch(first.channels + 1);
@@ -176,7 +176,7 @@ inline void normal_equations(const FrStages& args) {
     stages.add(Residual{first, coefficients, flow, known, known.opposite(), residual});
     stages.add(SumRows{residual, row_sums});
     stages.add(Products{first, residual, row_sums, guide, products});
-    stages.add(Weigh{products, noise, weights, float(args.reals[0])});
+    stages.add(Weigh{products, weights, before, float(args.reals[0]), float(args.reals[1])});
     stages.add(SumCells{products, weights, out});
   });
 }

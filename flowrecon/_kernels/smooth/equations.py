@@ -12,10 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._kernels.smooth.band_pass import BOX, filtered
+from flowrecon._kernels.smooth.sums import CELL, SUMS, mean_square, trace
 from flowrecon._kernels.stages import check_planes, launch_stages
 from flowrecon._native import Call, Kernels, Op
 
-CELL, _SUMS = 4, 8
+# A pixel has half its weight when its squared residual is this many times the frame's mean one,
+# plus that which a squared error of this many px² in the flow would cause.
+_NOISES, _SQUARED_ERROR = 2, 0.3
 
 
 class NormalEquations(Call):
@@ -24,8 +27,7 @@ class NormalEquations(Call):
     guide: Tensor
     flow: Tensor
     known: Tensor | None  # for the first frames and then the second ones
-    noise: Tensor | None  # (N, 1, 1, 1): the squared residual that is no reason for distrust
-    squared_error: float  # and the squared error of the flow that is none
+    before: Tensor | None  # the totals of the step before; without them, all weights are 1
 
     learnable = 0
 
@@ -36,7 +38,7 @@ class NormalEquations(Call):
         check_planes("guide", self.guide, self.first.shape, self.first)
         check_planes("flow", self.flow, (batch, 2, height, width), self.first)
         check_planes("known", self.known, (2 * batch, 1, height, width), self.first)
-        check_planes("noise", self.noise, (batch, 1, 1, 1), self.first)
+        check_planes("before", self.before, (batch, SUMS, 1, 1), self.first)
 
     def twin(self) -> Tensor:
         residual, counts = self._residual()
@@ -45,9 +47,9 @@ class NormalEquations(Call):
         terms = gx * gx * counts, gx * gy * counts, gy * gy * counts, -gx * residual, -gy * residual
         equations = torch.stack([term.sum(1) for term in (*terms, (gx * wx + gy * wy) * counts)], 1)
         squares = residual.square().sum(1, keepdim=True)
-        if self.noise is not None:
-            gradients = filtered(equations[:, :1] + equations[:, 2:3], (0.5, 0.25))
-            allowed = self.noise + self.squared_error * gradients + 1e-12
+        if self.before is not None:
+            gradients = filtered(trace(equations), (0.5, 0.25))
+            allowed = _NOISES * mean_square(self.before) + _SQUARED_ERROR * gradients + 1e-12
             equations = equations / (1 + (filtered(squares, (0.5, 0.25)) / allowed) ** 2)
         height, width = self.first.shape[2:]
         sums = torch.cat((equations, squares, counts), 1)
@@ -56,14 +58,14 @@ class NormalEquations(Call):
 
     def forward(self, kernels: Kernels) -> Tensor:
         batch, channels, height, width = self.first.shape
-        out = self.first.new_empty((batch, _SUMS, -(-height // CELL), -(-width // CELL)))
+        out = self.first.new_empty((batch, SUMS, -(-height // CELL), -(-width // CELL)))
         launch_stages(
             kernels,
             "normal_equations",
-            (self.first, self.coefficients, self.guide, self.flow, self.known, self.noise),
+            (self.first, self.coefficients, self.guide, self.flow, self.known, self.before),
             (out,),
-            reals=(self.squared_error,),
-            scratch=2 * (channels + 1) + _SUMS + 1,
+            reals=(_NOISES, _SQUARED_ERROR),
+            scratch=2 * (channels + 1) + SUMS + 1,
             frame=self.first,
         )
         return out

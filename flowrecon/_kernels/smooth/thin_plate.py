@@ -1,8 +1,8 @@
 """Chebyshev's iteration for a flow that meets its normal equations and bends little.
 
-With the matrix J and the vector b of each cell, it tends to the w that solves
-``scale * (J (w - start) - b) + stiffness * bending(w) = 0``. Unlike conjugate gradients it takes no
-sum over the grid, so nothing waits for one, and the number of threads cannot change the result.
+With the matrix J and the vector b of each knot, it tends to the w that solves
+``scale * (J (w - start) - b) + bending(w) = 0``. Unlike conjugate gradients it takes no sum over
+the grid, so nothing waits for one, and the number of threads cannot change the result.
 """
 
 import torch
@@ -10,18 +10,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._core import checks
+from flowrecon._kernels.smooth import sums
+from flowrecon._kernels.smooth.bends import DIFFERENCES
 from flowrecon._kernels.stages import check_planes, launch_stages
 from flowrecon._native import Call, Kernels, Op
 
-_MOST_STEPS = 1000
+_MOST_STEPS, _SCRATCH = 1000, 15
+# This share of the mean bend is added to each, so a straight part is at most 5 times as stiff.
+_FLOOR = 0.25
 
 
 class ThinPlate(Call):
-    equations: Tensor  # J's xx, xy and yy, then b. Further channels are ignored.
-    scale: Tensor  # (N, 1, 1, 1)
+    equations: Tensor  # J's xx, xy and yy, then b, and then the slope if it is used
+    totals: Tensor  # of the cells' equations, which give the scale
     start: Tensor
+    bends: Tensor | None  # makes the stiffness inversely proportional to these
     stiffness: float
     steps: int
+    calibrates: bool  # scales each J to its slope
 
     learnable = 0
 
@@ -29,13 +35,21 @@ class ThinPlate(Call):
         check_planes("start", self.start, (None, 2, None, None))
         batch, _, height, width = self.start.shape
         check_planes("equations", self.equations, (batch, None, height, width), self.start)
-        check_planes("scale", self.scale, (batch, 1, 1, 1), self.start)
-        checks.check_integer("the channels of equations", self.equations.shape[1], 5)
+        check_planes("totals", self.totals, (batch, sums.SUMS, 1, 1), self.start)
+        check_planes("bends", self.bends, (batch, 1, height, width), self.start)
+        checks.check_integer("the channels of equations", self.equations.shape[1], sums.SLOPE + 1)
         checks.check_integer("steps", self.steps, 1, _MOST_STEPS)
 
     def twin(self) -> Tensor:
-        xx, xy, yy, *wanted = (self.scale * self.equations[:, :5]).split(1, 1)
-        most = 64 * self.stiffness  # the largest eigenvalue of the bending term
+        matrix, wanted = (sums.scale(self.totals) * self.equations[:, :5]).split((3, 2), 1)
+        if self.calibrates:
+            matrix = matrix * sums.calibration(self.equations)
+        xx, xy, yy = matrix.split(1, 1)
+        stiffness = torch.full_like(xx, self.stiffness)
+        if self.bends is not None:
+            mean = sums.totals(self.bends) / self.bends[0].numel()
+            stiffness = stiffness * (1 + _FLOOR) / ((self.bends + 1e-12) / (mean + 1e-12) + _FLOOR)
+        most = 64 * functional.max_pool2d(stiffness, 3, 1, 1)  # bounds the bending term
         determinant = (xx * yy - xy * xy).clamp_min(0) + most * (xx + yy + most)
         centre, radius = (1 + self._least()) / 2, (1 - self._least()) / 2
         previous = current = self.start
@@ -44,8 +58,8 @@ class ThinPlate(Call):
             if step:
                 rate = 1 / (centre - radius**2 * rate / (2 if step == 1 else 4))
             du, dv = (current - self.start).split(1, 1)
-            misfit = torch.cat((wanted[0] - xx * du - xy * dv, wanted[1] - xy * du - yy * dv), 1)
-            ru, rv = (misfit - self.stiffness * _bending(current)).split(1, 1)
+            misfit = wanted - matrix[:, :2] * du - matrix[:, 1:] * dv
+            ru, rv = (misfit - _bending(current, stiffness)).split(1, 1)
             change = torch.cat(((yy + most) * ru - xy * rv, (xx + most) * rv - xy * ru), 1)
             change = (rate * centre - 1) * (current - previous) + rate / determinant * change
             previous, current = current, current + change
@@ -53,8 +67,16 @@ class ThinPlate(Call):
 
     def forward(self, kernels: Kernels) -> Tensor:
         out = self.start.new_empty(self.start.shape)
-        inputs, reals = (self.equations, self.scale, self.start), (self.stiffness, self._least())
-        launch_stages(kernels, "thin_plate", inputs, (out,), (self.steps,), reals, scratch=4)
+        total_bends = None if self.bends is None else sums.totals(self.bends)
+        launch_stages(
+            kernels,
+            "thin_plate",
+            (self.equations, self.totals, self.start, self.bends, total_bends),
+            (out,),
+            (self.steps, self.calibrates),
+            (self.stiffness, self._least(), _FLOOR),
+            _SCRATCH,
+        )
         return out
 
     def _least(self) -> float:
@@ -62,14 +84,18 @@ class ThinPlate(Call):
         return min((1.85 / self.steps) ** 2, 0.5)
 
 
-def _bending(flow: Tensor) -> Tensor:
-    """Half the gradient of the sum of squared second differences that lie within the grid."""
-    total = torch.zeros_like(flow)
-    for down, across, share in ((2, 0, 1), (0, 2, 1), (1, 1, 2)):
-        if flow.shape[2] > down and flow.shape[3] > across:
-            second = flow.diff(down, 2).diff(across, 3)
+def _bending(flow: Tensor, stiffness: Tensor) -> Tensor:
+    """Half the gradient of the weighted squares of the second differences within the grid."""
+    total, (height, width) = torch.zeros_like(flow), flow.shape[2:]
+    for down, across, share in DIFFERENCES:
+        if height > down and width > across:
+            inner = stiffness[
+                ..., down // 2 : height - down // 2, across // 2 : width - across // 2
+            ]
+            weights = functional.avg_pool2d(inner, 2, 1) if down == across else inner
+            second = share * weights * flow.diff(down, 2).diff(across, 3)
             padded = functional.pad(second, (across, across, down, down))
-            total = total + share * padded.diff(down, 2).diff(across, 3)
+            total = total + padded.diff(down, 2).diff(across, 3)
     return total
 
 

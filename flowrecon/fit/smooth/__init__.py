@@ -7,7 +7,6 @@ from torch import Tensor
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.fit.smooth.descent import Descent
-from flowrecon.fit.smooth.plate import Plate
 
 
 def started(frames: Frames, start: Tensor, length: float, blur: float) -> Descent:
@@ -19,14 +18,14 @@ def started(frames: Frames, start: Tensor, length: float, blur: float) -> Descen
         blur: The width of the Gaussian under which gradients are taken. Both count pixels.
     """
     comparison = Comparison(frames, blur)
-    return Descent(comparison, Plate(comparison.size, length), start, comparison.equations(start))
+    return Descent(comparison, length, comparison.linearised(start))
 
 
 def finished(descent: Descent, steps: int, progress: Callable[[float], object]) -> Tensor:
-    """The flows after this many more Gauss-Newton steps."""
-    for step in range(steps):
-        if step:
-            progress(step / steps)
-        descent.step()
+    """The flows once the descent has taken this many steps. In the later half, the plate adapts."""
+    while descent.steps < steps:
+        descent.step(adapts=2 * descent.steps >= steps)
+        if descent.steps < steps:
+            progress(descent.steps / steps)
     progress(1.0)
     return descent.flow()

@@ -2,39 +2,47 @@
 
 from torch import Tensor
 
-from flowrecon.fit.smooth.comparison import Comparison, mean_square, totals
-from flowrecon.fit.smooth.plate import Plate, calibrated, scale_of, shrunk, textured
+from flowrecon._kernels.smooth.sums import totals
+from flowrecon.fit.smooth.comparison import Comparison
+from flowrecon.fit.smooth.plate import Linearised, Plate
 
 
 class Descent:
-    """Starts from the plate that best meets the cells' equations at the flow ``start``."""
+    """Starts from the plate that best meets the equations of another flow.
+
+    Args:
+        guess: The grid of a plate of about this length, if one has been fitted already.
+
+    Attributes:
+        steps: How many steps it has taken.
+    """
 
     def __init__(
-        self, comparison: Comparison, plate: Plate, start: Tensor, equations: Tensor
+        self, comparison: Comparison, length: float, start: Linearised, guess: Tensor | None = None
     ) -> None:
-        self.comparison, self.plate = comparison, plate
-        sums, start = totals(equations), shrunk(start, plate.cells)
-        self._noise, scale = mean_square(sums), scale_of(sums)
-        equations = textured(calibrated(equations, sums), scale)
-        # A step carries the flow only a few knots far, so stiffer plates span the blank regions.
-        self._grid = start
-        for each in (*plate.stiffer(), plate):
-            self._grid = each.refit(self._grid, equations, start, scale)
+        self._comparison, self._plate = comparison, Plate(comparison.size, length)
+        self._totals, self.steps = start.totals, 0
+        # One solution carries the flow only a few knots far, so stiffer plates span blank regions.
+        plates = [*self._plate.stiffer(), self._plate] if guess is None else [self._plate]
+        self._grid = start.flow if guess is None else guess
+        for plate in plates:
+            grid = plate.grid_from(self._grid)
+            self._grid = plate.corrected(grid, start.misfit(grid), start.totals)
 
     def flow(self) -> Tensor:
-        return self.plate.flow(self._grid)
+        return self._plate.flow(self._grid)
 
-    def at_cells(self) -> Tensor:
-        return self.plate.at_cells(self._grid)
-
-    def equations(self) -> Tensor:
+    def linearised(self) -> Linearised:
         """The cells' equations at the present flow."""
-        return self.comparison.equations(self.flow(), self._noise)
+        equations = self._comparison.equations(self.flow(), self._totals)
+        return Linearised(equations, totals(equations), self._plate.at_cells(self._grid))
 
-    def step(self) -> Tensor:
-        """Move on, and return the equations of the flow before."""
-        equations = self.equations()
-        sums, pooled = totals(equations), shrunk(equations, self.plate.knots)
-        self._grid = self.plate.step(self._grid, calibrated(pooled, pooled), scale_of(sums))
-        self._noise = mean_square(sums)
-        return equations
+    def step(self, present: Linearised | None = None, adapts: bool = False) -> None:
+        """Move on. Whoever has called `linearised` at this flow can hand in its result."""
+        if present is None:
+            equations = self._comparison.equations(self.flow(), self._totals)
+            self._totals = totals(equations)
+        else:
+            equations, self._totals, _ = present
+        self._grid = self._plate.stepped(self._grid, equations, self._totals, adapts)
+        self.steps += 1

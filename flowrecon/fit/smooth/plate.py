@@ -1,27 +1,36 @@
 """A flow as a thin plate: a spline on a grid whose knots lie about one length apart.
 
 The penalty on bending damps waves that are shorter than 2π lengths, so such a grid loses nothing.
-It also keeps the equations well conditioned, and a stiff plate is cheap.
+It also keeps the equations well conditioned, and makes a stiff plate cheap.
 """
 
 import math
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.shrink import SHRINK
-from flowrecon._kernels.smooth.equations import CELL
+from flowrecon._kernels.smooth.bends import BENDS
+from flowrecon._kernels.smooth.misfit import MISFIT
 from flowrecon._kernels.smooth.spline import SPLINE
+from flowrecon._kernels.smooth.sums import CELL
 from flowrecon._kernels.smooth.thin_plate import THIN_PLATE
 
 _STEPS, _FEWEST_KNOTS = 32, 3
 # Without any stiffness, a cell with a single edge would have no solution.
 _LEAST_LENGTH = 0.5
-# A smaller slope is chance, or means that the flow is too far off to trust a longer step.
-_LEAST_SLOPE = 0.5
-# A cell is blank if it has less than this share of the mean texture.
-_BLANK = 0.03
+
+
+class Linearised(NamedTuple):
+    """The cells' equations, their totals, and the flow at which they were set up, at the cells."""
+
+    equations: Tensor
+    totals: Tensor
+    flow: Tensor
+
+    def misfit(self, grid: Tensor, holds_out: bool = False) -> Tensor:
+        return backend.run(MISFIT, *self, grid, holds_out)
 
 
 class Plate:
@@ -29,79 +38,59 @@ class Plate:
 
     def __init__(self, size: tuple[int, int], length: float) -> None:
         self.size = size
-        self.cells = tuple(-(-side // CELL) for side in size)
         self.length = min(max(length, _LEAST_LENGTH), longest_length(size))
-        length = self.length / CELL
-        self.knots = tuple(min(max(math.ceil(n / length), _FEWEST_KNOTS), n) for n in self.cells)
-        self.stiffness = (length**2 * math.prod(self.knots) / math.prod(self.cells)) ** 2
+        self.cells = rows, columns = -(-size[0] // CELL), -(-size[1] // CELL)
+        self.knots = self._knots(rows), self._knots(columns)
+        knot_area = CELL**2 * rows * columns / math.prod(self.knots)
+        self.stiffness = (self.length**2 / knot_area) ** 2
 
     def stiffer(self) -> list["Plate"]:
-        """Plates that lead from the longest length down to this one, in steps of up to 4 times."""
-        ratio = longest_length(self.size) / max(self.length, CELL)
-        count = max(math.ceil(math.log(ratio, 4)), 1)
-        return [
-            Plate(self.size, longest_length(self.size) / ratio ** (k / count)) for k in range(count)
-        ]
+        """Plates that lead from the longest length down to this one, by factors of about 4."""
+        longest = longest_length(self.size)
+        ratio = longest / max(self.length, CELL)
+        count = max(math.floor(math.log(ratio, 4) + 0.4), 1)
+        return [Plate(self.size, longest / ratio ** (k / count)) for k in range(count)]
 
     def flow(self, grid: Tensor) -> Tensor:
         """The plate's vectors at every pixel."""
-        return backend.run(SPLINE, grid, self.size, [CELL * n for n in self.cells])
+        return backend.run(SPLINE, grid, self.size, (CELL * self.cells[0], CELL * self.cells[1]))
 
     def at_cells(self, grid: Tensor) -> Tensor:
         """The plate's vectors at the centres of the cells."""
         return backend.run(SPLINE, grid, self.cells, self.cells)
 
-    def refit(self, guess: Tensor, equations: Tensor, flow: Tensor, scale: Tensor) -> Tensor:
-        """The grid that meets the cells' equations, which were set up at the cells' ``flow``.
+    def grid_from(self, other: Tensor) -> Tensor:
+        """A grid that is near one of any size."""
+        if other.shape[2] < self.knots[0] or other.shape[3] < self.knots[1]:
+            return backend.run(SPLINE, other, self.knots, self.knots)
+        return shrunk(other, self.knots)
 
-        ``guess`` is a grid of any size from which to start.
+    def corrected(self, grid: Tensor, misfit: Tensor, totals: Tensor) -> Tensor:
+        """The grid after solving for its `Linearised.misfit`."""
+        return self._solved(grid, misfit, totals, None, False)
+
+    def stepped(self, grid: Tensor, equations: Tensor, totals: Tensor, adapts: bool) -> Tensor:
+        """The grid after solving the cells' equations, which were set up at its own flow.
+
+        A plate that ``adapts`` is softer where it already bends much, and stiffer elsewhere. So the
+        core of a vortex stays sharp while the noise around it is smoothed.
         """
-        if guess.shape[2] < self.knots[0] or guess.shape[3] < self.knots[1]:
-            guess = backend.run(SPLINE, guess, self.knots, self.knots)
-        grid = shrunk(guess, self.knots)
-        rest = moved(equations, self.at_cells(grid).sub_(flow))
-        return self.step(grid, shrunk(rest, self.knots), scale)
+        bends = backend.run(BENDS, grid) if adapts else None
+        return self._solved(grid, equations, totals, bends, True)
 
-    def step(self, grid: Tensor, equations: Tensor, scale: Tensor) -> Tensor:
-        """Solve the knots' equations, which were set up at this grid's flow."""
-        return backend.run(THIN_PLATE, equations, scale, grid, self.stiffness, _STEPS)
+    def _solved(
+        self, grid: Tensor, cells: Tensor, totals: Tensor, bends: Tensor | None, calibrates: bool
+    ) -> Tensor:
+        tensors = shrunk(cells, self.knots), totals, grid, bends
+        return backend.run(THIN_PLATE, *tensors, self.stiffness, _STEPS, calibrates)
+
+    def _knots(self, cells: int) -> int:
+        return min(max(math.ceil(cells * CELL / self.length), _FEWEST_KNOTS), cells)
 
 
 def longest_length(size: tuple[int, int]) -> float:
     """The length at which a plate of this size hardly bends any more."""
     return max(min(size) / 2, 2 * CELL)
-
-
-def scale_of(sums: Tensor) -> Tensor:
-    """The factor that gives a cell of average texture a weight of 1, from the `totals`."""
-    return 2 / CELL**2 * sums[:, 7:] / (sums[:, :1] + sums[:, 2:3] + 1e-10)
-
-
-def calibrated(equations: Tensor, sums: Tensor) -> Tensor:
-    """The five equations, with their matrices scaled to the slope in ``sums``.
-
-    Noise adds to the guide's squared gradient, which would slow the steps down. Its blur takes
-    away from it, which would make them overshoot.
-    """
-    gain = (sums[:, 5:6] / (sums[:, :1] + sums[:, 2:3] + 1e-20)).clamp_min_(_LEAST_SLOPE)
-    return torch.cat((equations[:, :3] * gain, equations[:, 3:5]), 1)
-
-
-def textured(equations: Tensor, scale: Tensor) -> Tensor:
-    """The equations without those of blank cells.
-
-    These hold only noise, so they vouch for whatever flow they were set up at. Their weight is
-    tiny, but that flow may be many pixels off.
-    """
-    texture = (equations[:, :1] + equations[:, 2:3]).mul_(scale / (2 * _BLANK)).square_()
-    return equations * (texture / (texture + 1))
-
-
-def moved(equations: Tensor, change: Tensor) -> Tensor:
-    """The five equations, as they would be if they had been set up at a flow changed by this."""
-    wanted = equations[:, 3:5].addcmul(equations[:, :2], change[:, :1], value=-1)
-    wanted.addcmul_(equations[:, 1:3], change[:, 1:], value=-1)
-    return torch.cat((equations[:, :3], wanted), 1)
 
 
 def shrunk(field: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon.fit.held_out import checkerboard
-from flowrecon.fit.smooth.comparison import ROUNDING, mean_square, totals
-from flowrecon.fit.smooth.plate import Plate, calibrated, longest_length, moved, scale_of, textured
+from flowrecon._kernels.smooth.sums import mean_square, totals, trace
+from flowrecon.fit.smooth.comparison import ROUNDING
+from flowrecon.fit.smooth.plate import Linearised, Plate, longest_length
 
 # The blur under which `suitable_blur` takes its equations.
 PROBING_BLUR = 1.2
@@ -23,11 +23,11 @@ _BLOCK, _CHANCE = 4, 32
 # So the score still leans to the squared error, which the sharpest bend dominates. The mean error
 # is least for a plate that is this much longer.
 _FOR_MEAN_ERROR = 1.2
-# If the frames share less of the guide's squared gradient, they hold only noise. The equations
-# then vouch for any flow at which they were set up.
-_LEAST_SHARED = 0.3
+# Frames of mere noise vouch for any flow at which their equations were set up. So motion counts
+# only if they share this part of the guide's squared gradient, worth this many squared residuals.
+_LEAST_SHARED, _LEAST_SLOPE = 0.3, 50
 # The equations hold only near their flow, so the way back to zero flow counts for this many pixels.
-_LINEAR = 0.5
+_LINEAR = 2.0
 
 
 class Scores(NamedTuple):
@@ -42,19 +42,19 @@ class Scores(NamedTuple):
     gain: float
 
 
-def suitable_blur(equations: Tensor) -> float:
+def suitable_blur(probe: Linearised) -> float:
     """The blur at which noise has a small, fixed share of the guide's squared gradient.
 
     That share falls with the fourth power of the blur. The noise is read from the better cells
     among those with texture, since lost particles and errors of the flow inflate the others.
     """
-    xx, _, yy, _, _, _, squares, counts = equations[0].flatten(1)
-    sums, texture = totals(equations).flatten().tolist(), xx + yy
-    residuals = (squares / counts)[texture > (sums[0] + sums[2]) / (4 * len(texture))]
+    xx, _, yy, _, _, slope, _, count = probe.totals.flatten().tolist()
+    texture = trace(probe.equations)
+    residuals = mean_square(probe.equations)[texture > (xx + yy) / (4 * texture.numel())]
     if not len(residuals):
         return 0.0
     noise = residuals.kthvalue((len(residuals) + 3) // 4).values.item() / 2
-    return min(0.7 * (noise * sums[7] / max(sums[5], 1e-20)) ** 0.25, _MOST_BLUR)
+    return round(min(0.7 * (noise * count / max(slope, 1e-20)) ** 0.25, _MOST_BLUR), 2)
 
 
 def trial_length(blur: float) -> float:
@@ -62,50 +62,57 @@ def trial_length(blur: float) -> float:
     return max(14 * blur**2, 2.0)
 
 
-def held_out_scores(size: tuple[int, int], equations: Tensor, flow: Tensor) -> Scores:
+def held_out_scores(size: tuple[int, int], trial: Linearised) -> tuple[Scores, Tensor]:
     """Fit plates to each colour of a checkerboard of cells, and score them on the other colour.
 
     The scores follow from the equations, so no frame is warped again, and it plays no part how an
-    interpolation changes the noise.
+    interpolation changes the noise. The grid of the best plate comes with them.
 
     Args:
-        equations: Those of one pair, set up at a flow that has fitted little of the noise.
-        flow: That flow at the cells' centres.
+        trial: The equations of one pair, at a flow that has fitted little of the noise.
     """
-    sums = totals(equations)
-    scale = scale_of(sums)
-    folds = textured(calibrated(equations, sums), scale) * checkerboard(flow)
-    scale = scale.repeat(2, 1, 1, 1)
-    count = math.floor(math.log2(longest_length(size) / _SHORTEST) + 1.5)
+    folds = Linearised(*(torch.cat((each, each)) for each in trial))
+    count = math.floor(math.log2(longest_length(size) / _SHORTEST)) + 1
     lengths = [_SHORTEST * 2**k for k in reversed(range(count))]
-    # Each plate starts from the stiffer one before it. The first has none, so it is fitted twice.
-    grid = Plate(size, lengths[0]).refit(flow.repeat(2, 1, 1, 1), folds, flow, scale)
-    rises = [_rise(folds, flow.clamp(-_LINEAR, _LINEAR).neg_())]
-    for length in lengths:
+    still = functional.softshrink(folds.flow, _LINEAR)
+    grids, rises = [folds.flow], [folds.misfit(still, True)[:, 5].sum(0)]
+    # Each plate starts from the stiffer one before it, whose score that start also gives. The first
+    # has none, so it is fitted twice.
+    for length in (lengths[0], *lengths):
         plate = Plate(size, length)
-        grid = plate.refit(grid, folds, flow, scale)
-        rises.append(_rise(folds, plate.at_cells(grid).sub_(flow).flip(0)))
-    blocks = torch.stack(rises, 1) / (mean_square(sums) + ROUNDING)
-    xx, _, yy, _, _, slope, _, _ = sums.flatten().tolist()
-    shared = slope > _LEAST_SHARED * (xx + yy)
-    gain = totals(blocks[:, :1] - blocks[:, 1:]).amax().item() if shared else 0.0
+        grid = plate.grid_from(grids[-1])
+        misfit = folds.misfit(grid, True)
+        grids.append(plate.corrected(grid, misfit, folds.totals))
+        if length != lengths[0]:
+            rises.append(misfit[:, 5].sum(0))
+    rises.append(folds.misfit(grids[-1], True)[:, 5].sum(0))
+    scores = _scores(lengths, torch.stack(rises)[None], trial.totals)
+    best = lengths.index(min(lengths, key=scores.errors.__getitem__))
+    return scores, grids[2 + best].mean(0, keepdim=True)
+
+
+def best_length(errors: Mapping[float, float]) -> float:
+    """The length of least error, which may lie between those that were scored."""
+    length = min(errors, key=errors.__getitem__)
+    if length / 2 not in errors:
+        return length
+    if length * 2 not in errors:
+        return 2 * length
+    shorter, longer = (errors[length * k] - errors[length] for k in (0.5, 2))
+    # Near its least, the score is a * x**4 + b / x**2 + c, for x times this length. The terms are
+    # the squared bias and the variance, and three scores fix the ratio of b to a.
+    ratio = 5 * (shorter + longer / 16) / (longer + shorter / 4) if longer + shorter else 2
+    return round(_FOR_MEAN_ERROR * length * (ratio / 2) ** (1 / 6), 1)
+
+
+def _scores(lengths: list[float], rises: Tensor, sums: Tensor) -> Scores:
+    """From the rise of each cell's squared residuals under zero flow, and then under each plate."""
+    xx, _, yy, _, _, slope, squares, count = sums.flatten().tolist()
+    blocks = functional.avg_pool2d(rises, _BLOCK, ceil_mode=True, divisor_override=1)
+    blocks /= (noise := squares / max(count, 1) + ROUNDING)
+    still, *moving = totals(blocks).flatten().tolist()
     excess = blocks[:, 1:] - blocks[:, 1:].amin(1, keepdim=True)
     errors = totals(excess.add_(_CHANCE).sqrt_()).flatten().tolist()
+    textured = slope > max(_LEAST_SHARED * (xx + yy), _LEAST_SLOPE * noise)
+    gain = still - min(moving) if textured else 0.0
     return Scores(dict(zip(lengths, errors, strict=True)), gain)
-
-
-def best_length(scores: Mapping[float, float]) -> float:
-    """The length of least error, which may lie between those that were scored."""
-    length = min(scores, key=scores.__getitem__)
-    if length / 2 not in scores or length * 2 not in scores:
-        return length
-    shorter, longer = (scores[length * k] - scores[length] for k in (0.5, 2))
-    # Near its least, the score is about bias * x**4 + variance / x**2, for x times this length.
-    bias, variance = (longer + shorter / 4) * 64 / 945, (shorter + longer / 16) * 64 / 189
-    return _FOR_MEAN_ERROR * length * (variance / (2 * bias) if bias else 1) ** (1 / 6)
-
-
-def _rise(equations: Tensor, change: Tensor) -> Tensor:
-    """By how much this change of the flow raises each block's sum of squared residuals."""
-    falls = moved(equations, change)[:, 3:].add_(equations[:, 3:]).mul_(change).sum((0, 1))
-    return functional.avg_pool2d(falls[None], _BLOCK, ceil_mode=True, divisor_override=-1)
