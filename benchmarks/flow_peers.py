@@ -61,6 +61,14 @@ def tvl1(first: Tensor, second: Tensor) -> Estimate:
     return lambda: torch.from_numpy(registration.optical_flow_tvl1(*frames)).flip(0)
 
 
+def ilk(first: Tensor, second: Tensor) -> Estimate:
+    """scikit-image's iterative Lucas-Kanade, with its defaults."""
+    from skimage import registration
+
+    frames = _grey(first), _grey(second)
+    return lambda: torch.from_numpy(registration.optical_flow_ilk(*frames)).flip(0)
+
+
 def openpiv(first: Tensor, second: Tensor) -> Estimate:
     """OpenPIV's passes of window deformation, from windows of 64 px down to 8 px.
 

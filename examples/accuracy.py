@@ -1,14 +1,17 @@
-"""Score fit_flow beside four classical methods, and print Markdown tables.
+"""Score fit_flow beside classical methods on natural and lab frames, and print Markdown tables.
 
     python examples/accuracy.py DATA
 
-docs/fit.md describes the folder. The peers need opencv-contrib-python-headless and scikit-image.
-With the plain opencv-python-headless, RLOF and DeepFlow are left out.
+docs/fit.md describes the folder. The peers need opencv-contrib-python-headless, scikit-image and
+openpiv. With the plain opencv-python-headless, RLOF and DeepFlow are left out, and without openpiv
+so is OpenPIV.
 """
 
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
@@ -22,15 +25,35 @@ from flowrecon.cli.demo import motorcycle
 # The checkout comes last, so that an installed flowrecon is the one that is scored.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from benchmarks.flow_peers import deepflow, dis, has_opencv_contrib, in_one_call, rlof, tvl1
-from benchmarks.natural_pairs import Pair, pairs
+from benchmarks import flow_peers, lab_pairs, natural_pairs
+from benchmarks.natural_pairs import Pair
 
-_PEERS = {"RLOF": rlof, "DeepFlow": deepflow} if has_opencv_contrib() else {}
-_PEERS |= {"DIS": dis, "TV-L1": tvl1}
-METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "fit_flow": fr.fit_flow,
-    **{name: in_one_call(peer) for name, peer in _PEERS.items()},
+Methods = dict[str, Callable[[Tensor, Tensor], Tensor]]
+Clock = Callable[[], float]
+
+_PEERS: dict[str, flow_peers.Peer] = {
+    "DIS": flow_peers.dis,
+    "DIS medium": flow_peers.dis_medium,
+    "TV-L1": flow_peers.tvl1,
+    "ilk": flow_peers.ilk,
 }
+if flow_peers.has_opencv_contrib():
+    _PEERS |= {"RLOF": flow_peers.rlof, "DeepFlow": flow_peers.deepflow}
+if find_spec("openpiv"):
+    _PEERS["OpenPIV"] = flow_peers.openpiv
+
+
+def _methods(fast_motion: str, *peers: str) -> Methods:
+    return {
+        "fit_flow": fr.fit_flow,
+        "fast": partial(fr.fit_flow, motion=fast_motion, fast=True),
+        **{name: flow_peers.in_one_call(_PEERS[name]) for name in peers if name in _PEERS},
+    }
+
+
+# The column "fast" is told the model, as the fast mode on a recording is once it has chosen.
+NATURAL = _methods("objects", "RLOF", "DeepFlow", "DIS", "DIS medium", "TV-L1")
+LAB = _methods("smooth", "DeepFlow", "DIS", "DIS medium", "ilk", "OpenPIV")
 
 
 def precision_recall(found: Tensor, actual: Tensor) -> tuple[float, float]:
@@ -38,10 +61,10 @@ def precision_recall(found: Tensor, actual: Tensor) -> tuple[float, float]:
     return (hits / found.sum()).item(), (hits / actual.sum()).item()
 
 
-def occlusion_scores(pair: Pair, flow: Tensor) -> list[float]:
+def occlusion_scores(pair: Pair) -> list[float]:
     """The occluded share, then precision and recall of each method, in per cent."""
     assert pair.occluded is not None
-    backward = fr.fit_flow(pair.second, pair.first)
+    flow, backward = fr.fit_flow(pair.first, pair.second), fr.fit_flow(pair.second, pair.first)
     actual = pair.occluded[pair.valid]
     scores = [actual.float().mean().item()]
     for method in ("range", "consistency"):
@@ -58,13 +81,46 @@ def _row(name: str, values: Iterable[float], digits: int) -> None:
     print(f"| {name} | {' | '.join(f'{value:.{digits}f}' for value in values)} |", flush=True)
 
 
-def _means(rows: dict[str, list[float]]) -> None:
-    for title, start in (("middlebury", "middlebury"), ("all", "")):
-        if chosen := [row for name, row in rows.items() if name.startswith(start)]:
-            _row(f"**{title}, mean**", map(fmean, zip(*chosen, strict=True)), 3)
+def _means(rows: dict[str, list[float]], digits: int = 3) -> None:
+    for group in ("middlebury", "piv", ""):
+        if chosen := [row for name, row in rows.items() if name.startswith(group)]:
+            _row(f"**{group or 'all'}, mean**", map(fmean, zip(*chosen, strict=True)), digits)
+    if rows:
+        columns = torch.tensor(list(rows.values()), dtype=torch.float64)
+        _row("**all, geometric mean**", columns.log().mean(0).exp().tolist(), digits)
 
 
-def _refining(network: torch.nn.Module, chosen: list[Pair], clock: Callable[[], float]) -> None:
+def _comparing(methods: Methods, chosen: list[Pair], clock: Clock, digits: int) -> None:
+    if not chosen:
+        return
+    scene = motorcycle()[0][:, :128, :160]
+    for method in methods.values():  # so that no time includes loading code
+        method(scene, scene.roll(1, 2))
+    print()
+    _header(*(f"{name}, {unit}" for unit in ("px", "s") for name in methods))
+    rows = {}
+    for pair in chosen:
+        errors, seconds = [], []
+        for method in methods.values():
+            start = clock()
+            flow = method(pair.first, pair.second)
+            seconds.append(clock() - start)
+            errors.append(pair.error(flow))
+        rows[pair.name] = errors + seconds
+        _row(pair.name, rows[pair.name], digits)
+    _means(rows, digits)
+
+
+def _occlusions(chosen: list[Pair]) -> None:
+    if marked := [pair for pair in chosen if pair.occluded is not None]:
+        print()
+        kinds = (f"{m}, {s} %" for m in ("range", "consistency") for s in ("precision", "recall"))
+        _header("Occluded %", *kinds)
+        for pair in marked:
+            _row(pair.name, occlusion_scores(pair), 1)
+
+
+def _refining(network: torch.nn.Module, chosen: list[Pair], clock: Clock) -> None:
     print()
     _header("Network, px", "Refined, px", "Refining, s")
     rows, hidden = {}, {}
@@ -93,35 +149,16 @@ def _refining(network: torch.nn.Module, chosen: list[Pair], clock: Callable[[], 
     help="Also score a published RAFT, before and after fit_flow refines its flow.",
 )
 def main(data: Path, only: str, cpu_time: bool, refine: Path | None) -> None:
-    """Score fit_flow and its peers on the pairs under DATA and on the built-in one."""
+    """Score fit_flow and its peers on the pairs under DATA and on the built-in ones."""
     clock = time.process_time if cpu_time else time.perf_counter
     if cpu_time:
         torch.set_num_threads(1)
     network = fr.models.RAFT.from_published(refine) if refine else None
-    scene = motorcycle()[0][:, :120, :160]
-    for method in METHODS.values():  # so that no time includes loading code
-        method(scene, scene.roll(1, 2))
-    print(f"Backend: {fr.active_backend()}. Threads: {torch.get_num_threads()}.\n")
-    _header(*(f"{name}, {unit}" for unit in ("px", "s") for name in METHODS))
-    chosen = [pair for pair in pairs(data) if only in pair.name]
-    rows, occlusions = {}, []
-    for pair in chosen:
-        flows, seconds = [], []
-        for method in METHODS.values():
-            start = clock()
-            flows.append(method(pair.first, pair.second))
-            seconds.append(clock() - start)
-        rows[pair.name] = [pair.error(flow) for flow in flows] + seconds
-        _row(pair.name, rows[pair.name], 2)
-        if pair.occluded is not None:
-            occlusions.append((pair.name, occlusion_scores(pair, flows[0])))
-    _means(rows)
-    if occlusions:
-        print()
-        kinds = (f"{m}, {s} %" for m in ("range", "consistency") for s in ("precision", "recall"))
-        _header("Occluded %", *kinds)
-        for name, scores in occlusions:
-            _row(name, scores, 1)
+    print(f"Backend: {fr.active_backend()}. Threads: {torch.get_num_threads()}.")
+    chosen = [pair for pair in natural_pairs.pairs(data) if only in pair.name]
+    _comparing(NATURAL, chosen, clock, 3)
+    _occlusions(chosen)
+    _comparing(LAB, [pair for pair in lab_pairs.pairs(data) if only in pair.name], clock, 4)
     if network is not None:
         _refining(network, chosen, clock)
 

@@ -11,6 +11,9 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.cli import _memory
+from flowrecon.fit.frames import Frames
+from flowrecon.fit.smooth.comparison import Comparison
+from flowrecon.fit.smooth.descent import Descent
 from flowrecon.motion.outputs.measures import per_pixel
 from flowrecon.ops.blur import local_mean
 
@@ -180,6 +183,15 @@ def _fitted(x: Tensor) -> Tensor:
     ].round()
 
 
+def _smooth_model(x: Tensor, y: Tensor, flow: Tensor) -> Tensor:
+    # One warp alone, since rounding could tip the end of a computed vector out of the frame.
+    comparison = Comparison(Frames(torch.cat((x, x.lerp(y, 0.3))).float()), 0.7)
+    start = comparison.linearised(0.1 * flow.float())
+    descent = Descent(comparison, 6, start)
+    descent.step(start._replace(equations=comparison.equations(flow.float(), start.totals)), True)
+    return descent.flow()
+
+
 @functools.cache
 def _network(device: torch.device) -> fr.models.PWCNet:
     with torch.random.fork_rng(devices=[]):
@@ -232,6 +244,7 @@ TRIALS = {
     "deepethogram loss": _recipe("deepethogram"),
     "UnFlow loss": _recipe("unflow-kitti"),
     "fit_flow's objects": Trial(_fitted, ("x",), (torch.float32,)),
+    "smooth model": Trial(_smooth_model, ("x", "y", "flow"), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)
