@@ -27,13 +27,16 @@ _OVERFIT = 3
 _APART = 0.5
 # A tear leaves an excess of this many mean squared residuals, and as much again as this squared
 # error in px² would leave in a cell of mean texture. A fainter one is not worth the precision.
-_TEAR, _FAINT = 5, 0.1
+_TEAR, _FAINT = 10, 0.2
 # The motion is confined if this share of the frame holds that share of it.
 _LITTLE_AREA, _MOST_MOTION = 0.05, 0.6
 # Motion is evident if it explains this many mean squared residuals of hidden cells.
 _EVIDENT = 20
 # A recording has objects if this share of its moving pairs has.
 _SOME = 0.25
+# The plate that is best for one pair flattens motion that explains fewer squared residuals than
+# this. Along a recording that bias adds up while the noise cancels, so the plate is made shorter.
+_FAINT_MOTION, _SHORTER = 500, 0.7
 # Frames are related if they share this much of their squared gradient under that blur.
 _RELATED, _WIDE_BLUR = 0.3, 2.5
 
@@ -82,8 +85,8 @@ def surveyed(greys: Frames, rival: Tensor, may_reject: bool) -> tuple[Vote, Desc
     ours = descent.linearised()
     scores, grid = strength.held_out_scores(comparison.size, ours)
     descent = Descent(comparison, strength.best_length(scores.errors), ours, grid)
-    descent.step()
-    descent.step(ours := descent.linearised())
+    descent.step(adapts=True)
+    descent.step(ours := descent.linearised(), adapts=True)
     objects = may_reject and (
         _tear(ours, theirs) > 1 or (scores.gain > _EVIDENT and _is_confined(ours))
     )
@@ -103,12 +106,15 @@ def agreed(votes: Sequence[Vote], motion: str) -> Model:
     # If nothing moves, the model of objects is the one that can miss nothing later.
     if motion == "auto" and sum(vote.objects for vote in voters) >= _SOME * len(voters):
         return Model("objects")
-    scored = [(v.blur, v.scores.errors) for v in voters or votes if not v.objects]
+    scored = [vote for vote in voters or votes if not vote.objects]
     if not scored:
         return _UNINFORMED
-    blurs, errors = zip(*scored, strict=True)
+    errors = [vote.scores.errors for vote in scored]
     summed = {length: sum(each[length] for each in errors) for length in min(errors, key=len)}
-    return Model("smooth", strength.best_length(summed), statistics.median_low(blurs))
+    length = strength.best_length(summed)
+    if len(voters) > 1 and max(vote.scores.gain for vote in scored) < _FAINT_MOTION:
+        length = round(_SHORTER * length, 1)
+    return Model("smooth", length, statistics.median_low(vote.blur for vote in scored))
 
 
 def are_related(greys: Frames, flow: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Runs the model that was chosen, or chooses one for each pair."""
+"""Runs the model that was chosen, or chooses one for a pair."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,15 +9,22 @@ from flowrecon.fit import choice, smooth
 from flowrecon.fit.choice import Model
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.objects import fit_objects
+from flowrecon.fit.objects.effort import FAST
 from flowrecon.fit.smooth.descent import Descent
 
 # One Gauss-Newton step of the smooth model stands for this many of `fit_flow`'s steps.
 _STEPS_EACH = 5
+# The fast mode of the objects matches copies that are too small to show particles. This one goes on
+# matching down to a quarter of the size.
+_ROUGH = FAST._replace(
+    coarse=FAST.coarse._replace(finest=2, levels=3, edges=1),
+    fine={1: FAST.fine[1], 2: FAST.fine[2]._replace(both=True)},
+)
 
 Progress = Callable[[float], object]
 
 
-class Effort(NamedTuple):
+class Options(NamedTuple):
     """The arguments of `fit_flow` that both models take."""
 
     fast: bool = False
@@ -40,52 +47,58 @@ class Found(NamedTuple):
 
 
 def fit_model(
-    frames: Frames, model: Model, initial: Tensor | None, effort: Effort, progress: Progress
+    frames: Frames, model: Model, initial: Tensor | None, options: Options, progress: Progress
 ) -> Found:
     """Fit a batch, with no search and no wait for the device."""
     if model.motion == "objects":
-        return Found(*fit_objects(frames, initial=initial, progress=progress, **effort._asdict()))
-    start = rough_flow(frames) if initial is None else initial
-    descent = _started(frames, start, model, effort)
-    del start
-    return Found(smooth.finished(descent, _smooth_steps(effort), progress), settled=True)
+        return Found(*fit_objects(frames, initial=initial, progress=progress, **options._asdict()))
+    descent = _started(frames, rough_flow(frames) if initial is None else initial, model, options)
+    return Found(smooth.finished(descent, _smooth_steps(options), progress), settled=True)
 
 
 def fit_own_model(
-    frames: Frames, motion: str, initial: Tensor | None, effort: Effort, progress: Progress
+    frames: Frames, motion: str, initial: Tensor | None, options: Options, progress: Progress
 ) -> Found:
     """Fit one pair, which chooses its strength, and with ``"auto"`` its model too."""
-    if motion == "auto":
-        rival = fit_model(
-            frames, Model("objects"), initial, effort, lambda done: progress(done / 2)
-        )
+    rival = None
+    if motion == "auto" and not options.fast:
+        rival = fit_model(frames, Model("objects"), initial, options, part(progress, 0, 2))
+        start = rival.flow
     else:
-        rival = Found(rough_flow(frames) if initial is None else initial)
-    vote, descent = choice.surveyed(frames.in_grey(), rival.flow, motion == "auto")
-    model, steps = choice.agreed([vote], motion), _smooth_steps(effort)
+        start = rough_flow(frames) if initial is None else initial
+    vote, descent = choice.surveyed(frames.in_grey(), start, motion == "auto")
+    model, progress = choice.agreed([vote], motion), part(progress, 1, 2)
     if model.motion == "objects":
+        del descent, start
+        if rival is None:
+            return fit_model(frames, model, initial, options, progress)
         progress(1.0)
         return rival
-    del rival
+    del rival, start
     # The survey's own descent goes on, unless it lacks some channels or has another stiffness.
-    if effort.smoothness != 1 or (frames.images.shape[1] > 1 and not effort.fast):
+    if options.smoothness != 1 or (frames.images.shape[1] > 1 and not options.fast):
         start = descent.flow()
         del descent
-        descent = _started(frames, start, model, effort)
+        descent = _started(frames, start, model, options)
         del start
-    flow = smooth.finished(descent, steps, lambda done: progress((1 + done) / 2))
+    flow = smooth.finished(descent, _smooth_steps(options), progress)
     return Found(flow, settled=bool(choice.moving([vote])))
 
 
 def rough_flow(frames: Frames) -> Tensor:
     """Flows that have the large motion, from which the smooth model can start."""
-    return fit_objects(frames, fast=True)[0]
+    return fit_objects(frames, effort=_ROUGH)[0]
 
 
-def _started(frames: Frames, start: Tensor, model: Model, effort: Effort) -> Descent:
-    length = model.length * effort.smoothness**0.25
-    return smooth.started(frames.in_grey() if effort.fast else frames, start, length, model.blur)
+def part(progress: Progress, index: int, count: int) -> Progress:
+    """Reports on one of ``count`` equal parts of the work."""
+    return lambda share: progress((index + share) / count)
 
 
-def _smooth_steps(effort: Effort) -> int:
-    return -(-effort.steps // (_STEPS_EACH * (2 if effort.fast else 1)))
+def _started(frames: Frames, start: Tensor, model: Model, options: Options) -> Descent:
+    length = model.length * options.smoothness**0.25
+    return smooth.started(frames.in_grey() if options.fast else frames, start, length, model.blur)
+
+
+def _smooth_steps(options: Options) -> int:
+    return -(-options.steps // (_STEPS_EACH * (2 if options.fast else 1)))

@@ -47,7 +47,9 @@ def held_out_score(
     known = torch.ones_like(images[:, :1]) if known is None else known
     # The blur reaches one pixel, so each pixel that is scored draws on hidden ones alone.
     known[: len(first)] *= _squares(first, 1)
-    comparison = Comparison(Frames(backend.run(BAND_PASS, images, _BLUR, 0.0), known), 0)
+    comparison = Comparison(
+        Frames(backend.run(BAND_PASS, images, _BLUR, False), known), 0, equalises=False
+    )
     *_, squares, count = totals(comparison.equations(filled(flow, known_pixels(flow)))).unbind(1)
     return (squares / count).flatten()
 

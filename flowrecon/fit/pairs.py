@@ -9,7 +9,7 @@ from torch import Tensor
 from flowrecon.fit import choice
 from flowrecon.fit.background import with_background
 from flowrecon.fit.choice import Model
-from flowrecon.fit.dispatch import Effort, Found, fit_model, fit_own_model
+from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, rough_flow
 from flowrecon.fit.frames import Frames, prepared
 from flowrecon.fit.objects import fit_objects
 from flowrecon.fit.uncertainty import expected_error
@@ -44,7 +44,7 @@ def choose_model(
     for first, second in pairs:
         with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
             frames = prepared(first[None], second[None])
-            rival = fit_objects(frames, fast=fast or motion == "smooth")[0]
+            rival = rough_flow(frames) if fast or motion == "smooth" else fit_objects(frames)[0]
             greys = frames.in_grey()
             vote, descent = choice.surveyed(greys, rival, motion == "auto")
             if choice.are_related(greys, descent.flow()):
@@ -71,16 +71,16 @@ def fit_pairs(
             initial = initial.detach().float().clamp(-_LONGEST, _LONGEST).contiguous()
             if frames.known is not None:
                 initial = filled(initial, _counted(frames))
-        effort = Effort(fast, steps, smoothness)
+        options = Options(fast, steps, smoothness)
         if not isinstance(model, str) or model == "objects":
             model = Model(model) if isinstance(model, str) else model
-            found = fit_model(frames, model, initial, effort, progress)
+            found = fit_model(frames, model, initial, options, progress)
             return _finished(frames, found, initial is None, uncertainty)
         fits, count = [], len(first)
         for n in range(count):
             pair = frames.pair(n)
             given = None if initial is None else initial[n : n + 1]
-            found = fit_own_model(pair, model, given, effort, _part(progress, n, count))
+            found = fit_own_model(pair, model, given, options, part(progress, n, count))
             fits.append(_finished(pair, found, initial is None, uncertainty))
         if count == 1:
             return fits[0]
@@ -117,10 +117,6 @@ def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) 
         flow = with_background(frames, flow)
     error = expected_error(frames, flow) if uncertainty else None
     return _masked(Fitted(flow, error, found.backward), counted)
-
-
-def _part(progress: Callable[[float], object], n: int, count: int) -> Callable[[float], object]:
-    return lambda share: progress((n + share) / count)
 
 
 def _joined(parts: tuple[Tensor | None, ...]) -> Tensor | None:

@@ -26,14 +26,14 @@ def cell_sums(batch, size):
 
 
 def calls(size):
-    images, cells = torch.rand(3, 2, 3, *size), cell_sums(2, size)
+    images, cells = [torch.rand(2, channels, *size) for channels in (3, 3, 6)], cell_sums(2, size)
     flow, totals = 2 * torch.randn(2, 2, *size), sums.totals(cells)
     wild = torch.where(torch.rand_like(flow) < 0.1, 1e20 * flow, flow)
     wild[0, 0, 0, 0] = torch.nan
     known, grid = (torch.rand(4, 1, *size) > 0.1).float(), torch.randn(2, 2, 3, 5)
     return [
-        (BAND_PASS, images[0], TAPS, 0.0),
-        (BAND_PASS, images[0].mT, TAPS, 0.7),
+        (BAND_PASS, images[0], TAPS, False),
+        (BAND_PASS, images[0].mT, TAPS, True),
         (SPLINE, grid, size, (size[0] + 3, size[1])),
         (SPLINE, flow, (7, 19), (7, 19)),
         (BENDS, flow),
@@ -90,9 +90,11 @@ def test_the_band_pass_is_scipys_filter_less_its_mean(exact_device):
     expected = image[0, 0].numpy()
     for axis in (0, 1):
         expected = ndimage.correlate1d(expected, TAPS[:0:-1] + TAPS, axis, mode="nearest")
-    expected -= 0.5 * ndimage.uniform_filter(image[0, 0].numpy(), 17, mode="nearest")
-    found = run(exact_device, BAND_PASS, image, TAPS, 0.5)
-    torch.testing.assert_close(found[0, 0], torch.from_numpy(expected))
+    expected = torch.from_numpy(expected)[None, None]
+    mean = torch.from_numpy(ndimage.uniform_filter(image[0, 0].numpy(), 17, mode="nearest"))
+    torch.testing.assert_close(run(exact_device, BAND_PASS, image, TAPS, False), expected)
+    found = run(exact_device, BAND_PASS, image, TAPS, True)
+    torch.testing.assert_close(found, torch.cat((expected, image), 1) - mean)
 
 
 def test_the_spline_is_scipys_inside_and_affine_up_to_the_rim(exact_device):
@@ -122,7 +124,14 @@ def test_the_residual_is_that_of_scipys_quintic_spline(exact_device):
     residual -= residual.mean()
     guide = 2 * torch.arange(32.0) - 3 * torch.arange(28.0)[:, None]
     found = run(
-        exact_device, NORMAL_EQUATIONS, first, coefficients, guide[None, None], flow, known, None
+        exact_device,
+        NORMAL_EQUATIONS,
+        first,
+        coefficients,
+        guide.expand(1, 2, -1, -1),
+        flow,
+        known,
+        None,
     )
     total, squares = (r.view(2, 4, 2, 4).sum((1, 3)) for r in (residual, residual**2))
     ones = torch.full_like(total, 16)

@@ -1,4 +1,4 @@
-// A symmetric separable filter, less a multiple of the mean over the same window.
+// A symmetric separable filter, and how it and the image differ from the mean over its window.
 #pragma once
 
 #include "common/stages.h"
@@ -45,30 +45,30 @@ struct FilterColumns {
 };
 
 struct FilterRows {
-  Planes filtered, sums, out;
+  Planes image, filtered, sums, out;
   Taps taps;
-  float sum_share;
 
   Reach reach() const { return {0, kWindowReach}; }
 
   template <typename At>
   FR_INLINE void operator()(const At& at) const {
-    auto value = taps.along<0, 1>(at, filtered);
-    if (sum_share != 0) value -= sum_share * window_sum<0, 1>(at, sums, 0);
-    at.put(out, 0, value);
+    const auto value = taps.along<0, 1>(at, filtered);
+    if (out.channels == 1) return at.put(out, 0, value);
+    const auto mean = window_sum<0, 1>(at, sums, 0) * (1.f / (kWindow * kWindow));
+    at.put(out, 0, value - mean), at.put(out, 1, at(image) - mean);
   }
 };
 
-// in: planes of one channel. out: the same. reals: the taps, then the multiple of the mean.
+// in: planes of one channel. reals: the taps. out: the filtered planes or, if it has two
+// channels, these and the planes themselves, both less the mean.
 inline void band_pass(const FrStages& args) {
   const Planes image(args.in[0]), out(args.out[0]);
   Taps taps;
   for (int k = 0; k <= kWindowReach; ++k) taps.weights[k] = float(args.reals[k]);
-  const float sum_share = float(args.reals[kWindowReach + 1] / (kWindow * kWindow));
   run_stages(args, out, [&](auto& stages) {
     const Planes filtered = stages.scratch(1), sums = stages.scratch(1);
     stages.add(FilterColumns{image, filtered, sums, taps});
-    stages.add(FilterRows{filtered, sums, out, taps, sum_share});
+    stages.add(FilterRows{image, filtered, sums, out, taps});
   });
 }
 

@@ -77,21 +77,22 @@ FR_INLINE typename At::Value derivative(const At& at, const Planes& p, int c) {
 
 // Takes the local mean out of the residual, and multiplies what is left with the guide's gradient.
 struct Products {
-  Planes first, residual, row_sums, guide, out;
+  Planes residual, row_sums, guide, out;
 
   Reach reach() const { return {kWindowReach, 2}; }
 
   template <typename At>
   FR_INLINE void operator()(const At& at) const {
     using V = typename At::Value;
-    const V counts = at(residual, guide.channels);
-    const V share = counts / at_least(window_sum<1, 0>(at, row_sums, guide.channels), V{} + 1);
+    const int channels = residual.channels - 1;
+    const V counts = at(residual, channels);
+    const V share = counts / at_least(window_sum<1, 0>(at, row_sums, channels), V{} + 1);
     V xx{}, xy{}, yy{}, x{}, y{}, slope{}, squares{};
-    FR_NO_UNROLL for (int c = 0; c < guide.channels; ++c) {
+    FR_NO_UNROLL for (int c = 0; c < channels; ++c) {
       const V r = at(residual, c) - share * window_sum<1, 0>(at, row_sums, c);
-      const V gx = derivative<0, 1>(at, guide, c), gy = derivative<1, 0>(at, guide, c);
-      slope += gx * (derivative<0, 1>(at, first, c) + derivative<0, 1>(at, residual, c)) +
-               gy * (derivative<1, 0>(at, first, c) + derivative<1, 0>(at, residual, c));
+      const V gx = derivative<0, 1>(at, guide, 2 * c), gy = derivative<1, 0>(at, guide, 2 * c);
+      slope += gx * (derivative<0, 1>(at, guide, 2 * c + 1) + derivative<0, 1>(at, residual, c)) +
+               gy * (derivative<1, 0>(at, guide, 2 * c + 1) + derivative<1, 0>(at, residual, c));
       xx += gx * gx, xy += gx * gy, yy += gy * gy, x -= gx * r, y -= gy * r, squares += r * r;
     }
     at.put(out, kXX, counts * xx), at.put(out, kXY, counts * xy), at.put(out, kYY, counts * yy);
@@ -161,10 +162,10 @@ struct SumCells {
   }
 };
 
-// in: the first frames, the second ones' spline coefficients, the guides, the flows, the masks of
-// the first and then the second frames or none, and the totals of the step before or none.
-// out: the sums. reals: the mean squared residuals, and the flow's squared error, that halve a
-// weight.
+// in: the first frames, the second ones' spline coefficients, the guides from band_pass, the flows,
+// the masks of the first and then the second frames or none, and the totals of the step before or
+// none. out: the sums. reals: the mean squared residuals, and the flow's squared error, that halve
+// a weight.
 inline void normal_equations(const FrStages& args) {
   const Planes first(args.in[0]), coefficients(args.in[1]), guide(args.in[2]), flow(args.in[3]);
   const Planes known(args.in[4]), out(args.out[0]);
@@ -175,7 +176,7 @@ inline void normal_equations(const FrStages& args) {
     const Planes products = stages.scratch(kSums), weights = stages.scratch(1);
     stages.add(Residual{first, coefficients, flow, known, known.opposite(), residual});
     stages.add(SumRows{residual, row_sums});
-    stages.add(Products{first, residual, row_sums, guide, products});
+    stages.add(Products{residual, row_sums, guide, products});
     stages.add(Weigh{products, weights, before, float(args.reals[0]), float(args.reals[1])});
     stages.add(SumCells{products, weights, out});
   });

@@ -1,4 +1,8 @@
-"""A symmetric separable filter, less a multiple of the mean over the same window."""
+"""A symmetric separable filter, which repeats the border.
+
+If it ``centres``, each channel gives two: the filtered one and the channel itself, both less the
+mean over the filter's window.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +20,7 @@ BOX = (1.0,) * (REACH + 1)
 class BandPass(Call):
     images: Tensor
     taps: Sequence[float]  # from the centre outward
-    mean_share: float
+    centres: bool
 
     learnable = 0
 
@@ -26,15 +30,17 @@ class BandPass(Call):
             raise ValueError(f"taps must hold {REACH + 1} numbers, but holds {len(self.taps)}.")
 
     def twin(self) -> Tensor:
+        result = filtered(self.images, self.taps)
+        if not self.centres:
+            return result
         means = filtered(self.images, BOX) / (2 * REACH + 1) ** 2
-        return filtered(self.images, self.taps) - self.mean_share * means
+        return torch.stack((result - means, self.images - means), 2).flatten(1, 2)
 
     def forward(self, kernels: Kernels) -> Tensor:
         planes = self.images.reshape(-1, 1, *self.images.shape[2:])
-        out = torch.empty_like(planes, memory_format=torch.contiguous_format)
-        reals = (*self.taps, self.mean_share)
-        launch_stages(kernels, "band_pass", (planes,), (out,), (), reals, scratch=2)
-        return out.view(self.images.shape)
+        out = planes.new_empty((len(planes), 1 + self.centres, *planes.shape[2:]))
+        launch_stages(kernels, "band_pass", (planes,), (out,), (), self.taps, scratch=2)
+        return out.view(len(self.images), -1, *planes.shape[2:])
 
 
 def filtered(images: Tensor, taps: Sequence[float]) -> Tensor:

@@ -1,10 +1,11 @@
 """The normal equations of a Gauss-Newton step on the flow, summed over cells of 4x4 pixels.
 
 The residual r is the warped second frame less the first, without its local mean. With the gradient
-g of the guide, the channels of the result are the sums of ``g g`` (xx, xy and yy), of ``-g r``
-(x and y), of the slope, of ``r r``, and of the pixels that count. The first six are weighted. The
-slope is the dot product of g with the warped frame's gradient. Unlike ``g g`` it holds no square of
-the noise, so it tells how fast the equations really change with the flow.
+g of the blurred guide, the channels of the result are the sums of ``g g`` (xx, xy and yy), of
+``-g r`` (x and y), of the slope, of ``r r``, and of the pixels that count. The first six are
+weighted. The slope is the dot product of g with the gradient of the warped frame, again without
+its local mean. Unlike ``g g`` it holds no square of the noise, so it tells how fast the equations
+really change with the flow.
 """
 
 import torch
@@ -24,7 +25,7 @@ _NOISES, _SQUARED_ERROR = 2, 0.3
 class NormalEquations(Call):
     first: Tensor
     coefficients: Tensor  # of the second frames' quintic B-splines
-    guide: Tensor
+    guide: Tensor  # the first frames, from a `BAND_PASS` that centres
     flow: Tensor
     known: Tensor | None  # for the first frames and then the second ones
     before: Tensor | None  # the totals of the step before; without them, all weights are 1
@@ -33,16 +34,19 @@ class NormalEquations(Call):
 
     def check(self) -> None:
         check_planes("first", self.first, (None,) * 4)
-        batch, _, height, width = self.first.shape
+        batch, channels, height, width = self.first.shape
         check_planes("coefficients", self.coefficients, self.first.shape, self.first)
-        check_planes("guide", self.guide, self.first.shape, self.first)
+        check_planes("guide", self.guide, (batch, 2 * channels, height, width), self.first)
         check_planes("flow", self.flow, (batch, 2, height, width), self.first)
         check_planes("known", self.known, (2 * batch, 1, height, width), self.first)
         check_planes("before", self.before, (batch, SUMS, 1, 1), self.first)
 
     def twin(self) -> Tensor:
         residual, counts = self._residual()
-        (wx, wy), (gx, gy) = _gradient(self.first + residual), _gradient(self.guide)
+        (wx, wy), (gx, gy) = (
+            _gradient(self.guide[:, 1::2] + residual),
+            _gradient(self.guide[:, ::2]),
+        )
         residual = residual - counts * filtered(residual, BOX) / filtered(counts, BOX).clamp_min(1)
         terms = gx * gx * counts, gx * gy * counts, gy * gy * counts, -gx * residual, -gy * residual
         equations = torch.stack([term.sum(1) for term in (*terms, (gx * wx + gy * wy) * counts)], 1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.objects.coarse import finest_level, large_motion
-from flowrecon.fit.objects.effort import FAST, FULL
+from flowrecon.fit.objects.effort import FAST, FULL, Effort
 from flowrecon.fit.objects.fine import fit_fine
 from flowrecon.fit.objects.given import kept_where_hidden, reversed_flow
 from flowrecon.fit.objects.level import pyramid
@@ -22,12 +22,13 @@ def fit_objects(
     *,
     initial: Tensor | None = None,
     fast: bool = False,
+    effort: Effort | None = None,
     steps: int = 20,
     smoothness: float = 1.0,
     progress: Callable[[float], object] = lambda share: None,
 ) -> tuple[Tensor, Tensor]:
     """The flows ``(N, 2, H, W)``, and the backward flows at half that size or less."""
-    effort, (count, _, height, width) = FAST if fast else FULL, frames.images.shape
+    effort, (count, _, height, width) = effort or (FAST if fast else FULL), frames.images.shape
     count, last, smoothness = count // 2, min(effort.fine), min(smoothness, _MOST_SMOOTHNESS)
     if initial is None:
         coarse = finest_level(height, width, effort.coarse)

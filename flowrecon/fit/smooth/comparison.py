@@ -3,6 +3,7 @@
 import functools
 import math
 
+import torch
 from torch import Tensor
 
 from flowrecon import backend
@@ -14,6 +15,8 @@ from flowrecon.fit.smooth.plate import Linearised, shrunk
 
 # A squared residual below this is rounding.
 ROUNDING = 1e-7
+# Contrast is measured under this blur, which keeps most of the noise out of it.
+_CONTRAST_BLUR = 1.0
 # The poles of the filter that turns samples into the coefficients of their quintic B-spline.
 _POLES = -0.4305753470999738, -0.04309628820326465
 
@@ -24,20 +27,21 @@ class Comparison:
     The residual is never blurred, so the noise of one cell says nothing about its neighbour's.
     All the blur is in the guide, a copy of the first frame whose gradient weighs the residual.
     Since that gradient does not depend on the flow, noise cannot pull vectors to any fraction of
-    a pixel.
+    a pixel. If it ``equalises``, the second frames are scaled to the contrast of the first.
     """
 
-    def __init__(self, frames: Frames, blur: float) -> None:
+    def __init__(self, frames: Frames, blur: float, equalises: bool = True) -> None:
         self._first, second = frames.images.chunk(2)
         self._known = frames.known
         self.size = self._first.shape[2], self._first.shape[3]
-        self._coefficients = backend.run(BAND_PASS, second, _spline_taps(), 0.0)
+        gain = _gain(frames) if equalises else 1.0
+        self._coefficients = backend.run(BAND_PASS, second, _spline_taps(), False).mul_(gain)
         self.set_blur(blur)
 
     def set_blur(self, blur: float) -> None:
         """Make the guide with a Gaussian of this many pixels."""
         self._guide = None  # frees the old one first
-        self._guide = backend.run(BAND_PASS, self._first, _gaussian_taps(blur), 1.0)
+        self._guide = backend.run(BAND_PASS, self._first, _gaussian_taps(blur), True)
 
     def equations(self, flow: Tensor, before: Tensor | None = None) -> Tensor:
         """The cells' sums. With the totals of the step ``before``, outliers get less weight."""
@@ -48,6 +52,16 @@ class Comparison:
         """The equations of any dense flow."""
         equations = self.equations(flow)
         return Linearised(equations, totals(equations), shrunk(flow, equations.shape[2:]))
+
+
+def _gain(frames: Frames) -> Tensor:
+    """The factor on each channel of a second frame that gives it the contrast of the first."""
+    # A quarter of the pixels are enough, and take less memory.
+    images, known = frames.select(lambda planes: planes[..., ::2, ::2])
+    contrast = backend.run(BAND_PASS, images, _gaussian_taps(_CONTRAST_BLUR), True)[:, ::2].abs()
+    if known is not None:
+        contrast.unflatten(0, (2, -1)).mul_(torch.mul(*known.chunk(2)))
+    return torch.div(*totals(contrast).add_(1e-6).chunk(2))
 
 
 @functools.lru_cache(16)

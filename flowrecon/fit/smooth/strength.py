@@ -45,8 +45,9 @@ class Scores(NamedTuple):
 def suitable_blur(probe: Linearised) -> float:
     """The blur at which noise has a small, fixed share of the guide's squared gradient.
 
-    That share falls with the fourth power of the blur. The noise is read from the better cells
-    among those with texture, since lost particles and errors of the flow inflate the others.
+    The noise's part falls with the fourth power of the blur, and the picture's more slowly. The
+    noise is read from the better cells among those with texture, since lost particles and errors
+    of the flow inflate the others.
     """
     xx, _, yy, _, _, slope, _, count = probe.totals.flatten().tolist()
     texture = trace(probe.equations)
@@ -54,12 +55,12 @@ def suitable_blur(probe: Linearised) -> float:
     if not len(residuals):
         return 0.0
     noise = residuals.kthvalue((len(residuals) + 3) // 4).values.item() / 2
-    return round(min(0.7 * (noise * count / max(slope, 1e-20)) ** 0.25, _MOST_BLUR), 2)
+    return round(min(0.72 * (noise * count / max(slope, 1e-20)) ** 0.3, _MOST_BLUR), 2)
 
 
 def trial_length(blur: float) -> float:
-    """A plate so stiff that it fits little of the noise that calls for this blur."""
-    return max(14 * blur**2, 2.0)
+    """A plate that fits little of the noise that calls for this blur, yet follows most motion."""
+    return max(8 * blur, 2.0)
 
 
 def held_out_scores(size: tuple[int, int], trial: Linearised) -> tuple[Scores, Tensor]:
