@@ -27,9 +27,10 @@ _OVERFIT = 3
 _APART = 0.5
 # A tear leaves an excess of this many mean squared residuals, and as much again as this squared
 # error in px² would leave in a cell of mean texture. A fainter one is not worth the precision.
-_TEAR, _FAINT = 10, 0.2
-# The motion is confined if this share of the frame holds that share of it.
-_LITTLE_AREA, _MOST_MOTION = 0.05, 0.6
+_TEAR, _FAINT = 15, 0.3
+# The motion is confined if this share of the frame holds these shares of the motion, of the motion
+# without the scene's drift, or of the texture, without which no motion can be seen.
+_LITTLE_AREA, _MOST = 0.05, (0.6, 0.6, 0.8)
 # Motion is evident if it explains this many mean squared residuals of hidden cells.
 _EVIDENT = 20
 # A recording has objects if this share of its moving pairs has.
@@ -72,25 +73,27 @@ class Vote(NamedTuple):
     scores: strength.Scores
 
 
-def surveyed(greys: Frames, rival: Tensor, may_reject: bool) -> tuple[Vote, Descent]:
-    """Try the smooth model on one pair, from the flow that the model of objects has found.
+def surveyed(greys: Frames, start: Tensor, rival: Tensor | None) -> tuple[Vote, Descent]:
+    """Try the smooth model on one pair, from a flow that has the large motion.
 
-    The vote is for objects only if ``may_reject``. It comes with a descent at the best length.
+    The vote can be for objects only if there is a ``rival``, which is that model's flow. It comes
+    with a descent at the best length.
     """
     comparison = Comparison(greys, strength.PROBING_BLUR)
-    theirs = comparison.linearised(rival)
-    comparison.set_blur(blur := strength.suitable_blur(theirs))
-    descent = Descent(comparison, strength.trial_length(blur), theirs)
+    probe = comparison.linearised(start)
+    comparison.set_blur(blur := strength.suitable_blur(probe))
+    descent = Descent(comparison, strength.trial_length(blur), probe)
     descent.step()
     ours = descent.linearised()
     scores, grid = strength.held_out_scores(comparison.size, ours)
     descent = Descent(comparison, strength.best_length(scores.errors), ours, grid)
-    descent.step(adapts=True)
+    # The plate that is judged has not adapted, since that would let it hide a tear.
+    descent.step()
     descent.step(ours := descent.linearised(), adapts=True)
-    objects = may_reject and (
-        _tear(ours, theirs) > 1 or (scores.gain > _EVIDENT and _is_confined(ours))
-    )
-    return Vote(objects, blur, scores), descent
+    if rival is None:
+        return Vote(False, blur, scores), descent
+    torn = _tear(ours, probe if rival is start else comparison.linearised(rival)) > 1
+    return Vote(torn or (scores.gain > _EVIDENT and _is_confined(ours)), blur, scores), descent
 
 
 def moving(votes: Sequence[Vote]) -> Sequence[Vote]:
@@ -140,10 +143,11 @@ def _tear(ours: Linearised, theirs: Linearised) -> float:
 
 
 def _is_confined(ours: Linearised) -> bool:
-    """Whether little of the frame holds most of the motion, with or without the scene's drift."""
+    """Whether little of the frame holds most of what moves."""
     equations, sums, flow = ours
     drift = flow.flatten(2).median(2).values[..., None, None]
     squares = torch.cat((flow, flow - drift)).square_().sum(1, keepdim=True)
+    squares = torch.cat((squares, torch.ones_like(squares[:1])))
     # Cells are ranked by their texture, but weighed by their slope, to which noise adds nothing.
     weights = torch.cat((trace(equations), equations[:, SLOPE, None]), 1)
     blocks = functional.avg_pool2d(weights * squares, 2, ceil_mode=True, divisor_override=2)
@@ -151,4 +155,6 @@ def _is_confined(ours: Linearised) -> bool:
     most = ranks.topk(max(round(_LITTLE_AREA * ranks.shape[1]), 1)).indices
     parts, wholes = motions.gather(1, most).sum(1).tolist(), motions.sum(1).tolist()
     least = _EVIDENT * (mean_square(sums).item() + ROUNDING)
-    return any(w > least and p > _MOST_MOTION * w for p, w in zip(parts, wholes, strict=True))
+    return any(
+        w > least and p > share * w for p, w, share in zip(parts, wholes, _MOST, strict=True)
+    )

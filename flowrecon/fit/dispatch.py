@@ -52,7 +52,7 @@ def fit_model(
     """Fit a batch, with no search and no wait for the device."""
     if model.motion == "objects":
         return Found(*fit_objects(frames, initial=initial, progress=progress, **options._asdict()))
-    descent = _started(frames, rough_flow(frames) if initial is None else initial, model, options)
+    descent = _started(frames, _rough_flow(frames) if initial is None else initial, model, options)
     return Found(smooth.finished(descent, _smooth_steps(options), progress), settled=True)
 
 
@@ -60,21 +60,12 @@ def fit_own_model(
     frames: Frames, motion: str, initial: Tensor | None, options: Options, progress: Progress
 ) -> Found:
     """Fit one pair, which chooses its strength, and with ``"auto"`` its model too."""
-    rival = None
-    if motion == "auto" and not options.fast:
-        rival = fit_model(frames, Model("objects"), initial, options, part(progress, 0, 2))
-        start = rival.flow
-    else:
-        start = rough_flow(frames) if initial is None else initial
-    vote, descent = choice.surveyed(frames.in_grey(), start, motion == "auto")
+    vote, descent, rival = polled(frames, motion, initial, options, part(progress, 0, 2))
     model, progress = choice.agreed([vote], motion), part(progress, 1, 2)
-    if model.motion == "objects":
-        del descent, start
-        if rival is None:
-            return fit_model(frames, model, initial, options, progress)
+    if rival is not None and model.motion == "objects":
         progress(1.0)
         return rival
-    del rival, start
+    del rival
     # The survey's own descent goes on, unless it lacks some channels or has another stiffness.
     if options.smoothness != 1 or (frames.images.shape[1] > 1 and not options.fast):
         start = descent.flow()
@@ -85,7 +76,21 @@ def fit_own_model(
     return Found(flow, settled=bool(choice.moving([vote])))
 
 
-def rough_flow(frames: Frames) -> Tensor:
+def polled(
+    frames: Frames, motion: str, initial: Tensor | None, options: Options, progress: Progress
+) -> tuple[choice.Vote, Descent, Found | None]:
+    """One pair's vote and its plate, and with ``"auto"`` also its fit of the objects."""
+    rival = None
+    if motion == "auto":
+        rival = fit_model(frames, Model("objects"), initial, options, progress)
+    if rival is not None and not options.fast:
+        start = rival.flow
+    else:
+        start = _rough_flow(frames) if initial is None else initial
+    return *choice.surveyed(frames.in_grey(), start, None if rival is None else rival.flow), rival
+
+
+def _rough_flow(frames: Frames) -> Tensor:
     """Flows that have the large motion, from which the smooth model can start."""
     return fit_objects(frames, effort=_ROUGH)[0]
 

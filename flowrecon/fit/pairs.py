@@ -9,9 +9,8 @@ from torch import Tensor
 from flowrecon.fit import choice
 from flowrecon.fit.background import with_background
 from flowrecon.fit.choice import Model
-from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, rough_flow
+from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, polled
 from flowrecon.fit.frames import Frames, prepared
-from flowrecon.fit.objects import fit_objects
 from flowrecon.fit.uncertainty import expected_error
 from flowrecon.ops.unknown import filled, known_pixels
 
@@ -44,10 +43,8 @@ def choose_model(
     for first, second in pairs:
         with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
             frames = prepared(first[None], second[None])
-            rival = rough_flow(frames) if fast or motion == "smooth" else fit_objects(frames)[0]
-            greys = frames.in_grey()
-            vote, descent = choice.surveyed(greys, rival, motion == "auto")
-            if choice.are_related(greys, descent.flow()):
+            vote, descent, _ = polled(frames, motion, None, Options(fast), lambda share: None)
+            if choice.are_related(frames.in_grey(), descent.flow()):
                 votes.append(vote)
     return choice.agreed(votes, motion)
 

@@ -72,7 +72,7 @@ def test_two_layers_that_slide_apart_are_objects():
 
 def test_every_natural_pair_has_objects():
     pairs = natural_pairs.pairs(real_file("middlebury").parent)
-    chosen = {p.name: choose_model([(p.first, p.second)], fast=True).motion for p in pairs}
+    chosen = {p.name: choose_model([(p.first, p.second)]).motion for p in pairs}
     assert len(chosen) == 15 and set(chosen.values()) == {"objects"}, chosen
 
 

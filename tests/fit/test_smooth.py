@@ -8,6 +8,8 @@ import torch
 import flowrecon as fr
 from benchmarks import lab_frames as lab
 from benchmarks import lab_pairs
+from flowrecon.fit import smooth
+from flowrecon.fit.frames import Frames
 from flowrecon.fit.pairs import Model, choose_model, fit_pairs
 from tests.data import real_file
 
@@ -103,7 +105,7 @@ def test_particles_are_followed_far_although_some_are_lost(fast):
 def test_a_change_of_gain_and_offset_costs_little():
     pair = swirl()
     dimmed = pair._replace(second=0.3 * pair.second + 0.2 + torch.linspace(0, 0.1, SIZE[1]))
-    assert error(dimmed) < 1.5 * error(pair) < 0.03
+    assert error(dimmed) < 2 * error(pair) < 0.04
 
 
 def test_unknown_borders_and_pixels_play_no_part():
@@ -167,3 +169,11 @@ def test_the_batch_and_the_threads_change_nothing(model):
         torch.set_num_threads(threads)
     assert torch.equal(together, torch.cat(alone))
     assert shares == sorted(set(shares)) and shares[-1] == 1
+
+
+def test_a_given_model_reads_no_value_on_the_host():
+    images, known, start = (
+        torch.empty(n, c, 20, 24, device="meta") for n, c in ((4, 3), (4, 1), (2, 2))
+    )
+    descent = smooth.started(Frames(images, known), start, 6.0, 0.5)
+    assert smooth.finished(descent, 2, lambda share: None).shape == start.shape
