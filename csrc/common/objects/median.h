@@ -49,10 +49,11 @@ struct WeightedMedian {
   }
 };
 
-// Of five neighbouring pixels.
+// Of five neighbouring pixels. A vector that is far from it stays, since it may be a small thing.
 struct Median {
   Planes from, to;
   int dy, dx;
+  float farthest;
 
   Reach reach() const { return {2 * dy, 2 * dx}; }
 
@@ -64,13 +65,14 @@ struct Median {
       // The least and the greatest of four values cannot be the median of five.
       const V low = at_least(at_most(a, b), at_most(c, d));
       const V high = at_most(at_least(a, b), at_least(c, d));
-      at.put(to, channel, clamp(tap(0), at_most(low, high), at_least(low, high)));
+      const V median = clamp(tap(0), at_most(low, high), at_least(low, high));
+      at.put(to, channel, absolute(median - tap(0)) < farthest ? median : tap(0));
     }
   }
 };
 
 // in: images, flow, visible or none. out: flow. integers: step, whether the plain median follows.
-// reals: falloff, the weight of a hidden pixel.
+// reals: falloff, the weight of a hidden pixel, farthest.
 inline void median(const FrStages& args) {
   const Planes images(args.in[0]), flow(args.in[1]), visible(args.in[2]), out(args.out[0]);
   const float falloff = float(args.reals[0]), hidden = float(args.reals[1]);
@@ -80,8 +82,8 @@ inline void median(const FrStages& args) {
     stages.add(WeightedMedian{images, visible, flow, one, step, 0, falloff, hidden});
     stages.add(WeightedMedian{images, visible, one, other, 0, step, falloff, hidden});
     if (!args.integers[1]) return;
-    stages.add(Median{other, one, 1, 0});
-    stages.add(Median{one, out, 0, 1});
+    stages.add(Median{other, one, 1, 0, float(args.reals[2])});
+    stages.add(Median{one, out, 0, 1, float(args.reals[2])});
   };
   run_stages(args, out, chain, 128);
 }

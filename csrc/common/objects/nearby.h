@@ -1,5 +1,6 @@
 // Finds small things that move further than their own size, which the smaller levels cannot see.
-// Where a flow leaves much unexplained, it tries every whole step within a radius.
+// Such a thing stands out from its ground, and the flow explains neither the place that it leaves
+// nor the one that it reaches.
 #pragma once
 
 #include "common/objects/pixels.h"
@@ -13,41 +14,50 @@ struct WarpGrey {
 
   template <typename At>
   FR_INLINE void operator()(const At& at) const {
-    at.put(warped, 0, sampler_after(at, grey, at(flow, 0), at(flow, 1))(grey.opposite()));
+    const auto value = sampler_after(at, grey, at(flow, 0), at(flow, 1))(grey.opposite());
+    at.put(warped, 0, value), at.put(warped, 1, absolute(value - at(grey)));
   }
 };
 
-// A cost here is the mean absolute difference over 3 by 3 pixels.
+// A cost here is the sum of the absolute differences over 3 by 3 pixels.
 struct TrySteps {
+  static constexpr int kGround = 8;  // how far away the ground is looked at
   Planes grey, flow, warped, out;
   int radius;
-  float unexplained;  // the least cost at which a pixel tries
-  float share;        // of that cost, which a step must stay under
+  float unexplained;  // the least error, and the least contrast with the ground
+  float share;        // of the pixel's own cost, which a step must stay under
 
-  Reach reach() const { return {radius + 1, radius + 1}; }
+  Reach reach() const { return {radius + 1, at_least(radius + 1, kGround)}; }
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
-    V patch[9];
-    FR_UNROLL_ALL for (int k = 0; k < 9; ++k) patch[k] = at(grey, 0, k / 3 - 1, k % 3 - 1);
-    const auto cost = [&](int dy, int dx) FR_FORCED {
-      V sums[3] = {};
-      FR_UNROLL_ALL for (int k = 0; k < 9; ++k) {
-        sums[k / 3] += absolute(patch[k] - at(warped, 0, dy + k / 3 - 1, dx + k % 3 - 1));
-      }
-      return (sums[0] + sums[1] + sums[2]) * (1.0f / 9);
-    };
-    const V own = cost(0, 0);
-    V u = at(flow, 0), v = at(flow, 1);
-    if (At::any(own > unexplained)) {
-      V least = own > unexplained ? own * share : V{};
+    V u = at(flow, 0), v = at(flow, 1), unlike{};
+    FR_UNROLL_ALL for (int k = 0; k < 4; ++k) {
+      const int step = k % 2 ? kGround : -kGround;
+      const V ground = at(grey, 0, k / 2 ? step : 0, k / 2 ? 0 : step);
+      unlike += absolute(ground - at(grey)) > unexplained ? V{} + 1 : V{};
+    }
+    const auto tries = (at(warped, 1) > unexplained) & (unlike > 2.5f);
+    if (At::any(tries)) {
+      V patch[9];
+      FR_UNROLL_ALL for (int k = 0; k < 9; ++k) patch[k] = at(grey, 0, k / 3 - 1, k % 3 - 1);
+      const auto cost = [&](int dy, int dx) FR_FORCED {
+        V sums[3] = {};
+        FR_UNROLL_ALL for (int k = 0; k < 9; ++k) {
+          sums[k / 3] += absolute(patch[k] - at(warped, 0, dy + k / 3 - 1, dx + k % 3 - 1));
+        }
+        return sums[0] + sums[1] + sums[2];
+      };
+      V least = cost(0, 0) * share;
       Int<V> step_x{}, step_y{};
       FR_NO_UNROLL for (int dy = -radius; dy <= radius; ++dy) {
         FR_NO_UNROLL for (int dx = -radius; dx <= radius; ++dx) {
+          const auto may = tries & (at(warped, 1, dy, dx) > unexplained);
+          if (!At::any(may)) continue;
           const V found = cost(dy, dx);
-          step_x = found < least ? Int<V>{} + dx : step_x;
-          step_y = found < least ? Int<V>{} + dy : step_y;
-          least = at_most(least, found);
+          const auto wins = may & (found < least);
+          step_x = wins ? Int<V>{} + dx : step_x, step_y = wins ? Int<V>{} + dy : step_y;
+          least = wins ? found : least;
         }
       }
       // The step leads to a pixel of the warped frame, and that pixel's vector leads on.
@@ -64,7 +74,7 @@ struct TrySteps {
 inline void nearby(const FrStages& args) {
   const Planes grey(args.in[0]), flow(args.in[1]), out(args.out[0]);
   run_stages(args, out, [&](auto& stages) {
-    const Planes warped = stages.scratch(1);
+    const Planes warped = stages.scratch(2);
     stages.add(WarpGrey{grey, flow, warped});
     stages.add(TrySteps{grey, flow, warped, out, int(args.integers[0]), float(args.reals[0]),
                         float(args.reals[1])});

@@ -10,6 +10,8 @@ from flowrecon._kernels.stages import launch_stages
 from flowrecon._native import Call, Kernels, Op
 
 _HIDDEN_WEIGHT = 0.1
+# A vector this far from the plain median stays, since it may be that of a small thing.
+_FARTHEST = 1.0
 _DOWN_THEN_ACROSS = (1, 0), (0, 1)
 
 
@@ -49,12 +51,14 @@ class Median(Call):
                 )
             flow = values.gather(0, costs.min(0, keepdim=True).indices)[0]
         for dy, dx in _DOWN_THEN_ACROSS if self.plain else ():
-            flow = torch.stack([near(flow, k * dy, k * dx) for k in range(-2, 3)]).sort(0).values[2]
+            five = torch.stack([near(flow, k * dy, k * dx) for k in range(-2, 3)])
+            median = five.sort(0).values[2]
+            flow = median.where((median - flow).abs() < _FARTHEST, flow)
         return flow.contiguous()
 
     def forward(self, kernels: Kernels) -> Tensor:
         inputs, out = (self.images, self.flow, self.visible), pixels.new(self.flow, 2)
-        numbers = (self.step, self.plain), (self.falloff, _HIDDEN_WEIGHT)
+        numbers = (self.step, self.plain), (self.falloff, _HIDDEN_WEIGHT, _FARTHEST)
         launch_stages(kernels, "fit_median", inputs, (out,), *numbers, 4)
         return out
 

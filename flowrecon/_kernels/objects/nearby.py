@@ -9,14 +9,15 @@ from flowrecon._kernels.objects.pixels import SQUARE, near
 from flowrecon._kernels.stages import launch_stages
 from flowrecon._native import Call, Kernels, Op
 
-_MOST_RADIUS = 32
+_MOST_RADIUS, _GROUND = 32, 8
 
 
 class Nearby(Call):
-    """Where a flow's cost is above ``unexplained``, try every whole step within ``radius``.
+    """Tries every whole step within ``radius``, from an unexplained pixel to another one.
 
-    The cost is the mean absolute difference over 3 by 3 pixels. The best step is taken if it leaves
-    less than ``share`` of it.
+    A pixel is unexplained if its error is above ``unexplained``. It tries only if it differs by as
+    much from the ground on three sides. The best step is taken if it leaves less than ``share`` of
+    the absolute differences over 3 by 3 pixels.
     """
 
     grey: Tensor
@@ -33,33 +34,40 @@ class Nearby(Call):
         checks.check_integer("radius", self.radius, 1, _MOST_RADIUS)
 
     def twin(self) -> Tensor:
-        flow, (height, width), reach = self.flow, self.flow.shape[2:], self.radius + 1
+        flow, grey, radius = self.flow, self.grey[: len(self.flow)], self.radius
         warped = pixels.Landing(flow).sample(pixels.opposite(self.grey, len(flow)))
-        warped = torch.nn.functional.pad(warped, (reach,) * 4, "replicate")
-        patch = torch.cat([near(self.grey[: len(flow)], *at) for at in SQUARE], 1)
+        unexplained = (warped - grey).abs() > self.unexplained
+        sides = (0, -_GROUND), (0, _GROUND), (-_GROUND, 0), (_GROUND, 0)
+        unlike = [((near(grey, *at) - grey).abs() > self.unexplained).float() for at in sides]
+        tries = unexplained & (pixels.total(unlike) >= 3)
+        patch = torch.cat([near(grey, *at) for at in SQUARE], 1)
         others = torch.cat([near(warped, *at) for at in SQUARE], 1)
-
-        def cost(dy: int, dx: int) -> Tensor:
-            moved = others.narrow(2, reach + dy, height).narrow(3, reach + dx, width)
-            return (patch - moved).abs().mean(1, keepdim=True)
-
-        own, steps = cost(0, 0), range(-self.radius, self.radius + 1)
-        least = (self.share * own).where(own > self.unexplained, 0)
-        across = down = torch.zeros_like(own, dtype=torch.long)
-        for dy in steps:
-            found, place = torch.cat([cost(dy, dx) for dx in steps], 1).min(1, keepdim=True)
-            across, down = (
-                across.where(found >= least, place - self.radius),
-                down.where(found >= least, dy),
+        least = self.share * (patch - others).abs().sum(1, keepdim=True)
+        across = down = torch.zeros_like(least, dtype=torch.long)
+        for dy in range(-radius, radius + 1):
+            steps = [_along_rows(warped, dy + j, i, radius) for j, i in SQUARE]
+            costs = pixels.total(
+                [(a - b).abs() for a, b in zip(patch.split(1, 1), steps, strict=True)]
             )
-            least = least.minimum(found)
+            costs = costs.where(tries & _along_rows(unexplained, dy, 0, radius), torch.inf)
+            found, place = costs.min(1, keepdim=True)
+            wins, least = found < least, least.minimum(found)
+            across, down = (place - radius).where(wins, across), down.masked_fill(wins, dy)
         x, y = pixels.coordinates(flow)
         return torch.cat((across, down), 1) + pixels.taken(flow, x + across, y + down)
 
     def forward(self, kernels: Kernels) -> Tensor:
         out, numbers = pixels.new(self.flow, 2), ((self.radius,), (self.unexplained, self.share))
-        launch_stages(kernels, "fit_nearby", (self.grey, self.flow), (out,), *numbers, 1)
+        launch_stages(kernels, "fit_nearby", (self.grey, self.flow), (out,), *numbers, 2)
         return out
+
+
+def _along_rows(plane: Tensor, dy: int, dx: int, radius: int) -> Tensor:
+    """A channel for each step to the right, from ``dx - radius`` to ``dx + radius``."""
+    width = plane.shape[3]
+    columns = torch.arange(dx - radius, width + dx + radius, device=plane.device)
+    rows = near(plane, dy, 0).index_select(3, columns.clamp(0, width - 1))
+    return rows[:, 0].unfold(2, width, 1).transpose(1, 2)
 
 
 NEARBY = Op("_fit_nearby", Nearby)

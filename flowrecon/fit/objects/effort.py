@@ -49,8 +49,8 @@ FULL = Effort(
     ),
     {
         0: Fine((16, 4, 8, 2), both=False, smoothness=3.5, blur=0.25, faint=0.009, brightness=5.0),
-        1: Fine((32, 16, 4, 8, 2), nearby=8, fill=32),
-        2: Fine((4, 2), nearby=8, fill=32, faint=0.002),
+        1: Fine((32, 16, 4, 8, 2), nearby=16, fill=32),
+        2: Fine((4, 2), nearby=16, fill=32, faint=0.002),
     },
     longest=1.0,
 )
@@ -61,7 +61,7 @@ FAST = Effort(
     Coarse(finest=4, levels=1, edges=2, rounds=((4, 2, 1),), comparisons=2, fits=1, longest=8),
     {
         1: _QUICK._replace(
-            distances=(4,), both=False, nearby=8, fill=0, smoothness=3.0, blur=0.15, plain=True
+            distances=(4,), both=False, nearby=16, fill=0, smoothness=3.0, blur=0.15, plain=True
         ),
         2: _QUICK._replace(both=False),
         3: _QUICK._replace(steps=0.5),

@@ -22,8 +22,8 @@ _CENSUS_FAINT = 1.6
 _NEAREST = 0.6, 0.02
 # The costs of an offer that leaves the frame, and of a pixel's own vector that does.
 _OUTSIDE = 4.0, 2.0
-_MARGIN, _NEARBY_MARGIN = 0.3, 1.0
-_UNEXPLAINED, _LEFT = 0.1, 0.3
+_MARGIN, _NEARBY_MARGIN = 0.3, 0.3
+_UNEXPLAINED, _LEFT = 0.15, 0.6
 _TOLERANCE = 0.0, 0.025, 1.5
 _MEDIAN_STEP, _FALLOFF = 2, 30.0
 _EDGE, _EPSILONS = 20.0, (0.1, 0.015)
