@@ -10,7 +10,8 @@ namespace fr::objects {
 // to another pixel that ends at the same place, one of the two is hidden. Otherwise the flows may
 // only be inexact, as they are on a fast thing, so the round trip may miss by more.
 struct Visibility {
-  Planes flow, back, usable;
+  static constexpr float kStriking = 0.25f;
+  Planes flow, back, grey, usable;
   float strict, loose, tolerance;
 
   template <typename At, typename V>
@@ -29,6 +30,9 @@ struct Visibility {
       const V rival_miss = squared(rival(flow, 0) + back_u, rival(flow, 1) + back_v);
       const auto is_alone = (rival_miss > tolerance) | (comparable(at, flow, Planes(), u, v) == 0);
       seen = seen | (is_alone & (miss < loose * lengths + tolerance));
+      // A small thing is nearly all rim, where the backward flow is a blend. It only has to match.
+      const V error = sampler_after(at, grey, u, v)(grey.opposite()) - at(grey);
+      seen = seen | (stands_out(at, grey, kStriking) & (absolute(error) < 0.5f * kStriking));
     }
     if (!usable.data) return seen;
     const V both = at(usable) * sampler_after(at, usable, u, v)(usable.opposite());
@@ -50,7 +54,7 @@ struct Weights {
   Planes sums, visible;
   float costly;
 
-  Reach reach() const { return {0, 1}; }
+  Reach reach() const { return {0, kGround}; }
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
@@ -103,7 +107,7 @@ struct TakeGiven {
   Visibility is_visible;
   Planes given, out, out_visible;
 
-  Reach reach() const { return {}; }
+  Reach reach() const { return {0, kGround}; }
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
@@ -122,7 +126,9 @@ inline void fill(const FrStages& args) {
   const Planes flow(args.in[3]), given(args.in[5]), out(args.out[0]), out_visible(args.out[1]);
   const Planes back = args.in[4].data ? Planes(args.in[4]) : flow.opposite();
   const double* reals = args.reals + 3;
-  const Visibility is_visible{flow, back, cost.usable, float(reals[0]), float(reals[1]), float(reals[2])};
+  const Visibility is_visible{
+      flow,           back, cost.texture.grey, cost.usable, float(reals[0]), float(reals[1]),
+      float(reals[2])};
   run_stages(args, out, [&](auto& stages) {
     if (given.data) return stages.add(TakeGiven{is_visible, given, out, out_visible});
     const Planes sums[] = {stages.scratch(3), stages.scratch(3)}, visible = stages.scratch(1);

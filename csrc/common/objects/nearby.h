@@ -21,7 +21,6 @@ struct WarpGrey {
 
 // A cost here is the sum of the absolute differences over 3 by 3 pixels.
 struct TrySteps {
-  static constexpr int kGround = 8;  // how far away the ground is looked at
   Planes grey, flow, warped, out;
   int radius;
   float unexplained;  // the least error, and the least contrast with the ground
@@ -31,13 +30,8 @@ struct TrySteps {
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
-    V u = at(flow, 0), v = at(flow, 1), unlike{};
-    FR_UNROLL_ALL for (int k = 0; k < 4; ++k) {
-      const int step = k % 2 ? kGround : -kGround;
-      const V ground = at(grey, 0, k / 2 ? step : 0, k / 2 ? 0 : step);
-      unlike += absolute(ground - at(grey)) > unexplained ? V{} + 1 : V{};
-    }
-    const auto tries = (at(warped, 1) > unexplained) & (unlike > 2.5f);
+    V u = at(flow, 0), v = at(flow, 1);
+    const auto tries = (at(warped, 1) > unexplained) & stands_out(at, grey, unexplained);
     if (At::any(tries)) {
       V patch[9];
       FR_UNROLL_ALL for (int k = 0; k < 9; ++k) patch[k] = at(grey, 0, k / 3 - 1, k % 3 - 1);

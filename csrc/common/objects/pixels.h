@@ -59,6 +59,20 @@ FR_INLINE V comparable(const At& at, const Planes& frame, const Planes& usable, 
   return inside * at(usable) * sampler_after(at, usable, u, v)(usable.opposite());
 }
 
+constexpr int kGround = 8;  // how far from a small thing its ground is looked at
+
+// Whether the pixel differs from the ground by more than `least` on three sides.
+template <typename At, typename V = typename At::Value>
+FR_INLINE auto stands_out(const At& at, const Planes& grey, float least) {
+  V sides{};
+  FR_UNROLL_ALL for (int k = 0; k < 4; ++k) {
+    const int step = k % 2 ? kGround : -kGround;
+    const V ground = at(grey, 0, k / 2 ? step : 0, k / 2 ? 0 : step);
+    sides += absolute(ground - at(grey)) > least ? V{} + 1 : V{};
+  }
+  return sides > 2.5f;
+}
+
 // The sum over a square of scratch.
 template <int kRadius, typename At, typename V = typename At::Value>
 FR_INLINE V box_sum(const At& at, const Planes& planes, int c) {

@@ -13,6 +13,7 @@ from flowrecon._native import Kernels, Op
 
 # How fast a vector's weight falls with its cost, and with a difference in colour.
 _COSTLY, _FALLOFF = 0.5, 60.0
+_STRIKING = 0.25
 _FASTEST, _HIDDEN_WEIGHT, _UNCHECKED = 256, 1e-12, 8
 
 
@@ -72,6 +73,10 @@ class Fill(Costed):
         is_alone = (rival > self.tolerance) | (pixels.comparable(flow, None) == 0)
         seen = miss < self.strict * lengths + self.tolerance
         seen |= is_alone & (miss < self.loose * lengths + self.tolerance)
+        # A small thing is nearly all rim, where the backward flow is a blend. It only has to match.
+        grey, other = self.texture[: len(flow)], pixels.opposite(self.texture, len(flow))
+        matches = (pixels.Landing(flow).sample(other) - grey).abs() < _STRIKING / 2
+        seen |= pixels.stands_out(grey, _STRIKING) & matches
         if self.usable is None:
             return seen
         ends = pixels.Landing(flow).sample(pixels.opposite(self.usable, len(flow)))

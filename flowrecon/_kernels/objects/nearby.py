@@ -9,7 +9,7 @@ from flowrecon._kernels.objects.pixels import SQUARE, near
 from flowrecon._kernels.stages import launch_stages
 from flowrecon._native import Call, Kernels, Op
 
-_MOST_RADIUS, _GROUND = 32, 8
+_MOST_RADIUS = 32
 
 
 class Nearby(Call):
@@ -37,9 +37,7 @@ class Nearby(Call):
         flow, grey, radius = self.flow, self.grey[: len(self.flow)], self.radius
         warped = pixels.Landing(flow).sample(pixels.opposite(self.grey, len(flow)))
         unexplained = (warped - grey).abs() > self.unexplained
-        sides = (0, -_GROUND), (0, _GROUND), (-_GROUND, 0), (_GROUND, 0)
-        unlike = [((near(grey, *at) - grey).abs() > self.unexplained).float() for at in sides]
-        tries = unexplained & (pixels.total(unlike) >= 3)
+        tries = unexplained & pixels.stands_out(grey, self.unexplained)
         patch = torch.cat([near(grey, *at) for at in SQUARE], 1)
         others = torch.cat([near(warped, *at) for at in SQUARE], 1)
         least = self.share * (patch - others).abs().sum(1, keepdim=True)

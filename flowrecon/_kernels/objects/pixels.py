@@ -8,29 +8,30 @@ from flowrecon._kernels.stages import check_planes
 DIRECTIONS = 8
 SQUARE = [(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
 LONGEST_STEP = 256
+_GROUND = 8  # how far from a small thing its ground is looked at
 
 
 def check_pairs(name: str, frames: Tensor, channels: int | None = None) -> None:
     check_planes(name, frames, (None, channels, None, None))
-    if len(frames) % 2:
+    if frames.shape[0] % 2:
         raise ValueError(f"{name} must hold pairs, but has {len(frames)} samples.")
 
 
 def check_like(like: Tensor, channels: int, **planes: Tensor | None) -> None:
     """Require the samples and the size of ``like``."""
-    shape = len(like), channels, like.shape[2], like.shape[3]
+    shape = like.shape[0], channels, *like.shape[2:]
     for name, each in planes.items():
         check_planes(name, each, shape, like)
 
 
 def check_flow(flow: Tensor, frames: Tensor) -> None:
     check_planes("flow", flow, (None, 2, frames.shape[2], frames.shape[3]), frames)
-    if len(frames) not in (len(flow), 2 * len(flow)):
+    if frames.shape[0] not in (flow.shape[0], 2 * flow.shape[0]):
         raise ValueError(f"{len(frames)} frames cannot have {len(flow)} flows.")
 
 
 def new(like: Tensor, channels: int) -> Tensor:
-    return like.new_empty((len(like), channels, like.shape[2], like.shape[3]))
+    return like.new_empty((like.shape[0], channels, *like.shape[2:]))
 
 
 def opposite(frames: Tensor, count: int) -> Tensor:
@@ -105,6 +106,12 @@ def blurred(planes: Tensor, share: float) -> Tensor:
 
 def contrast(images: Tensor, dy: int, dx: int) -> Tensor:
     return (images - near(images, dy, dx)).abs().mean(1, keepdim=True)
+
+
+def stands_out(grey: Tensor, least: float) -> Tensor:
+    """Where a pixel differs from the ground by more than ``least`` on three sides."""
+    sides = (0, -_GROUND), (0, _GROUND), (-_GROUND, 0), (_GROUND, 0)
+    return total([((near(grey, *at) - grey).abs() > least).float() for at in sides]) >= 3
 
 
 def likeness(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from flowrecon.fit.frames import Frames
-from flowrecon.fit.objects.coarse import finest_level, large_motion
+from flowrecon.fit.objects.coarse import coarse_levels, large_motion
 from flowrecon.fit.objects.effort import FAST, FULL, Effort
 from flowrecon.fit.objects.fine import fit_fine
 from flowrecon.fit.objects.given import kept_where_hidden, reversed_flow
@@ -31,10 +31,10 @@ def fit_objects(
     effort, (count, _, height, width) = effort or (FAST if fast else FULL), frames.images.shape
     count, last, smoothness = count // 2, min(effort.fine), min(smoothness, _MOST_SMOOTHNESS)
     if initial is None:
-        coarse = finest_level(height, width, effort.coarse)
-        levels = pyramid(frames, coarse + effort.coarse.levels)
-        flow = large_motion(levels, effort.coarse)
-        del levels[coarse - effort.coarse.finest + max(effort.fine) + 1 :]
+        coarse = coarse_levels(height, width, effort.coarse)
+        levels = pyramid(frames, coarse.stop)
+        flow = large_motion(levels, coarse.start, effort.coarse)
+        del levels[coarse.start - effort.coarse.finest + max(effort.fine) + 1 :]
     else:
         levels = pyramid(frames, 2)
         both = initial, reversed_flow(frames, initial)

@@ -17,6 +17,8 @@ from flowrecon.ops.pyramid import resize_flow
 
 # The most pixels at a quarter of the size. Larger frames start at a smaller level.
 _MOST_PIXELS = 40_000
+# A level of so few pixels is matched whole, and needs no smaller one.
+_FEW_PIXELS = 400
 # The weight of colour and its limit, beside a cost of 1 for a chance match of descriptors.
 _WEIGHTS, _MATCH_COLOUR = (1.5, 0.6, 0.0), 2.0
 # The cost of a vector that leaves the frame, and so cannot be checked.
@@ -28,22 +30,26 @@ _PLANE_MARGIN, _NEAR_MARGIN, _MATCH_MARGIN = -0.01, 0.005, 0.02
 _REACH, _EDGE = 16.0, 450.0
 
 
-def finest_level(height: int, width: int, effort: Coarse) -> int:
-    skipped = 0
+def coarse_levels(height: int, width: int, effort: Coarse) -> range:
+    """The indices of the levels that are matched."""
+    finest = effort.finest
     while height * width > 16 * _MOST_PIXELS or max(height, width) > 4 * MAX_SIDE:
-        height, width, skipped = (height + 1) // 2, (width + 1) // 2, skipped + 1
-    return effort.finest + skipped
+        height, width, finest = (height + 1) // 2, (width + 1) // 2, finest + 1
+    count = 1
+    while count < effort.levels and height * width > _FEW_PIXELS * 4 ** (effort.finest + count - 1):
+        count += 1
+    return range(finest, finest + count)
 
 
-def large_motion(levels: list[Level], effort: Coarse) -> Tensor:
-    """Both flows, at the finest of the last ``effort.levels`` levels."""
-    source = len(levels) - effort.levels - effort.finest + effort.edges
+def large_motion(levels: list[Level], finest: int, effort: Coarse) -> Tensor:
+    """Both flows at level ``finest``, from that level and those after it."""
+    source = finest - effort.finest + effort.edges
     edges = [run(EDGES, levels[source].grey())]
     while source + len(edges) < len(levels) - 1:
         edges.append(halved(edges[-1]))
     images = levels[0].images
     flow, budget = images.new_zeros(len(images), 2, *levels[-1].size), effort.comparisons
-    for level in reversed(levels[-effort.levels :]):
+    for level in reversed(levels[finest:]):
         features = run(DESCRIBE, edges.pop())
         matches = _matches(level, features, budget * min(images[0, 0].numel(), 16 * _MOST_PIXELS))
         found, trust, flow = _fit(level, features, resize_flow(flow, level.size), matches, effort)

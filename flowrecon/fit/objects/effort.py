@@ -48,7 +48,15 @@ FULL = Effort(
         longest=32,
     ),
     {
-        0: Fine((16, 4, 8, 2), both=False, smoothness=3.5, blur=0.25, faint=0.009, brightness=5.0),
+        0: Fine(
+            (16, 4, 8, 2),
+            both=False,
+            nearby=10,
+            smoothness=3.5,
+            blur=0.25,
+            faint=0.009,
+            brightness=5.0,
+        ),
         1: Fine((32, 16, 4, 8, 2), nearby=16, fill=32),
         2: Fine((4, 2), nearby=16, fill=32, faint=0.002),
     },
