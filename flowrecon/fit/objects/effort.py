@@ -20,6 +20,7 @@ class Fine(NamedTuple):
 
     distances: tuple[int, ...]  # of the neighbours whose vectors each round of the search tries
     both: bool = True  # whether it finds the backward flow too
+    margin: float = 0.3  # by how much an offer must lower the cost
     nearby: int = 0  # the radius within which small, fast things are looked for
     median_first: bool = True  # whether a median follows the search
     fill: int = 64  # the longest step over which hidden pixels are filled; 0 looks for none
@@ -51,6 +52,7 @@ FULL = Effort(
         0: Fine(
             (16, 4, 8, 2),
             both=False,
+            margin=0.1,
             nearby=10,
             smoothness=3.5,
             blur=0.25,
@@ -58,7 +60,7 @@ FULL = Effort(
             brightness=5.0,
         ),
         1: Fine((32, 16, 4, 8, 2), nearby=16, fill=32),
-        2: Fine((4, 2), nearby=16, fill=32, faint=0.002),
+        2: Fine((4, 2), nearby=16, fill=32, steps=1.5, blur=0.12, faint=0.002),
     },
     longest=1.0,
 )

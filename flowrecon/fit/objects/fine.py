@@ -22,9 +22,10 @@ _CENSUS_FAINT = 1.6
 _NEAREST = 0.6, 0.02
 # The costs of an offer that leaves the frame, and of a pixel's own vector that does.
 _OUTSIDE = 4.0, 2.0
-_MARGIN, _NEARBY_MARGIN = 0.3, 0.3
-_UNEXPLAINED, _LEFT = 0.15, 0.6
-_TOLERANCE = 0.0, 0.025, 1.5
+# A small thing leaves at least this error, and its match at most this share of it.
+_UNEXPLAINED, _LEFT, _NEARBY_MARGIN = 0.15, 0.6, 0.3
+# How far a round trip may miss: as shares of its squared length, and in squared pixels.
+_TOLERANCE = 0.0, 0.025, 2.0
 _MEDIAN_STEP, _FALLOFF = 2, 30.0
 _EDGE, _EPSILONS = 20.0, (0.1, 0.015)
 # A step is two sweeps of the solver, and five steps have one warp.
@@ -55,7 +56,7 @@ def fit_fine(
     if given is None and work.nearby:
         other, margin = run(NEARBY, grey, flow, work.nearby, _UNEXPLAINED, _LEFT), _NEARBY_MARGIN
     distances = work.distances if other is None else (0, *work.distances)
-    rules = *_NEAREST, *_OUTSIDE, _MARGIN, margin
+    rules = *_NEAREST, *_OUTSIDE, work.margin, margin
     flow = run(SEARCH, images, grey, usable, flow, other, weights, distances, *rules)
     if work.median_first:
         flow = run(MEDIAN, images, flow, None, _MEDIAN_STEP, False, _FALLOFF)
