@@ -17,7 +17,7 @@ _STEPS_EACH = 5
 # The fast mode of the objects matches copies that are too small to show particles. This one goes on
 # matching down to a quarter of the size.
 _ROUGH = FAST._replace(
-    coarse=FAST.coarse._replace(finest=2, levels=3, edges=1),
+    coarse=FAST.coarse._replace(finest=2, pixels=40_000, levels=3, finer_edges=1, refined=True),
     fine={1: FAST.fine[1], 2: FAST.fine[2]._replace(both=True)},
 )
 

@@ -30,8 +30,6 @@ FAIL_ON_THE_OLDEST = [
 ]
 # It has both passed and hung there, and the cause is not known. The other tests of DDP run.
 FAIL_ON_THE_OLDEST += ["test_sharding.py::test_ddp_with_uneven_shards_and_masks"]
-# The fit misses this bound there, by 0.003 px. Over textures its error runs from 0.04 to 0.14 px.
-FAIL_ON_THE_OLDEST += ["test_unknown.py::test_a_fit_is_right_up_to_a_gap[False-moving borders]"]
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA kernels are for Linux")
 

@@ -62,7 +62,7 @@ struct MatchBand {
                               others.row(query.n, 0, row + kApart)};
       for (int first = 0; first < images.width; first += kAtOnce) {
         V scores[kAtOnce] = {};
-        FR_UNROLL for (int c = 0; c < kDirections; ++c) {
+        FR_NO_UNROLL for (int c = 0; c < kDirections; ++c) {
           FR_UNROLL_ALL for (int j = 0; j < 3; ++j) {
             add_products(descriptor[c] + 3 * j, lines[j] + c * others.channel_stride + first,
                          scores);

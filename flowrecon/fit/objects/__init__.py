@@ -34,7 +34,7 @@ def fit_objects(
         coarse = coarse_levels(height, width, effort.coarse)
         levels = pyramid(frames, coarse.stop)
         flow = large_motion(levels, coarse.start, effort.coarse)
-        del levels[coarse.start - effort.coarse.finest + max(effort.fine) + 1 :]
+        del levels[max(coarse.start - (not effort.coarse.refined), max(effort.fine)) + 1 :]
     else:
         levels = pyramid(frames, 2)
         both = initial, reversed_flow(frames, initial)

@@ -15,8 +15,8 @@ from flowrecon.fit.objects.effort import Coarse
 from flowrecon.fit.objects.level import Level, halved
 from flowrecon.ops.pyramid import resize_flow
 
-# The most pixels at a quarter of the size. Larger frames start at a smaller level.
-_MOST_PIXELS = 40_000
+# Matching may compare as many pixels as for a frame of this size, however small or large it is.
+_BUDGET_PIXELS = 200_000, 640_000
 # A level of so few pixels is matched whole, and needs no smaller one.
 _FEW_PIXELS = 400
 # The weight of colour and its limit, beside a cost of 1 for a chance match of descriptors.
@@ -32,26 +32,31 @@ _REACH, _EDGE = 16.0, 450.0
 
 def coarse_levels(height: int, width: int, effort: Coarse) -> range:
     """The indices of the levels that are matched."""
-    finest = effort.finest
-    while height * width > 16 * _MOST_PIXELS or max(height, width) > 4 * MAX_SIDE:
-        height, width, finest = (height + 1) // 2, (width + 1) // 2, finest + 1
-    count = 1
-    while count < effort.levels and height * width > _FEW_PIXELS * 4 ** (effort.finest + count - 1):
-        count += 1
-    return range(finest, finest + count)
+
+    def size(level: int) -> tuple[int, int]:
+        return -(-height >> level), -(-width >> level)
+
+    first = effort.finest
+    while math.prod(size(first)) > effort.pixels or max(size(first)) > MAX_SIDE:
+        first += 1
+    last = first
+    while last < first + effort.levels - 1 and math.prod(size(last)) > _FEW_PIXELS:
+        last += 1
+    return range(first, last + 1)
 
 
 def large_motion(levels: list[Level], finest: int, effort: Coarse) -> Tensor:
     """Both flows at level ``finest``, from that level and those after it."""
-    source = finest - effort.finest + effort.edges
+    source = finest - effort.finer_edges
     edges = [run(EDGES, levels[source].grey())]
     while source + len(edges) < len(levels) - 1:
         edges.append(halved(edges[-1]))
     images = levels[0].images
-    flow, budget = images.new_zeros(len(images), 2, *levels[-1].size), effort.comparisons
+    flow = images.new_zeros(images.shape[0], 2, *levels[-1].size)
+    pixels = min(max(math.prod(levels[0].size), _BUDGET_PIXELS[0]), _BUDGET_PIXELS[1])
     for level in reversed(levels[finest:]):
         features = run(DESCRIBE, edges.pop())
-        matches = _matches(level, features, budget * min(images[0, 0].numel(), 16 * _MOST_PIXELS))
+        matches = _matches(level, features, effort.comparisons * pixels)
         found, trust, flow = _fit(level, features, resize_flow(flow, level.size), matches, effort)
     # The planes lose detail, so the trusted matches are put back.
     return found.where(trust > 0.5, flow)

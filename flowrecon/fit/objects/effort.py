@@ -6,13 +6,17 @@ from typing import NamedTuple
 class Coarse(NamedTuple):
     """The matching of small copies of the frames, for the large motion."""
 
-    finest: int  # its finest level, unless that is still large
+    finest: int  # its finest level,
+    pixels: int  # unless that has more pixels than this
     levels: int
-    edges: int  # the level whose edges make the descriptors
+    finer_edges: int  # the descriptors take their edges from a level that is so much finer
     rounds: tuple[tuple[int, ...], ...]  # each is a search at these distances, and then planes
     comparisons: int  # the most that matching may make at one level, for each pixel of a frame
     fits: int  # of the planes; a second one discounts the outliers of the first
     longest: int  # the longest step of the planes' sums
+    refined: bool = (
+        True  # whether its finest level is refined too, even where that could be skipped
+    )
 
 
 class Fine(NamedTuple):
@@ -41,8 +45,9 @@ class Effort(NamedTuple):
 FULL = Effort(
     Coarse(
         finest=2,
+        pixels=40_000,
         levels=3,
-        edges=1,
+        finer_edges=1,
         rounds=((8, 2), (4, 1), (2,)),
         comparisons=24,
         fits=2,
@@ -68,7 +73,17 @@ _QUICK = Fine(
     (8, 4, 2), median_first=False, fill=16, steps=0.4, faint=0.005, brightness=30.0, plain=False
 )
 FAST = Effort(
-    Coarse(finest=4, levels=1, edges=2, rounds=((4, 2, 1),), comparisons=2, fits=1, longest=8),
+    Coarse(
+        finest=3,
+        pixels=2_400,
+        levels=1,
+        finer_edges=2,
+        rounds=((4, 2, 1),),
+        comparisons=2,
+        fits=1,
+        longest=8,
+        refined=False,
+    ),
     {
         1: _QUICK._replace(
             distances=(4,), both=False, nearby=16, fill=0, smoothness=3.0, blur=0.15, plain=True
