@@ -96,7 +96,7 @@ def _resolve(requested: str, device_type: str) -> str:
 
 def run(op: Op, *args: Any) -> Any:
     """Check the arguments, and run ``op`` on the backend of their device."""
-    call, tensors = op.call(*args), op.tensors(args)
+    call, tensors = op.call(*args), args[: op.count]
     call.check()
     kind = "cpu" if tensors[0].is_cpu else tensors[0].device.type
     name = _resolve(_requested, kind)

@@ -19,8 +19,6 @@ def widen(tensor: Tensor) -> Tensor:
 
 def savable(value: Any) -> Any:
     """A copy of what was made under ``inference_mode``, since autograd cannot save that."""
-    if isinstance(value, list):
-        return [savable(item) for item in value]
     if not isinstance(value, Tensor) or torch.compiler.is_compiling():
         return value
     return value.clone() if value.is_inference() and torch.is_grad_enabled() else value

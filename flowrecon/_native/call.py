@@ -25,7 +25,7 @@ class Call:
     learnable: ClassVar[int] = 2
     """How many leading tensors, up to 2, get gradients from the kernels, and not from the twin.
 
-    With 0, an op may also take and return ``Tensor[]``.
+    With 0, an op may also return ``Tensor[]``.
     """
     unread: ClassVar[Sequence[int]] = ()
     """The places of the tensors whose shapes are all that the gradient needs. They are not kept."""

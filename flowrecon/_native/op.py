@@ -17,7 +17,7 @@ from flowrecon._native.library import Kernels, Tensors
 
 _NAMESPACE = torch.library.Library("flowrecon", "DEF")
 _TYPES: dict[Any, str] = {bool: "bool", int: "int", float: "float", str: "str"}
-_TYPES |= {Tensor: "Tensor", Tensor | None: "Tensor?", Sequence[Tensor]: "Tensor[]"}
+_TYPES |= {Tensor: "Tensor", Tensor | None: "Tensor?"}
 _TYPES |= {Sequence[int]: "int[]", Sequence[float]: "float[]"}
 # With these an op only allocates, which is all that tracing needs.
 _NO_KERNELS = Kernels()
@@ -31,7 +31,6 @@ class Op:
         given = {key: each.annotation for key, each in inspect.signature(call).parameters.items()}
         types = {key: _TYPES.get(kind) or kind.__metadata__[0] for key, kind in given.items()}
         self.count = sum(kind.startswith("Tensor") for kind in types.values())
-        self.has_lists = "Tensor[]" in types.values()
         arguments = ", ".join(f"{kind} {field}" for field, kind in types.items())
         self.registered = _register(
             name, f"({arguments}) -> {call.returns}", self._forward, self._differentiable
@@ -44,9 +43,6 @@ class Op:
         torch_state.decompose_under_vmap(_NAMESPACE, name, lambda *args: call(*args).twin())
         # The profiler and grad_fn show the name of the class.
         self._apply = torch_state.bare_apply(type(self.label, (_Node,), {}))
-
-    def tensors(self, args: Sequence[Any], first: int = 0) -> Sequence[Any]:
-        return _flatten(args[first : self.count]) if self.has_lists else args[first : self.count]
 
     def native(self, kind: str, call: Call, args: Sequence[Any], tensors: Tensors) -> Any:
         """Run the kernels of a kind of device on checked arguments, by the shortest way."""
@@ -62,7 +58,7 @@ class Op:
             return call.forward(library)
 
     def _with_gradients(self, library: Any, call: Call, args: Any, tensors: Tensors) -> Any:
-        if _wants_gradient(self.tensors(args, call.learnable)):
+        if _wants_gradient(args[call.learnable : self.count]):
             return self.call(*map(savable, args)).twin()
         return self._apply((self, library, call, args), *tensors)
 
@@ -84,7 +80,7 @@ class Op:
     def _checked(self, args: Sequence[Any]) -> Call:
         call = self.call(*args)
         call.check()
-        self._check_memory(self.tensors(args))
+        self._check_memory(args[: self.count])
         return call
 
     def _checked_backward(self, grad: Tensor, needs: Needs, args: Sequence[Any]) -> Call:
@@ -118,9 +114,9 @@ class Op:
         return [gradient for gradient in found if gradient is not None]
 
     def _differentiable(self, *args: Any) -> Any:
-        tensors = self.tensors(args)
+        tensors = args[: self.count]
         if not torch_state.may_pass_autograd(tensors) or isinstance(_library(args), str):
-            return self._checked(savable([*args])).twin()
+            return self._checked([*map(savable, args)]).twin()
         if _wants_gradient(tensors):
             # Inside the node, gradients are off, and a constant that asks for one would pass.
             return self._with_gradients(None, self._checked(args), args, tensors)
@@ -151,12 +147,7 @@ def _register(name: str, schema: str, run: Callable, differentiate: Callable) ->
 
 
 def _library(args: Sequence[Any]) -> Kernels | str:
-    first = args[0][0] if type(args[0]) is list else args[0]
-    return loader.find("cpu" if first.is_cpu else first.device.type)
-
-
-def _flatten(values: Sequence[Any]) -> list[Any]:
-    return [t for value in values for t in (value if isinstance(value, (list, tuple)) else [value])]
+    return loader.find("cpu" if args[0].is_cpu else args[0].device.type)
 
 
 def _first(results: Any) -> Tensor:

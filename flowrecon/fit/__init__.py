@@ -1,4 +1,4 @@
-"""The flow between two images, found by minimising the package's losses."""
+"""The flow between two images and its uncertainty, found without a network."""
 
 from collections.abc import Callable
 
@@ -25,22 +25,22 @@ def fit_flow(
 ) -> Tensor:
     """Estimate the flow from ``first`` to ``second``, with no network and no labels.
 
-    It matches small copies of the frames to find the large motion. Then, from coarse to fine, it
-    searches for better matches, fills what the second image hides, and descends on the census and
-    smoothness losses. Where a still scene holds no evidence of motion, the flow is exactly 0.
-    Nothing in it is random.
+    It has two models of motion, and by default the frames choose between them. Where the frames
+    say nothing, the flow is the background's. Nothing in it is random.
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, of any size. Three channels are RGB. The values
             may have any range, since each pair is stretched to [0, 1]. With 2, or 4 and more
             channels, each is stretched on its own. A pixel with a NaN is unknown.
         second: The same shape.
+        motion: ``"objects"`` for things that move apart and hide each other, ``"smooth"`` for
+            tissue, fluids and strained material, or ``"auto"`` to let each pair choose.
+        fast: Trades accuracy for speed. Objects are then fitted at half the size.
         initial: A flow to refine, such as a network's, in the shape of the result and on the
             frames' device. It takes the place of the matching, and hidden pixels start from it.
             It may be NaN where the result will be.
-        steps: Gradient steps at each level.
-        smoothness: A factor on the smoothness loss. Raise it for noisy frames. Above 1e15, where
-            the frames no longer affect the result, it counts as 1e15.
+        steps: More or less work at each level. Five steps are one Gauss-Newton step.
+        smoothness: A factor on the model's strength. Above 1e15 it counts as 1e15.
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:

@@ -30,11 +30,6 @@ def census_distance(x: Tensor, y: Tensor, *, window: int = 7) -> Tensor:
         tensor(0.)
     """
     check_channels_first("x", x)
-    return hamming_distance(x, y, window)
-
-
-def hamming_distance(x: Tensor, y: Tensor, window: int) -> Tensor:
-    """:func:`census_distance` for callers that know their layout, however narrow the level."""
     return backend.run(CENSUS, x, y, plain(window))
 
 
