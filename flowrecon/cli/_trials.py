@@ -11,7 +11,9 @@ from torch import Tensor
 
 import flowrecon as fr
 from flowrecon.cli import _memory
+from flowrecon.fit.frame_before import with_frame_before
 from flowrecon.fit.frames import Frames
+from flowrecon.fit.pairs import Fitted, settled
 from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.fit.smooth.descent import Descent
 from flowrecon.motion.outputs.measures import per_pixel
@@ -192,6 +194,14 @@ def _smooth_model(x: Tensor, y: Tensor, flow: Tensor) -> Tensor:
     return descent.flow()
 
 
+def _judged(x: Tensor, flow: Tensor) -> Tensor:
+    first, flow = x.float(), flow.float()
+    second = first.roll(1, 3)
+    fitted = Fitted(flow, None, -flow.mean((2, 3), keepdim=True).expand_as(flow))
+    filled = with_frame_before(fitted, fitted, first, second).flow
+    return torch.cat([filled, *(x for x in settled(first, second, flow) if x is not None)], 1)
+
+
 @functools.cache
 def _network(device: torch.device) -> fr.models.PWCNet:
     with torch.random.fork_rng(devices=[]):
@@ -245,6 +255,7 @@ TRIALS = {
     "UnFlow loss": _recipe("unflow-kitti"),
     "fit_flow's objects": Trial(_fitted, ("x",), (torch.float32,)),
     "smooth model": Trial(_smooth_model, ("x", "y", "flow"), (torch.float32,)),
+    "uncertainty and fill": Trial(_judged, ("x", "flow"), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon.fit.pairs import MOTIONS, fit_pairs, settled
+from flowrecon.fit.uncertainty import beside_rival
 
 # The solvers square their weights, which must not overflow.
 MOST_SMOOTHNESS = 1e15
@@ -89,7 +90,8 @@ def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     """Estimate how far each vector of a flow is from the truth, in pixels, without labels.
 
     The flow may come from any estimator. The result is large where the frames disagree under the
-    flow, where the flow is rough, and where the frames have no texture to judge it by.
+    flow, where the flow is rough, and where the frames have no texture to judge it by. The flow
+    is also compared with that of :func:`fit_flow`, so a call takes about as long as a fit.
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, as for :func:`fit_flow`.
@@ -114,10 +116,11 @@ def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     shape = (*first.shape[:-3], 1, *first.shape[-2:])
     if not first.numel():
         return first.new_zeros(shape, dtype=torch.float32)
-    batches = (x[None] if x.dim() == 3 else x for x in (first, second, flow))
-    uncertainty = settled(*batches, fall_back=False).uncertainty
-    assert uncertainty is not None
-    return uncertainty.view(shape)
+    first, second, flow = (x[None] if x.dim() == 3 else x for x in (first, second, flow))
+    own = settled(first, second, flow, fall_back=False)
+    rival = fit_pairs(first, second, "auto", uncertainty=True)
+    assert own.uncertainty is not None and rival.uncertainty is not None
+    return beside_rival(own.flow, own.uncertainty, rival.flow, rival.uncertainty).view(shape)
 
 
 def _check_images(first: Tensor, second: Tensor, caller: str = "fit_flow") -> None:

@@ -9,7 +9,7 @@ from flowrecon import backend
 from flowrecon._kernels.uncertainty.background import BACKGROUND
 from flowrecon._kernels.uncertainty.evidence import EVIDENCE
 from flowrecon._kernels.uncertainty.fall_back import FALL_BACK
-from flowrecon._kernels.uncertainty.residuals import RESIDUALS
+from flowrecon._kernels.uncertainty.residuals import RESIDUALS, totals
 from flowrecon.fit.frames import Frames
 
 
@@ -21,6 +21,4 @@ def with_background(greys: Frames, flow: Tensor) -> Tensor:
     still = backend.run(RESIDUALS, *greys, affine)
     cells = backend.run(EVIDENCE, moved, still, affine, noise, size)
     del moved, still
-    # Along the rows first, so that the sums do not depend on the number of threads.
-    totals = cells.sum(3, keepdim=True).mT.sum(3, keepdim=True)
-    return backend.run(FALL_BACK, flow, cells, totals, affine)
+    return backend.run(FALL_BACK, flow, cells, totals(cells), affine)

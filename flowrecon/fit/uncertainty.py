@@ -4,41 +4,34 @@ import torch
 from torch import Tensor
 
 from flowrecon import backend
-from flowrecon._kernels.uncertainty import residuals as cells
+from flowrecon._kernels.uncertainty.cell_errors import CELL_ERRORS
+from flowrecon._kernels.uncertainty.pixel_errors import PIXEL_ERRORS, guess_error
+from flowrecon._kernels.uncertainty.residuals import CELL, RESIDUALS, totals
 from flowrecon.fit.frames import Frames
-
-# At a cut, most vectors are expected to be off by more than this many pixels.
-_LOST = 5.0
 
 
 def expected_error(greys: Frames, flow: Tensor) -> Tensor:
     """``(N, 1, H, W)`` in pixels, for a finite flow."""
-    sums = backend.run(cells.RESIDUALS, *greys, flow)
-    near = cells.window(sums)
-    wide = cells.Window(*cells.pooled(torch.cat(near, 1), 3).split(1, 1))
-    mean = sums[:, cells.FLOW]
-    smooth = cells.pooled(mean, 1, "replicate")
-    rough = cells.pooled((mean - smooth).norm(dim=1, keepdim=True), 1, "replicate")
-    spread = (smooth - cells.pooled(smooth, 3, "replicate")).norm(dim=1, keepdim=True)
-    error = (2 * (_precision(near, 36) + _precision(wide, 324) / 3) * rough).sqrt()
-    error += 3.7 * _clash(near) * _clash(wide) * cells.pooled(spread, 3, "replicate")
-    error += 0.06 * (1 - near.share).square() * mean.norm(dim=1, keepdim=True)
-    error += _clash(wide) ** 50
-    return cells.at_pixels(error, flow.shape).contiguous()
+    cells = backend.run(CELL_ERRORS, backend.run(RESIDUALS, *greys, flow))
+    return backend.run(PIXEL_ERRORS, cells, totals(cells), (flow.shape[2], flow.shape[3]))
+
+
+def beside_rival(flow: Tensor, error: Tensor, rival: Tensor, rival_error: Tensor) -> Tensor:
+    """Bring a flow's expected error into the range that a second flow and its own error allow.
+
+    The residual cannot tell an error of 5 pixels from one of 50, but the distance to a good flow
+    can. Where the two flows agree within their errors, nothing changes.
+    """
+    distance = torch.hypot(*(flow - rival).split(1, 1))
+    least, most = distance.sub(rival_error, alpha=0.5), distance.add_(rival_error, alpha=2)
+    return error.clamp(least, most)
 
 
 def are_unrelated(uncertainty: Tensor) -> Tensor:
-    """Which pairs have frames that share nothing, as at a cut. ``(N,)``, on the same device."""
-    sparse = uncertainty[..., :: cells.CELL, :: cells.CELL]
-    return (sparse > _LOST).sum((1, 2, 3)) > (sparse <= _LOST).sum((1, 2, 3))
+    """Which pairs have frames that share nothing, as at a cut. ``(N,)``, on the same device.
 
-
-def _precision(seen: cells.Window, count: int) -> Tensor:
-    xx, xy, yy = cells.definite(seen.xx, seen.xy, seen.yy)
-    damping = 1e-9 + 0.01 * (xx + yy + seen.clash)
-    xx, yy = xx + damping, yy + damping
-    return ((seen.square + 1e-8) * (xx + yy) / (xx * yy - xy * xy) / count).sqrt()
-
-
-def _clash(seen: cells.Window) -> Tensor:
-    return (seen.clash + 1e-9) / (seen.clash + (seen.xx + seen.yy).clamp_min(0) + 1e-9)
+    Every vector of such a pair is no better than a guess.
+    """
+    least = uncertainty[..., ::CELL, ::CELL].nan_to_num(torch.inf).amin((1, 2, 3))
+    # In a tiny frame, even the error of a blank region is that large.
+    return (least >= max(guess_error(uncertainty.shape) / 2, 2)) & least.isfinite()

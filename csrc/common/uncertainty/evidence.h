@@ -6,9 +6,9 @@
 
 namespace fr::uncertainty {
 
-enum Verdict { kRelativeU, kRelativeV, kSure, kChanged, kGain, kNear, kOwn, kVerdicts };
-// The drift's terms are the tensor (3), the pull (2), its squares (2) and the squared trace.
-constexpr int kTerms = 8;
+enum Verdict { kRelativeU, kRelativeV, kSure, kChanged, kMarked, kGain, kNear, kOwn, kVerdicts };
+// The drift's terms are the tensor (3), the pull (2), its squared length and the squared trace.
+constexpr int kTerms = 7;
 
 struct Compare {
   Planes moved, still, affine, noise, verdicts, terms;
@@ -34,8 +34,9 @@ struct Compare {
     FR_UNROLL for (int c = 0; c < 2; ++c) {
       at.put(verdicts, c, at(moved, kU + c) - affine_motion(affine, at.n, c, x, y, height, width));
     }
-    at.put(verdicts, kSure, own * at_least(ramp(gain, 1.6f, 2.6f), explained));
-    at.put(verdicts, kChanged, own * changed);
+    const V sure = own * at_least(ramp(gain, 1.6f, 2.6f), explained);
+    at.put(verdicts, kSure, sure), at.put(verdicts, kChanged, own * changed);
+    at.put(verdicts, kMarked, sure + own * changed);
     at.put(verdicts, kGain, clamp(gain, broadcast<V>(-0.5f), broadcast<V>(0.5f)));
     at.put(verdicts, kNear, at_least(near, changed * (1 - ramp(with.share, 0.2f, 0.4f))));
     at.put(verdicts, kOwn, own);
@@ -43,14 +44,8 @@ struct Compare {
     const V weight = (1 - near) * (1 - changed) * (1 - ramp(excess, 20, 40)) / (1 + excess);
     const V xx = weight * without.xx, yy = weight * without.yy;
     const V pull_x = weight * without.pull_x, pull_y = weight * without.pull_y;
-    const V values[kTerms] = {xx,
-                              weight * without.xy,
-                              yy,
-                              pull_x,
-                              pull_y,
-                              pull_x * pull_x,
-                              pull_y * pull_y,
-                              (xx + yy) * (xx + yy)};
+    const V xy = weight * without.xy, scatter = squared(pull_x, pull_y), texture = xx + yy;
+    const V values[kTerms] = {xx, xy, yy, pull_x, pull_y, scatter, texture * texture};
     FR_UNROLL for (int c = 0; c < kTerms; ++c) at.put(terms, c, values[c]);
   }
 };
@@ -68,32 +63,35 @@ struct Pool {
 };
 
 struct Drift {
-  Planes terms, out;
+  Planes near, far, out;
 
   Reach reach() const { return {27, 27}; }
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
     V sums[kTerms], u{}, v{};
-    FR_UNROLL for (int c = 0; c < kTerms; ++c) sums[c] = pooled(at, terms, c, 27);
-    correct(sums, 729, u, v);
-    FR_UNROLL for (int c = 0; c < kTerms; ++c) sums[c] = at(terms, c);
-    correct(sums, 81, u, v);
+    FR_UNROLL for (int c = 0; c < kTerms; ++c) sums[c] = pooled(at, far, c, 27);
+    correct(sums, 729, 10, u, v);
+    FR_UNROLL for (int c = 0; c < kTerms; ++c) sums[c] = at(far, c);
+    correct(sums, 81, 10, u, v);
+    FR_UNROLL for (int c = 0; c < kTerms; ++c) sums[c] = at(near, c);
+    correct(sums, 9, 4, u, v);
     at.put(out, 0, u), at.put(out, 1, v);
   }
 
  private:
   template <typename V>
-  static FR_INLINE void correct(const V (&sums)[kTerms], float count, V& u, V& v) {
+  static FR_INLINE void correct(const V (&sums)[kTerms], float count, float least, V& u, V& v) {
     const float tiny = 1e-24f;
     V xx = sums[0], xy = sums[1], yy = sums[2];
     const V pull_x = sums[3] + xx * u + xy * v, pull_y = sums[4] + xy * u + yy * v;
-    const V score = pull_x * pull_x / (sums[5] + tiny) + pull_y * pull_y / (sums[6] + tiny);
-    const V trace = at_least(xx + yy, V{}), windows = trace * trace / (sums[7] + tiny);
+    const V score = squared(pull_x, pull_y) / (sums[5] + tiny);
+    const V trace = at_least(xx + yy, V{}), windows = trace * trace / (sums[6] + tiny);
     make_definite(xx, xy, yy);
     const V damping = 0.02f * (xx + yy) + 1e-12f, most = broadcast<V>(1.0f);
     xx += damping, yy += damping;
-    const V sure = ramp(count * score, 7, 14) * ramp(count * windows, 10, 20) / (xx * yy - xy * xy);
+    const V sure = ramp(count * score, 3.5f, 6.5f) * ramp(count * windows, least, 1.7f * least) /
+                   (xx * yy - xy * xy);
     u -= clamp(sure * (yy * pull_x - xy * pull_y), -most, most);
     v -= clamp(sure * (xx * pull_y - xy * pull_x), -most, most);
   }
@@ -101,6 +99,7 @@ struct Drift {
 
 struct Keep {
   static constexpr int kReach = 40;
+  static constexpr float kSlowest = 0.02f;
   Planes still, verdicts, drift, out;
 
   Reach reach() const { return {kReach, kReach}; }
@@ -109,10 +108,14 @@ struct Keep {
   FR_INLINE void operator()(const At& at) const {
     const V wide = ramp(pooled(at, verdicts, kGain, 3), 0.22f, 0.32f);
     V kept = at_least(at(verdicts, kNear), wide) * at(verdicts, kOwn);
-    FR_NO_UNROLL for (int down = 0; down < 2 && At::any(kept < 1); ++down) {
+    const V speed = squared(at(verdicts, kRelativeU), at(verdicts, kRelativeV));
+    FR_NO_UNROLL for (int down = 0; down < 2 && At::any((kept < 1) & (speed > kSlowest)); ++down) {
       V moves[2], ends[2];
-      look(at, -down, down - 1, moves[0], ends[0]), look(at, down, 1 - down, moves[1], ends[1]);
-      kept = at_least(kept, at_least(at_most(moves[0], ends[1]), at_most(moves[1], ends[0])));
+      look(at, -down, down - 1, moves[0], ends[0]);
+      if (!At::any(ends[0] > kept)) continue;
+      look(at, down, 1 - down, moves[1], ends[1]);
+      const V inside = at_least(at_most(moves[0], ends[1]), at_most(moves[1], ends[0]));
+      kept = at_least(kept, inside * ramp(speed, kSlowest, 2 * kSlowest));
     }
     at.put(out, 0, kept), at.put(out, 1, at_least(kept, ramp(at(still, kShare), 0.1f, 0.3f)));
     FR_UNROLL for (int c = 0; c < 2; ++c) at.put(out, 2 + c, smoothed(at, drift, c, 1));
@@ -127,9 +130,9 @@ struct Keep {
     moves = ends = V{};
     FR_NO_UNROLL for (int k = 1; k <= kReach; ++k) {
       // Beyond the frame this reads the border's cell again, which changes no maximum.
+      if (!At::any(at(verdicts, kMarked, k * dy, k * dx) > 0)) continue;
       const V sure = at(verdicts, kSure, k * dy, k * dx);
       const V changed = at(verdicts, kChanged, k * dy, k * dx);
-      if (!At::any(sure + changed > 0)) continue;
       const V there_u = at(verdicts, kRelativeU, k * dy, k * dx);
       const V there_v = at(verdicts, kRelativeV, k * dy, k * dx);
       const V agrees = 1 - ramp(squared(there_u - u, there_v - v) * inverse, 0.3f, 0.6f);
@@ -153,7 +156,7 @@ inline void evidence(const FrStages& args) {
     stages.add(Compare{moved, still, affine, noise, verdicts, terms, height, width});
     stages.add(Pool{terms, near, 3});
     stages.add(Pool{near, far, 9});
-    stages.add(Drift{far, drift});
+    stages.add(Drift{near, far, drift});
     stages.add(Keep{still, verdicts, drift, out});
   };
   run_stages(args, out, chain, 128);

@@ -21,12 +21,12 @@ struct FallBack {
       at.put(out, 0, at(flow, 0)), at.put(out, 1, at(flow, 1));
       return;
     }
-    const auto sampler = at_pixel(at, cells);
-    const V kept = at_least(ramp(sampler(cells), 0.3f, 0.55f), broadcast<V>(most));
+    const CellReader<At> read(at, cells);
+    const V kept = at_least(ramp(read(0), 0.3f, 0.55f), broadcast<V>(most));
     const V x = At::real(at.columns()), y = At::real(at.rows());
     FR_UNROLL for (int c = 0; c < 2; ++c) {
       const V plane = affine_motion(affine, at.n, c, x, y, flow.height, flow.width);
-      at.put(out, c, kept * at(flow, c) + (1 - kept) * (plane + sampler(cells, 2 + c)));
+      at.put(out, c, kept * at(flow, c) + (1 - kept) * (plane + read(2 + c)));
     }
   }
 };

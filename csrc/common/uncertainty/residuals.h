@@ -38,22 +38,17 @@ FR_INLINE V squared(V x, V y) {
   return x * x + y * y;
 }
 
-// A channel that far from the cell, or 0 beyond the frame.
-template <typename At, typename V = typename At::Value>
-FR_INLINE V or_zero(const At& at, const Planes& p, int c, int dy, int dx) {
-  if (at.y + dy < 0 || at.y + dy >= p.height) return V{};
-  const Int<V> x = at.columns() + dx;
-  return (x >= 0) & (x < p.width) ? at(p, c, dy, dx) : V{};
-}
-
-// The mean of 3x3 cells that lie `step` apart.
+// The mean of 3x3 cells that lie `step` apart. Beyond the frame they are 0.
 template <typename At, typename V = typename At::Value>
 FR_INLINE V pooled(const At& at, const Planes& p, int c, int step) {
-  V sum{};
+  V left{}, middle{}, right{};
   FR_UNROLL for (int j = -1; j <= 1; ++j) {
-    FR_UNROLL for (int k = -1; k <= 1; ++k) sum += or_zero(at, p, c, j * step, k * step);
+    const int dy = j * step;
+    if (at.y + dy < 0 || at.y + dy >= p.height) continue;
+    left += at(p, c, dy, -step), middle += at(p, c, dy), right += at(p, c, dy, step);
   }
-  return sum * (1.0f / 9);
+  const Int<V> x = at.columns();
+  return ((x >= step ? left : V{}) + middle + (x < p.width - step ? right : V{})) * (1.0f / 9);
 }
 
 // The same mean, for which the border's cells repeat beyond the frame.
@@ -79,23 +74,21 @@ template <typename V>
 struct Window {
   V share, square, xx, xy, yy, pull_x, pull_y, clash;
 
+  // From sums that are about their means already, in the order above, and without the share.
+  FR_INLINE explicit Window(const V* sums)
+      : share{},
+        square(sums[0]),
+        xx(sums[1]),
+        xy(sums[2]),
+        yy(sums[3]),
+        pull_x(sums[4]),
+        pull_y(sums[5]),
+        clash(sums[6]) {}
+
   template <typename At>
   FR_INLINE Window(const At& at, const Planes& p) {
     V sums[kSums];
     FR_UNROLL for (int c = 0; c < kSums; ++c) sums[c] = at(p, c);
-    centre(sums);
-  }
-
-  // The window of 3x3 windows that lie `step` apart.
-  template <typename At>
-  FR_INLINE Window(const At& at, const Planes& p, int step) {
-    V sums[kSums];
-    FR_UNROLL for (int c = 0; c < kSums; ++c) sums[c] = pooled(at, p, c, step);
-    centre(sums);
-  }
-
- private:
-  FR_INLINE void centre(const V (&sums)[kSums]) {
     share = sums[kShare], clash = sums[kClash];
     const V inverse = 1 / (share + 1e-6f), residual = sums[kResidual] * inverse;
     const V x = sums[kSlopeX], y = sums[kSlopeY];
@@ -120,11 +113,34 @@ FR_INLINE V centre_of(V cell) {
   return float(kCell) * cell + 1.5f;
 }
 
-// Reads planes of cells at a pixel.
-template <typename At>
-FR_INLINE BilinearSampler<At> at_pixel(const At& at, const Planes& cells) {
-  return sampler_resized(at, cells, kCell * cells.height, kCell * cells.width);
-}
+// Reads planes of cells at a pixel, bilinearly. All pixels of a vector lie between a few cells.
+template <typename At, typename V = typename At::Value>
+struct CellReader {
+  static constexpr int kTaps = int(sizeof(V) / sizeof(float)) / kCell + 2;
+  const Planes& cells;
+  int n, top, columns[kTaps];
+  float down;
+  V weights[kTaps];
+
+  FR_INLINE CellReader(const At& at, const Planes& planes) : cells(planes), n(at.n) {
+    const int left = (at.x + 2) / kCell - 1;
+    top = (at.y + 2) / kCell - 1, down = (float(at.y - kCell * top) - 1.5f) * 0.25f;
+    const V across = (At::real(at.columns() - kCell * left) - 1.5f) * 0.25f;
+    FR_UNROLL for (int k = 0; k < kTaps; ++k) {
+      columns[k] = clamp(left + k, 0, cells.width - 1);
+      weights[k] = at_least(1 - Math<V>::abs(across - float(k)), V{});
+    }
+  }
+
+  FR_INLINE V operator()(int c) const {
+    const float *upper = cells.row(n, c, top), *lower = cells.row(n, c, top + 1);
+    V sum{};
+    FR_UNROLL for (int k = 0; k < kTaps; ++k) {
+      sum += weights[k] * between(upper[columns[k]], lower[columns[k]], down);
+    }
+    return sum;
+  }
+};
 
 // The cubic B-spline's weights of four neighbouring pixels, and their derivatives.
 template <typename V>

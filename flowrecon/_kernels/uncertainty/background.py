@@ -15,6 +15,7 @@ from flowrecon._kernels.uncertainty.residuals import (
     coordinates,
     picked,
     ramp,
+    totals,
     window,
 )
 from flowrecon._native import Call, Kernels, Op
@@ -57,11 +58,11 @@ class Background(Call):
             step, spread = _plane(miss, across, down, votes)
             affine = affine + step
         speed = affine[:, 0::3] ** 2 + (affine[:, 1::3] ** 2 + affine[:, 2::3] ** 2) / 3
-        found = (_total(votes) > _LEAST_VOTES * _GRID**2) & (spread > _LEAST_SPREAD * 2 / 3)
+        found = (totals(votes) > _LEAST_VOTES * _GRID**2) & (spread > _LEAST_SPREAD * 2 / 3)
         found &= speed.sum(1, keepdim=True) > _LEAST_SPEED**2
         # A mean of fourth roots heeds neither a few large residuals nor a few zeros.
         roots = seen.share * (seen.square / (seen.share + 1e-6)) ** 0.25
-        return [torch.where(found, affine, 0), (_total(roots) / (_total(seen.share) + 1e-6)) ** 4]
+        return [torch.where(found, affine, 0), (totals(roots) / (totals(seen.share) + 1e-6)) ** 4]
 
     def forward(self, kernels: Kernels) -> list[Tensor]:
         outputs = [self.sums.new_empty((len(self.sums), count, 1, 1)) for count in (6, 1)]
@@ -69,17 +70,13 @@ class Background(Call):
         return outputs
 
 
-def _total(planes: Tensor) -> Tensor:
-    return planes.sum(3, keepdim=True).sum(2, keepdim=True)
-
-
 def _plane(flow: Tensor, x: Tensor, y: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
     """The affine flow of least weighted squares, and the variance of the places that voted."""
-    weights = votes / (_total(votes) + 1e-6)
-    mean_x, mean_y, mean = (_total(weights * values) for values in (x, y, flow))
+    weights = votes / (totals(votes) + 1e-6)
+    mean_x, mean_y, mean = (totals(weights * values) for values in (x, y, flow))
     x, y = x - mean_x, y - mean_y
     xx, xy, yy, along_x, along_y = (
-        _total(weights * a * b) for a, b in ((x, x), (x, y), (y, y), (x, flow), (y, flow))
+        totals(weights * a * b) for a, b in ((x, x), (x, y), (y, y), (x, flow), (y, flow))
     )
     xx, yy = xx + 1e-3, yy + 1e-3
     slope_x = (yy * along_x - xy * along_y) / (xx * yy - xy * xy)

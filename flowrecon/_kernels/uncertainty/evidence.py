@@ -26,8 +26,10 @@ from flowrecon._native import Call, Kernels, Op
 
 # How many cells away the outline of a plain thing may lie.
 _REACH = 40
+# No outline is looked for around a vector whose squared length is less.
+_SLOWEST = 0.02
 _TINY = 1e-24
-_SCRATCH = 33
+_SCRATCH = 31
 
 
 class Evidence(Call):
@@ -108,25 +110,26 @@ def _enclosed(flow: Tensor, evident: Tensor, changed: Tensor) -> Tensor:
             sides.append((moves, torch.maximum(moves, covered)))
         for (moves, _), (_, ends) in (sides, sides[::-1]):
             inside = torch.maximum(inside, torch.minimum(moves, ends))
-    return inside
+    return inside * ramp(flow.square().sum(1, keepdim=True), _SLOWEST, 2 * _SLOWEST)
 
 
 def _drift(still: Window, weight: Tensor) -> Tensor:
-    """The motion that the windows within 324 and then 108 pixels show together, if it is sure."""
+    """The motion that windows show together, if it is sure, within 324, 108 and then 36 pixels."""
     terms = weight * torch.cat((still.xx, still.xy, still.yy, still.pull_x, still.pull_y), 1)
-    terms = torch.cat((terms, terms[:, 3:] ** 2, (terms[:, :1] + terms[:, 2:3]) ** 2), 1)
-    near = pooled(pooled(terms, 3), 9)
+    scatter, texture = terms[:, 3:].square().sum(1, keepdim=True), terms[:, :1] + terms[:, 2:3]
+    near = pooled(torch.cat((terms, scatter, texture**2), 1), 3)
+    far = pooled(near, 9)
     u = v = torch.zeros_like(weight)
-    for sums, count in ((pooled(near, 27), 729), (near, 81)):
-        xx, xy, yy, pull_x, pull_y, scatter_x, scatter_y, scatter = sums.split(1, 1)
+    for sums, count, least in ((pooled(far, 27), 729, 10), (far, 81, 10), (near, 9, 4)):
+        xx, xy, yy, pull_x, pull_y, scatter, squared_texture = sums.split(1, 1)
         pull_x, pull_y = pull_x + xx * u + xy * v, pull_y + xy * u + yy * v
-        score = count * (pull_x**2 / (scatter_x + _TINY) + pull_y**2 / (scatter_y + _TINY))
+        score = count * (pull_x**2 + pull_y**2) / (scatter + _TINY)  # 1 on average, in noise
         # The texture must fill many windows, or a slow animal would drag the floor along.
-        windows = count * (xx + yy).clamp_min(0) ** 2 / (scatter + _TINY)
+        windows = count * (xx + yy).clamp_min(0) ** 2 / (squared_texture + _TINY)
         xx, xy, yy = definite(xx, xy, yy)
         damping = 0.02 * (xx + yy) + 1e-12
         xx, yy = xx + damping, yy + damping
-        sure = ramp(score, 7, 14) * ramp(windows, 10, 20) / (xx * yy - xy * xy)
+        sure = ramp(score, 3.5, 6.5) * ramp(windows, least, 1.7 * least) / (xx * yy - xy * xy)
         u = u - (sure * (yy * pull_x - xy * pull_y)).clamp(-1, 1)
         v = v - (sure * (xx * pull_y - xy * pull_x)).clamp(-1, 1)
     return torch.cat((u, v), 1)
