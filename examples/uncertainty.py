@@ -149,7 +149,7 @@ def main(data: Path, picture: Path | None, raft: str | None, clips: int) -> None
         if picture and group == "Natural":
             plot(scores, picture)
 
-    rows = {f"Sintel {name}": [filled_errors(*rest)] for name, *rest in sintel_clips(data)}
+    rows = {f"Sintel {x[0]}": [filled_errors(*x[1:])] for x in sintel_clips(data)}
     rows["Rendered, steady"] = [filled_errors(clip) for clip in rendered[::2]]
     rows["Rendered, changing"] = [filled_errors(clip) for clip in rendered[1::2]]
     print("\n| Clips | Hidden, px | With the frame before | Visible, px | With the frame before |")

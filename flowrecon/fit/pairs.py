@@ -11,7 +11,7 @@ from flowrecon.fit.background import with_background
 from flowrecon.fit.choice import Model
 from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, polled
 from flowrecon.fit.frames import Frames, prepared
-from flowrecon.fit.uncertainty import expected_error
+from flowrecon.fit.uncertainty import are_unrelated, beside_rival, expected_error
 from flowrecon.ops.unknown import filled, known_pixels
 
 MOTIONS = "auto", "objects", "smooth"
@@ -102,7 +102,14 @@ def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = Tr
         frames = frames.in_grey()
         if fall_back:
             flow = with_background(frames, flow)
-        return _masked(Fitted(flow, expected_error(frames, flow)), counted)
+        error = expected_error(frames, flow)
+        if (unmatched := are_unrelated(error)).any():
+            # A flow that is wrong everywhere looks like a cut, unless another one fits the frames.
+            rival, rival_error, _ = fit_pairs(first, second, "objects", fast=True, uncertainty=True)
+            assert rival_error is not None
+            wrong = (unmatched & ~are_unrelated(rival_error)).view(-1, 1, 1, 1)
+            error = torch.where(wrong, beside_rival(flow, error, rival, rival_error), error)
+        return _masked(Fitted(flow, error), counted)
 
 
 def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) -> Fitted:

@@ -45,7 +45,7 @@ class Step:
 
     @property
     def uncertainty(self) -> Tensor:
-        """Each vector's expected error in pixels, as `flow_uncertainty` gives it.
+        """Each vector's expected error in pixels, as `flow_uncertainty` finds it without a fit.
 
         It is float32 ``(1, H, W)`` on the CPU, and NaN where the flow is. It is computed only once
         it is asked for.

@@ -73,6 +73,13 @@ def test_a_cut_is_told_from_a_noisy_pair(kind, motion):
     assert cut.median() > 20 * sound.median()
 
 
+def test_a_flow_that_is_wrong_everywhere_is_no_cut():
+    first, second = (frame[None] for frame in shifted(9, -7, 60, 80))
+    expected = settled(first, second, torch.zeros(1, 2, 60, 80)).uncertainty
+    assert not are_unrelated(expected).item()
+    assert expected.median().item() == pytest.approx(130**0.5, abs=1)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 2), (60, 70)])
 @pytest.mark.parametrize("level", [0, 1, torch.nan])
 def test_blank_noisy_or_unknown_frames_are_no_cut(size, level):

@@ -73,7 +73,8 @@ def test_a_flow_is_its_pairs_fit_mended_by_that_of_the_pair_before(monkeypatch):
         found = step.flow.clone()
         step.flow.zero_()  # which must reach neither the next flow nor the uncertainty
     assert torch.equal(found, expected) and len(calls) == 3
-    assert torch.equal(step.uncertainty, fr.flow_uncertainty(*frames[2:], expected[None])[0])
+    judged = pairs.settled(*frames[2:], expected[None], fall_back=False)
+    assert torch.equal(step.uncertainty, judged.uncertainty[0])
 
 
 def test_the_uncertainty_is_computed_once_and_only_if_it_is_read(monkeypatch):
