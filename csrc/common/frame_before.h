@@ -32,6 +32,17 @@ FR_INLINE auto is_inside(V x, V y, const Planes& frame) {
          (y <= float(frame.height) - 0.5f);
 }
 
+// The mean difference between a pixel's channels and those of the second frame where (u, v) ends.
+template <typename At, typename V>
+FR_INLINE V mismatch_of(const At& at, const Planes& images, V u, V v) {
+  const auto sampler = sampler_after(at, images, u, v);
+  V sum{};
+  FR_NO_UNROLL for (int c = 0; c < images.channels; ++c) {
+    sum += Math<V>::abs(sampler(images.opposite(), c) - at(images, c));
+  }
+  return sum / float(images.channels);
+}
+
 struct RoundTrips {
   Planes images, flow, backward, past, out;
 
@@ -48,12 +59,7 @@ struct RoundTrips {
     read(at, backward, x + u, y + v, found);
     const V miss = Math<V>::sqrt(squared(u + found[0], v + found[1]));
     at.put(out, kMiss, is_inside(x + given_u, y + given_v, out) ? miss : broadcast<V>(kFar));
-    const auto sampler = sampler_after(at, images, u, v);
-    V sum{};
-    FR_NO_UNROLL for (int c = 0; c < images.channels; ++c) {
-      sum += Math<V>::abs(sampler(images.opposite(), c) - at(images, c));
-    }
-    at.put(out, kMismatch, sum / float(images.channels));
+    at.put(out, kMismatch, mismatch_of(at, images, u, v));
   }
 
  private:
@@ -142,6 +148,11 @@ struct FillHidden {
     const V change = squared(change_u, change_v),
             variance = at_least(squares * inverse - change, V{});
     share *= total / (total + 1e-8f) * change / (change + scales.scatter * variance + 1e-6f);
+    const V new_u = u + share * change_u, new_v = v + share * change_v;
+    const V away = Math<V>::sqrt(squared(new_u + past_u, new_v + past_v)) -
+                   Math<V>::sqrt(squared(u + past_u, v + past_v));
+    const V worse = ramp(gain * mismatch_of(at, images, new_u, new_v) - mismatch, 1, 3);
+    share *= (1 - ramp(away, 1, 5)) * (1 - worse * (1 - ramp(mismatch, 2, 4)));
     at.put(out, 0, given[0] + share * change_u), at.put(out, 1, given[1] + share * change_v);
   }
 

@@ -23,15 +23,15 @@ _NEIGHBOURS = [
 class Scales(NamedTuple):
     """Where each weight has fallen to a half. Colours count in the pair's typical mismatch."""
 
-    source_miss: float = 1.0  # of a neighbour's round trip, in pixels
+    source_miss: float = 2.0  # of a neighbour's round trip, in pixels
     source_mismatch: float = 0.55
     past: float = 1.0  # the difference of two pixels' motions since the frame before
     color: float = 0.65
-    speed: float = 1.0  # a neighbour's speed over the pixel's, as what is hidden is mostly slower
+    speed: float = 0.5  # a neighbour's speed over the pixel's, as what is hidden is mostly slower
     miss: float = 8.0  # of the pixel's own round trip
-    mismatch: float = 14.0
+    mismatch: float = 10.0
     past_miss: float = 10.0  # of its round trip to the frame before
-    scatter: float = 0.5  # the squared change over the neighbours' variance
+    scatter: float = 1.0  # the squared change over the neighbours' variance
 
 
 SCALES = Scales()
@@ -126,6 +126,12 @@ class FillHidden(Call):
         share = share * _squared(change) / (_squared(change) + SCALES.scatter * variance + 1e-6)
         # A blank floor fails the round trip as well, but it rests and it matches.
         share = share * (1 - (1 - ramp(mismatch, 5, 8)) * (1 - ramp(speed, 0.3, 0.8)))
+        # A change may lead neither far from the past motion, nor away from a good match.
+        moved = flow + share * change
+        away = _squared(moved + past).sqrt() - _squared(flow + past).sqrt()
+        there = _read(self.images[len(flow) :], x + moved[:, :1], y + moved[:, 1:]) / self.typical
+        worse = ramp((there - colors).abs().mean(1, keepdim=True) - mismatch, 1, 3)
+        share = share * (1 - ramp(away, 1, 5)) * (1 - worse * (1 - ramp(mismatch, 2, 4)))
         return self.flow + share * change
 
     def forward(self, kernels: Kernels) -> Tensor:
