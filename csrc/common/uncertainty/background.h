@@ -26,7 +26,8 @@ struct Background {
     FR_UNROLL for (int c = 0; c < 2; ++c) {
       speed += plane.centre[c] * plane.centre[c] + squared(plane.across[c], plane.down[c]) / 3;
     }
-    const bool found = plane.votes > 0.15f * kGrid * kGrid && plane.spread > 0.3f && speed > 0.25f;
+    const bool found = plane.votes > 0.15f * kGrid * kGrid && plane.spread > 0.3f &&
+                       speed > 0.25f && plane.votes > 1.5f * refitted(at.n, Plane{}, 1).votes;
     FR_UNROLL for (int c = 0; c < 2; ++c) {
       at.put(affine, 3 * c, found ? plane.centre[c] : 0);
       at.put(affine, 3 * c + 1, found ? plane.across[c] : 0);

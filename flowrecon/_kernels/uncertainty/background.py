@@ -29,6 +29,8 @@ _TOLERANCES = 32, 16, 8, 4, 2, 1, 1
 _LEAST_VOTES, _LEAST_SPREAD = 0.15, 0.45
 # A slower motion is left to the test for drift, which noise cannot bias as it does a fitted flow.
 _LEAST_SPEED = 0.5
+# It has this many times the votes of rest, or it is a compromise between still and moving things.
+_LEAD = 1.5
 
 
 class Background(Call):
@@ -60,6 +62,8 @@ class Background(Call):
         speed = affine[:, 0::3] ** 2 + (affine[:, 1::3] ** 2 + affine[:, 2::3] ** 2) / 3
         found = (totals(votes) > _LEAST_VOTES * _GRID**2) & (spread > _LEAST_SPREAD * 2 / 3)
         found &= speed.sum(1, keepdim=True) > _LEAST_SPEED**2
+        at_rest = textured / (1 + flow.square().sum(1, keepdim=True)) ** 2
+        found &= totals(votes) > _LEAD * totals(at_rest)
         # A mean of fourth roots heeds neither a few large residuals nor a few zeros.
         roots = seen.share * (seen.square / (seen.share + 1e-6)) ** 0.25
         return [torch.where(found, affine, 0), (totals(roots) / (totals(seen.share) + 1e-6)) ** 4]
