@@ -21,7 +21,12 @@ struct Compare {
     const Window<V> with(at, moved), without(at, still);
     const V before = without.square / (without.share + 1e-6f), inverse = 1 / (with.share + 1e-6f);
     const V level = (with.square + 0.3f * with.clash) * inverse + kRounding;
-    const V gain = at_most(with.share, without.share) * (before - with.square * inverse) / level;
+    const V x = centre_of(At::real(at.columns())), y = centre_of(At::real(at.rows()));
+    const V u = at(moved, kU) - affine_motion(affine, at.n, 0, x, y, height, width);
+    const V v = at(moved, kV) - affine_motion(affine, at.n, 1, x, y, height, width);
+    at.put(verdicts, kRelativeU, u), at.put(verdicts, kRelativeV, v);
+    const V chance = level * (1 + ramp(squared(u, v), 4, 36));
+    const V gain = at_most(with.share, without.share) * (before - with.square * inverse) / chance;
     const float typical = *noise.plane(at.n, 0) + kRounding;
     const V changed = ramp(without.square / (without.clash + kRounding), 0.5f, 0.8f) *
                       ramp(before / typical, 8, 16);
@@ -30,10 +35,6 @@ struct Compare {
     const V near = at_least(ramp(gain, 0.8f, 1.3f), explained);
     const V own = ramp(
         (at(still, kCellSquare) + 3 * level) / (at_least(before, nearby) + kRounding), 0.15f, 0.3f);
-    const V x = centre_of(At::real(at.columns())), y = centre_of(At::real(at.rows()));
-    FR_UNROLL for (int c = 0; c < 2; ++c) {
-      at.put(verdicts, c, at(moved, kU + c) - affine_motion(affine, at.n, c, x, y, height, width));
-    }
     const V sure = own * at_least(ramp(gain, 1.6f, 2.6f), explained);
     at.put(verdicts, kSure, sure), at.put(verdicts, kChanged, own * changed);
     at.put(verdicts, kMarked, sure + own * changed);

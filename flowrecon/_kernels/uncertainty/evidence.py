@@ -59,6 +59,10 @@ class Evidence(Call):
         # The clash has more independent samples than the residual, so it steadies the noise.
         noise = (moved.square + 0.3 * moved.clash) / (moved.share + 1e-6) + ROUNDING
         gain = torch.minimum(moved.share, still.share) * (before - after) / noise
+        x, y = (CELL * at + 1.5 for at in coordinates(self.moved, self.moved.shape))
+        relative = self.moved[:, FLOW] - affine_motion(self.affine, x, y, self.size)
+        # A long vector was picked from more places, so chance gives it more.
+        gain = gain / (1 + ramp(relative.square().sum(1, keepdim=True), 4, 36))
         typical = self.noise + ROUNDING
         # A window has changed if its residual is a picture and no noise, and far from typical.
         changed = ramp(still.square / (still.clash + ROUNDING), 0.5, 0.8)
@@ -75,8 +79,6 @@ class Evidence(Call):
         # A thing that leaves the frame cannot be followed, but its place has changed.
         leaves = changed * (1 - ramp(moved.share, 0.2, 0.4))
         evident = torch.maximum(torch.maximum(near, wide), leaves) * own
-        x, y = (CELL * at + 1.5 for at in coordinates(self.moved, self.moved.shape))
-        relative = self.moved[:, FLOW] - affine_motion(self.affine, x, y, self.size)
         kept = torch.maximum(evident, _enclosed(relative, sure * own, changed * own))
         # Each window that has not moved counts by the inverse of its noise.
         excess = nearby / typical
