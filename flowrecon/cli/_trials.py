@@ -12,7 +12,7 @@ from torch import Tensor
 import flowrecon as fr
 from flowrecon.cli import _memory
 from flowrecon.fit.frame_before import with_frame_before
-from flowrecon.fit.frames import Frames
+from flowrecon.fit.frames import Frames, prepared
 from flowrecon.fit.pairs import Fitted, settled
 from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.fit.smooth.descent import Descent
@@ -202,6 +202,15 @@ def _judged(x: Tensor, flow: Tensor) -> Tensor:
     return torch.cat([filled, *(x for x in settled(first, second, flow) if x is not None)], 1)
 
 
+def _mended(x: Tensor) -> Tensor:
+    """A soft picture that moves and dims, over fixed offsets of the pixels and of the columns."""
+    x = x[:1].float()
+    scene = torch.nn.functional.interpolate(x[..., :12, :12], (64, 72), mode="bicubic")
+    offsets = x.flatten()[: 64 * 72].view(64, 72)
+    offsets = 0.1 * (offsets + offsets[0])
+    return prepared(scene + offsets, 0.5 * scene.roll((1, 2), (2, 3)) + offsets).images
+
+
 @functools.cache
 def _network(device: torch.device) -> fr.models.PWCNet:
     with torch.random.fork_rng(devices=[]):
@@ -256,6 +265,7 @@ TRIALS = {
     "fit_flow's objects": Trial(_fitted, ("x",), (torch.float32,)),
     "smooth model": Trial(_smooth_model, ("x", "y", "flow"), (torch.float32,)),
     "uncertainty and fill": Trial(_judged, ("x", "flow"), (torch.float32,)),
+    "flicker and fixed patterns": Trial(_mended, ("x",), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

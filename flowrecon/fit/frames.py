@@ -9,6 +9,8 @@ from torch import Tensor
 from flowrecon._core.channels import balanced
 from flowrecon._core.grey import grey
 from flowrecon._core.levels import extremes
+from flowrecon.fit.flicker import without_flicker
+from flowrecon.fit.pattern import without_pattern
 from flowrecon.ops.unknown import filled, known_pixels
 
 
@@ -36,13 +38,13 @@ class Frames(NamedTuple):
 
 
 def prepared(first: Tensor, second: Tensor) -> Frames:
-    """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], and fill its NaN pixels."""
+    """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], mend it, and fill its NaN pixels."""
     images = _stretched(first.detach(), second.detach())
-    images = images.transpose(0, 1).flatten(0, 1).float().contiguous()
+    images = without_flicker(images.transpose(0, 1).flatten(0, 1).float().contiguous())
     if not images.sum().isnan():
-        return Frames(images)
+        return Frames(without_pattern(images))
     known = known_pixels(images)
-    return Frames(filled(images, known), known)
+    return Frames(without_pattern(filled(images, known)), known)
 
 
 def _stretched(first: Tensor, second: Tensor) -> Tensor:
