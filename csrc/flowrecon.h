@@ -298,6 +298,7 @@ FR_API const char* flowrecon_smoothness(const FrSmoothness* args, int size);
 FR_API const char* flowrecon_ssim(const FrSsim* args, int size);
 FR_API const char* flowrecon_ncc(const FrNcc* args, int size);
 FR_API const char* flowrecon_residuals(const FrStages* args, int size);
+FR_API const char* flowrecon_light(const FrStages* args, int size);
 FR_API const char* flowrecon_cell_errors(const FrStages* args, int size);
 FR_API const char* flowrecon_pixel_errors(const FrStages* args, int size);
 FR_API const char* flowrecon_round_trips(const FrStages* args, int size);

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.uncertainty.cell_errors import CELL_ERRORS
+from flowrecon._kernels.uncertainty.light import LIGHT
 from flowrecon._kernels.uncertainty.pixel_errors import PIXEL_ERRORS, guess_error
 from flowrecon._kernels.uncertainty.residuals import CELL, RESIDUALS, totals
 from flowrecon.fit.frames import Frames
@@ -12,7 +13,8 @@ from flowrecon.fit.frames import Frames
 
 def expected_error(greys: Frames, flow: Tensor) -> Tensor:
     """``(N, 1, H, W)`` in pixels, for a finite flow."""
-    cells = backend.run(CELL_ERRORS, backend.run(RESIDUALS, *greys, flow))
+    light = backend.run(LIGHT, greys.images, flow)
+    cells = backend.run(CELL_ERRORS, backend.run(RESIDUALS, *greys, flow, light))
     return backend.run(PIXEL_ERRORS, cells, totals(cells), (flow.shape[2], flow.shape[3]))
 
 

@@ -84,7 +84,8 @@ def test_slow_motion_under_noise_is_not_zeroed():
     assert (flow * truth).sum() > 0.5 * truth.square().sum()
 
 
-def test_a_scene_with_depth_keeps_every_vector():
+@pytest.mark.parametrize("light", [1, 0.25])
+def test_a_scene_with_depth_keeps_every_vector_in_any_light(light):
     first, second = motorcycle()[:2]
     flow = fr.fit_flow(first, second, motion="objects", fast=True) + 0.01
-    assert torch.equal(fallen_back(first, second, flow), flow)
+    assert torch.equal(fallen_back(first, light * second, flow), flow)

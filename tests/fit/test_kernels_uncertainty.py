@@ -12,6 +12,7 @@ from flowrecon._kernels.uncertainty.background import BACKGROUND
 from flowrecon._kernels.uncertainty.cell_errors import CELL_ERRORS
 from flowrecon._kernels.uncertainty.evidence import EVIDENCE
 from flowrecon._kernels.uncertainty.fall_back import FALL_BACK
+from flowrecon._kernels.uncertainty.light import LIGHT
 from flowrecon._kernels.uncertainty.pixel_errors import PIXEL_ERRORS
 from flowrecon._kernels.uncertainty.residuals import CELL_SQUARE, RESIDUALS, totals
 from flowrecon.backend import run
@@ -20,6 +21,7 @@ from tests.helpers import assert_near
 OPS = {
     "residuals": RESIDUALS,
     "affine residuals": RESIDUALS,
+    "light": LIGHT,
     "background": BACKGROUND,
     "evidence": EVIDENCE,
     "fall back": FALL_BACK,
@@ -53,17 +55,18 @@ def arguments(name, device, size):
     greys += 0.02 * torch.randn_like(greys)
     flow, known = truth + 0.1 * torch.randn_like(truth), (torch.rand_like(greys) > 0.02).float()
     flow[..., -3:, :5] = 500
-    moved = RESIDUALS.call(greys, known, flow).twin()
+    moved = RESIDUALS.call(greys, known, flow, None).twin()
     affine, noise = BACKGROUND.call(moved, size).twin()
-    still = RESIDUALS.call(greys, known, affine).twin()
+    still = RESIDUALS.call(greys, known, affine, None).twin()
     cells = torch.rand_like(moved[:, :4])
     sums = torch.tensor([[4.0, 10, 0, 0], [1.5, 10, 0, 0]]).view(2, 4, 1, 1)
     small = functional.interpolate(-truth / 2, [(side + 1) // 2 for side in size])
     colors, holed = greys * torch.rand(1, 3, 1, 1), flow.masked_fill(known[:2] == 0, torch.nan)
     trips = ROUND_TRIPS.call(colors, holed, small, small).twin()
     args = {
-        "residuals": (greys, known, flow),
-        "affine residuals": (greys, None, torch.randn(2, 6, 1, 1)),
+        "residuals": (greys, known, flow, torch.rand(2, 1, 1, 1)),
+        "light": (greys * torch.tensor([1, 0.5, 0.3, 1]).view(4, 1, 1, 1), flow),
+        "affine residuals": (greys, None, torch.randn(2, 6, 1, 1), None),
         "background": (moved, size),
         "evidence": (moved, still, affine, noise, size),
         "fall back": (flow.clamp(-9, 9), cells, sums, affine),
@@ -118,7 +121,7 @@ def test_a_tensor_of_another_shape_is_refused(name):
 
 def test_the_residual_is_that_of_scipys_spline(exact_device):
     greys, flow = torch.rand(2, 1, 24, 72), constant((24, 72), 1.3, -0.8)
-    sums = run(RESIDUALS, greys.to(exact_device), None, flow.to(exact_device))
+    sums = run(RESIDUALS, greys.to(exact_device), None, flow.to(exact_device), None)
     y, x = np.mgrid[0.5:24:2, 0.5:72:2]
     first, second = (
         ndimage.map_coordinates(grey[0].numpy(), at, prefilter=False, mode="nearest")
@@ -128,13 +131,19 @@ def test_the_residual_is_that_of_scipys_spline(exact_device):
     assert_near(sums[0, CELL_SQUARE, 1:, :-1], squares[1:, :-1], 1e-6)
 
 
+def test_the_light_is_the_ratio_of_the_contrasts(exact_device):
+    size = 40, 50
+    greys = torch.cat((waves(size, (7, -3)), 0.2 + 0.5 * waves(size))).to(exact_device)
+    assert_near(run(LIGHT, greys, constant(size, 7, -3).to(exact_device)).sum(), 2, 0.01)
+
+
 def test_the_background_is_the_affine_motion_of_most_of_the_texture(exact_device):
     size = 96, 128
     y, x = torch.meshgrid(*((torch.arange(n) + 0.5) * 2 / n - 1 for n in size), indexing="ij")
     flow = torch.stack((3 + x - 0.5 * y, -2 + 0.25 * x + 1.5 * y))
     flow[:, 20:60, 30:90] = -6
     greys = torch.cat((waves(size, flow), waves(size))).to(exact_device)
-    sums = run(RESIDUALS, greys, None, flow[None].to(exact_device))
+    sums = run(RESIDUALS, greys, None, flow[None].to(exact_device), None)
     assert_near(run(BACKGROUND, sums, size)[0].flatten(), [3, 1, -0.5, -2, 0.25, 1.5], 0.02)
 
 
@@ -142,7 +151,7 @@ def test_a_drift_is_measured_whatever_the_flow_says(exact_device):
     size = 96, 128
     greys = torch.cat((waves(size, (0.06, -0.04)), waves(size))) + 0.02 * torch.randn(2, 1, *size)
     greys, zero = greys.to(exact_device), torch.zeros(1, 6, 1, 1, device=exact_device)
-    moved, still = (run(RESIDUALS, greys, None, x) for x in (zero + 2, zero))
+    moved, still = (run(RESIDUALS, greys, None, x, None) for x in (zero + 2, zero))
     cells = run(EVIDENCE, moved, still, zero, zero[:, :1] + 1e-3, size)
     assert_near(cells.mean((0, 2, 3))[[0, 2, 3]], [0, 0.06, -0.04], 0.02)
 
@@ -150,7 +159,8 @@ def test_a_drift_is_measured_whatever_the_flow_says(exact_device):
 def test_a_common_offset_is_the_error_of_every_pixel(exact_device):
     size = 64, 80
     greys = torch.cat((waves(size, (2, 1)), waves(size))).to(exact_device)
-    cells = run(CELL_ERRORS, run(RESIDUALS, greys, None, constant(size, 2.3, 0.6).to(exact_device)))
+    flow = constant(size, 2.3, 0.6).to(exact_device)
+    cells = run(CELL_ERRORS, run(RESIDUALS, greys, None, flow, None))
     assert_near(run(PIXEL_ERRORS, cells, totals(cells), size).median(), 0.5, 0.05)
 
 

@@ -48,6 +48,12 @@ def test_the_size_is_right_on_lab_frames(kind, offset):
     assert 0.5 < expected / lab_frames.mean_error(flow, truth) < 2
 
 
+def test_flicker_is_no_error():
+    first, second = shifted(3, 2, 96, 128)
+    flow = torch.tensor([3.0, 2]).view(2, 1, 1).expand(2, 96, 128)
+    assert fr.flow_uncertainty(first, second / 4, flow).median() < 0.03
+
+
 def test_a_blank_region_is_less_sure_than_a_textured_one():
     scene = texture(96, 128)
     scene[..., 64:] = 0.5

@@ -41,16 +41,11 @@ struct Background {
     float centre[2] = {}, across[2] = {}, down[2] = {}, votes = 0, spread = 0;
   };
 
-  FR_INLINE OnePixel voter(int n, int index) const {
-    const int y = int((2 * (index / kGrid) + 1) * int64_t(sums.height) / (2 * kGrid));
-    return {n, y, int((2 * (index % kGrid) + 1) * int64_t(sums.width) / (2 * kGrid))};
-  }
-
   FR_INLINE Plane refitted(int n, const Plane& plane, float tolerance) const {
     float total = 0, sum_x = 0, sum_y = 0, xx = 0, xy = 0, yy = 0;
     float sum[2] = {}, along_x[2] = {}, along_y[2] = {};
     FR_NO_UNROLL for (int index = 0; index < kGrid * kGrid; ++index) {
-      const OnePixel cell = voter(n, index);
+      const OnePixel cell = on_grid(n, index, kGrid, sums);
       const Window<float> seen(cell, sums);
       const float x = (centre_of(float(cell.x)) + 0.5f) * (2 / float(width)) - 1;
       const float y = (centre_of(float(cell.y)) + 0.5f) * (2 / float(height)) - 1;
@@ -87,7 +82,7 @@ struct Background {
   FR_INLINE float typical_square(int n) const {
     float roots = 0, total = 1e-6f;
     FR_NO_UNROLL for (int index = 0; index < kGrid * kGrid; ++index) {
-      const Window<float> seen(voter(n, index), sums);
+      const Window<float> seen(on_grid(n, index, kGrid, sums), sums);
       const float square = seen.square / (seen.share + 1e-6f);
       roots += seen.share * Math<float>::sqrt(Math<float>::sqrt(square)), total += seen.share;
     }

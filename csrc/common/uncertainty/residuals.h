@@ -107,6 +107,12 @@ FR_INLINE V affine_motion(const Planes& affine, int n, int c, V x, V y, int heig
          *affine.plane(n, 3 * c + 2) * down;
 }
 
+// One of `side` by `side` places that are spread evenly over the planes.
+FR_INLINE OnePixel on_grid(int n, int index, int side, const Planes& p) {
+  const int y = int((2 * (index / side) + 1) * int64_t(p.height) / (2 * side));
+  return {n, y, int((2 * (index % side) + 1) * int64_t(p.width) / (2 * side))};
+}
+
 // The place of a cell's centre, in pixels.
 template <typename V>
 FR_INLINE V centre_of(V cell) {
@@ -201,12 +207,13 @@ struct Reader {
 };
 
 struct CellSums {
-  Planes greys, known, motion, out;
+  Planes greys, known, motion, light, out;
 
   Reach reach() const { return {}; }
 
   template <typename At, typename V = typename At::Value>
   FR_INLINE void operator()(const At& at) const {
+    const float gain = light.data ? *light.plane(at.n, 0) : 1;
     V sums[kSums] = {}, mean_u{}, mean_v{};
     FR_NO_UNROLL for (int block = 0; block < 4; ++block) {
       const Int<V> left = at.columns() * kCell + block % 2 * 2;
@@ -223,7 +230,8 @@ struct CellSums {
       mean_u += 0.25f * u, mean_v += 0.25f * v;
       const Reader<At, float> first(greys, at.n, left, top, 0.5f, 0.5f);
       const Reader<At, V> second(greys, at.n + motion.samples, left, top, u + 0.5f, v + 0.5f);
-      const Sample<V> a = first(greys), b = second(greys);
+      const Sample<V> a = first(greys), dim = second(greys);
+      const Sample<V> b{gain * dim.value, gain * dim.x, gain * dim.y};
       V weight = 0.25f * inside(column, row) * inside(column + u, row + v);
       if (known.data)
         weight *= ramp(first(known).value, 0.9f, 1) * ramp(second(known).value, 0.9f, 1);
@@ -268,12 +276,12 @@ struct WindowSums {
   }
 };
 
-// in: greys, known, motion. out: the sums.
+// in: greys, known, motion, light. out: the sums.
 inline void residuals(const FrStages& args) {
   const Planes greys(args.in[0]), known(args.in[1]), motion(args.in[2]), out(args.out[0]);
   const auto chain = [&](auto& stages) {
     const Planes cells = stages.scratch(kSums + 2);
-    stages.add(CellSums{greys, known, motion, cells});
+    stages.add(CellSums{greys, known, motion, Planes(args.in[3]), cells});
     stages.add(WindowSums{cells, out});
   };
   run_stages(args, out, chain, 512);

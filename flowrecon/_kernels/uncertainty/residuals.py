@@ -133,6 +133,7 @@ class Residuals(Call):
     greys: Tensor  # all first frames, and then all second ones
     known: Tensor | None
     motion: Tensor  # a flow, or the six numbers of `affine_motion`
+    light: Tensor | None  # a factor on each second frame
 
     learnable = 0
 
@@ -142,6 +143,7 @@ class Residuals(Call):
         check_planes("known", self.known, (count, 1, height, width), self.greys)
         shape = (6, 1, 1) if self.motion.shape[1:2] == (6,) else (2, height, width)
         check_planes("motion", self.motion, (count // 2, *shape), self.greys)
+        check_planes("light", self.light, (count // 2, 1, 1, 1), self.greys)
         if count % 2:
             raise ValueError(f"greys must hold pairs, but has {count} frames.")
 
@@ -158,6 +160,8 @@ class Residuals(Call):
         first, second = planes.chunk(2)
         a, ax, ay, a_weight = _sampled(first, left, top, torch.full_like(flow, 0.5))
         b, bx, by, b_weight = _sampled(second, left, top, flow + 0.5)
+        if self.light is not None:
+            b, bx, by = (self.light * each for each in (b, bx, by))
         residual, x, y = b - a, (ax + bx) / 2, (ay + by) / 2
         terms = (
             *(torch.ones_like(a), residual, x, y, residual**2),
@@ -169,7 +173,7 @@ class Residuals(Call):
 
     def forward(self, kernels: Kernels) -> Tensor:
         out = self.greys.new_empty((len(self.motion), CHANNELS, *cells_of(self.greys.shape)))
-        inputs = self.greys, self.known, self.motion
+        inputs = self.greys, self.known, self.motion, self.light
         launch_stages(kernels, "residuals", inputs, (out,), scratch=SUMS + 2)
         return out
 
