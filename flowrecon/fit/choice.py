@@ -84,8 +84,10 @@ def surveyed(greys: Frames, start: Tensor, rival: Tensor | None) -> tuple[Vote, 
     comparison.set_blur(blur := strength.suitable_blur(probe))
     descent = Descent(comparison, strength.trial_length(blur), probe)
     descent.step()
-    ours = descent.linearised()
-    scores, grid = strength.held_out_scores(comparison.size, ours)
+    folds = Linearised(*(torch.cat((each, each)) for each in descent.linearised()))
+    scores, grid = strength.held_out_scores(comparison.size, folds)
+    ours = Linearised(*(each[:1] for each in folds))
+    del folds
     descent = Descent(comparison, strength.best_length(scores.errors), ours, grid)
     # The plate that is judged has not adapted, since that would let it hide a tear.
     descent.step()

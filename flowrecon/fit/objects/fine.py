@@ -55,9 +55,11 @@ def fit_fine(
     weights, other, margin = (*_COLOUR, _CENSUS_FAINT * work.faint), given, 0.0
     if given is None and work.nearby:
         other, margin = run(NEARBY, grey, flow, work.nearby, _UNEXPLAINED, _LEFT), _NEARBY_MARGIN
-    distances = work.distances if other is None else (0, *work.distances)
     rules = *_NEAREST, *_OUTSIDE, work.margin, margin
-    flow = run(SEARCH, images, grey, usable, flow, other, weights, distances, *rules)
+    if other is not None:  # on its own, so that no more than three flows are held at a time
+        flow = run(SEARCH, images, grey, usable, flow, other, weights, (0,), *rules)
+    del other
+    flow = run(SEARCH, images, grey, usable, flow, None, weights, work.distances, *rules)
     if work.median_first:
         flow = run(MEDIAN, images, flow, None, _MEDIAN_STEP, False, _FALLOFF)
     visible = None

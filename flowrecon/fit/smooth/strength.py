@@ -63,20 +63,19 @@ def trial_length(blur: float) -> float:
     return max(8 * blur, 2.0)
 
 
-def held_out_scores(size: tuple[int, int], trial: Linearised) -> tuple[Scores, Tensor]:
+def held_out_scores(size: tuple[int, int], folds: Linearised) -> tuple[Scores, Tensor]:
     """Fit plates to each colour of a checkerboard of cells, and score them on the other colour.
 
     The scores follow from the equations, so no frame is warped again, and it plays no part how an
     interpolation changes the noise. The grid of the best plate comes with them.
 
     Args:
-        trial: The equations of one pair, at a flow that has fitted little of the noise.
+        folds: The equations of one pair, twice, at a flow that has fitted little of the noise.
     """
-    folds = Linearised(*(torch.cat((each, each)) for each in trial))
     count = math.floor(math.log2(longest_length(size) / _SHORTEST)) + 1
     lengths = [_SHORTEST * 2**k for k in reversed(range(count))]
-    still = functional.softshrink(folds.flow, _LINEAR)
-    grids, rises = [folds.flow], [folds.misfit(still, True)[:, 5].sum(0)]
+    grids = [folds.flow]
+    rises = [folds.misfit(functional.softshrink(folds.flow, _LINEAR), True)[:, 5].sum(0)]
     # Each plate starts from the stiffer one before it, whose score that start also gives. The first
     # has none, so it is fitted twice.
     for length in (lengths[0], *lengths):
@@ -86,8 +85,9 @@ def held_out_scores(size: tuple[int, int], trial: Linearised) -> tuple[Scores, T
         grids.append(plate.corrected(grid, misfit, folds.totals))
         if length != lengths[0]:
             rises.append(misfit[:, 5].sum(0))
+        del misfit  # so that the next one can take its memory
     rises.append(folds.misfit(grids[-1], True)[:, 5].sum(0))
-    scores = _scores(lengths, torch.stack(rises)[None], trial.totals)
+    scores = _scores(lengths, torch.stack(rises)[None], folds.totals[:1])
     best = lengths.index(min(lengths, key=scores.errors.__getitem__))
     return scores, grids[2 + best].mean(0, keepdim=True)
 
