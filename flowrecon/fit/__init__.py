@@ -1,4 +1,4 @@
-"""The flow between two images, found by minimising the package's losses."""
+"""The flow between two images and its uncertainty, found without a network."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flowrecon._core import checks
 from flowrecon.fit.pairs import MOTIONS, fit_pairs, settled
+from flowrecon.fit.uncertainty import beside_rival
 
 # The solvers square their weights, which must not overflow.
 MOST_SMOOTHNESS = 1e15
@@ -25,22 +26,22 @@ def fit_flow(
 ) -> Tensor:
     """Estimate the flow from ``first`` to ``second``, with no network and no labels.
 
-    It matches small copies of the frames to find the large motion. Then, from coarse to fine, it
-    searches for better matches, fills what the second image hides, and descends on the census and
-    smoothness losses. Where a still scene holds no evidence of motion, the flow is exactly 0.
-    Nothing in it is random.
+    It has two models of motion, and by default the frames choose between them. Where the frames
+    say nothing, the flow is the background's. Nothing in it is random.
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, of any size. Three channels are RGB. The values
             may have any range, since each pair is stretched to [0, 1]. With 2, or 4 and more
             channels, each is stretched on its own. A pixel with a NaN is unknown.
         second: The same shape.
+        motion: ``"objects"`` for things that move apart and hide each other, ``"smooth"`` for
+            tissue, fluids and strained material, or ``"auto"`` to let each pair choose.
+        fast: Trades accuracy for speed. Objects are then fitted at half the size.
         initial: A flow to refine, such as a network's, in the shape of the result and on the
             frames' device. It takes the place of the matching, and hidden pixels start from it.
             It may be NaN where the result will be.
-        steps: Gradient steps at each level.
-        smoothness: A factor on the smoothness loss. Raise it for noisy frames. Above 1e15, where
-            the frames no longer affect the result, it counts as 1e15.
+        steps: More or less work at each level. Five steps are one Gauss-Newton step.
+        smoothness: A factor on the model's strength. Above 1e15 it counts as 1e15.
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:
@@ -89,7 +90,8 @@ def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     """Estimate how far each vector of a flow is from the truth, in pixels, without labels.
 
     The flow may come from any estimator. The result is large where the frames disagree under the
-    flow, where the flow is rough, and where the frames have no texture to judge it by.
+    flow, where the flow is rough, and where the frames have no texture to judge it by. The flow
+    is also compared with that of :func:`fit_flow`, so a call takes about as long as a fit.
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, as for :func:`fit_flow`.
@@ -114,10 +116,11 @@ def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     shape = (*first.shape[:-3], 1, *first.shape[-2:])
     if not first.numel():
         return first.new_zeros(shape, dtype=torch.float32)
-    batches = (x[None] if x.dim() == 3 else x for x in (first, second, flow))
-    uncertainty = settled(*batches, fall_back=False).uncertainty
-    assert uncertainty is not None
-    return uncertainty.view(shape)
+    first, second, flow = (x[None] if x.dim() == 3 else x for x in (first, second, flow))
+    own = settled(first, second, flow, fall_back=False)
+    rival = fit_pairs(first, second, "auto", uncertainty=True)
+    assert own.uncertainty is not None and rival.uncertainty is not None
+    return beside_rival(own.flow, own.uncertainty, rival.flow, rival.uncertainty).view(shape)
 
 
 def _check_images(first: Tensor, second: Tensor, caller: str = "fit_flow") -> None:

@@ -9,10 +9,9 @@ from torch import Tensor
 from flowrecon.fit import choice
 from flowrecon.fit.background import with_background
 from flowrecon.fit.choice import Model
-from flowrecon.fit.dispatch import Effort, Found, fit_model, fit_own_model
+from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, polled
 from flowrecon.fit.frames import Frames, prepared
-from flowrecon.fit.objects import fit_objects
-from flowrecon.fit.uncertainty import expected_error
+from flowrecon.fit.uncertainty import are_unrelated, beside_rival, expected_error
 from flowrecon.ops.unknown import filled, known_pixels
 
 MOTIONS = "auto", "objects", "smooth"
@@ -44,10 +43,8 @@ def choose_model(
     for first, second in pairs:
         with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
             frames = prepared(first[None], second[None])
-            rival = fit_objects(frames, fast=fast or motion == "smooth")[0]
-            greys = frames.in_grey()
-            vote, descent = choice.surveyed(greys, rival, motion == "auto")
-            if choice.are_related(greys, descent.flow()):
+            vote, descent, _ = polled(frames, motion, None, Options(fast), lambda share: None)
+            if choice.are_related(frames.in_grey(), descent.flow()):
                 votes.append(vote)
     return choice.agreed(votes, motion)
 
@@ -71,16 +68,16 @@ def fit_pairs(
             initial = initial.detach().float().clamp(-_LONGEST, _LONGEST).contiguous()
             if frames.known is not None:
                 initial = filled(initial, _counted(frames))
-        effort = Effort(fast, steps, smoothness)
+        options = Options(fast, steps, smoothness)
         if not isinstance(model, str) or model == "objects":
             model = Model(model) if isinstance(model, str) else model
-            found = fit_model(frames, model, initial, effort, progress)
+            found = fit_model(frames, model, initial, options, progress)
             return _finished(frames, found, initial is None, uncertainty)
         fits, count = [], len(first)
         for n in range(count):
             pair = frames.pair(n)
             given = None if initial is None else initial[n : n + 1]
-            found = fit_own_model(pair, model, given, effort, _part(progress, n, count))
+            found = fit_own_model(pair, model, given, options, part(progress, n, count))
             fits.append(_finished(pair, found, initial is None, uncertainty))
         if count == 1:
             return fits[0]
@@ -105,7 +102,14 @@ def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = Tr
         frames = frames.in_grey()
         if fall_back:
             flow = with_background(frames, flow)
-        return _masked(Fitted(flow, expected_error(frames, flow)), counted)
+        error = expected_error(frames, flow)
+        if (unmatched := are_unrelated(error)).any():
+            # A flow that is wrong everywhere looks like a cut, unless another one fits the frames.
+            rival, rival_error, _ = fit_pairs(first, second, "objects", fast=True, uncertainty=True)
+            assert rival_error is not None
+            wrong = (unmatched & ~are_unrelated(rival_error)).view(-1, 1, 1, 1)
+            error = torch.where(wrong, beside_rival(flow, error, rival, rival_error), error)
+        return _masked(Fitted(flow, error), counted)
 
 
 def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) -> Fitted:
@@ -117,10 +121,6 @@ def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) 
         flow = with_background(frames, flow)
     error = expected_error(frames, flow) if uncertainty else None
     return _masked(Fitted(flow, error, found.backward), counted)
-
-
-def _part(progress: Callable[[float], object], n: int, count: int) -> Callable[[float], object]:
-    return lambda share: progress((n + share) / count)
 
 
 def _joined(parts: tuple[Tensor | None, ...]) -> Tensor | None:

@@ -3,18 +3,20 @@
 import functools
 import math
 
+import torch
 from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.smooth.band_pass import BAND_PASS, REACH
 from flowrecon._kernels.smooth.equations import NORMAL_EQUATIONS
+from flowrecon._kernels.smooth.sums import totals
 from flowrecon.fit.frames import Frames
+from flowrecon.fit.smooth.plate import Linearised, shrunk
 
-# A pixel has half its weight when its squared residual is this many times the frame's mean one,
-# plus that which a squared error of this many px² in the flow would cause.
-_NOISES, _SQUARED_ERROR = 2, 0.3
 # A squared residual below this is rounding.
 ROUNDING = 1e-7
+# Contrast is measured under this blur, which keeps most of the noise out of it.
+_CONTRAST_BLUR = 1.0
 # The poles of the filter that turns samples into the coefficients of their quintic B-spline.
 _POLES = -0.4305753470999738, -0.04309628820326465
 
@@ -25,49 +27,54 @@ class Comparison:
     The residual is never blurred, so the noise of one cell says nothing about its neighbour's.
     All the blur is in the guide, a copy of the first frame whose gradient weighs the residual.
     Since that gradient does not depend on the flow, noise cannot pull vectors to any fraction of
-    a pixel.
+    a pixel. If it ``equalises``, the second frames are scaled to the contrast of the first.
     """
 
-    def __init__(self, frames: Frames, blur: float) -> None:
-        self.first, second = frames.images.chunk(2)
-        self.known = frames.known
-        self.size = self.first.shape[2], self.first.shape[3]
-        self._coefficients = backend.run(BAND_PASS, second, _spline_taps(), 0.0)
+    def __init__(self, frames: Frames, blur: float, equalises: bool = True) -> None:
+        self._first, second = frames.images.chunk(2)
+        self._known = frames.known
+        self.size = self._first.shape[2], self._first.shape[3]
+        gain = _gain(frames) if equalises else 1.0
+        self._coefficients = backend.run(BAND_PASS, second, _spline_taps(), False).mul_(gain)
         self.set_blur(blur)
 
     def set_blur(self, blur: float) -> None:
         """Make the guide with a Gaussian of this many pixels."""
         self._guide = None  # frees the old one first
-        self._guide = backend.run(BAND_PASS, self.first, gaussian_taps(blur), 1.0)
+        self._guide = backend.run(BAND_PASS, self._first, _gaussian_taps(blur), True)
 
-    def equations(self, flow: Tensor, noise: Tensor | None = None) -> Tensor:
-        """The sums of `NORMAL_EQUATIONS`. With the `mean_square`, outliers get less weight."""
-        allowed = None if noise is None else _NOISES * noise
-        images = self.first, self._coefficients, self._guide
-        return backend.run(NORMAL_EQUATIONS, *images, flow, self.known, allowed, _SQUARED_ERROR)
+    def equations(self, flow: Tensor, before: Tensor | None = None) -> Tensor:
+        """The cells' sums. With the totals of the step ``before``, outliers get less weight."""
+        images = self._first, self._coefficients, self._guide
+        return backend.run(NORMAL_EQUATIONS, *images, flow, self._known, before)
+
+    def linearised(self, flow: Tensor) -> Linearised:
+        """The equations of any dense flow."""
+        equations = self.equations(flow)
+        return Linearised(equations, totals(equations), shrunk(flow, equations.shape[2:]))
 
 
-def totals(cells: Tensor) -> Tensor:
-    """The sum of each plane. Summing rows first makes it the same for any number of threads."""
-    return cells.sum(3, keepdim=True).sum(2, keepdim=True)
-
-
-def mean_square(sums: Tensor) -> Tensor:
-    """The mean squared residual ``(N, 1, 1, 1)``, from the `totals` of the equations."""
-    return sums[:, 6:7] / sums[:, 7:].clamp_min(1)
+def _gain(frames: Frames) -> Tensor:
+    """The factor on each channel of a second frame that gives it the contrast of the first."""
+    # A quarter of the pixels are enough, and take less memory.
+    images, known = frames.select(lambda planes: planes[..., ::2, ::2])
+    contrast = backend.run(BAND_PASS, images, _gaussian_taps(_CONTRAST_BLUR), True)[:, ::2].abs()
+    if known is not None:
+        contrast.unflatten(0, (2, -1)).mul_(torch.mul(*known.chunk(2)))
+    return torch.div(*totals(contrast).add_(1e-6).chunk(2))
 
 
 @functools.lru_cache(16)
-def gaussian_taps(sigma: float) -> tuple[float, ...]:
+def _gaussian_taps(sigma: float) -> tuple[float, ...]:
     return _normalised([math.exp(-0.5 * (k / max(sigma, 0.1)) ** 2) for k in range(REACH + 1)])
 
 
 @functools.cache
 def _spline_taps() -> tuple[float, ...]:
-    terms = [(pole, pole / (1 - pole**2)) for pole in _POLES]
-    taps = [
-        terms[0][1] * terms[0][0] ** k - terms[1][1] * terms[1][0] ** k for k in range(REACH + 1)
-    ]
+    larger, smaller = (
+        [pole ** (k + 1) / (1 - pole**2) for k in range(REACH + 1)] for pole in _POLES
+    )
+    taps = [a - b for a, b in zip(larger, smaller, strict=True)]
     # The last tap stands for the whole tail.
     taps[-1] /= 1 - _POLES[0]
     return _normalised(taps)
