@@ -318,6 +318,7 @@ FR_API const char* flowrecon_light_changes(const FrStages* args, int size);
 FR_API const char* flowrecon_row_gains(const FrStages* args, int size);
 FR_API const char* flowrecon_pattern_probes(const FrStages* args, int size);
 FR_API const char* flowrecon_unshare_pattern(const FrStages* args, int size);
+FR_API const char* flowrecon_stretch(const FrStages* args, int size);
 FR_API const char* flowrecon_fit_grey(const FrStages* args, int size);
 FR_API const char* flowrecon_fit_edges(const FrStages* args, int size);
 FR_API const char* flowrecon_fit_describe(const FrStages* args, int size);

@@ -5,11 +5,13 @@ namespace fr::objects {
 namespace {
 
 // Several sweeps in one launch. A block keeps a region in shared memory and registers. Each sweep
-// spoils one more ring of it, so only its middle is written.
+// spoils one more ring of it, so only its middle is written. The last launch moves the flow.
 struct RelaxRegion : Bounds<float, 512, 1> {
   static constexpr int kWidth = 64, kHeight = 32, kRows = 4, kSweeps = 8;
 
-  Planes links, system, older, newer, to_older, to_newer;
+  Planes links, system;
+  Advance advance;
+  Planes to_older, to_newer;  // absent in the last launch
   float factors[kSweeps];
   int sweeps;
   Tiling tiling;
@@ -28,7 +30,9 @@ struct RelaxRegion : Bounds<float, 512, 1> {
       around[i][0] = at(links, 0), around[i][1] = at(links, 0, 0, -1);
       around[i][2] = at(links, 1), around[i][3] = at(links, 1, -1);
       FR_UNROLL for (int k = 0; k < kSystem; ++k) equation[i][k] = at(system, k);
-      FR_UNROLL for (int c = 0; c < 2; ++c) old[i][c] = at(older, c), now[i][c] = at(newer, c);
+      FR_UNROLL for (int c = 0; c < 2; ++c) {
+        old[i][c] = at(advance.older, c), now[i][c] = at(advance.newer, c);
+      }
     }
     FR_NO_UNROLL for (int sweep = 0; sweep < sweeps; ++sweep) {
       __syncthreads();
@@ -58,8 +62,13 @@ struct RelaxRegion : Bounds<float, 512, 1> {
                           is_within(first + i - sweeps, tiling.tile_height);
       if (!middle || !tiling.has(top + i, x)) continue;
       const OnePixel at{int(tiling.plane()), top + i, x};
-      FR_UNROLL for (int c = 0; c < 2; ++c) at.put(to_older, c, old[i][c]),
-          at.put(to_newer, c, now[i][c]);
+      FR_UNROLL for (int c = 0; c < 2; ++c) {
+        if (to_older.data) {
+          at.put(to_older, c, old[i][c]), at.put(to_newer, c, now[i][c]);
+        } else {
+          advance.move(at, c, old[i][c] + now[i][c]);
+        }
+      }
     }
   }
 };
@@ -67,19 +76,20 @@ struct RelaxRegion : Bounds<float, 512, 1> {
 }  // namespace
 
 template <>
-void relax(Launches& stages, const Planes& links, const Planes& system, Planes& older,
-           Planes& newer, int sweeps, Factors factors) {
+void solve(Launches& stages, const Planes& links, const Planes& system, Advance advance, int sweeps,
+           Factors factors) {
   using Kernel = RelaxRegion;
   Planes to_older = stages.scratch(2), to_newer = stages.scratch(2);
-  for (int launches = ceil_div(sweeps, Kernel::kSweeps); launches > 0; --launches) {
+  for (int launches = at_least(ceil_div(sweeps, Kernel::kSweeps), 1); launches > 0; --launches) {
     const int count = ceil_div(sweeps, launches);
-    Kernel kernel{{}, links, system, older, newer, to_older, to_newer, {}, count, stages.tiling};
+    Kernel kernel{{}, links, system, advance, to_older, to_newer, {}, count, stages.tiling};
+    if (launches == 1) kernel.to_older = kernel.to_newer = Planes();
     kernel.tiling.tile_height = Kernel::kHeight - 2 * count;
     kernel.tiling.tile_width = Kernel::kWidth - 2 * count;
     for (int sweep = 0; sweep < count; ++sweep) kernel.factors[sweep] = factors.next();
     stages.stream.launch(kernel, 2 * Kernel::kWidth * Kernel::kHeight * sizeof(float),
                          {Kernel::kWidth, Kernel::kHeight / Kernel::kRows});
-    std::swap(older, to_older), std::swap(newer, to_newer), sweeps -= count;
+    std::swap(advance.older, to_older), std::swap(advance.newer, to_newer), sweeps -= count;
   }
 }
 

@@ -1,7 +1,7 @@
 """Brings frames that use little of their range, as 12 bits do in a 16-bit file, to [0, 1].
 
 Samples that are not finite are unknown, and take no part. Off the CPU, no value is read on the
-host.
+host. `fit_flow` finds the same levels with the kernels of ``csrc/common/stretch.h``.
 """
 
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from torch.nn import functional
 # Frames that span less than this are dim. A 14-bit camera spans a quarter at most.
 _DIM = 0.3
 # The share of the values that may lie beyond each end, such as a sensor's hot and dead pixels.
-_STRAYS = 1e-3
+STRAYS = 1e-3
 # A 16-bit level is larger. Less than this is rounding, and stretching it would show nothing.
 _FLAT = 1e-6
 # A stamp covers at most this share of the pixels, and its rim is at most this many cells wide.
-_STAMP_SHARE, _STAMP_RIM = 0.1, 3
+STAMP_SHARE, STAMP_RIM = 0.1, 3
 # It lies beyond the other levels by more than this many times their span.
-_STAMP_GAP = 3
+STAMP_GAP = 3
 _SAMPLE = 1, 2, 3  # the dimensions of one sample
 # The proof that there is no stamp tries this many blocks for each aim, out of about that many.
 _WITNESSES, _CANDIDATES = 4, 1024
@@ -48,7 +48,7 @@ def may_be_dim(frames: Sequence[Tensor]) -> bool:
     counts = torch.stack([_sparse(frame) for frame in frames]).flatten().bincount()
     levels = counts.nonzero()[:, 0]
     counts[levels[[0, -1]]] = 0  # either may be a stamp
-    below, strays = counts.cumsum(0), _STRAYS * counts.sum()
+    below, strays = counts.cumsum(0), STRAYS * counts.sum()
     return int(((below > strays) & (below < below[-1] - strays)).sum()) < 255 * _DIM
 
 
@@ -59,7 +59,7 @@ def is_plainly_bright(frame: Tensor) -> bool:
     """
     stride = 1 + int((frame.numel() / _CANDIDATES) ** 0.5)
     levels = np.sort(frame[..., ::stride, ::stride].numpy(), None)
-    ends = int(1.5 * _STAMP_SHARE * len(levels))
+    ends = int(1.5 * STAMP_SHARE * len(levels))
     return bool(levels[0] >= 0 and levels[-1] <= 1 and levels[-1 - ends] - levels[ends] > _DIM)
 
 
@@ -94,13 +94,13 @@ def _plain_extremes(sample: Tensor) -> tuple[float, float] | None:
     tops, bottoms = sample.amax(2).numpy(), -sample.amin(2).numpy()
     if not (np.isfinite(tops).all() and np.isfinite(bottoms).all()):
         return None
-    planes, step = sample.numpy(), _step(sample)
+    planes, step = sample.numpy(), cell_side(sample)
     low, high = -_plain_level(planes, -1, bottoms, step), _plain_level(planes, 1, tops, step)
     if _is_near_the_rest(planes, low, high, [low, high], step):
         return low, high
     # A level that fills much of the frames, such as a black background, is no stamp.
     pixels = planes[:, :-1:step, :-1:step]
-    rare = [x for x in (low, high) if np.count_nonzero(pixels == x) <= _STAMP_SHARE * pixels.size]
+    rare = [x for x in (low, high) if np.count_nonzero(pixels == x) <= STAMP_SHARE * pixels.size]
     if not rare or (len(rare) == 1 and _is_near_the_rest(planes, low, high, rare, step)):
         return low, high
     return None
@@ -122,7 +122,7 @@ def _plain_level(planes: np.ndarray, sign: int, peaks: np.ndarray, step: int) ->
         order = order[bounds.flat[order] > level]
     pixels = planes[:, ::step, ::step]
     beyond = sign * pixels[peaks[:, ::step] > level]
-    beyond, rank = beyond[beyond > level], 1 + int(_STRAYS * pixels.size)
+    beyond, rank = beyond[beyond > level], 1 + int(STRAYS * pixels.size)
     return level if len(beyond) < rank else float(np.partition(beyond, -rank)[-rank])
 
 
@@ -146,7 +146,7 @@ def _is_near_the_rest(
     count = min(_WITNESSES, floors.size)
     best = np.argpartition(misses, count - 1)[:, :count].ravel()
     plane, row, column = (x[:, None, None] for x in np.unravel_index(best, floors.shape))
-    reach = np.arange(-(_STAMP_RIM + 1) * step, (_STAMP_RIM + 1) * step + 1)
+    reach = np.arange(-(STAMP_RIM + 1) * step, (STAMP_RIM + 1) * step + 1)
     rows = np.minimum(abs(row * stride + reach[:, None]), planes.shape[1] - 1)
     columns = np.minimum(abs(column * stride + reach), planes.shape[2] - 1)
     around = planes[plane, rows, columns]
@@ -155,7 +155,7 @@ def _is_near_the_rest(
         return False
     top, bottom = float(floors.flat[clear].max()), float(ceilings.flat[clear].min())
     gaps = [high - top if level == high else bottom - low for level in suspects]
-    return max(gaps) < 0.99 * _STAMP_GAP * (top - bottom)  # with room for rounding
+    return max(gaps) < 0.99 * STAMP_GAP * (top - bottom)  # with room for rounding
 
 
 def _any_extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -170,7 +170,7 @@ def _any_extremes(frames: Tensor) -> tuple[Tensor, Tensor]:
         rest = [end.level_without(stamped) for end in ends]
         span = rest[0] + rest[1]
         for side, (end, other) in enumerate(zip(ends, rest, strict=True)):
-            far = (span > 0) & (end.level - other > _STAMP_GAP * span) & (_count(end.stamp) > 0)
+            far = (span > 0) & (end.level - other > STAMP_GAP * span) & (_count(end.stamp) > 0)
             if not may_look or far.any():
                 is_stamp = far & (end.is_still() | _is_textured(frames, stamped))
                 levels[side] = torch.where(is_stamp, other, end.level)
@@ -196,11 +196,11 @@ class _End:
         ties = self._pixels == self.level
         stamp = ties | (self._cells == self.level)
         flat = (self.level == peak) | (_count(ties) >= 4)
-        self.stamp = stamp & flat & (_count(stamp) <= _STAMP_SHARE * stamp[0].numel())
+        self.stamp = stamp & flat & (_count(stamp) <= STAMP_SHARE * stamp[0].numel())
 
     def is_still(self) -> Tensor:
         """Whether the stamp lies at the same pixels in all frames."""
-        blocks, step = self._sign * _blocks(self._frames, self._sign), _step(self._frames)
+        blocks, step = self._sign * _blocks(self._frames, self._sign), cell_side(self._frames)
         _, places = functional.max_pool2d(blocks, step, ceil_mode=True, return_indices=True)
         everywhere = (self.stamp & (places == places[:, :1])).all(1, keepdim=True)
         return _count(everywhere) == _count(self.stamp.any(1, keepdim=True))
@@ -221,7 +221,7 @@ def _blocks(frames: Tensor, sign: int, start: int = 0, step: int = 1) -> Tensor:
 
 def _cells(frames: Tensor, sign: int) -> Tensor:
     """The top block of each cell. On a CPU, ``max_pool2d`` of all blocks is far slower."""
-    step, higher = _step(frames), torch.maximum if sign > 0 else torch.minimum
+    step, higher = cell_side(frames), torch.maximum if sign > 0 else torch.minimum
     tops = _blocks(frames, sign, 0, step)
     for start in range(1, step):
         rows = _blocks(frames, sign, start, step)
@@ -233,14 +233,14 @@ def _cells(frames: Tensor, sign: int) -> Tensor:
 
 def _top(pixels: Tensor, cells: Tensor) -> Tensor:
     values = pixels.flatten(1)
-    common = values.topk(1 + int(_STRAYS * values.shape[1]), sorted=False).values.amin(1)
+    common = values.topk(1 + int(STRAYS * values.shape[1]), sorted=False).values.amin(1)
     return torch.maximum(common.view(-1, 1, 1, 1), cells.amax(_SAMPLE, keepdim=True))
 
 
 def _widened(mask: Tensor) -> Tensor:
     for dim in (-2, -1):
         narrow, mask = mask, mask.clone()
-        for shift in range(1, min(_STAMP_RIM + 1, mask.shape[dim])):
+        for shift in range(1, min(STAMP_RIM + 1, mask.shape[dim])):
             side = mask.shape[dim] - shift
             mask.narrow(dim, 0, side).logical_or_(narrow.narrow(dim, shift, side))
             mask.narrow(dim, shift, side).logical_or_(narrow.narrow(dim, 0, side))
@@ -249,7 +249,7 @@ def _widened(mask: Tensor) -> Tensor:
 
 def _is_textured(frames: Tensor, without: Tensor) -> Tensor:
     """Whether pixels lie closer to their neighbours than to the mean. In noise they lie farther."""
-    step, (height, width) = _step(frames), without.shape[2:]
+    step, (height, width) = cell_side(frames), without.shape[2:]
     pixels, beside = (
         frames[..., ::step, left::step][..., :height:4, :width]
         for left in (0, int(frames.shape[3] > 1))
@@ -263,10 +263,11 @@ def _count(mask: Tensor) -> Tensor:
     return mask.sum(_SAMPLE, keepdim=True, dtype=torch.int32)
 
 
-def _step(frames: Tensor) -> int:
+def cell_side(frames: Tensor) -> int:
+    """In pixels, for a grid of at most about 256x256 cells."""
     return 1 + int((frames.shape[-2] * frames.shape[-1]) ** 0.5 / 256)
 
 
 def _sparse(frames: Tensor) -> Tensor:
     """The first pixel of each cell."""
-    return frames[..., :: _step(frames), :: _step(frames)]
+    return frames[..., :: cell_side(frames), :: cell_side(frames)]

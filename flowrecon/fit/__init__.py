@@ -79,6 +79,7 @@ def fit_flow(
             initial=initial,
             steps=steps,
             smoothness=smoothness,
+            refuses_infinity=True,
             progress=progress or (lambda share: None),
         ).flow
     else:
@@ -111,8 +112,9 @@ def flow_uncertainty(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     """
     _check_images(first, second, "flow_uncertainty")
     _check_flow("flow", flow, first)
-    if flow.isinf().any():
-        raise ValueError("flow must be finite, or NaN where it is unknown.")
+    for name, values in (("first", first), ("second", second), ("flow", flow)):
+        if values.isinf().any():
+            raise ValueError(f"{name} must be finite, or NaN where it is unknown.")
     shape = (*first.shape[:-3], 1, *first.shape[-2:])
     if not first.numel():
         return first.new_zeros(shape, dtype=torch.float32)
@@ -135,8 +137,6 @@ def _check_images(first: Tensor, second: Tensor, caller: str = "fit_flow") -> No
             raise ValueError(
                 f"{name} requires a gradient, but {caller} gives none. Pass {name}.detach()."
             )
-        if image.isinf().any():
-            raise ValueError(f"{name} must be finite, or NaN where it is unknown.")
     checks.check_same_shape("second", second, "first", first)
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowrecon import backend
 from flowrecon._core.channels import balanced
-from flowrecon._core.grey import grey
-from flowrecon._core.levels import extremes
+from flowrecon._kernels.objects.grey import GREY
+from flowrecon._kernels.stretch import INFINITE, NAN, STRETCH, Stretch, faults_of
 from flowrecon.fit.flicker import without_flicker
 from flowrecon.fit.pattern import without_pattern
 from flowrecon.ops.unknown import filled, known_pixels
@@ -34,27 +35,37 @@ class Frames(NamedTuple):
         return self.select(lambda planes: planes[n :: len(planes) // 2].contiguous())
 
     def in_grey(self) -> "Frames":
-        return Frames(grey(self.images), self.known)
+        if self.images.shape[1] == 1:
+            return self
+        return Frames(backend.run(GREY, self.images, 0.0), self.known)
 
 
-def prepared(first: Tensor, second: Tensor) -> Frames:
-    """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], mend it, and fill its NaN pixels."""
-    images = _stretched(first.detach(), second.detach())
-    images = without_flicker(images.transpose(0, 1).flatten(0, 1).float().contiguous())
-    if not images.sum().isnan():
+def prepared(first: Tensor, second: Tensor, refuses_infinity: bool = False) -> Frames:
+    """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], mend it, and fill its NaN pixels.
+
+    It waits for the device once, to learn whether all values are finite.
+    """
+    images, faults = _stretched(first.detach(), second.detach())
+    images = without_flicker(images)
+    worst = [max(each) for each in zip(*faults.tolist(), strict=True)][-2:]
+    if refuses_infinity and INFINITE in worst:
+        name = "first" if worst[0] == INFINITE else "second"
+        raise ValueError(f"{name} must be finite, or NaN where it is unknown.")
+    # An infinity has been clipped, but it hides whether its frame holds a NaN too.
+    if not any(worst) or (NAN not in worst and not images.sum().isnan()):
         return Frames(without_pattern(images))
     known = known_pixels(images)
     return Frames(without_pattern(filled(images, known)), known)
 
 
-def _stretched(first: Tensor, second: Tensor) -> Tensor:
-    """``(N, 2, C, H, W)``."""
+def _stretched(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The images of `Frames`, and rows that end in the worst faults of a pair's two frames."""
     if first.shape[1] not in (1, 3):
-        return balanced(torch.stack((first, second), 1).transpose(1, 2)).transpose(1, 2)
-    dtype = torch.promote_types(torch.result_type(first, second), torch.float32)
-    pairs = first.new_empty((len(first), 2, *first.shape[1:]), dtype=dtype)
-    for frames, half in zip((first, second), pairs.unbind(1), strict=True):
-        torch.mul(frames.to(dtype), 0.5, out=half)  # so that no difference overflows
-    low, high = extremes(pairs)
-    span = (high - low).clamp_min(torch.finfo(dtype).tiny)
-    return pairs.sub_(low).div_(span).clamp_(0, 1)
+        pairs = torch.stack((first, second), 1)
+        images = balanced(pairs.transpose(1, 2)).permute(2, 0, 1, 3, 4).flatten(0, 1)
+        return images.float().contiguous(), faults_of(pairs)
+    if torch.float64 in (first.dtype, second.dtype):
+        images, found = Stretch(first.double(), second.double()).twin()
+    else:
+        images, found = backend.run(STRETCH, first.float(), second.float())
+    return images.float(), found

@@ -59,11 +59,15 @@ def fit_pairs(
     steps: int = 20,
     smoothness: float = 1.0,
     uncertainty: bool = False,
+    refuses_infinity: bool = False,
     progress: Callable[[float], object] = lambda share: None,
 ) -> Fitted:
-    """Fit ``(N, C, H, W)`` frames. With one of `MOTIONS` for a model, each pair chooses its own."""
+    """Fit ``(N, C, H, W)`` frames. With one of `MOTIONS` for a model, each pair chooses its own.
+
+    Infinities in the frames are clipped, unless it ``refuses_infinity``.
+    """
     with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
-        frames = prepared(first, second)
+        frames = prepared(first, second, refuses_infinity)
         if initial is not None:
             initial = initial.detach().float().clamp(-_LONGEST, _LONGEST).contiguous()
             if frames.known is not None:

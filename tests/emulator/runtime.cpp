@@ -9,8 +9,11 @@ struct Machine {
   int64_t driver, capability;
   int64_t current, launched_on, launched_in;
   int64_t processors;
+  int64_t launches;  // so far, with the memsets
+  int64_t idle;      // if set, launches are counted but not run
 };
-__attribute__((visibility("default"))) Machine emulator_machine{CUDART_VERSION, 75, 0, -1, -1, 1};
+__attribute__((visibility("default"))) Machine emulator_machine{
+    CUDART_VERSION, 75, 0, -1, -1, 1, 0, 0};
 }
 
 namespace {
@@ -56,6 +59,7 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaMemsetAsync(void* data, int value, size_t size, cudaStream_t) {
+  ++emulator_machine.launches;
   memset(data, value, size);
   return cudaSuccess;
 }
@@ -65,5 +69,6 @@ cudaError_t emulator::launch(const Thread& thread, dim3 grid, dim3 block, size_t
   const std::lock_guard<std::mutex> lock(one_at_a_time);
   emulator_machine.launched_on = emulator_machine.current;
   emulator_machine.launched_in = reinterpret_cast<int64_t>(stream);
-  return run_grid(thread, grid, block, shared);
+  ++emulator_machine.launches;
+  return emulator_machine.idle ? cudaSuccess : run_grid(thread, grid, block, shared);
 }

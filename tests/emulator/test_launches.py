@@ -10,13 +10,17 @@ import flowrecon as fr
 from flowrecon._native import torch_state
 from flowrecon._native.library import Library
 from tests import backends
+from tests.emulator.torch_ops import TorchOps, as_on_a_gpu
 from tests.helpers import gradients
 
 
 class Machine(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in ("driver", "capability", "current", "launched_on", "launched_in", "processors")
+        for name in (
+            *("driver", "capability", "current", "launched_on", "launched_in", "processors"),
+            *("launches", "idle"),
+        )
     )
 
 
@@ -28,9 +32,9 @@ def library():
 @pytest.fixture
 def machine(library):
     state = Machine.in_dll(ctypes.CDLL(str(library.path)), "emulator_machine")
-    before = state.driver, state.capability, state.processors
+    before = state.driver, state.capability, state.processors, state.idle
     yield state
-    state.driver, state.capability, state.processors = before
+    state.driver, state.capability, state.processors, state.idle = before
 
 
 def gather_on(library, device, stream):
@@ -99,3 +103,13 @@ def test_the_size_of_the_device_changes_no_bit(machine, name):
             return function(x, y), *gradients(lambda y: function(x, y), y)
 
     torch.testing.assert_close(results(1), results(1000), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1024, 1024), (2, 3, 800, 1280)])
+def test_the_fast_fit_of_megapixel_pairs_takes_under_150_launches(machine, shape):
+    frames = torch.zeros(shape)
+    machine.idle, before = True, machine.launches
+    with backends.running_on("emulated"), as_on_a_gpu(), TorchOps() as ops:
+        fr.fit_flow(frames, frames, motion="objects", fast=True)
+    ours = machine.launches - before
+    assert ours > 50 and ops.names and ours + ops.names.total() < 150, (ours, ops.names)

@@ -101,25 +101,50 @@ struct SolvePlane {
   }
 };
 
+// The whole chain, which a GPU can also follow within one launch.
+struct PlaneFit {
+  Planes images, flow, weights, fitted, out;
+  Planes one, other;  // scratch, which takes turns with the sums
+  float edge, reach, robust, flat;
+  int longest;
+
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+  template <typename Stages>
+  FR_INLINE void operator()(Stages& stages) const {
+    Planes sums = one, spare = other;
+    stages.add(Moments{flow, weights, fitted, sums, robust});
+    // Along the rows, the columns and the rows again, which lets a sum go round a corner.
+    FR_NO_UNROLL for (int pass = 0; pass < 3; ++pass) {
+      const int dy = pass % 2, dx = 1 - dy, side = dy ? out.height : out.width;
+      stages.add(Link{images, sums.slice(kMoments, 1), dy, dx, edge, reach});
+      for (int step = 1; step <= longest && step < side; step *= 2) {
+        const Spread spread{sums, spare, dy * step, dx * step};
+        stages.add(spread);
+        sums.data = spread.to.data, spare.data = spread.from.data;
+      }
+    }
+    stages.add(SolvePlane{sums, out, flat});
+  }
+};
+
+// CUDA has a version with one launch for a small frame.
+template <typename Stages>
+void add_fit(Stages& stages, const PlaneFit& fit) {
+  fit(stages);
+}
+
 // in: images, flow, weights, and an earlier fit or none. out: flow. integers: the longest step.
 // reals: edge, reach, robust, flat.
 inline void planes(const FrStages& args) {
-  const Planes images(args.in[0]), flow(args.in[1]), out(args.out[0]);
-  const double* reals = args.reals;
+  const Planes images(args.in[0]), flow(args.in[1]), weights(args.in[2]), fitted(args.in[3]);
+  const Planes out(args.out[0]);
+  const auto real = [&](int i) { return float(args.reals[i]); };
   run_stages(args, out, [&](auto& stages) {
-    Planes sums[] = {stages.scratch(kMoments + 1), stages.scratch(kMoments + 1)};
-    int now = 0;
-    stages.add(Moments{flow, Planes(args.in[2]), Planes(args.in[3]), sums[0], float(reals[2])});
-    // Along the rows, the columns and the rows again, which lets a sum go round a corner.
-    for (int pass = 0; pass < 3; ++pass) {
-      const int dy = pass % 2, dx = 1 - dy, side = dy ? out.height : out.width;
-      const Planes link = sums[now].slice(kMoments, 1);
-      stages.add(Link{images, link, dy, dx, float(reals[0]), float(reals[1])});
-      for (int step = 1; step <= args.integers[0] && step < side; step *= 2, now = 1 - now) {
-        stages.add(Spread{sums[now], sums[1 - now], dy * step, dx * step});
-      }
-    }
-    stages.add(SolvePlane{sums[now], out, float(reals[3])});
+    const Planes one = stages.scratch(kMoments + 1), other = stages.scratch(kMoments + 1);
+    add_fit(stages, PlaneFit{images, flow, weights, fitted, out, one, other, real(0), real(1),
+                             real(2), real(3), int(args.integers[0])});
   });
 }
 

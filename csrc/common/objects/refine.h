@@ -163,16 +163,6 @@ struct Factors {
   float next() { return last = 1 / (1 - 0.25f * slowest * slowest * last); }
 };
 
-// Leaves the last two estimates in `older` and `newer`. CUDA has a version with fewer launches.
-template <typename Stages>
-void relax(Stages& stages, const Planes& links, const Planes& system, Planes& older, Planes& newer,
-           int sweeps, Factors factors) {
-  for (int sweep = 0; sweep < sweeps; ++sweep) {
-    stages.add(Relax{links, system, older, newer, factors.next()});
-    std::swap(older, newer);
-  }
-}
-
 // The mean of the last two estimates holds no checkerboard.
 struct Advance {
   Planes flow, older, newer, out;
@@ -180,14 +170,28 @@ struct Advance {
 
   Reach reach() const { return {}; }
 
-  template <typename At, typename V = typename At::Value>
+  template <typename At>
   FR_INLINE void operator()(const At& at) const {
-    FR_UNROLL_ALL for (int c = 0; c < 2; ++c) {
-      const V step = (0.5f * kGain) * (at(older, c) + at(newer, c));
-      at.put(out, c, at(flow, c) + clamp(step, V{} - longest, V{} + longest));
-    }
+    FR_UNROLL_ALL for (int c = 0; c < 2; ++c) move(at, c, at(older, c) + at(newer, c));
+  }
+
+  template <typename At, typename V>
+  FR_INLINE void move(const At& at, int c, V sum) const {
+    at.put(out, c, at(flow, c) + clamp((0.5f * kGain) * sum, V{} - longest, V{} + longest));
   }
 };
+
+// Improves the two estimates of `advance`, and then runs it. CUDA has a version with fewer
+// launches.
+template <typename Stages>
+void solve(Stages& stages, const Planes& links, const Planes& system, Advance advance, int sweeps,
+           Factors factors) {
+  for (int sweep = 0; sweep < sweeps; ++sweep) {
+    stages.add(Relax{links, system, advance.older, advance.newer, factors.next()});
+    std::swap(advance.older, advance.newer);
+  }
+  stages.add(advance);
+}
 
 // in: images, grey, usable, flow, visible. out: flow, and a spare one. integers: warps, sweeps.
 // reals: smoothness, edge, the first and last epsilon, faint, brightness, slowest, longest.
@@ -203,13 +207,13 @@ inline void refine(const FrStages& args) {
     run_stages(args, out, [&](auto& stages) {
       const Planes warped = stages.scratch(kWarped), links = stages.scratch(2);
       const Planes system = stages.scratch(kSystem);
-      Planes older = stages.scratch(2), newer = stages.scratch(2);
+      const Planes older = stages.scratch(2), newer = stages.scratch(2);
       stages.add(
           Warp{images, grey, usable, flow, visible, warped, links, real(0), real(1), epsilon});
       stages.add(
           Linearise{grey, flow, warped, links, system, older, newer, real(4) * real(4), real(5)});
-      relax(stages, links, system, older, newer, int(args.integers[1]), Factors{real(6)});
-      stages.add(Advance{flow, older, newer, out, real(7)});
+      const Advance advance{flow, older, newer, out, real(7)};
+      solve(stages, links, system, advance, int(args.integers[1]), Factors{real(6)});
     });
     flow = out;
   }

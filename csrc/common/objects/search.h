@@ -82,6 +82,14 @@ struct Choose {
   }
 };
 
+// Joins the two stages by their `changes`. CUDA has a version with one launch.
+template <typename Stages, typename Texture>
+void add_round(Stages& stages, Weigh<Texture> weigh, Choose<Texture::kRadius> choose) {
+  weigh.changes = choose.changes = stages.scratch(weigh.round.count());
+  stages.add(weigh);
+  stages.add(choose);
+}
+
 template <typename Texture>
 void search_by(const FrStages& args, const Cost<Texture>& cost) {
   const double* reals = args.reals + 3;
@@ -92,12 +100,9 @@ void search_by(const FrStages& args, const Cost<Texture>& cost) {
     const int distance = int(args.integers[1 + i]);
     const Round round{flow, distance ? flow : Planes(args.in[4]), distance,
                       float(reals[0] + distance * reals[1])};
-    const auto chain = [&](auto& stages) {
-      const Planes changes = stages.scratch(round.count());
-      stages.add(Weigh<Texture>{round, cost, changes, float(reals[2]), float(reals[3])});
-      stages.add(Choose<Texture::kRadius>{round, changes, out, float(reals[distance ? 4 : 5])});
-    };
-    run_stages(args, out, chain, 256);
+    const Weigh<Texture> weigh{round, cost, {}, float(reals[2]), float(reals[3])};
+    const Choose<Texture::kRadius> choose{round, {}, out, float(reals[distance ? 4 : 5])};
+    run_stages(args, out, [&](auto& stages) { add_round(stages, weigh, choose); }, 256);
     flow = out;
   }
 }

@@ -66,7 +66,7 @@ class Search(Costed):
         inputs = self.images, self.texture, self.usable, self.flow, self.other
         rules = self.nearest, self.slope, self.outside, self.own_outside
         reals = *self.weights, *rules, self.margin, self.other_margin
-        launch_stages(kernels, "fit_search", inputs, flows, (rounds, *self.distances), reals, 4)
+        launch_stages(kernels, "fit_search", inputs, flows, (rounds, *self.distances), reals)
         return flows[0]
 
 
