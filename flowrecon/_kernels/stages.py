@@ -19,7 +19,7 @@ def check_planes(
     name: str, planes: Tensor | None, shape: Sequence[int | None], like: Tensor | None = None
 ) -> None:
     """Require float32 of this shape, in which None is any size but 0, on the device of ``like``."""
-    if planes is None:
+    if planes is None or _plainly_fit(planes, shape, like):
         return
     checks.check_image(name, planes)
     sizes = zip(planes.shape, shape, strict=True)
@@ -31,6 +31,24 @@ def check_planes(
         )
     if like is not None:
         checks.check_same_device(name, planes, "the first tensor", like)
+
+
+def _plainly_fit(planes: Tensor, shape: Sequence[int | None], like: Tensor | None) -> bool:
+    """The same checks in a few steps, since a small fit makes hundreds of them."""
+    if type(planes) is not Tensor or planes.dtype is not torch.float32:
+        return False
+    if planes.layout is not torch.strided or planes.is_nested or len(sizes := planes.shape) != 4:
+        return False
+    samples, channels, height, width = sizes
+    return (
+        0 < height * width <= checks.MAX_SIDE
+        and samples * channels > 0
+        and shape[0] in (None, samples)
+        and shape[1] in (None, channels)
+        and shape[2] in (None, height)
+        and shape[3] in (None, width)
+        and (like is None or (planes.is_cpu and like.is_cpu) or planes.device == like.device)
+    )
 
 
 def launch_stages(
@@ -54,10 +72,10 @@ def launch_stages(
         and kernels.is_cuda
         and (first := outputs[0] if frame is None else frame) is not None
     ):
-        between = first.new_empty((len(first), scratch, *first.shape[2:]))
+        between = first.new_empty((first.shape[0], scratch, *first.shape[2:]))
     kernels.launch(
         name,
-        [*(t if t is None else t.contiguous() for t in inputs), *_NO_TENSORS[len(inputs) :]],
+        (*[t if t is None else t.contiguous() for t in inputs], *_NO_TENSORS[len(inputs) :]),
         (*outputs, *_NO_TENSORS[len(outputs) : _OUTPUTS], between),
         (*integers, *_NO_NUMBERS[len(integers) :]),
         (*reals, *_NO_NUMBERS[len(reals) :]),

@@ -19,7 +19,8 @@ def check_pairs(name: str, frames: Tensor, channels: int | None = None) -> None:
 
 def check_like(like: Tensor, channels: int, **planes: Tensor | None) -> None:
     """Require the samples and the size of ``like``."""
-    shape = like.shape[0], channels, *like.shape[2:]
+    count, _, height, width = like.shape
+    shape = count, channels, height, width
     for name, each in planes.items():
         check_planes(name, each, shape, like)
 
@@ -31,7 +32,8 @@ def check_flow(flow: Tensor, frames: Tensor) -> None:
 
 
 def new(like: Tensor, channels: int) -> Tensor:
-    return like.new_empty((like.shape[0], channels, *like.shape[2:]))
+    count, _, height, width = like.shape
+    return like.new_empty(count, channels, height, width)
 
 
 def opposite(frames: Tensor, count: int) -> Tensor:
