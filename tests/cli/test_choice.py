@@ -13,6 +13,7 @@ from flowrecon.fit import pairs
 from flowrecon.io.video import video_writer
 from tests.cli.results import motions, rows
 from tests.datasets import trees
+from tests.motion.stand_in import without_rival
 
 pytestmark = [
     pytest.mark.usefixtures("one_thread"),
@@ -44,6 +45,7 @@ def chooser(monkeypatch):
     chooser = Chooser()
     monkeypatch.setattr(pairs, "choose_model", chooser.choose)
     monkeypatch.setattr(pairs, "fit_pairs", chooser.fit)
+    without_rival(monkeypatch.setattr)
     write_stack("s.tif", 4)
     return chooser
 

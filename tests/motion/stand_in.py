@@ -11,6 +11,12 @@ def fit_with(function, patch):
     """Let ``function(first, second)`` give the flows of a batch. ``patch`` is a ``setattr``."""
     patch(pairs, "fit_pairs", lambda first, second, *_, **__: pairs.Fitted(function(first, second)))
     patch(pairs, "choose_model", lambda *_: pairs.Model("objects"))
+    without_rival(patch)
+
+
+def without_rival(patch):
+    """A made-up flow may look like a cut, whose uncertainty would take a second, real fit."""
+    patch(pairs, "are_unrelated", lambda error: torch.zeros(len(error), dtype=torch.bool))
 
 
 def difference(first, second):
