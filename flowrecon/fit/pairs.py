@@ -89,8 +89,10 @@ def fit_pairs(
         return Fitted(torch.cat(flows), _joined(errors), _joined(backward))
 
 
-def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = True) -> Fitted:
-    """Another estimator's flows for ``(N, C, H, W)`` frames, with their uncertainty.
+def settled(
+    first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = True, uncertainty: bool = True
+) -> Fitted:
+    """Another estimator's flows for ``(N, C, H, W)`` frames, by default with their uncertainty.
 
     With ``fall_back``, they take the background's motion where the frames say nothing. A vector
     that is not finite is unknown, so both results are NaN there.
@@ -106,6 +108,8 @@ def settled(first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = Tr
         frames = frames.in_grey()
         if fall_back:
             flow = with_background(frames, flow)
+        if not uncertainty:
+            return _masked(Fitted(flow), counted)
         error = expected_error(frames, flow)
         if (unmatched := are_unrelated(error)).any():
             # A flow that is wrong everywhere looks like a cut, unless another one fits the frames.

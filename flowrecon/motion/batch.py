@@ -55,7 +55,7 @@ class Batch:
     """Pairs with one choice, whose windows are alike in length and size.
 
     Args:
-        wants_uncertainty: Whether the flows' uncertainty will be read.
+        wants_uncertainty: Whether an uncertainty that comes with the flows will be read.
         check: Raises once nobody wants the result. A long estimate calls it now and then.
     """
 

@@ -19,6 +19,7 @@ from flowrecon.motion.scaling import resized, size_of
 from flowrecon.motion.windows import Window
 
 AnyEstimator = Fit | Estimator | nn.Module | PairFunction | None
+Samples = Iterable[Window]
 
 # A batch on a GPU has up to so many pixels and pairs. It needs no more memory than one of 1080p.
 _BATCH_PIXELS, _BATCH_PAIRS = 2**21, 64
@@ -37,8 +38,11 @@ class Method:
     device = torch.device("cpu")
     is_parallel = False
 
-    def choose(self, samples: Iterable[Window], scale: float) -> Choice:
-        """The choice for a recording, of which these are some pairs."""
+    def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
+        """The choice for a recording, of which these are some pairs.
+
+        The ``eventful`` pairs, if there are any, overrule a choice that could erase brief motion.
+        """
         return Choice()
 
     def batch_size(self, pixels: int, choice: Choice) -> int:
@@ -65,7 +69,13 @@ class Fitting(Method):
         self.is_parallel = self.device.type == "cpu"
         self.progress: Callable[[float], object] | None = None
 
-    def choose(self, samples: Iterable[Window], scale: float) -> Choice:
+    def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
+        model = self._model(samples, scale)
+        if model and model.motion == "smooth":
+            model = self._model(eventful, scale) or model
+        return Choice(model)
+
+    def _model(self, samples: Samples, scale: float) -> fitting.Model | None:
         def frames(window: Window) -> tuple[Tensor, Tensor]:
             images = torch.stack(torch.broadcast_tensors(*(frame.image for frame in window)))
             first, second = resized(upload(images, self.device), size_of(images, scale))
@@ -73,11 +83,11 @@ class Fitting(Method):
 
         options = self.options
         if options.motion == "objects":  # which has no strength to choose
-            return Choice(fitting.Model("objects"))
+            return fitting.Model("objects")
         rest = map(frames, samples)
         if (pair := next(rest, None)) is None:
-            return Choice()
-        return Choice(fitting.choose_model(chain(iter([pair]), rest), options.motion, options.fast))
+            return None
+        return fitting.choose_model(chain(iter([pair]), rest), options.motion, options.fast)
 
     def batch_size(self, pixels: int, choice: Choice) -> int:
         """Pairs that choose their own models come alone, since they may choose different ones."""
@@ -145,8 +155,9 @@ class Network(Method):
         if refine:
             self.device = refine.device
 
-    def choose(self, samples: Iterable[Window], scale: float) -> Choice:
-        return Choice(self.refine and self.refine.choose(samples, scale).model, settles=True)
+    def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
+        model = self.refine.choose(samples, scale, eventful).model if self.refine else None
+        return Choice(model, settles=True)
 
     def __call__(self, batch: Batch) -> Fitted:
         first, second = batch.frames()
@@ -154,7 +165,9 @@ class Network(Method):
         if self.refine:
             _check_start(flow, first, second)
             flow = self.refine.fit(batch, first, second, flow).flow
-        return fitting.settled(first, second, flow) if batch.choice.settles else Fitted(flow)
+        if not batch.choice.settles:
+            return Fitted(flow)
+        return fitting.settled(first, second, flow, uncertainty=batch.wants_uncertainty)
 
 
 def _check_start(flow: Tensor, first: Tensor, second: Tensor) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowrecon.fit.uncertainty import are_unrelated
 from flowrecon.io.flow import UNKNOWN
 from flowrecon.motion.batch import Batch, Pair, Part, download, upload
 from flowrecon.motion.methods import Method
@@ -101,7 +102,9 @@ class Pipeline:
             check()
             if pairs[0].skipped and not pairs[0].part.stored:
                 return iter([(pairs[0].part, _without_flow(pairs[0].window))])
-            batch = Batch(pairs, self.method.device, self.scale, self.wants_uncertainty, check)
+            # The method's own uncertainty would not hold for a flow that is then enlarged.
+            asks_method = self.wants_uncertainty and self.scale == 1
+            batch = Batch(pairs, self.method.device, self.scale, asks_method, check)
             flows, uncertainty = self._estimate(batch)
             if self.wants_uncertainty and uncertainty is None:
                 uncertainty = uncertainty_of(*batch.frames(), flows)
@@ -128,7 +131,7 @@ class Pipeline:
         flows = resized_flow(_known(found.detach().to(device, torch.float32)), size_of(frame.image))
         firsts = [pair.window[-2].image for pair in batch.pairs]
         if all(first.sum().isfinite() for first in firsts):
-            return flows, uncertainty if flows.shape == found.shape else None
+            return flows, uncertainty
         known = torch.stack([first.isfinite().all(0, keepdim=True) for first in firsts])
         return flows.where(upload(known, device), math.nan), None
 
@@ -137,7 +140,8 @@ class Pipeline:
             frames = pair.window[-2], pair.window[-1]
             # A step has copies, which its owner may change or keep without keeping the batch.
             uncertainty: Tensor | Callable[[], Tensor]
-            if found:
+            # A fit cannot tell its own failure from a cut, so what looks like one is judged again.
+            if found and not are_unrelated(found[0][None]):
                 uncertainty = found[0].clone()
             else:
                 uncertainty = partial(uncertainty_of_one, frames, flow.clone(), self.scale)

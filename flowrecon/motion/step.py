@@ -6,6 +6,7 @@ from torch import Tensor
 
 from flowrecon.fit.uncertainty import are_unrelated
 from flowrecon.io.recording import Frame
+from flowrecon.motion.scaling import resized_lengths, size_of
 
 
 class Step:
@@ -57,5 +58,7 @@ class Step:
     @property
     def unrelated(self) -> bool:
         """Whether the `uncertainty` shows that the two frames share nothing, as at a cut."""
-        as_estimated = self.uncertainty if self._scale == 1 else self._scale * self.uncertainty
-        return bool(are_unrelated(as_estimated[None]))
+        errors = self.uncertainty[None]
+        # The frames may have been shrunk to a size at which a cut cannot be told.
+        small = size_of(errors, self._scale)
+        return bool(are_unrelated(errors) and are_unrelated(resized_lengths(errors, small)))

@@ -95,7 +95,7 @@ def test_the_table_holds_time_speed_direction_and_error(run, frames, network, mo
         return flow[None]
 
     monkeypatch.setattr(fr.models, "estimate_flow", estimate)
-    monkeypatch.setattr(fr.fit.pairs, "settled", lambda a, b, flow: Fitted(flow, flow[:, :1] + 1))
+    monkeypatch.setattr(fr.fit.pairs, "settled", lambda a, b, f, **_: Fitted(f, f[:, :1] + 1))
     with video_writer("a.mp4", 50) as write:
         for frame in fr.read_frames("frames"):
             write(frame)

@@ -92,6 +92,17 @@ class Restless(torch.nn.Module):
         return torch.full((len(clip), 2, *clip.shape[3:]), 5.0)
 
 
+@pytest.mark.parametrize("command", ["fit a --fast", "apply net.pt a"])
+def test_no_uncertainty_is_computed_in_vain(run, monkeypatch, command):
+    calls, expected_error = [], pairs.expected_error
+    monkeypatch.setattr(pairs, "expected_error", lambda *a: calls.append(0) or expected_error(*a))
+    recording = write([texture(48, 64)] * 3)
+    fr.models.save_checkpoint("net.pt", network := fr.models.PWCNet("small"))
+    assert len(list(flows(recording, network))) == 2 and not calls
+    run(f"{command} --table t.csv --fps 1 --scale 0.5")
+    assert len(calls) == 2
+
+
 def test_a_network_finds_no_motion_on_a_recordings_blank_floor():
     recording = write(0.7 + 0.01 * torch.randn(3, 1, 96, 96))
     assert all(step.flow.norm(dim=0).mean() < 0.5 for step in flows(recording, Restless()))
@@ -130,12 +141,25 @@ def test_a_table_of_stored_flows_equals_that_of_new_ones(run, command):
     assert rows("stored.csv") == rows("new.csv") and float(rows("new.csv")[1]["uncertainty"]) > 0
 
 
-def test_the_command_counts_the_cuts_also_among_the_rows_that_it_keeps(run, monkeypatch):
-    monkeypatch.setattr("flowrecon.motion.step.are_unrelated", lambda x: x.median() > 0.5)
-    scenes = [texture(96, 130) for _ in range(3)]
-    shots = [scene[..., left : left + 128] for scene in scenes for left in (1, 0)]
+def test_a_fit_that_fails_is_no_cut_and_has_the_row_of_its_stored_flow(run, monkeypatch):
+    scene = texture(96, 140)
+    write([scene[..., left : left + 128] for left in (12, 6, 0)])
+    stuck = "flowrecon.fit.smooth.finished"
+    monkeypatch.setattr(stuck, lambda descent, *_: torch.zeros_like(descent.flow()))
+    for table in ("new.csv", "stored.csv"):
+        said = run(f"fit a -o out --table {table} --fps 1 --motion smooth --resume").stdout
+        assert "unrelated" not in said
+    assert rows("stored.csv") == rows("new.csv")
+    assert float(rows("new.csv")[0]["uncertainty"]) == pytest.approx(6, abs=1.5)
+
+
+@pytest.mark.parametrize("options", ["", "--fast", "--scale 0.5", "--fast --scale 1/3"])
+def test_the_command_counts_the_cuts_also_among_the_rows_that_it_keeps(run, options):
+    scenes = [texture(64, 86)[None] for _ in range(3)]
+    scenes = [functional.interpolate(each, (192, 258), mode="bilinear")[0] for each in scenes]
+    shots = [scene[..., left : left + 256] for scene in scenes for left in (1, 0)]
     write([*shots, shots[-1][..., 1:]])  # whose last frame breaks the run off
-    line = "fit a --table t.csv --fps 1 --motion objects --force --resume"
+    line = f"fit a --table t.csv --fps 1 --motion objects --force --resume {options}"
     for _ in ("new", "kept"):
         said = run(line, status=1).stdout
         assert "a: 2 pairs have unrelated frames" in said and "begins at frame 1" in said
