@@ -11,6 +11,7 @@ from typing import Any
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Recording
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.methods import Method, Network
 from flowrecon.motion.scaling import size_of
 from flowrecon.motion.windows import (
@@ -85,8 +86,16 @@ class Job:
         lack = ValueError(f"{name} has fewer than two frames from frame {self.start} on.")
         raise errors[0] if errors else lack
 
-    def choose(self, kept: Mapping[str, Choice], say: Callable[[str], object]) -> None:
-        """Make each scene's choice, unless it must keep that of its stored results."""
+    def choose(
+        self,
+        kept: Mapping[str, Choice],
+        say: Callable[[str], object],
+        revise: Callable[[Scene, Choice], Choice],
+    ) -> None:
+        """Make each scene's choice, unless it must keep that of its stored results.
+
+        ``revise`` turns a new choice into that of the stored results which have no record of one.
+        """
         for scene, _, _ in self.ranges:
             if scene.folder in self.choices:  # which a data set's scenes share
                 continue
@@ -94,9 +103,12 @@ class Job:
             if stored := kept.get(scene.folder):
                 choice, why = stored, ", as for its stored results"
             elif is_recording:
-                choice, why = self.method.choose(spread_pairs(scene.frames), self.scale), ""
+                samples, eventful = spread_pairs(scene.frames), eventful_pairs(scene.frames)
+                choice, why = self.method.choose(samples, self.scale, eventful), ""
             else:
                 choice, why = Choice(), ""
+            if not stored and (revised := revise(scene, choice)) != choice:
+                choice, why = revised, ", as for its stored results"
             if choice.model:
                 say(f"{scene.name}: the model of motion is {choice.model}{why}")
             if is_recording and isinstance(self.method, Network) and not choice.settles:

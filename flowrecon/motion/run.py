@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from flowrecon.datasets.scenes import Scene
 from flowrecon.io.destinations import check_apart
 from flowrecon.io.digest import digest
+from flowrecon.motion.adoption import adopted_choice
 from flowrecon.motion.batch import Part
 from flowrecon.motion.job import Job
 from flowrecon.motion.outputs.base import Output, Writer
@@ -69,7 +70,8 @@ def run(
     with ExitStack() as stack:
         for output in outputs:
             stack.enter_context(output.lock(job))
-        job.choose({k: v for output in outputs for k, v in output.choices(job).items()}, say)
+        kept = {k: v for output in outputs for k, v in output.choices(job).items()}
+        job.choose(kept, say, partial(adopted_choice, job, folder))
         writers = [stack.enter_context(output.open(job)) for output in outputs]
         shares = undivided(job)
         if leader:
@@ -79,7 +81,7 @@ def run(
         for share, part in parts.items():
             scene = job.ranges[share.scene][0]
             part.skip = partial(is_stored, scene)
-            part.stored = folder and partial(folder.read, scene)
+            part.stored = partial(folder.read, scene) if folder else None
         _work(job, outputs, shares, parts, _Sink(job, outputs, writers, on_pair), leader)
 
 
@@ -143,7 +145,7 @@ def _work(
                 behind.add(partial(prepare, scene, step), partial(deliver, share))
                 most = side_by_side(threads, step.flow[0].numel(), None).workers
                 behind.wait(most, waiting + most + writing.workers)
-            behind.then(partial(deliver, share, _Done(part.error and str(part.error))))
+            behind.then(partial(deliver, share, _Done(str(part.error) if part.error else None)))
 
 
 class _Sink:

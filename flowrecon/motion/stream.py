@@ -8,6 +8,7 @@ from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Recording
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.methods import AnyEstimator, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.step import Step
@@ -70,7 +71,7 @@ def flows(
         raise ValueError(f"A recording of double frames has no pairs with a gap of {gap}.")
     choice = Choice()
     if not is_lone_pair(recording):
-        choice = method.choose(spread_pairs(recording, gap), scale)
+        choice = method.choose(spread_pairs(recording, gap), scale, eventful_pairs(recording, gap))
     part = Part(windows(recording, method.window, gap, start, stop), choice, skip, fails=True)
     return _steps(Pipeline(method, scale, count_pairs(recording, gap, start, stop)), part)
 

@@ -50,12 +50,17 @@ class FlowFile(Output):
 
 
 class FlowFolder(Output):
-    """A file for each pair, and a manifest of what they were made from."""
+    """A file for each pair, and a manifest of what they were made from.
+
+    Attributes:
+        staying: The names of the stored flows that the job keeps, once `choices` has run.
+    """
 
     prepared_bytes = 12
 
     def __init__(self, path: Path, suffix: str | None = None) -> None:
         self.path, self.suffix = path, suffix
+        self.staying: list[str] = []
         self._written = self._removed = 0
 
     def check(self, job: Job) -> None:
@@ -90,12 +95,12 @@ class FlowFolder(Output):
     def choices(self, job: Job) -> dict[str, Choice]:
         manifest = Manifest.read(self.path)
         _, foreign = self._sort_out(job, manifest)
-        staying = [
+        self.staying = [
             name
             for path, name in self._stored(job, manifest).items()
             if path not in foreign and (job.resume or not self._would_write(job, name, path))
         ]
-        return manifest.choices_of(job, staying)
+        return manifest.choices_of(job, self.staying)
 
     def prepare(self, job: Job, scene: Scene, step: Step) -> tuple[int, bytes | None]:
         """The pair's first frame, and the contents of its file unless that is stored."""

@@ -1,0 +1,64 @@
+"""Looks for brief events, such as a beat or a visitor, which evenly spread pairs may all miss.
+
+A plate that suits only the drift between such events is so stiff that it erases them.
+"""
+
+import statistics
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+
+from torch.nn import functional
+
+from flowrecon.io.recording import Recording
+from flowrecon.motion.windows import Window, pair_starts, spread_pairs, windows
+
+# The search reads this many runs of consecutive pairs. Each has about so many pixels in all, but
+# a number of pairs within these limits.
+_RUNS, _RUN_PIXELS, _SHORTEST_RUN, _LONGEST_RUN = 5, 2**25, 40, 200
+# An event changes some block of this side by that many times the usual squared difference.
+_BLOCK, _STANDS_OUT = 16, 1.5
+_MOST_EVENTS = 5  # as many as there are spread pairs, so that they carry weight in the vote
+
+
+def eventful_pairs(recording: Recording, gap: int = 1) -> Iterator[Window]:
+    """The pairs that change most, and then the `spread_pairs`. Without an event there are none."""
+    changes = dict(_changes(recording, gap))
+    bar = _STANDS_OUT * statistics.median(changes.values()) if changes else 0
+    events = [first for first, change in changes.items() if change > bar]
+    for first in sorted(events, key=changes.__getitem__)[-_MOST_EVENTS:]:
+        yield [next(recording.seek(index)) for index in (first, first + gap)]
+    if events:
+        yield from spread_pairs(recording, gap)
+
+
+def _changes(recording: Recording, gap: int) -> Iterator[tuple[int, float]]:
+    """Each searched pair's first frame and its change. A run ends at a frame that is damaged."""
+    for run in _runs(recording, gap):
+        with suppress(ValueError, OSError):
+            for pair in windows(recording, 2, gap, run[0], run[-1] + gap + 1, seek=True):
+                if not any(_begins_group(recording, frame.index) for frame in pair):
+                    yield pair[0].index, _change(pair)
+
+
+def _runs(recording: Recording, gap: int) -> Iterator[range]:
+    with suppress(ValueError, OSError):  # which the stream of flows will report
+        firsts = pair_starts(recording, gap, 0, recording.whole_length())
+        pixels = next(recording.seek(0)).image[0].numel()
+        length = min(max(_RUN_PIXELS // pixels, _SHORTEST_RUN), _LONGEST_RUN)
+        edges = sorted({len(firsts) * part // _RUNS for part in range(_RUNS + 1)})
+        for low, high in pairwise(edges):
+            yield firsts[max(low, (low + high - length) // 2) : high][:length]
+
+
+def _begins_group(recording: Recording, index: int) -> bool:
+    """Whether this is a key frame among other frames, so that its compression stands out."""
+    before = max(index - 1, 0)
+    return recording.key_frame(index) == index and recording.key_frame(before) != before
+
+
+def _change(pair: Window) -> float:
+    """The largest mean squared difference of any block. Unknown pixels add nothing."""
+    squares = (pair[1].image - pair[0].image).nan_to_num_(0, 0, 0).square_()
+    block = [min(_BLOCK, side) for side in squares.shape[1:]]
+    return functional.avg_pool2d(squares, block, ceil_mode=True).max().item()
