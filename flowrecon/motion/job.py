@@ -11,6 +11,7 @@ from typing import Any
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.following.matcher import Matcher, choose_for_reference
 from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.methods import Method, Network
@@ -111,8 +112,16 @@ class Job:
         """How many frames at the end of a range give no flow their number."""
         return self.gap if self.reference is None else 0
 
-    def choose(self, kept: Mapping[str, Choice], say: Callable[[str], object]) -> None:
-        """Make each scene's choice, unless it must keep that of its stored results."""
+    def choose(
+        self,
+        kept: Mapping[str, Choice],
+        say: Callable[[str], object],
+        revise: Callable[[Scene, Choice], Choice],
+    ) -> None:
+        """Make each scene's choice, unless it must keep that of its stored results.
+
+        ``revise`` turns a new choice into that of the stored results which have no record of one.
+        """
         for scene, _, _ in self.ranges:
             if scene.folder in self.choices:  # which a data set's scenes share
                 continue
@@ -124,9 +133,12 @@ class Job:
                 choice, why = choose_for_reference(self.method, samples, first, self.scale), ""
             elif is_recording:
                 samples = spread_pairs(scene.frames, self.gap)
-                choice, why = self.method.choose(samples, self.scale), ""
+                eventful = eventful_pairs(scene.frames, self.gap)
+                choice, why = self.method.choose(samples, self.scale, eventful), ""
             else:
                 choice, why = Choice(), ""
+            if not stored and (revised := revise(scene, choice)) != choice:
+                choice, why = revised, ", as for its stored results"
             if choice.model:
                 far = f", and from the reference {choice.far_model}" * bool(choice.far_model)
                 say(f"{scene.name}: the model of motion is {choice.model}{far}{why}")

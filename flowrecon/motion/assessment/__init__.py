@@ -18,6 +18,7 @@ from flowrecon.motion.assessment.replica import Replica, replicate
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Fit
+from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.methods import AnyEstimator, Fitting, Method, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.stream import checked
@@ -124,7 +125,9 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
 
     @cache
     def of_fit(motion: str, fast: bool, scale: float) -> Choice:
-        return Fitting(Fit(motion, fast=fast)).choose(spread_pairs(recording, gap), scale)
+        return Fitting(Fit(motion, fast=fast)).choose(
+            spread_pairs(recording, gap), scale, eventful_pairs(recording, gap)
+        )
 
     def choose(method: Method, scale: float) -> Choice:
         options = method.options if isinstance(method, Fitting) else None
@@ -133,7 +136,7 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
             return Choice()
         if options:
             return of_fit(options.motion, bool(options.fast), scale)
-        return method.choose(spread_pairs(recording, gap), scale)
+        return method.choose(spread_pairs(recording, gap), scale, eventful_pairs(recording, gap))
 
     return choose
 
