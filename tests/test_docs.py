@@ -68,6 +68,7 @@ def write_recordings(frames):
                 write(frame)
     for number, frame in enumerate(frames):
         fr.write_image(f"frames/{number}.png", frame)
+    shutil.copytree("frames", "plate")
     pages = (4095 * torch.stack(frames)[:, 0]).to(torch.uint16).numpy()
     tifffile.imwrite("cells.tif", pages, photometric="minisblack")
 

@@ -15,6 +15,7 @@ import flowrecon as fr
 from flowrecon.motion import Step
 from flowrecon.motion.outputs import drawing, plot
 from flowrecon.motion.outputs.full_length import Need, full_length, need_of
+from tests.cli.results import rows
 from tests.datasets import trees
 from tests.motion.stand_in import difference, fit_with
 
@@ -92,13 +93,13 @@ def test_a_video_has_the_scale_of_its_later_pairs_also_after_a_resume(run, steps
     assert not list(Path().glob("tmp*"))
 
 
-@pytest.mark.parametrize("options", [""])
-def test_a_long_recording_that_begins_at_rest_is_sampled(run, steps, monkeypatch, options):
+@pytest.mark.parametrize(("options", "scale"), [("", 2.8), ("--reference 0", 5.7)])
+def test_a_long_recording_that_begins_at_rest_is_sampled(run, steps, monkeypatch, options, scale):
     monkeypatch.setattr(drawing, "HELD_PIXELS", 1)
     steps(0, 0, 0, 2, 2)
-    assert full_colour(run(f"fit a --color c.mp4 {options}")) == (5.7 if options else 2.8)
-    found = [frame[2].mean().item() < 0.9 for frame in fr.Recording("c.mp4")]
-    assert found == [False] * (4 if options else 3) + [True] * 2
+    assert full_colour(run(f"fit a --color c.mp4 --table t.csv {options}")) == scale
+    shares = [float(row["speed"]) / scale for row in rows("t.csv")]
+    assert saturations("c.mp4") == pytest.approx(shares, abs=0.03)
 
 
 def test_an_interrupted_video_keeps_the_frames_that_waited(run, steps, monkeypatch, one_thread):
