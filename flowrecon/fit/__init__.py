@@ -84,6 +84,8 @@ def fit_flow(
         ).flow
     else:
         flows = first.new_zeros((len(first), 2, *first.shape[2:]), dtype=torch.float32)
+        if progress is not None:
+            progress(1.0)
     return flows[0] if single else flows
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._kernels.smooth.sums import CELL, COUNT, SLOPE, mean_square, totals, trace
+from flowrecon.fit.background import with_background
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.smooth import strength
 from flowrecon.fit.smooth.comparison import ROUNDING, Comparison
@@ -28,11 +29,29 @@ _APART = 0.5
 # A tear leaves an excess of this many mean squared residuals, and as much again as this squared
 # error in px² would leave in a cell of mean texture. A fainter one is not worth the precision.
 _TEAR, _FAINT = 15, 0.3
+# Lost particles leave such residuals too, and the model of objects finds chance matches for a few.
+# So unless the plate strains, a tear must also exceed what both models leave in this many cells.
+_UNEXPLAINED = 3
 # The motion is confined if this share of the frame holds these shares of the motion, of the motion
 # without the scene's drift, or of the texture, without which no motion can be seen.
 _LITTLE_AREA, _MOST = 0.05, (0.6, 0.6, 0.8)
+# A thing mostly stands out from its ground, whereas an eddy looks like the rest of its fluid. So if
+# the core of the motion, which is this share of the frame, has less than this multiple of the mean
+# texture, and the plate does not strain, then these shares replace those above.
+_CORE, _ORDINARY, _NEARLY_ALL = 0.02, 3.0, (0.9, 0.9, 0.8)
 # Motion is evident if it explains this many mean squared residuals of hidden cells.
 _EVIDENT = 20
+# Frames that call for more blur than this are so noisy that a rough flow is wild where it is blank.
+_NOISY = 0.5
+# Noise that the trial plate fitted can feign a gain of up to this much for each cell, of which a
+# small frame counts as having this many.
+_FEIGNED, _FEWEST_CELLS = 0.1, 1000
+# The usual gain at rest of a still scene, in which any plate fits some noise.
+_STILL = -13.0
+# Chance seldom lifts it this high for the best of several pairs, for a lone pair, and for a mean.
+_CHANCE_BEST, _CHANCE_ALONE, _CHANCE_MEAN = 30, 9, -4
+# That gain is noisy itself, so it cannot refute a mean gain of this much.
+_BEYOND_DOUBT = 45
 # A recording has objects if this share of its moving pairs has.
 _SOME = 0.25
 # The plate that is best for one pair flattens motion that explains fewer squared residuals than
@@ -71,18 +90,25 @@ class Vote(NamedTuple):
     objects: bool
     blur: float
     scores: strength.Scores
+    gain_at_rest: float
 
 
-def surveyed(greys: Frames, start: Tensor, rival: Tensor | None) -> tuple[Vote, Descent]:
+def surveyed(
+    greys: Frames, start: Tensor, rival: Tensor | None, fall_back: bool
+) -> tuple[Vote, Descent]:
     """Try the smooth model on one pair, from a flow that has the large motion.
 
     The vote can be for objects only if there is a ``rival``, which is that model's flow. It comes
-    with a descent at the best length.
+    with a descent at the best length. With ``fall_back``, a noisy pair starts from the background's
+    motion where the frames say nothing, since equations vouch for any flow that they are set up at.
     """
     comparison = Comparison(greys, strength.PROBING_BLUR)
     probe = comparison.linearised(start)
-    comparison.set_blur(blur := strength.suitable_blur(probe))
-    descent = Descent(comparison, strength.trial_length(blur), probe)
+    blur = strength.suitable_blur(probe)
+    calms = fall_back and blur > _NOISY
+    calm = comparison.linearised(with_background(greys, start)) if calms else probe
+    comparison.set_blur(blur)
+    descent = Descent(comparison, strength.trial_length(blur), calm)
     descent.step()
     folds = Linearised(*(torch.cat((each, each)) for each in descent.linearised()))
     scores, grid = strength.held_out_scores(comparison.size, folds)
@@ -92,17 +118,24 @@ def surveyed(greys: Frames, start: Tensor, rival: Tensor | None) -> tuple[Vote, 
     # The plate that is judged has not adapted, since that would let it hide a tear.
     descent.step()
     descent.step(ours := descent.linearised(), adapts=True)
-    if rival is None:
-        return Vote(False, blur, scores), descent
-    torn = _tear(ours, probe if rival is start else comparison.linearised(rival)) > 1
-    return Vote(torn or (scores.gain > _EVIDENT and _is_confined(ours)), blur, scores), descent
+    strains = strength.strains(scores.errors)
+    objects = rival is not None and (
+        _tear(ours, probe if rival is start else comparison.linearised(rival), strains) > 1
+        or (scores.gain > _EVIDENT and _is_confined(ours, strains))
+    )
+    at_rest = scores.gain if objects else _gain_at_rest(scores.gain, comparison, ours)
+    return Vote(objects, blur, scores, at_rest), descent
 
 
 def moving(votes: Sequence[Vote]) -> Sequence[Vote]:
     """The votes of the pairs that move. Faint motion may show only in all of them together."""
-    evident = [v for v in votes if v.objects or v.scores.gain > _EVIDENT]
+    evident = [v for v in votes if v.objects or min(v.scores.gain, v.gain_at_rest) > _CHANCE_BEST]
     together = sum(vote.scores.gain for vote in votes)
-    return evident or (votes if together > _EVIDENT else [])
+    if evident or together <= _EVIDENT:
+        return evident
+    chance = _CHANCE_ALONE if len(votes) == 1 else _CHANCE_MEAN
+    is_confirmed = statistics.fmean(vote.gain_at_rest for vote in votes) > chance
+    return votes if is_confirmed or together > _BEYOND_DOUBT * len(votes) else []
 
 
 def agreed(votes: Sequence[Vote], motion: str) -> Model:
@@ -133,18 +166,32 @@ def are_related(greys: Frames, flow: Tensor) -> bool:
     return whole > ROUNDING and shared > _RELATED * whole
 
 
-def _tear(ours: Linearised, theirs: Linearised) -> float:
+def _gain_at_rest(gain: float, comparison: Comparison, ours: Linearised) -> float:
+    """A faint motion's gain by equations at zero flow, which no fitted noise can sway."""
+    feigned = _FEIGNED * max(ours.flow[0, 0].numel(), _FEWEST_CELLS)
+    # Those equations see a motion only if it is less than about a pixel.
+    if gain > feigned or ours.flow.square().sum(1).median() > 1:
+        return gain
+    at_rest = comparison.linearised(ours.flow.new_zeros((1, 2, *comparison.size)))
+    # Frames that share too little to be scored have a gain of 0, which confirms nothing.
+    return strength.held_out_scores(comparison.size, at_rest)[0].gain or _STILL
+
+
+def _tear(ours: Linearised, theirs: Linearised, strains: bool) -> float:
     """How much better the rival explains the plate's worst cell. From 1 on, that is a tear."""
     xx, _, yy, _, _, _, squares, count = ours.totals.flatten().tolist()
-    excess = mean_square(ours.equations).sub_(mean_square(theirs.equations), alpha=_OVERFIT)
+    left, rival_left = mean_square(ours.equations), mean_square(theirs.equations)
     apart = (ours.flow - theirs.flow).square_().sum(1, keepdim=True) > _APART**2
     # A cell that leaves the frame by the rival's flow has no residual, but proves nothing.
     compared = apart & (theirs.equations[:, COUNT:] > CELL**2 / 2)
     least = (_TEAR * squares + _FAINT * (xx + yy)) / max(count, 1) + ROUNDING
-    return excess.mul_(compared).amax().item() / least
+    if not strains:
+        both = torch.minimum(left, rival_left).mul_(~apart).flatten()
+        least = max(least, both.topk(min(_UNEXPLAINED, len(both))).values[-1].item())
+    return left.sub_(rival_left, alpha=_OVERFIT).mul_(compared).amax().item() / least
 
 
-def _is_confined(ours: Linearised) -> bool:
+def _is_confined(ours: Linearised, strains: bool) -> bool:
     """Whether little of the frame holds most of what moves."""
     equations, sums, flow = ours
     drift = flow.flatten(2).median(2).values[..., None, None]
@@ -157,6 +204,9 @@ def _is_confined(ours: Linearised) -> bool:
     most = ranks.topk(max(round(_LITTLE_AREA * ranks.shape[1]), 1)).indices
     parts, wholes = motions.gather(1, most).sum(1).tolist(), motions.sum(1).tolist()
     least = _EVIDENT * (mean_square(sums).item() + ROUNDING)
+    core = ranks[1].topk(max(round(_CORE * ranks.shape[1]), 1)).indices
+    is_ordinary = motions[2, core].mean() < _ORDINARY * motions[2].mean()
+    shares = _NEARLY_ALL if is_ordinary and not strains else _MOST
     return any(
-        w > least and p > share * w for p, w, share in zip(parts, wholes, _MOST, strict=True)
+        w > least and p > share * w for p, w, share in zip(parts, wholes, shares, strict=True)
     )

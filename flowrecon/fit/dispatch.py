@@ -87,7 +87,8 @@ def polled(
         start = rival.flow
     else:
         start = _rough_flow(frames) if initial is None else initial
-    return *choice.surveyed(frames.in_grey(), start, None if rival is None else rival.flow), rival
+    theirs = None if rival is None else rival.flow
+    return *choice.surveyed(frames.in_grey(), start, theirs, fall_back=initial is None), rival
 
 
 def _rough_flow(frames: Frames) -> Tensor:

@@ -2,14 +2,18 @@
 
 import json
 from itertools import islice
+from statistics import median
 
 import pytest
 import torch
+from torch.nn import functional
 
 import flowrecon as fr
 from benchmarks import lab_frames as lab
 from benchmarks import natural_pairs
+from flowrecon.fit.choice import Vote, agreed
 from flowrecon.fit.pairs import Model, choose_model
+from flowrecon.fit.smooth.strength import Scores
 from tests.data import real_file
 
 SIZE = 128, 160
@@ -68,6 +72,50 @@ def test_two_layers_that_slide_apart_are_objects():
     left, right = (lab.speckle(SIZE, lab.shift(0, v), seed=seed) for seed, v in enumerate((2, -2)))
     frames = (torch.cat((left[k][..., :75], right[k][..., 75:]), 2) for k in (0, 1))
     assert choose_model([tuple(frames)]).motion == "objects"
+
+
+def eddy(at):
+    """A vortex of 3 px with a radius of 14 px, in fluid that is otherwise at rest."""
+    x, y = (at[0] - 100) / 14, (at[1] - 90) / 14
+    return 4.95 * torch.stack((-y, x)) * (-0.5 * (x * x + y * y)).exp()
+
+
+@pytest.mark.parametrize("lost", [0, 0.15])
+def test_an_eddy_in_still_fluid_is_no_object(lost):
+    pair = lab.particles((192, 192), eddy, noise=0.01, lost=lost)
+    assert choose_model([pair[:2]]).motion == "smooth"
+
+
+def test_large_particles_that_are_lost_neither_tear_nor_shorten_the_plate():
+    size, options = (192, 192), {"density": 0.02, "diameter": 5.5, "noise": 0.01, "lost": 0.1}
+    pairs = [lab.particles(size, lab.vortex(size, 4, 0.2), seed=k, **options) for k in range(5)]
+    errors = [lab.mean_error(fr.fit_flow(*pair[:2]), pair.truth) for pair in pairs]
+    assert median(errors) < 0.08, errors
+
+
+def still_fibres():
+    """Noise slides freely along fibres, so a plate fits much of it."""
+    fibres = torch.randn(1, 196, 224)
+    for _ in range(2):
+        fibres = functional.avg_pool2d(fibres, (3, 17), 1)
+    return tuple(torch.poisson((40 + 150 * fibres).clamp_min(1).expand(2, -1, -1, -1)))
+
+
+@pytest.mark.parametrize("motion", ["auto", "smooth"])
+def test_still_fibres_mostly_stay_still(motion):
+    speeds = [fr.fit_flow(*still_fibres(), motion=motion).norm(dim=0).mean() for _ in range(10)]
+    # About one pair in five is still taken to move, by 0.1 px.
+    assert sum(speed < 0.05 for speed in speeds) >= 4, speeds
+
+
+def test_faint_motion_adds_up_over_pairs_but_the_noise_of_a_still_scene_does_not():
+    def chosen(*gains):
+        votes = [Vote(False, 1.2, Scores({24.0: 1.0}, gain), at_rest) for gain, at_rest in gains]
+        return agreed(votes, "auto").motion
+
+    # Measured on stained tissue at 20 photons, which rests, and then contracts by 0.15 px a frame.
+    assert chosen((11, -28), (16, 4), (-3, -19), (24, 7), (3, -22), (-3, -7)) == "objects"
+    assert chosen((17, 15), (19, -11), (22, -9), (18, 18), (16, 5), (5, 3)) == "smooth"
 
 
 def test_every_natural_pair_has_objects():

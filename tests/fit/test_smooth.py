@@ -108,6 +108,19 @@ def test_a_change_of_gain_and_offset_costs_little():
     assert error(dimmed) < 2 * error(pair) < 0.04
 
 
+def test_a_blank_second_frame_gives_no_wild_flow():
+    first = torch.rand(16, 1, 40, 52)
+    second = torch.rand(16, 1, 1, 1).expand_as(first)
+    for model in "smooth", Model("smooth", 6.0, 0.5):
+        assert fit_pairs(first, second, model).flow.abs().max() < 100
+
+
+def test_progress_ends_at_1_for_an_empty_batch():
+    shares = []
+    fr.fit_flow(*torch.empty(2, 0, 1, 8, 8), progress=shares.append)
+    assert shares == [1]
+
+
 def test_unknown_borders_and_pixels_play_no_part():
     first, second, truth = (each.clone() for each in swirl())
     first[:, :3] = second[:, :7] = second[..., -9:] = second[:, 40:48, 30:38] = torch.nan

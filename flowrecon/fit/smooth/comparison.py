@@ -17,6 +17,8 @@ from flowrecon.fit.smooth.plate import Linearised, shrunk
 ROUNDING = 1e-7
 # Contrast is measured under this blur, which keeps most of the noise out of it.
 _CONTRAST_BLUR = 1.0
+# A blank frame has no contrast to match, and a larger gain would make a picture of its rounding.
+_MOST_GAIN = 32.0
 # The poles of the filter that turns samples into the coefficients of their quintic B-spline.
 _POLES = -0.4305753470999738, -0.04309628820326465
 
@@ -61,7 +63,7 @@ def _gain(frames: Frames) -> Tensor:
     contrast = backend.run(BAND_PASS, images, _gaussian_taps(_CONTRAST_BLUR), True)[:, ::2].abs()
     if known is not None:
         contrast.unflatten(0, (2, -1)).mul_(torch.mul(*known.chunk(2)))
-    return torch.div(*totals(contrast).add_(1e-6).chunk(2))
+    return torch.div(*totals(contrast).add_(1e-6).chunk(2)).clamp_max_(_MOST_GAIN)
 
 
 @functools.lru_cache(16)

@@ -17,6 +17,9 @@ PROBING_BLUR = 1.2
 _MOST_BLUR = 2.5
 # Cells of 4 px can show nothing finer than a plate of this length.
 _SHORTEST = 1.5
+# So short a plate also follows what spans two cells but is no motion, such as a large particle that
+# is lost. So the next two lengths win if their scores are within this factor of its own.
+_TIE = 1.15
 # Errors are found for blocks of this many cells a side. An excess below this many mean squared
 # residuals may be chance, so it is added up as it is, and only a larger one counts by its root.
 _BLOCK, _CHANCE = 4, 32
@@ -96,7 +99,8 @@ def best_length(errors: Mapping[float, float]) -> float:
     """The length of least error, which may lie between those that were scored."""
     length = min(errors, key=errors.__getitem__)
     if length / 2 not in errors:
-        return length
+        most = _TIE * errors[length]
+        return max(k * length for k in (1, 2, 4) if errors.get(k * length, math.inf) <= most)
     if length * 2 not in errors:
         return 2 * length
     shorter, longer = (errors[length * k] - errors[length] for k in (0.5, 2))
@@ -104,6 +108,12 @@ def best_length(errors: Mapping[float, float]) -> float:
     # the squared bias and the variance, and three scores fix the ratio of b to a.
     ratio = 5 * (shorter + longer / 16) / (longer + shorter / 4) if longer + shorter else 2
     return round(_FOR_MEAN_ERROR * length * (ratio / 2) ** (1 / 6), 1)
+
+
+def strains(errors: Mapping[float, float]) -> bool:
+    """Whether the scores ask for the shortest plates, as they do at the edge of a thing."""
+    shortest = min(errors)
+    return errors[shortest] == min(errors.values()) and best_length(errors) <= 2 * shortest
 
 
 def _scores(lengths: list[float], rises: Tensor, sums: Tensor) -> Scores:
