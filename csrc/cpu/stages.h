@@ -123,13 +123,17 @@ struct PixelVector {
   }
 };
 
+// Few frames are narrower than a vector. Marked as cold, this takes little time to compile.
+template <typename Stage>
+FR_NO_INLINE __attribute__((cold)) void run_narrow_row(const Stage& stage, int n, int y,
+                                                       int width) {
+  for (int x = 0; x < width; ++x) stage(OnePixel{n, y, x});
+}
+
 template <typename Stage>
 FR_NO_INLINE void run_row(const Stage& given, int n, int y, int width) {
+  if (width < kPixels) return run_narrow_row(given, n, y, width);
   const Stage stage = given;  // a copy, which the stores cannot change
-  if (width < kPixels) {
-    for (int x = 0; x < width; ++x) stage(OnePixel{n, y, x});
-    return;
-  }
   const int reach = stage.reach().columns, last = width - kPixels;
   for (int x = 0; x < width; x += kPixels) {
     if (x >= reach) {
