@@ -9,7 +9,7 @@ from scipy import ndimage
 import flowrecon as fr
 from flowrecon.motion import Fit, Regions, measure
 from tests.data import real_file
-from tests.motion.animals import FRAMES, Arena
+from tests.motion.animals import FRAMES, Arena, ellipse
 from tests.motion.stand_in import threads
 
 FAST = Fit("objects", fast=True)
@@ -147,3 +147,31 @@ def test_a_real_mouses_speed_is_that_of_its_centroid():
     ]
     assert np.corrcoef(found, expected)[0, 1] > 0.95
     assert sum(found) == pytest.approx(expected.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("pairing", [{"gap": 3}, {"gap": 8}, {"reference": 0}])
+def test_a_body_that_turns_between_the_two_frames_keeps_its_shift(recorded, pairing):
+    """It is half dark and half bright, so no shift carries it onto its turned self."""
+    angles, (y, x) = 0.35 * np.arange(14), np.indices((100, 120))
+    path = np.stack((60 + 32 * np.sin(angles), 50 - 32 * np.cos(angles)), 1)
+    frames = np.random.default_rng(0).normal(0.5, 0.005, (len(path), 1, *x.shape))
+    for frame, angle, (left, top) in zip(frames, angles, path, strict=True):
+        place = (x - left + 1j * (y - top)) * np.exp(-1j * angle)
+        frame += ellipse(place.real, place.imag, 6) * 0.4 * np.clip(place.real, -1, 1)
+    rows = list(measure(recorded(frames.astype(np.float32)), FAST, regions="moving", **pairing))
+    gap = pairing.get("gap")
+    truth = path[gap:] - path[:-gap] if gap else path[1:] - path[0]
+    assert np.array([(row.u, row.v) for row in rows]) == pytest.approx(truth, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("pairing", "unknown"),
+    [({}, [2, 3, 4]), ({"gap": 2}, [1, 2, 3, 4]), ({"reference": 0}, [3, 4])],
+)
+@pytest.mark.parametrize("insect", [False, True])
+def test_a_body_that_is_gone_in_the_second_frame_has_no_shift(recorded, pairing, unknown, insect):
+    recording = recorded(Arena(absent=range(3, 5), insect=insect).frames())
+    rows = list(measure(recording, FAST, regions="moving", stop=7, **pairing))
+    # Where the animal is away in the first frame, the insect is the largest thing.
+    judged = [row for row in rows if not insect or "reference" in pairing or row.frame < 3]
+    assert [np.isnan(row.speed) for row in judged] == [row.frame in unknown for row in judged]
