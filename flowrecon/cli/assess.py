@@ -3,7 +3,9 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
@@ -75,9 +77,11 @@ def assess(
     scenes = find_scenes([source, *more], benchmark=True, **reading)
     count = min(len(scenes), _MOST_SCENES)
     taken = [scenes[(2 * n + 1) * len(scenes) // (2 * count)] for n in range(count)]
-    estimators = _estimators(methods[len(more) :] or list(FITS), builder, device)
+    # What a network prints while it loads or runs must not get among the results.
+    with redirect_stdout(sys.stderr):
+        estimators = _estimators(methods[len(more) :] or list(FITS), builder, device)
     found: list[dict[str, Assessment]] = []
-    with _networks.explaining(), _common.fitting_bar() as show:
+    with redirect_stdout(sys.stderr), _networks.explaining(), _common.fitting_bar() as show:
 
         def progress(done: float) -> None:
             show((len(found) + done) / count)

@@ -24,6 +24,12 @@ class Constant(torch.nn.Module):
 def build():
     return Constant()
 
+def talkative():
+    print("Building")
+    network = Constant()
+    network.register_forward_hook(lambda *_: print("Running"))
+    return network
+
 def diverged():
     return Constant(torch.nan)
 """
@@ -53,6 +59,12 @@ def test_json_has_the_python_calls_figures_under_the_names_as_typed(run):
     for name, expected in fr.motion.assess("a", fits).items():
         assert found[name].pop("seconds") > 0
         assert found[name] == {"error": expected.error, "bias": expected.bias}
+
+
+def test_what_a_network_prints_stays_out_of_the_json(run):
+    result = run("assess a assessed:talkative --json")
+    assert list(json.loads(result.stdout)) == ["assessed:talkative"]
+    assert "Building" in result.stderr and "Running" in result.stderr
 
 
 def test_the_table_puts_the_best_method_first(run):
