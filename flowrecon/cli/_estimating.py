@@ -159,7 +159,9 @@ def run(
     one_pair = len(sources) == 2 and (names_a_flow or all(map(is_still, sources)))
     if one_pair:
         reason = "is for a video or a folder, not for two pictures"
-        of_many = {name: value for name, value in given.items() if name != "pixel_size"}
+        has_times = any(not isinstance(each, Colours) for each in outputs)
+        units = ("pixel_size", "fps") if has_times else ("pixel_size",)
+        of_many = {name: value for name, value in given.items() if name not in units}
         _common.refuse(reason, format=extension, join=reading.get("join"), **of_many)
     start = given["start"] = given["start"] or 0
     gap = given["gap"] = given["gap"] or 1

@@ -227,3 +227,10 @@ def test_python_gives_the_tables_rows_and_the_masks(run):
     step = next(fr.motion.flows(recording))
     (name, mask), *_ = fr.motion.Regions("b=10,4,21,15").masks(recording, step)
     assert name == "b" and np.array_equal(mask, box())
+
+
+def test_two_pictures_take_the_rate_that_their_speed_needs(run):
+    for level in (0, 2):
+        fr.write_image(f"{level}.png", torch.full((1, HEIGHT, WIDTH), level / 255))
+    run("fit 0.png 2.png --table t.csv --region 3,4,1,1 --pixel-size 1mm --fps 50")
+    assert speeds() == pytest.approx([0.5])
