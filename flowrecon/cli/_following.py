@@ -91,8 +91,8 @@ def task(
     if stop is not None and stop < start + 2:
         raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")
     planes = _planes(sources, {**reading, "fps": fps})
-    frames = [path for plane in planes for path in plane.paths]
-    check_apart([output], [*frames, *other_inputs, *filter(None, [estimating["weights"]])])
+    weights = filter(None, [estimating["weights"]])
+    check_apart([output], [*planes[0].source_paths, *other_inputs, *weights])
     check_file(output, suffixes, force)
     indices = range(min(map(len, planes)))[start:stop]
     if len(indices) < 2:

@@ -45,7 +45,7 @@ class Movie(NamedTuple):
             with atomic_path(path) as temporary:
                 self._write_tiff(temporary, iter(frames), ".ome." in path.name.lower())
             return
-        with video_writer(path, self.planes[0].fps or _USUAL_RATE) as write:
+        with video_writer(path, self.planes[0].fps or _USUAL_RATE, whole=True) as write:
             for frame in frames:
                 write(frame)
 

@@ -72,6 +72,7 @@ class Recording:
 
     Attributes:
         paths: The files that hold the frames.
+        source_paths: All files of the source, also those of its other planes.
         data_sets: The names of the movies that it takes from HDF5 files.
         pairs: ``"consecutive"`` or ``"double"``.
         fps: The mean number of frames a second, or None if it is not known.
@@ -141,6 +142,7 @@ class Recording:
         self._broken, self._given_fps = contents.broken, fps
         self._numbering = parts[0].numbering if len(parts) == 1 else None
         self.paths = [path for part in parts for path in part.files]
+        self.source_paths = contents.paths
         self.data_sets = [name for p in parts if isinstance(p, Series) for name in p.data_sets]
         double = all(part.double for part in parts)
         self.pairs = contents.pairs or ("double" if double else "consecutive")
@@ -342,6 +344,7 @@ class _Contents:
         if not files:
             raise ValueError("source lists no files.")
         self.path, self.pairs = files[0].path, pairs
+        self.paths = [path for file in files for path in file.files]
         self.broken = files[-1].error if isinstance(files[-1], Broken) else None
         if not (files := files[:-1] if self.broken else files):
             raise ValueError(self.broken)

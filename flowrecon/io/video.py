@@ -32,7 +32,9 @@ _BT601 = 6
 
 
 @contextmanager
-def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]]:
+def video_writer(
+    path: StrPath, fps: float, *, whole: bool = False
+) -> Iterator[Callable[[Tensor], None]]:
     """Yield a function that appends a ``(1, H, W)`` or ``(3, H, W)`` frame in [0, 1] to a video.
 
     The file appears when the block ends. An exception leaves ``path`` as it was, but where no file
@@ -41,6 +43,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
     Args:
         path: ``.mp4``, ``.mov``, ``.mkv`` or ``.avi`` (H.264), or ``.webm`` (VP9).
         fps: Frames a second.
+        whole: Keep nothing after a KeyboardInterrupt either.
     """
     path = as_path("path", path)
     kind, codec = _FORMATS[known_suffix(path, VIDEO_SUFFIXES)]
@@ -54,7 +57,7 @@ def video_writer(path: StrPath, fps: float) -> Iterator[Callable[[Tensor], None]
         try:
             yield encoder.write
         except KeyboardInterrupt as error:
-            if not encoder.count or path.exists():
+            if whole or not encoder.count or path.exists():
                 raise
             interrupt = error
         if not encoder.count:

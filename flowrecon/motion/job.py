@@ -129,8 +129,8 @@ class Job:
             if stored := kept.get(scene.folder):
                 choice, why = stored, ", as for its stored results"
             elif self.reference is not None:
-                first, samples = self._reference_of(scene), spread_pairs(scene.frames)
-                choice, why = choose_for_reference(self.method, samples, first, self.scale), ""
+                first, why = self._reference_of(scene), ""
+                choice, _ = choose_for_reference(self.method, scene.frames, first, self.scale)
             elif is_recording:
                 samples = spread_pairs(scene.frames, self.gap)
                 eventful = eventful_pairs(scene.frames, self.gap)
@@ -176,7 +176,7 @@ class Job:
     def inputs(self) -> list[Path]:
         """The files that no output may replace: the frames, the regions, a data set's truth."""
         truths = [entry.truth for scene in self.scenes for entry in scene.entries if entry.truth]
-        frames = [path for scene in self.scenes for path in scene.frames.paths]
+        frames = [path for scene in self.scenes for path in scene.frames.source_paths]
         return [*truths, *frames, *self.regions.paths]
 
     def check_regions(self) -> None:

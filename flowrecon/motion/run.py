@@ -47,7 +47,8 @@ def run(
     """Check every output before any work starts. Call ``on_pair`` after each pair.
 
     A scene that breaks off keeps its whole pairs, and the next one follows. The outputs are
-    finished all the same, and ``job.breaks`` then says what went wrong.
+    finished all the same, and ``job.breaks`` then says what went wrong. If no pair is whole, that
+    is raised, and nothing is written.
 
     Args:
         say: Takes a line about what was chosen for a scene.
@@ -85,7 +86,9 @@ def run(
             part.skip = partial(is_stored, scene)
             part.stored = partial(folder.read, scene) if folder else None
             part.is_exact = folder is not None and folder.is_exact(scene)
-        _work(job, outputs, shares, parts, _Sink(job, outputs, writers, on_pair), leader)
+        _work(job, outputs, shares, parts, sink := _Sink(job, outputs, writers, on_pair), leader)
+        if job.breaks and not sink.has_results:  # so that no empty file replaces a full one
+            raise ValueError(" ".join(job.breaks))
 
 
 def assist(job: Job, outputs: Sequence[Output], helper: Helper) -> None:
@@ -174,6 +177,7 @@ class _Sink:
         self._job, self._writers, self._on_pair = job, writers, on_pair
         self._outputs = outputs
         self._broken: set[int] = set()
+        self.has_results = False
 
     def __call__(self, share: Share, message: _Result | _Done) -> None:
         if share.scene in self._broken:
@@ -187,6 +191,7 @@ class _Sink:
             ):
                 earliest, count = self._job.unrelated.get(scene.name, (first, 0))
                 self._job.unrelated[scene.name] = earliest, count + 1
+            self.has_results = True
             self._on_pair()
         elif message.error:
             self._broken.add(share.scene)

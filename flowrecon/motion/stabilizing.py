@@ -21,7 +21,6 @@ from flowrecon.motion.following.warping import inverse, spline_warp, without_gap
 from flowrecon.motion.methods import AnyEstimator, as_method
 from flowrecon.motion.step import Step
 from flowrecon.motion.stream import checked, checked_range
-from flowrecon.motion.windows import spread_pairs
 from flowrecon.ops import resample2d
 
 PADDINGS = "border", "blank"
@@ -166,13 +165,12 @@ def stabilize(
         most_typical(map(picked, recording.seek(start, end))) if reference is None else reference
     )
     first = read_reference(recording, check_integer("reference", index, 0))
-    samples = [list(map(picked, pair)) for pair in spread_pairs(recording)]
-    choice = choose_for_reference(method, samples, picked(first), scale)
+    choice, samples = choose_for_reference(method, recording, first, scale, picked)
     matcher = Matcher(method, choice)
     walk = _JudgedWalk(matcher, recording, first, start, indices.stop, scale, channels)
     if reference is None:
         walk.average = Average(replace(walk, stop=end, gains=[]))
-        frames = (walk.as_estimated(pair[1]) for pair in samples)
+        frames = (as_estimated(frame, scale) for frame in samples)
         pairs = ([walk.average.without(frame.index), frame] for frame in frames)
         walk.matcher = Matcher(method, with_far_model(method, choice, pairs, 1.0))
     others = [k for k in indices[:: max(len(indices) // (_JUDGED + 1), 1)] if k != first.index]

@@ -72,7 +72,7 @@ def flows(
         if gap != 1:
             raise ValueError("Give a gap or a reference, since each says which frames are paired.")
         first = read_reference(recording, check_integer("reference", reference, 0))
-        choice = choose_for_reference(method, spread_pairs(recording), first, scale)
+        choice, _ = choose_for_reference(method, recording, first, scale)
         walk = Walk(Matcher(method, choice), recording, first, start, stop, scale, skip=skip)
         return walk.steps()
     choice = Choice()

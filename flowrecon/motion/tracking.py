@@ -16,7 +16,6 @@ from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.following.warping import without_gaps
 from flowrecon.motion.methods import AnyEstimator, as_method
 from flowrecon.motion.stream import checked, checked_range
-from flowrecon.motion.windows import spread_pairs
 from flowrecon.ops import sample
 
 
@@ -90,11 +89,9 @@ def sightings(
         raise ValueError(f"{recording.paths[0]} has no frame in the range from frame {start} on.")
     index = start if reference is None else check_integer("reference", reference, 0)
     _check_within(points, first := read_reference(recording, index))
-    matcher = Matcher(method, choose_for_reference(method, spread_pairs(recording), first, scale))
-    walk, places = (
-        Walk(matcher, recording, first, start, indices.stop, scale),
-        points.T[None, :, None],
-    )
+    choice, _ = choose_for_reference(method, recording, first, scale)
+    walk = Walk(Matcher(method, choice), recording, first, start, indices.stop, scale)
+    places = points.T[None, :, None]
     with closing(walk.steps(with_reference=True)) as steps:
         for step in steps:
             shifts = sample(without_gaps(step.flow[None]), places)[0, :, 0].T

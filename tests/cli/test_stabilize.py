@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -137,3 +138,25 @@ def test_two_photon_frames_get_sharper_than_with_the_shifts_of_sima(tmp_path):
         return (slopes.sum(0) ** 2 - (slopes**2).sum(0)).mean()
 
     assert sharpness(ours) > 1.02 * sharpness(simas)
+
+
+@pytest.mark.parametrize("line", ["stabilize a -o", "fit a --fields"])
+def test_no_output_replaces_a_file_of_a_plane_that_was_not_chosen(refused, tmp_path, line):
+    (tmp_path / "a").mkdir()
+    for time, plane in np.ndindex(3, 2):
+        tifffile.imwrite(f"a/t{time}_z{plane}.tif", np.zeros((8, 9), "u2"))
+    assert "also an input" in refused(f"{line} a/t0_z1.tif --plane 0 --force")
+
+
+@pytest.mark.parametrize("output", ["b.mp4", "b.tif"])
+def test_an_interrupted_run_leaves_no_short_movie(run, tmp_path, monkeypatch, by_shifts, output):
+    def interrupted(stills, count):
+        yield from (next(stills[0]) for _ in range(3))
+        raise KeyboardInterrupt
+
+    with video_writer("a.mp4", 12) as write:
+        for frame in shifted(JITTER):
+            write(frame)
+    monkeypatch.setattr(sys.modules["flowrecon.cli.stabilize"], "_judged", interrupted)
+    run(f"stabilize a.mp4 -o {output} --reference 0", status=130)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.mp4"]

@@ -69,3 +69,30 @@ def test_a_brief_visitor_to_a_drifting_scene_keeps_its_speed(tmp_path):
     assert not {*range(EVENT + 1, EVENT + 7)} & {*firsts(spread_pairs(recording))}
     (step,) = flows(recording, start=EVENT + 3, stop=EVENT + 5)
     assert step.flow[0, 34:54, 37:57].median().item() == pytest.approx(3, abs=0.3)
+
+
+def test_a_beat_that_returns_is_not_erased_from_a_reference_a_track_or_a_still_movie(tmp_path):
+    drift, beat = lab_frames.shift(DRIFT / 5), lab_frames.wave(0.6, 40)
+
+    def frame(index):
+        def moved(at):
+            return index * drift(at) + (index == EVENT) * beat(at)
+
+        return lab_frames.speckle(SIZE, moved, noise=0)
+
+    pairs = [frame(index) for index in range(26)]
+    frames, truth = torch.stack([pair[1] for pair in pairs]), pairs[EVENT][2]
+    recording = movie(tmp_path, frames + 0.01 * torch.randn_like(frames))
+    assert not {EVENT - 1, EVENT} & {*firsts(spread_pairs(recording))}
+    truth = truth - pairs[EVENT - 1][2]
+    options = {"reference": EVENT - 1, "start": EVENT - 1, "stop": EVENT + 1}
+    (step,) = flows(recording, **options)
+    assert lab_frames.mean_error(step.flow, truth) < 0.3 * lab_frames.mean_error(0 * truth, truth)
+    points = [(x, y) for x in range(20, 100, 10) for y in range(20, 80, 10)]
+    shifts = fr.motion.track(recording, points, **options).positions.diff(dim=0)[0]
+    expected = torch.stack([truth[:, y, x] for x, y in points])
+    assert (shifts - expected).abs().mean() < 0.3 * expected.abs().mean()
+    for reference in ({"reference": EVENT - 1}, {"average": 3}):
+        still = fr.motion.stabilize(recording, start=EVENT - 3, stop=EVENT + 1, **reference)
+        *_, before, during = still
+        assert (during - before).std() < 0.5 * (recording[EVENT] - recording[EVENT - 1]).std()

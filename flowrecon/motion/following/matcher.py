@@ -1,21 +1,22 @@
 """The estimates that following needs, between single pairs of frames."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from flowrecon.fit.pairs import Fitted
-from flowrecon.io.recording import Frame
+from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.batch import Batch, Part
 from flowrecon.motion.choice import Choice
+from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.following.warping import without_gaps
 from flowrecon.motion.methods import Custom, Fitting, Method, Network
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.scaling import size_of
 from flowrecon.motion.step import Step
-from flowrecon.motion.windows import Window
+from flowrecon.motion.windows import Window, spread_pairs
 
 # Frames that lie far apart differ in their looks too, which a smooth model of a shorter length than
 # this, in pixels, would take for motion.
@@ -60,18 +61,30 @@ class _Refining(Fitting):
 
 
 def choose_for_reference(
-    method: Method, samples: Iterable[Window], first: Frame, scale: float
-) -> Choice:
-    """The choice for flows that lead from this frame, by some pairs of neighbours."""
-    others: list[Frame] = []
+    method: Method,
+    recording: Recording,
+    first: Frame,
+    scale: float,
+    picked: Callable[[Frame], Frame] = lambda frame: frame,
+) -> tuple[Choice, list[Frame]]:
+    """The choice for flows that lead from this frame, and the other frames that it rests on.
+
+    Args:
+        picked: Gives a frame with only the channels of the estimate.
+    """
+    first, others = picked(first), {}
 
     def noted(pair: Window) -> Window:
-        others.append(pair[0] if pair[1].index == first.index else pair[1])
+        pair = [picked(frame) for frame in pair]
+        other = pair[0] if pair[1].index == first.index else pair[1]
+        if size_of(other.image) == size_of(first.image):
+            others[other.index] = other
         return pair
 
-    choice = method.choose(map(noted, samples), scale)
-    far = ([first, other] for other in others if size_of(other.image) == size_of(first.image))
-    return with_far_model(method, choice, far, scale)
+    samples, eventful = (map(noted, pairs(recording)) for pairs in (spread_pairs, eventful_pairs))
+    choice = method.choose(samples, scale, eventful)
+    far = ([first, other] for other in others.values())
+    return with_far_model(method, choice, far, scale), list(others.values())
 
 
 def with_far_model(method: Method, choice: Choice, pairs: Iterable[Window], scale: float) -> Choice:
