@@ -29,7 +29,8 @@ from flowrecon.motion.tracking import sightings
 @click.option(
     "--reference",
     type=click.IntRange(0),
-    help="The index of the frame in which the points were marked.  [default: the first]",
+    help="The index of the frame in which the points were marked.  [default: as Fiji or napari has "
+    "saved it, or the first]",
 )
 @_sources.options
 def track(points: Path, output: Path, reference: int | None, **options: Any) -> None:
@@ -38,12 +39,25 @@ def track(points: Path, output: Path, reference: int | None, **options: Any) -> 
     \b
       flowrecon track cells.ome.tif --points points.csv -o tracks.csv
     """
-    names, positions = read_points(points)
+    names, positions, marked, may_be_scaled = read_points(points)
+    if reference is None and marked:
+        if len(marked) > 1:
+            raise ValueError(
+                f"{points} has points of frame {marked[1]}. Pass --reference {marked[1]} if it "
+                f"counts from 0, or --reference {marked[0]} if it counts from 1."
+            )
+        (reference,) = marked
     with _following.task(output, (".csv",), [points], **options) as task:
         recording, *others = task.planes
         if others:
             raise ValueError(
                 f"{recording.paths[0]} has {len(task.planes)} planes. Choose one with --plane."
+            )
+        if may_be_scaled and recording.pixel_size:
+            raise ValueError(
+                f"{points} has Fiji's results, which for a calibrated recording are in its unit "
+                "and not in pixels. If need be, measure again without the scale. Then head the "
+                "columns X (px) and Y (px)."
             )
         found = sightings(recording, positions, reference=reference, **task.keywords)
         with closing(found), _common.progress_bar(found, total=len(task.indices)) as bar:

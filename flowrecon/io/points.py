@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,20 +16,35 @@ _AXIS = re.compile(r"(?:(?:pos|position|centroid|point) ?)?([xy])(?: (.+)|(coord
 _NO_UNIT = re.compile(rf"((coord\w*|pos\w*) ?)?(in )?({_PIXELS})?")
 # In their order of preference. Fiji's Label is the picture's name, so it comes last.
 _NAMES = "point", "name", "point name", "point id", "id", "label"
+_FRAMES = "frame", "slice"  # Fiji's Slice is the time only where there is no Frame
 _SUMMARIES = "total", "sum", "mean", "average", "sd", "min", "max"
 
 
 class Points(NamedTuple):
-    """Each point's name, which is its place from 0 unless the file names it, and its x and y."""
+    """What a file says about its points.
+
+    Attributes:
+        names: Each point's name, which is its place from 0 unless the file names it.
+        positions: Each point's x and y.
+        frames: The index of the frame in which they were marked, if the file says. There are two
+            if it may count from 0 or from 1.
+        may_be_scaled: Whether they are Fiji's results without a unit. For a calibrated picture,
+            those are in its own unit.
+    """
 
     names: list[str]
     positions: list[tuple[float, float]]
+    frames: tuple[int, ...] = ()
+    may_be_scaled: bool = False
 
 
 class _Columns(NamedTuple):
     x: int
     y: int
     name: int | None = None
+    frame: int | None = None
+    first_frame: int | None = None  # its number in that column, if the table's program is known
+    may_be_scaled: bool = False
 
 
 def read_points(path: Path) -> Points:
@@ -68,10 +83,12 @@ def _columns(header: Sequence[str]) -> _Columns | None:
     """Where x, y and the names are, if this row is the header."""
     words = [" ".join(re.findall(r"[^\W_]+", _plain(cell))) for cell in header]
     name = next((words.index(each) for each in _NAMES if each in words), None)
-    if "axis 1" in words and "axis 0" in words:  # as napari saves them, with the row first
-        if "axis 2" in words:
-            raise ValueError("its points have more than two axes. Keep only those of y and x.")
-        return _Columns(words.index("axis 1"), words.index("axis 0"), name)
+    napari = [words.index(word) for word in sorted(words) if re.fullmatch(r"axis \d", word)]
+    if len(napari) > 3:
+        raise ValueError("its points have more than three axes. Keep only those of time, y and x.")
+    if len(napari) > 1:
+        *time, y, x = napari
+        return _Columns(x, y, name, time[0] if time else None, first_frame=0)
     axes = [(n, found) for n, word in enumerate(words) if (found := _AXIS.fullmatch(word))]
     if {found[1] for _, found in axes} != {"x", "y"}:
         return None
@@ -80,13 +97,18 @@ def _columns(header: Sequence[str]) -> _Columns | None:
         given = ", ".join(repr(header[n]) for n, _ in axes)
         raise ValueError(f"it needs one column x and one column y, in pixels, but has {given}.")
     places = {axis: n for n, axis in plain}
-    return _Columns(places["x"], places["y"], name)
+    x, y = places["x"], places["y"]
+    frame = next((words.index(each) for each in _FRAMES if each in words), None)
+    # Fiji numbers its rows in a column without a heading.
+    is_fijis = "slice" in words or (not header[0] and header[x].startswith("X"))
+    lacks_unit = is_fijis and words[x] == "x"
+    return _Columns(x, y, name, frame, 1 if is_fijis else None, lacks_unit)
 
 
 def _below_header(
     lines: Sequence[tuple[int, str]], delimiter: str, header: Sequence[str], columns: _Columns
 ) -> Points:
-    rows = []
+    rows, frames = [], {}
     for number, line in lines:
         cells = _cells(line, delimiter)
         if cells == header or (_is_comment(line) and columns.name != 0):
@@ -102,7 +124,29 @@ def _below_header(
             raise ValueError(f"line {number} sums up the others, and is no point. Remove it.")
         if not re.fullmatch(rf"\W*({_PIXELS})\W*", _plain(cells[columns.x])):  # a row of units
             rows.append((number, name, [cells[columns.x], cells[columns.y]]))
-    return _points(rows)
+            if columns.frame is not None and cells[columns.frame]:
+                frames[number] = cells[columns.frame]
+    names, positions, *_ = _points(rows)
+    return Points(names, positions, _indices(frames, columns.first_frame), columns.may_be_scaled)
+
+
+def _indices(cells: Mapping[int, str], first: int | None) -> tuple[int, ...]:
+    """The indices that the one frame may have which these lines name."""
+    numbers = {re.sub(r"[.,]0*$", "", cell): line for line, cell in cells.items()}
+    if len(numbers) > 1:
+        (one, line), (other, other_line), *_ = numbers.items()
+        raise ValueError(
+            f"line {line} has frame {one} and line {other_line} has frame {other}, but all points "
+            "must be marked in one frame. Give each frame's points a file of their own."
+        )
+    if not numbers:
+        return ()
+    ((number, line),) = numbers.items()
+    if first is None:  # and the cell may also be a picture's name
+        return tuple(range(int(number) + 1)[-2:]) if number.isdecimal() else ()
+    if not (number.isdecimal() and int(number) >= first):
+        raise ValueError(f"line {line} has {number!r} for its frame, which is no frame's number.")
+    return (int(number) - first,)
 
 
 def _plain(text: str) -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import tifffile
 import torch
 
 import flowrecon as fr
@@ -99,12 +100,26 @@ def test_track_writes_a_row_for_each_point_in_each_frame(run):
     assert [row["visible"] for row in table[1::2]] == list("11100")
 
 
+def test_fijis_points_start_from_their_own_frame_and_must_be_in_pixels(run, refused):
+    Path("p.csv").write_text(" ,X,Y,Slice\n1,10,20,3\n")
+    run("track a --points p.csv -o t.csv --stop 4")
+    assert [round(float(row["x"])) for row in rows("t.csv")] == [8, 9, 10, 11]
+    metadata = {"axes": "TYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+    tifffile.imwrite("a.ome.tif", torch.cat(list(fr.Recording("a"))).numpy(), metadata=metadata)
+    assert "not in pixels" in refused("track a.ome.tif --points p.csv -o u.csv")
+    Path("p.csv").write_text(" ,X (px),Y (px),Slice\n1,10,20,3\n")
+    run("track a.ome.tif --points p.csv -o u.csv --stop 4")
+    assert rows("u.csv") == rows("t.csv")
+
+
 def test_track_refuses_before_it_writes(refused):
     Path("p.csv").write_text("10,20\n")
     Path("far.csv").write_text("10,200\n")
     assert "also an input" in refused("track a --points p.csv -o p.csv --force")
     assert "exists" in refused("track a --points p.csv -o far.csv")
     assert "outside the frames" in refused("track a --points far.csv -o t.csv")
+    Path("late.csv").write_text("frame,x,y\n3,10,20\n")
+    assert "--reference 2 if it counts from 1" in refused("track a --points late.csv -o t.csv")
     assert "needs --weights" in refused("track a --points p.csv -o t.csv --refine")
     Path("b").symlink_to("a")
     assert "--join" in refused("track a b --points p.csv -o t.csv")
@@ -117,3 +132,13 @@ def test_a_network_follows_and_tracks(run):
     assert motions("flows") == {"000000.flo": -1, "000002.flo": 1}
     run("track a --points p.csv -o t.csv --weights net.pt --stop 3 --refine")
     assert [round(float(row["x"])) for row in rows("t.csv")] == [10, 11, 12]
+
+
+@pytest.mark.parametrize("output", ["--table t.csv", "--fields t.tif", "--color t.mp4", "-o t"])
+def test_a_run_that_reaches_no_frame_names_the_damage_and_replaces_nothing(run, output):
+    run(line := f"fit a --reference 5 --force {output}")
+    before = {path: path.read_bytes() for path in [*Path().glob("t.*"), *Path().glob("t/*")]}
+    Path("a/4.png").write_bytes(Path("a/4.png").read_bytes()[:-200])
+    said = run(line, 1)
+    assert "4.png" in said.stderr and "Wrote" not in said.stdout
+    assert {path: path.read_bytes() for path in before} == before
