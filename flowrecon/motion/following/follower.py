@@ -29,7 +29,9 @@ _SPILL = 2
 _AROUND = 12  # the radius within which windows vouch for each other
 # The direct match replaces the chain where it leaves less than this share of the difference.
 _CLEARLY = 0.7
-_CROWD = 4  # pixels of the reference on one of the frame
+# So many pixels of the reference on one of the frame have been swept up by something that hides
+# them. The first number holds if they no longer look like the reference, and the second always.
+_FEW_CROWD, _CROWD = 1.5, 4
 # Where the texture is as fine as noise, a failed chain passes for noise, but leaves this share.
 _NEARLY_ALL = 0.7
 # Fewer pixels than this are not worth a direct match.
@@ -47,7 +49,7 @@ class _View(NamedTuple):
         known: Where the flow ends on a known pixel of the frame.
         recent: Its match with how each pixel was last seen.
         allowance: The difference that its noise explains.
-        crowded: Where so many pixels end in one place that something must have swept them up.
+        crowd: How many visible pixels end where each one does.
     """
 
     image: Tensor
@@ -55,7 +57,7 @@ class _View(NamedTuple):
     known: Tensor
     recent: Match
     allowance: Tensor
-    crowded: Tensor
+    crowd: Tensor
 
 
 class Follower:
@@ -150,8 +152,8 @@ class Follower:
         recent = self._likeness.match(self._seen, warped)
         allowance = self._likeness.allowance(recent, known, image)
         arrivals = splat((known & self._visible).float(), flow)
-        crowded = resample2d(local_mean(arrivals, 1), flow) > _CROWD
-        return _View(image, warped, known, recent, allowance, crowded)
+        crowd = resample2d(local_mean(arrivals, 1), flow)
+        return _View(image, warped, known, recent, allowance, crowd)
 
     def _ends_within(self, frame: Frame, flow: Tensor) -> Tensor:
         """A pixel reaches half its width beyond its centre."""
@@ -167,13 +169,16 @@ class Follower:
     def _shows(self, view: _View) -> Tensor:
         """The pixels that look as they last did, or as they do in the reference."""
         mismatch = view.recent.mismatch(view.allowance)
-        hidden = _shrunk((mismatch > _STILL_VISIBLE) | _is_surrounded(mismatch)) | view.crowded
-        if not (hidden.any() or (view.known & ~self._visible).any()):
+        hidden = _shrunk((mismatch > _STILL_VISIBLE) | _is_surrounded(mismatch))
+        crowded = view.crowd > _FEW_CROWD
+        if not (hidden | crowded | (view.known & ~self._visible)).any():
             return view.known
         warped = view.warped.where(view.known, self._seen_first)
         first = self._likeness.match(self._seen_first, warped).mismatch(view.allowance)
+        swept = (view.crowd > _CROWD) | (crowded & (first > _STILL_VISIBLE))
         best = mismatch.minimum(first)
-        return view.known & ((self._visible & ~hidden) | ((best < _FOUND) & ~_is_surrounded(best)))
+        found = (best < _FOUND) & ~_is_surrounded(best) & (~swept | (first < _FOUND))
+        return view.known & ((self._visible & ~hidden & ~swept) | found)
 
     def _is_lost(self, view: _View, visible: Tensor) -> bool:
         contrast = self._likeness.contrast
