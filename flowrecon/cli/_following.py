@@ -97,7 +97,7 @@ def task(
     indices = range(min(map(len, planes)))[start:stop]
     if len(indices) < 2:
         raise ValueError(f"{sources[0]} has fewer than two frames from frame {start} on.")
-    keywords = {"start": start, "stop": indices.stop, "scale": scale}
+    keywords: dict[str, Any] = {"start": start, "stop": indices.stop, "scale": scale}
     keywords["estimator"] = _method(**estimating)
     with _networks.explaining(), _errors.terminating(), locked_file(output):
         yield Task(planes, indices, keywords)
