@@ -62,8 +62,8 @@ class Gains(Call):
         count, height = len(self.segments), self.segments.shape[3] - 2 * self.margin()
         shapes = (2 * count, 2, height, 1), (count, 1, 1, 1)
         outputs = [self.segments.new_empty(shape) for shape in shapes]
-        reals = _PLAUSIBLE, _EVEN, _UNEVEN, _TEXTURE, _CONTRAST, _LEAST_WEIGHT
-        inputs, reals = (self.segments, self.changes), (*reals, *_BLACKS, _DARKEST, _OUTLIER)
+        limits = _PLAUSIBLE, _EVEN, _UNEVEN, _TEXTURE, _CONTRAST, _LEAST_WEIGHT
+        inputs, reals = (self.segments, self.changes), (*limits, *_BLACKS, _DARKEST, _OUTLIER)
         launch_stages(kernels, "row_gains", inputs, outputs, (_ROUNDS,), reals)
         return outputs
 

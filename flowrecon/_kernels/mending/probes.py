@@ -138,7 +138,8 @@ def _scores(first: Tensor, second: Tensor) -> Tensor:
     noise = _mean((b - a) ** 2) / (4 * _BLOCK**2)
     moving, u, v, slope = _coarse_motion(_inner(first), _inner(second), noise)
     faint = _FAINT + _HARMLESS * slope
-    change = sum(_inner(second - first, dy, dx) for dy in (0, 1) for dx in (0, 1)) ** 2
+    changes = [_inner(second - first, dy, dx) for dy in (0, 1) for dx in (0, 1)]
+    change = sum(changes[1:], changes[0]) ** 2
     weight = moving / (_mean(a * a + b * b) / 2 + faint)
     showing = weight * _mean(change), weight * _mean(change * a * b) / 4
     shared = u * u * _mean(ax * bx) + u * v * _mean(ax * by + ay * bx) + v * v * _mean(ay * by)

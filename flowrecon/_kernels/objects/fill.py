@@ -79,8 +79,8 @@ class Fill(Costed):
         seen |= pixels.stands_out(grey, _STRIKING) & matches
         if self.usable is None:
             return seen
-        ends = pixels.Landing(flow).sample(pixels.opposite(self.usable, len(flow)))
-        return seen & (self.usable[: len(flow)] * ends > 0.5)
+        reached = pixels.Landing(flow).sample(pixels.opposite(self.usable, len(flow)))
+        return seen & (self.usable[: len(flow)] * reached > 0.5)
 
     def forward(self, kernels: Kernels) -> list[Tensor]:
         outputs = [pixels.new(self.flow, 2), pixels.new(self.flow, 1)]
