@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 import torch
 
 from tests import backends
 from tests.helpers import seed_torch
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def mean_error(method, scenes):
     [("fit_flow", "end-point error of"), ("DeepFlow", "DeepFlow has"), ("DIS", "its DIS")],
 )
 def test_fit_flow_and_its_peers_have_the_stated_errors(method, words):
-    error = mean_error(load("accuracy").METHODS[method], MIDDLEBURY)
+    error = mean_error(load("accuracy").NATURAL[method], MIDDLEBURY)
     assert error == pytest.approx(stated(words), abs=0.01)
 
 

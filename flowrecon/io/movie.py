@@ -27,7 +27,7 @@ class Movie(NamedTuple):
 
     def check(self, path: Path) -> None:
         """Raise a ValueError if the format of this name would lose levels, channels or planes."""
-        depth = self.planes[0].depth()
+        depth = self.planes[0]._depth()
         fits = len(self.planes) == 1 and depth.dtype == np.uint8
         if _is_video(path) and not (fits and (depth.is_rgb or len(self.planes[0][0]) == 1)):
             raise ValueError(
@@ -52,7 +52,7 @@ class Movie(NamedTuple):
     def _write_tiff(self, path: Path, frames: Iterator[Tensor], wants_ome: bool) -> None:
         from tifffile import TiffWriter
 
-        first, depth = self.planes[0], self.planes[0].depth()
+        first, depth = self.planes[0], self.planes[0]._depth()
         channels, height, width = first[self.indices[0]].shape
         sizes = {"T": len(self.indices), "Z": len(self.planes), "C": channels}
         sizes |= {"Y": height, "X": width, "S": 1}
@@ -77,7 +77,7 @@ class Movie(NamedTuple):
 
     def _pages(self, frames: Iterator[Tensor], channels: int) -> Iterator[bytes]:
         """As bytes, since given arrays, tifffile would report a full disk without its cause."""
-        dtype, white, is_rgb = self.planes[0].depth()
+        dtype, white, is_rgb = self.planes[0]._depth()
         for frame in frames:
             if len(frame) not in (1, channels):
                 raise ValueError(f"The first frame has {channels} channels, but another has more.")
@@ -98,7 +98,7 @@ class Movie(NamedTuple):
 
     def _suits_imagej(self) -> bool:
         """Its files have few types of samples, and one interval between all frames."""
-        times, (dtype, _, is_rgb) = self._times(self.planes[0]), self.planes[0].depth()
+        times, (dtype, _, is_rgb) = self._times(self.planes[0]), self.planes[0]._depth()
         is_even = times is None or np.allclose(np.diff(times), np.diff(times)[0], 1e-6, 0)
         return is_even and dtype.name in ("uint8", *["uint16", "float32"] * (not is_rgb))
 

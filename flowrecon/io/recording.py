@@ -226,7 +226,7 @@ class Recording:
         part, index = self._locate(index)
         return self._image(part.read(index, cursor, self._page), part.origin(index), keep_bytes)
 
-    def depth(self) -> Depth:
+    def _depth(self) -> Depth:
         """How the first frame is stored. A palette counts as its colours."""
         pictures = next(self._parts[0].loaders())[1](page=self._page)
         samples, white, palette = pictures[0]

@@ -84,10 +84,14 @@ class Stabilized:
             as the last one that did.
     """
 
-    def __init__(self, walk: _JudgedWalk, padding: str) -> None:
-        self.reference, self._gains = walk.first.index, walk.gains
-        self.lost: list[int] = []
-        self._frames = _warped_frames(walk, padding, self.lost)
+    def __init__(
+        self,
+        frames: Generator[Tensor, None, None],
+        reference: int,
+        gains: list[float],
+        lost: list[int],
+    ) -> None:
+        self._frames, self.reference, self._gains, self.lost = frames, reference, gains, lost
 
     def __iter__(self) -> Self:
         return self
@@ -175,7 +179,8 @@ def stabilize(
         walk.matcher = Matcher(method, with_far_model(method, choice, pairs, 1.0))
     others = [k for k in indices[:: max(len(indices) // (_JUDGED + 1), 1)] if k != first.index]
     walk.judged = others[-_JUDGED:]
-    return Stabilized(walk, padding)
+    lost: list[int] = []
+    return Stabilized(_warped_frames(walk, padding, lost), walk.first.index, walk.gains, lost)
 
 
 def _channels(

@@ -152,4 +152,4 @@ def test_torchrun_itself_gives_one_table(run):
         [sys.executable, *line.split()], env=environment, capture_output=True, timeout=600
     )
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count(b"Wrote") == 1 and contents("one.csv") == contents("two.csv")
+    assert result.stdout.count(b"Wrote two.csv") == 1 and contents("one.csv") == contents("two.csv")

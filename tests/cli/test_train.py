@@ -382,7 +382,7 @@ def test_mistakes_are_named_before_anything_is_written(refused):
     shutil.copy("net.pt", "mine/start.pt")
     for line, message in [
         ("clip -o mine --init mine/start.pt", "has a start.pt"),
-        ("nothing.mp4 -o run", "nothing.mp4: no such"),
+        ("nothing.mp4 -o run", "nothing.mp4: No such file"),
         ("clip/0.png -o run", "at least two frames"),
         ("clip -o clip", "also an input"),
         ("clip -o run.pt", "names a file"),
