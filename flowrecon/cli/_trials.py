@@ -265,7 +265,7 @@ TRIALS = {
     "fit_flow's objects": Trial(_fitted, ("x",), (torch.float32,)),
     "smooth model": Trial(_smooth_model, ("x", "y", "flow"), (torch.float32,)),
     "uncertainty and fill": Trial(_judged, ("x", "flow"), (torch.float32,)),
-    "flicker and fixed patterns": Trial(_mended, ("x",), (torch.float32,)),
+    "mending of frames": Trial(_mended, ("x",), (torch.float32,)),
     # This one is for torch's own ops, in the layouts in which the network calls them.
     "small PWC-Net": Trial(
         lambda x, y: _network(x.device)(torch.cat((x, y), 1))[0], dtypes=(torch.float64,)

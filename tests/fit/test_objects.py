@@ -37,6 +37,12 @@ def test_the_fast_mode_follows_a_thing_that_moves_further_than_its_size():
     assert error(flow, 0, 0).median() < 0.1
 
 
+def test_refining_reaches_a_flow_that_is_four_pixels_off():
+    first, second = shifted(4, -2, 96, 128)
+    flow = fr.fit_flow(first, second, motion="objects", initial=torch.zeros(2, 96, 128))
+    assert error(flow, 4, -2).median() < 0.1
+
+
 @pytest.mark.parametrize("smoothness", [1, 4, 30])
 def test_more_smoothness_does_not_slow_a_motion(smoothness):
     kx, ky, phase = torch.randn(3, 40, 1, 1)

@@ -36,15 +36,20 @@ def fit_objects(
         flow = large_motion(levels, coarse.start, effort.coarse)
         del levels[max(coarse.start - (not effort.coarse.refined), max(effort.fine)) + 1 :]
     else:
-        levels = pyramid(frames, 2)
+        # A quarter of the size lets the refinement reach a flow that is several pixels off.
+        levels = pyramid(frames, 3)
         both = initial, reversed_flow(frames, initial)
-        flow = torch.cat([resize_flow(each, levels[1].size) for each in both])
+        givens = [
+            torch.cat([resize_flow(each, level.size) for each in both]) for level in levels[1:]
+        ]
+        flow, givens = givens[-1], [initial, *givens]
+        del both
     backward, top = None, len(levels) - 1
     for index in range(top, last - 1, -1):
         level = levels.pop()
         if backward is None and not effort.fine[min(index, max(effort.fine))].both:
             flow, backward = flow.split(count)
-        given = None if initial is None else flow if index else initial
+        given = None if initial is None else givens.pop()[: len(flow)]
         flow, visible = fit_fine(level, index, effort, flow, backward, given, steps, smoothness)
         if given is not None and visible is not None:
             flow = kept_where_hidden(given, flow, visible)
