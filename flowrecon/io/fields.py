@@ -3,6 +3,7 @@
 docs/measuring.md describes both layouts.
 """
 
+import io
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -68,16 +69,47 @@ def fields_writer(path: Path) -> Iterator["_Hdf5 | _OmeTiff"]:
 
     The file appears when the block ends.
     """
-    with atomic_path(path) as temporary, temporary.open("w+b") as file:
+    with atomic_path(path) as temporary:
         if path.suffix.lower() in _HDF5_SUFFIXES:
-            with _h5py().File(file, "w", rdcc_nbytes=0) as root:
-                yield _Hdf5(root)
+            with _QuietFile(temporary, "w+") as quiet:
+                with _h5py().File(quiet, "w", rdcc_nbytes=0) as root:
+                    yield _Hdf5(root, quiet)
+                quiet.check()
         else:
             from tifffile import TiffWriter
 
-            with TiffWriter(file, bigtiff=True, byteorder="<", ome=False) as tiff:
+            with (
+                temporary.open("w+b") as file,
+                TiffWriter(file, bigtiff=True, byteorder="<", ome=False) as tiff,
+            ):
                 yield (writer := _OmeTiff(tiff))
                 tiff.overwrite_description(writer.xml())
+
+
+class _QuietFile(io.FileIO):
+    """Keeps a failure to write until `check`, since some releases of HDF5 crash after one."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and self._error is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error.with_traceback(None)
+            return size or 0
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
 
 
 def _h5py() -> ModuleType:
@@ -85,8 +117,8 @@ def _h5py() -> ModuleType:
 
 
 class _Hdf5:
-    def __init__(self, root: Any) -> None:
-        self._root = root
+    def __init__(self, root: Any, file: _QuietFile) -> None:
+        self._root, self._file = root, file
 
     def begin(self, series: Series) -> None:
         self._units = {**series.units, "first": "frame", "second": "frame"}
@@ -103,6 +135,7 @@ class _Hdf5:
             data = self._group[name]
             data.resize(len(data) + 1, 0)
             data[-1] = value
+            self._file.check()
 
     def _create(self, name: str, first: np.ndarray) -> None:
         shape = first.shape

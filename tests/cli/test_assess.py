@@ -25,9 +25,9 @@ def build():
     return Constant()
 
 def talkative():
-    print("Building")
+    print("Building", flush=True)
     network = Constant()
-    network.register_forward_hook(lambda *_: print("Running"))
+    network.register_forward_hook(lambda *_: print("Running", flush=True))
     return network
 
 def diverged():
