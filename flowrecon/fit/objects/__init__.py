@@ -47,7 +47,7 @@ def fit_objects(
     backward, top = None, len(levels) - 1
     for index in range(top, last - 1, -1):
         level = levels.pop()
-        if backward is None and not effort.fine[min(index, max(effort.fine))].both:
+        if backward is None and not effort.at(index).both:
             flow, backward = flow.split(count)
         given = None if initial is None else givens.pop()[: len(flow)]
         flow, visible = fit_fine(level, index, effort, flow, backward, given, steps, smoothness)

@@ -41,6 +41,9 @@ class Effort(NamedTuple):
     fine: dict[int, Fine]  # by level. Coarser levels are like the last, and finer ones are skipped.
     longest: float  # the most that one warp of the refinement moves a vector
 
+    def at(self, level: int) -> Fine:
+        return self.fine[min(level, max(self.fine))]
+
 
 FULL = Effort(
     Coarse(

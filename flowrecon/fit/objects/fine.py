@@ -50,7 +50,7 @@ def fit_fine(
     ``backward`` has any size, and is None if the flow has both directions. Hidden pixels take the
     flows that are ``given``, or else those of their visible neighbours.
     """
-    (images, usable), work = level, effort.fine[min(index, max(effort.fine))]
+    (images, usable), work = level, effort.at(index)
     grey, flow = level.grey(work.blur), resize_flow(flow, level.size)
     weights, other, margin = (*_COLOUR, _CENSUS_FAINT * work.faint), given, 0.0
     if given is None and work.nearby:
