@@ -42,8 +42,8 @@ def test_a_longer_recording_begins_with_a_shorter_one_and_the_seed_matters(name)
 
 def test_dim_tissue_differs_only_by_its_shot_noise():
     bright, dim = (known_recording(f"tissue-{photons}", 1, (48, 64), 4) for photons in (400, 20))
-    variance = bright.frames.mean() * 0.8 * (1 / 400 + 1 / 20)
-    assert (bright.frames - dim.frames).var() == pytest.approx(variance, rel=0.1)
+    variance = bright.frames.mean().item() * 0.8 * (1 / 400 + 1 / 20)
+    assert (bright.frames - dim.frames).var().item() == pytest.approx(variance, rel=0.1)
     assert torch.equal(bright.flows, dim.flows)
 
 
