@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrecon._core import checks
+from flowrecon._core.options import OptionsModule
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.correlation import check_volume
 from flowrecon.ops import CorrelationPyramid, Resample2d, correlation, splat
@@ -88,7 +89,7 @@ class CorrelationFunction:
         return volume.to(torch.promote_types(input1.dtype, input2.dtype))
 
 
-class Correlation(nn.Module):
+class Correlation(OptionsModule):
     """The cost volume of FlowNet2, NVlabs' PWC-Net and ARFlow.
 
     Args:
@@ -124,9 +125,6 @@ class Correlation(nn.Module):
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         """``(N, displacements, H', W')`` from two ``(N, C, H, W)``, with y as the slow index."""
         return CorrelationFunction.apply(input1, input2, *[getattr(self, name) for name in _LEAST])
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in _LEAST)
 
 
 class ChannelNorm(nn.Module):
@@ -245,7 +243,7 @@ def FunctionSoftsplat(
     return softsplat(tenInput, tenFlow, tenMetric if weighted else None, f"{mode}-zeroeps")
 
 
-class ModuleSoftsplat(nn.Module):
+class ModuleSoftsplat(OptionsModule):
     """:func:`FunctionSoftsplat` with a fixed ``strType``."""
 
     def __init__(self, strType: str) -> None:
@@ -255,9 +253,6 @@ class ModuleSoftsplat(nn.Module):
 
     def forward(self, tenInput: Tensor, tenFlow: Tensor, tenMetric: Tensor | None) -> Tensor:
         return FunctionSoftsplat(tenInput, tenFlow, tenMetric, self.strType)
-
-    def extra_repr(self) -> str:
-        return f"strType={self.strType!r}"
 
 
 def _origins(like: Tensor, dtype: torch.dtype) -> Tensor:

@@ -140,9 +140,3 @@ class Reconstructor(CheckedOnce):
     def reconstruct_images(self, clip: Tensor, flows: Sequence[Tensor]) -> Reconstruction:
         """The same as calling the module, under the name that older code uses."""
         return self(clip, flows)
-
-    def extra_repr(self) -> str:
-        return (
-            f"units={self.units!r}, padding={self.padding!r}, clamp={self.clamp}, "
-            f"antialias={self.antialias}, raw_flows={self.raw_flows}, layout={self.layout!r}"
-        )

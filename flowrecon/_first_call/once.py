@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.compiler import is_compiling
 
+from flowrecon._core.options import OptionsModule
 from flowrecon._native.torch_state import holds_values
 
 # A check that was inconclusive, as on blank frames, runs again. But each run waits for the
@@ -59,7 +60,7 @@ class Once:
         return Once(self) if self.due else self
 
 
-class CheckedOnce(nn.Module):
+class CheckedOnce(OptionsModule):
     """A module with first-call checks. Its copies and pickles check anew."""
 
     def __init__(self) -> None:

@@ -13,7 +13,6 @@ from flowrecon._core.maps import read_maps
 from flowrecon._first_call import frames as frames_check
 from flowrecon._first_call.dry_run import dry_run
 from flowrecon._first_call.once import CheckedOnce
-from flowrecon.losses.module import plain_options
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.network import best_first
 from flowrecon.objective import _fused, inputs, recipes
@@ -234,9 +233,6 @@ class UnsupervisedLoss(CheckedOnce):
         if nothing := [(t if t.dim() else t[None])[:0].flatten().to(flows[0][0]) for t in unused]:
             return _plus(LossReport(terms, visible), torch.cat(nothing).sum())
         return LossReport(terms, visible)
-
-    def extra_repr(self) -> str:
-        return plain_options(self)
 
 
 def _plus(report: LossReport, zero: Tensor) -> LossReport:

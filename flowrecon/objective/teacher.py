@@ -4,14 +4,15 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from flowrecon._core import checks
+from flowrecon._core.options import OptionsModule
 from flowrecon._core.penalties import Penalty
 from flowrecon._core.precision import widen
 from flowrecon.losses.distillation import distillation_loss
-from flowrecon.losses.module import own, plain_options
+from flowrecon.losses.module import own
 from flowrecon.losses.penalties import L1
 from flowrecon.losses.reduction import WeightedSum, side_by_side
 from flowrecon.network import best_first
@@ -29,7 +30,7 @@ from flowrecon.ops.warp import in_frame
 _TRUSTS = ("consistency", "confidence", "threshold", None)
 
 
-class TeacherStudentLoss(nn.Module):
+class TeacherStudentLoss(OptionsModule):
     """Holds a student's flows on transformed frames to a teacher's flow on the original ones.
 
     The defaults are ARFlow's rule with a weight of 1. :meth:`from_recipe` has the published ones.
@@ -218,9 +219,6 @@ class TeacherStudentLoss(nn.Module):
         divisor = Divisor(True, self.mask_eps) if self.divisor == "mask" else Divisor()
         pixels = label.shape[2] * label.shape[3]
         return divisor.apply(sums, pixels if self.divisor == "pixels" else 2 * pixels)
-
-    def extra_repr(self) -> str:
-        return plain_options(self)
 
 
 def teacher_report(sums: WeightedSum, name: str = "teacher") -> LossReport:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
-
 from flowrecon._core import checks
+from flowrecon._core.options import OptionsModule
 from flowrecon._core.penalties import Penalty
-from flowrecon.losses.module import own, plain_options
+from flowrecon.losses.module import own
 from flowrecon.losses.penalties import Charbonnier
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.objective.divisor import DIVISORS, Divisor
@@ -15,7 +14,7 @@ from flowrecon.objective.schedule import check_ramp, waits
 from flowrecon.objective.view import LossInputs, View
 
 
-class Term(nn.Module):
+class Term(OptionsModule):
     """One term of an :class:`UnsupervisedLoss`. Subclass it and write ``forward`` to add one.
 
     Args:
@@ -60,9 +59,6 @@ class Term(nn.Module):
         """``weight`` times the weight of this level."""
         listed = min(level, len(self.levels) - 1)
         return self.weight * self.levels[listed] * self.decay ** (level - listed)
-
-    def extra_repr(self) -> str:
-        return plain_options(self)
 
 
 def is_built_in(term: Term) -> bool:

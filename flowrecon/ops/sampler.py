@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from flowrecon import backend
 from flowrecon._core import checks
+from flowrecon._core.options import OptionsModule
 from flowrecon._core.precision import widen
 from flowrecon._kernels.correlation import CORRELATION, check_volume
 
@@ -77,7 +78,7 @@ def spatial_correlation_sample(
     return volume.to(dtype).contiguous().unflatten(1, patch)
 
 
-class SpatialCorrelationSampler(nn.Module):
+class SpatialCorrelationSampler(OptionsModule):
     """:func:`spatial_correlation_sample` with fixed options."""
 
     def __init__(
@@ -96,9 +97,6 @@ class SpatialCorrelationSampler(nn.Module):
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return spatial_correlation_sample(input1, input2, *(getattr(self, o) for o in _OPTIONS))
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in _OPTIONS)
 
 
 def _pairs(*options: Size) -> list[tuple[int, int]]:

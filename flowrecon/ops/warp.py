@@ -1,10 +1,11 @@
 """The backward warp: sample an image where a flow points."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._core import checks
+from flowrecon._core.options import OptionsModule
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.bilinear import FAR, pixel_origins
 from flowrecon._kernels.resample import RESAMPLE, SAMPLE
@@ -121,7 +122,7 @@ def _split_offset(flow: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
     return flow + (offset - whole)[:, :, None, None], whole.long()
 
 
-class Resample2d(nn.Module):
+class Resample2d(OptionsModule):
     """:func:`resample2d` behind the constructor and call of FlowNet2's layer.
 
     Args:
@@ -140,9 +141,6 @@ class Resample2d(nn.Module):
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         """Warp the image ``input1`` by the flow ``input2``."""
         return resample2d(input1, input2, mode="bilinear" if self.bilinear else "nearest")
-
-    def extra_repr(self) -> str:
-        return f"bilinear={self.bilinear}"
 
 
 def in_frame(
