@@ -62,7 +62,7 @@ class CensusLoss(PenaltyLossModule):
     def __init__(
         self, *, window: int = 7, penalty: Penalty = Robust(), reduction: str = "mean"
     ) -> None:
-        super().__init__(penalty, reduction)
+        super().__init__(penalty=penalty, reduction=reduction)
         self.window = check_window(window)
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:

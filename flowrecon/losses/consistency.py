@@ -43,9 +43,6 @@ def consistency_loss(
 class ConsistencyLoss(PenaltyLossModule):
     """:func:`consistency_loss` as a module."""
 
-    def __init__(self, *, penalty: Penalty = Charbonnier(), reduction: str = "mean") -> None:
-        super().__init__(penalty, reduction)
-
     def forward(self, flow: Tensor, backward_flow: Tensor, mask: Tensor | None = None) -> Loss:
         return consistency_loss(
             flow, backward_flow, mask, penalty=self.penalty, reduction=self.reduction

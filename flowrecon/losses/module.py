@@ -28,6 +28,6 @@ class LossModule(OptionsModule):
 class PenaltyLossModule(LossModule):
     """Also holds a penalty, whose parameters become the module's."""
 
-    def __init__(self, penalty: Penalty, reduction: str) -> None:
+    def __init__(self, *, penalty: Penalty = Charbonnier(), reduction: str = "mean") -> None:
         super().__init__(reduction)
         self.penalty = own(penalty)

@@ -60,8 +60,5 @@ def photometric_loss(
 class PhotometricLoss(PenaltyLossModule):
     """:func:`photometric_loss` as a module."""
 
-    def __init__(self, *, penalty: Penalty = Charbonnier(), reduction: str = "mean") -> None:
-        super().__init__(penalty, reduction)
-
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Loss:
         return photometric_loss(x, y, mask, penalty=self.penalty, reduction=self.reduction)

@@ -102,11 +102,8 @@ def start_sum(sums: Any, other: Any) -> Any:
 
 
 def _factor(factor: float | Tensor) -> float | Tensor:
-    if not (
-        factor.numel() == 1
-        if isinstance(factor, Tensor)
-        else isinstance(factor, (int, float, Real))
-    ):
+    is_single_tensor = isinstance(factor, Tensor) and factor.numel() == 1
+    if not (is_single_tensor or isinstance(factor, (int, float, Real))):
         raise TypeError(f"Sums are scaled by a single number, but got {factor!r}.")
     return as_scalar(plain(factor))
 

@@ -92,7 +92,7 @@ class SmoothnessLoss(PenaltyLossModule):
         penalty: Penalty = Charbonnier(),
         reduction: str = "mean",
     ) -> None:
-        super().__init__(penalty, reduction)
+        super().__init__(penalty=penalty, reduction=reduction)
         self.order = check_order(order)
         keep_setting(self, "edge", edge, allow_zero=True)
 
