@@ -37,10 +37,7 @@ def check_frame_size(height: int, width: int) -> None:
 
 
 def bytes_left(file: BinaryIO) -> int:
-    position = file.tell()
-    end = file.seek(0, os.SEEK_END)
-    file.seek(position)
-    return end - position
+    return os.fstat(file.fileno()).st_size - file.tell()
 
 
 def read_raster(file: BinaryIO, size: int, *, allow_more: bool = False) -> bytes:

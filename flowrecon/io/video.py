@@ -10,11 +10,7 @@ from torch import Tensor
 
 from flowrecon._core.checks import check_number
 from flowrecon.io._decoding import pyav
-from flowrecon.io._guards import (
-    check_frame_size,
-    known_suffix,
-    naming,
-)
+from flowrecon.io._guards import check_frame_size, known_suffix, naming
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.image import to_samples
 from flowrecon.io.paths import StrPath, as_path
