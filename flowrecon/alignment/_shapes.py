@@ -170,7 +170,7 @@ def _expand(call: Call, layout: Layout) -> Layout:
     return layout.apply(move)
 
 
-_NAMES: dict[Rule, str] = {
+NAMES: dict[Rule, str] = {
     _keep: """
         batch_norm group_norm instance_norm layer_norm local_response_norm normalize rms_norm
         softmax softmin log_softmax prelu channel_shuffle
@@ -193,4 +193,3 @@ _NAMES: dict[Rule, str] = {
     _reshape: "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze",
     _expand: "expand expand_as broadcast_to repeat tile",
 }
-RULES: dict[str, Rule] = {name: rule for rule, names in _NAMES.items() for name in names.split()}

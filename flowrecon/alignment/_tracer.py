@@ -13,7 +13,12 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from flowrecon.alignment import _merges, _shapes, _windows
 from flowrecon.alignment._layout import Call, CannotFollow, Layout, Lost, State, tensors_in
 
-_RULES = _windows.RULES | _shapes.RULES
+_RULES = {
+    name: rule
+    for rule, names in (_windows.NAMES | _shapes.NAMES).items()
+    for rank in (1, 2, 3)  # as in conv1d, conv2d and conv3d
+    for name in names.replace("{}", str(rank)).split()
+}
 _FILLED = {f"{name}_like" for name in ("zeros", "ones", "full", "rand", "randn", "randint")}
 _FILLED |= {"new_zeros", "new_ones", "new_full"}
 _REFILLED = {"zero_", "fill_", "bernoulli_", "normal_", "uniform_"}

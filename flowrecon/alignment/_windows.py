@@ -154,22 +154,11 @@ def _interpolate(call: Call, layout: Layout) -> Layout:
     return _resample(call, layout, call.input.ndim - 2, change)
 
 
-_BY_RANK: dict[str, Rule] = {
-    "conv{}d": _convolution,
-    "conv_transpose{}d": _convolution,
-    "avg_pool{}d": _pool,
-    "lp_pool{}d": _pool,
-    "max_pool{}d": _pool,
-    "max_pool{}d_with_indices": _pool,
-    "adaptive_avg_pool{}d": _adaptive_pool,
-    "adaptive_max_pool{}d": _adaptive_pool,
-    "adaptive_max_pool{}d_with_indices": _adaptive_pool,
-}
-RULES: dict[str, Rule] = {
-    **{name.format(rank): rule for name, rule in _BY_RANK.items() for rank in (1, 2, 3)},
-    "pad": _pad,
-    "constant_pad_nd": _pad,
-    "pixel_shuffle": _pixel_shuffle,
-    "pixel_unshuffle": _pixel_shuffle,
-    "interpolate": _interpolate,
+NAMES: dict[Rule, str] = {
+    _convolution: "conv{}d conv_transpose{}d",
+    _pool: "avg_pool{}d lp_pool{}d max_pool{}d max_pool{}d_with_indices",
+    _adaptive_pool: "adaptive_avg_pool{}d adaptive_max_pool{}d adaptive_max_pool{}d_with_indices",
+    _pad: "pad constant_pad_nd",
+    _pixel_shuffle: "pixel_shuffle pixel_unshuffle",
+    _interpolate: "interpolate",
 }
