@@ -1,24 +1,28 @@
 """A benchmark's own scores for any estimator, without files."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 from tqdm import tqdm
 
-from flowrecon.datasets import Pair
+from flowrecon.datasets import Pair, Rendered
 from flowrecon.datasets.scored import scored_scenes
 from flowrecon.datasets.scores import Scoreboard
 from flowrecon.io.paths import StrPath
+from flowrecon.io.recording import Frame
 from flowrecon.models.factory import conforming
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
-from flowrecon.motion.methods import AnyEstimator, as_method
-from flowrecon.motion.pipeline import Pipeline
-from flowrecon.motion.windows import windows
+from flowrecon.motion.methods import AnyEstimator, Method, as_method
+from flowrecon.motion.pipeline import Pipeline, Steps
+from flowrecon.motion.windows import Window, windows
 
 
 def evaluate(
@@ -34,8 +38,9 @@ def evaluate(
             for ``Fit()``. Each pair then chooses its own model of motion. A network keeps its own
             flow, and runs on its own device, in evaluation mode. A model of torchvision or
             ptlflow needs no ``adapt``.
-        dataset: A standard data set of :mod:`flowrecon.datasets`, or a ``Subset`` of one. Or a
-            root, which gives every pair of its first split that has a truth.
+        dataset: A standard data set of :mod:`flowrecon.datasets`, a ``Rendered`` one, or a
+            ``Subset`` of either. Or a root, which gives every pair of its first split that has a
+            truth.
 
     Returns:
         The scores of each pass or split by name, as in ``scores["final"]["epe"]``. They are the
@@ -45,21 +50,54 @@ def evaluate(
         ValueError: If no pair has a truth, or a flow is unknown where the truth is known.
     """
     method = as_method(conforming(estimator) if isinstance(estimator, nn.Module) else estimator)
-    scenes, board = scored_scenes(dataset), Scoreboard(torch.device("cpu"), None, None)
-    total = sum(len(scene.matches) for scene in scenes)
+    board = Scoreboard(torch.device("cpu"), None, None)
+    if _is_rendered(dataset):
+        _score_rendered(method, dataset, board)
+    else:
+        _score_files(method, dataset, board)
+    return board.benchmark()
+
+
+def _score_files(method: Method, dataset: Dataset[Pair] | StrPath, board: Scoreboard) -> None:
+    scenes = scored_scenes(dataset)
     parts = {
         Part(windows(frames, method.window, 1, start, stop), Choice(), fails=True): matches
         for frames, matches in scenes
         for start, stop in _ranges(sorted(matches))
     }
-    with (
-        tqdm(total=total, unit="pair", disable=None, leave=False) as bar,
-        closing(Pipeline(method, pairs=total).steps(parts)) as steps,
-    ):
+    with _steps(method, parts, sum(len(scene.matches) for scene in scenes)) as steps:
         for part, step in steps:
             board.add_estimate(parts[part][step.first], step.flow)
-            bar.update()
-    return board.benchmark()
+
+
+def _is_rendered(dataset: object) -> bool:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    return isinstance(dataset, Rendered)
+
+
+def _score_rendered(method: Method, dataset: Any, board: Scoreboard) -> None:
+    """Each pair is a part of its own, and waits with its truth until its flow comes."""
+    waiting: deque[Pair] = deque()
+
+    def window_of(index: int) -> Iterator[Window]:
+        waiting.append(pair := dataset[index])
+        yield [Frame(t, pair.clip[:, t].contiguous(), None, Path(pair.name), t) for t in (0, 1)]
+
+    parts = (Part(window_of(index), Choice(), fails=True) for index in range(len(dataset)))
+    with _steps(method, parts, len(dataset)) as steps:
+        for _, step in steps:
+            board.add_rendered(waiting.popleft(), step.flow)
+
+
+@contextmanager
+def _steps(method: Method, parts: Iterable[Part], total: int) -> Iterator[Steps]:
+    """The steps of these parts, under a progress bar."""
+    with (
+        closing(Pipeline(method, pairs=total).steps(parts)) as steps,
+        tqdm(steps, total=total, unit="pair", disable=None, leave=False) as bar,
+    ):
+        yield iter(bar)
 
 
 def _ranges(firsts: list[int]) -> Iterator[tuple[int, int]]:

@@ -15,6 +15,7 @@ from flowrecon._core import checks
 from flowrecon.datasets._layers import Layer, count_objects, pixel_places, true_motion
 from flowrecon.datasets._pair import Pair
 from flowrecon.datasets._textures import BLUR, Pictures, load_textures, read_texture
+from flowrecon.ops import in_frame
 
 # Each purpose has random numbers of its own, so that an option changes nothing but its subject.
 _SHAPES, _SURFACES, _LIGHT, _NOISE = range(4)
@@ -115,10 +116,10 @@ class Rendered(Dataset[Pair]):
         layers = [Layer(random, self.size, self.speed, self.change, i > 0) for i in range(count)]
         frames = np.stack([self._frame(layers, scene, time) for time in times])
         motion, covered = zip(*(true_motion(layers, time) for time in times[:-1]), strict=True)
-        flows = np.stack((np.real(motion), np.imag(motion)), 1).astype(np.float32)
-        outside = _ends_outside(flows)
-        hidden = np.stack(covered)[:, None] & ~outside
-        return RenderedScene(*map(torch.from_numpy, (frames, flows, hidden, outside)))
+        flows = torch.from_numpy(np.stack((np.real(motion), np.imag(motion)), 1)).float()
+        inside = in_frame(flows)
+        hidden = torch.from_numpy(np.stack(covered)[:, None]) & inside
+        return RenderedScene(torch.from_numpy(frames), flows, hidden, ~inside)
 
     def _frame(self, layers: Sequence[Layer], scene: int, time: int) -> np.ndarray:
         from scipy.special import ndtr
@@ -154,13 +155,6 @@ def _shadow(random: np.random.RandomState, pixels: np.ndarray) -> np.ndarray:
     direction, phase = random.uniform(0, math.tau, 2)
     wave = cmath.rect(math.tau / math.hypot(*pixels.shape), direction)
     return 2**0.5 * np.sin((pixels * wave).real + phase)
-
-
-def _ends_outside(flows: np.ndarray) -> np.ndarray:
-    """The opposite of `in_frame`, for ``(N, 2, H, W)`` flows."""
-    rows, columns = np.indices(flows.shape[2:], sparse=True)
-    x, y = flows[:, :1] + columns, flows[:, 1:] + rows
-    return (x < 0) | (x > columns.max()) | (y < 0) | (y > rows.max())
 
 
 def _up_to(name: str, value: float, limit: float) -> float:

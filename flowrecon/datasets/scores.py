@@ -11,9 +11,11 @@ from torch import Tensor
 
 from flowrecon import metrics
 from flowrecon._core.checks import check_same_size
+from flowrecon.datasets._pair import Pair
 from flowrecon.datasets._truth import is_double, read_masks
 from flowrecon.datasets.matching import Match
 from flowrecon.io import read_flow
+from flowrecon.ops import in_frame
 
 
 class Score(NamedTuple):
@@ -53,6 +55,7 @@ _METRICS = {
     "Middlebury": _rules("epe outlier_rate angle", pooled=False),
     "HD1K": _rules("epe outlier_rate"),
     "Spring": _rules("epe outlier_rate outlier_rate_1px wauc", _SPRING),
+    "Rendered": _rules("epe", "matched unmatched hidden out_of_frame") + _rules("outlier_rate"),
 }
 # For each mask, the regions where it is false and where it is true.
 _SIDES = {
@@ -86,6 +89,19 @@ class Scoreboard:
         known = flow.isfinite().all(0, keepdim=True)
         self._add(match, flow.where(known, 0), known, " The estimator gave NaN there.")
 
+    def add_rendered(self, pair: Pair, flow: Tensor) -> None:
+        """Score a flow ``(2, H, W)`` for a pair of `Rendered`, whose truth is in no file."""
+        assert pair.truth is not None and pair.valid is not None and pair.occlusions is not None
+        flow, truth, valid, lost = (
+            x.to(self.device) for x in (flow.contiguous(), pair.truth, pair.valid, pair.occlusions)
+        )
+        if holes := int((~flow.isfinite().all(0)).sum()):
+            raise ValueError(f"The estimator gave NaN at {holes:,} pixels of {pair.name}.")
+        pixels, inside = _PixelErrors(flow, truth[None]), in_frame(truth[None])[0]
+        regions = pixels.regions(valid, {"occlusions": lost})
+        regions |= {"hidden": lost & inside, "out_of_frame": ~inside}
+        self._gather("Rendered", "rendered", pixels, regions)
+
     def _add(self, match: Match, flow: Tensor, known: Tensor, advice: str) -> None:
         # The order in memory decides the order of the sums, and so their last digits.
         flow, known = flow.contiguous().to(self.device), known.to(self.device)
@@ -107,12 +123,17 @@ class Scoreboard:
         epe, rate = (total / count if count else None for total in (error, outliers))
         self.files.append(Score(match.name, epe, rate, count))
         if dataset:
-            masks = self._masks(match, valid)
-            regions = pixels.regions(valid, masks)
-            sums = self._sums.setdefault(match.part, defaultdict(list))
-            for rule in _METRICS[dataset]:
-                if rule.region in regions:
-                    sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
+            self._gather(
+                dataset, match.part, pixels, pixels.regions(valid, self._masks(match, valid))
+            )
+
+    def _gather(
+        self, dataset: str, part: str, pixels: "_PixelErrors", regions: dict[str, Tensor]
+    ) -> None:
+        sums = self._sums.setdefault(part, defaultdict(list))
+        for rule in _METRICS[dataset]:
+            if rule.region in regions:
+                sums[rule].append(pixels.sum(rule.measure, regions[rule.region]))
 
     def _masks(self, match: Match, valid: Tensor) -> dict[str, Tensor]:
         """A pair's masks. A flow can be scored without them, so a wrong size only warns."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 import flowrecon as fr
 from flowrecon.datasets import Rendered
@@ -109,6 +109,31 @@ def test_any_size_and_speed_can_be_rendered_and_stacked(size, speed):
     assert batch.clip.shape == (2, 3, 2, *size) and batch.truth.shape == (2, 2, *size)
     assert batch.clip.min() >= 0 and batch.clip.max() <= 1 and batch.truth.isfinite().all()
     assert batch.truth.any() == batch.occlusions.all() == bool(speed)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_evaluate_scores_each_kind_of_pixel(threads):
+    pairs, before = Rendered(2, SIZE, length=3), torch.get_num_threads()
+
+    def estimator(first, second):
+        return (second - first)[:2] * 10
+
+    try:
+        torch.set_num_threads(threads)
+        scores = fr.evaluate(estimator, Subset(pairs, [3, 2]))["rendered"]
+    finally:
+        torch.set_num_threads(before)
+    frames, flows, hidden, outside = pairs.scene(1)
+    errors = (frames.diff(dim=0)[:, :2] * 10 - flows).norm(dim=1, keepdim=True)
+    masks = {"hidden": hidden, "out_of_frame": outside, "matched": ~(hidden | outside)}
+    assert scores["pairs"] == 2 and scores["epe"] == pytest.approx(errors.mean().item(), rel=1e-5)
+    for name, mask in masks.items():
+        assert scores[f"epe_{name}"] == pytest.approx(errors[mask].mean().item(), rel=1e-5)
+
+
+def test_evaluate_refuses_a_flow_with_holes():
+    with pytest.raises(ValueError, match="NaN at 5,120 pixels of scene_0000/frame_0000"):
+        fr.evaluate(lambda first, second: first[:2] * torch.nan, Rendered(1, SIZE))
 
 
 def test_textures_may_be_files_folders_or_tensors(tmp_path):
