@@ -7,5 +7,6 @@ one part of the method.
 ``fitting``, ``video`` and ``releases`` hold the jobs, which ``job`` defines. Their frames come from
 ``natural_pairs`` and ``lab_frames``, and their peers from ``flow_peers``.
 
-``teaching`` and ``learning`` are long studies of training, and each runs as a module.
+``teaching`` and ``learning`` are long studies of training, and each runs as a module. So does
+``score``, which compares a run's held-out score with the true error.
 """

@@ -40,6 +40,9 @@ class _Command(click.Command):
 )
 @click.option("--recipe", type=_common.Names(RECIPES), metavar="NAME", help="[default: default]")
 @click.option("--steps", type=_WITHIN["steps"], help="[default: the network's]")
+@click.option(
+    "--minutes", type=_common.POSITIVE, help="Fit the run to this time, in place of --steps."
+)
 @click.option("--seed", type=_WITHIN["seed"], help="[default: 0]")
 @click.option("--batch", type=_WITHIN["batch"], help="Pairs a step, over all devices.")
 @click.option(
@@ -68,10 +71,11 @@ def train(
     """Train a flow network on your own recordings, without labels.
 
     A source is a video, a TIFF stack, a folder of pictures, a quoted pattern, a data set's root,
-    or pictures side by side, such as one pair.
+    or pictures side by side, such as one pair. The run ends with a verdict on whether it paid.
 
     \b
       flowrecon train mouse.mp4 -o run
+      flowrecon train mouse.mp4 -o quick --minutes 5
       flowrecon train day*.mp4 -o tuned --init raft-small
       flowrecon train mouse.mp4 -o mine --network mynet:build
       torchrun --nproc-per-node 4 -m flowrecon train Sintel -o run --network raft

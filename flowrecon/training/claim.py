@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowrecon.io.atomic import clear_partials
 from flowrecon.io.lock import locked
-from flowrecon.models.runs.folder import BEST, CURVE, LAST, LOG, START
+from flowrecon.models.runs.folder import BEST, CURVE, LAST, LOG, START, VERDICT
 
 _LOCK = ".train.lock"
 _PICTURE = re.compile(r"step(\d{7,})\.jpg")
@@ -56,4 +56,4 @@ def clear(folder: Path, step: int) -> None:
 
 
 def _is_ours(name: str) -> bool:
-    return name in (BEST, CURVE, LAST, LOG, START) or bool(_PICTURE.fullmatch(name))
+    return name in (BEST, CURVE, LAST, LOG, START, VERDICT) or bool(_PICTURE.fullmatch(name))

@@ -16,6 +16,7 @@ from flowrecon.ops.unknown import filled, known_pixels
 from flowrecon.training import devices
 from flowrecon.training.crops import RandomCrops, as_floats
 from flowrecon.training.loader import Share, batches
+from flowrecon.training.pace import now, pace_of
 
 Row = dict[str, float]
 
@@ -29,6 +30,7 @@ class Loop:
         state: What :meth:`state` gave, or nothing for a new run.
         device: This process's.
         autocast: The name of a dtype, or ``None``.
+        began: When this program started on the run, which counts if the plan has ``minutes``.
     """
 
     def __init__(
@@ -39,11 +41,13 @@ class Loop:
         *,
         device: torch.device,
         autocast: str | None,
+        began: float | None = None,
     ) -> None:
         self.plan, self.device = dict(plan), device
         processes = dist.get_world_size() if dist.is_initialized() else 1
         self.share = Share(plan["batch"], devices.rank(), processes)
         self.step: int = state.get("step", 0)
+        self.pace = pace_of(plan, state, now() if began is None else began)
         self.log: list[Row] = list(state.get("log", []))
         self.objective, self.dtype = objective.to(device), autocast and getattr(torch, autocast)
         self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
@@ -64,26 +68,26 @@ class Loop:
 
     def state(self) -> dict[str, Any]:
         """All that a run needs to go on, besides the network."""
-        state = {"plan": self.plan, "step": self.step, "log": self.log}
+        state = {"plan": self.plan, "step": self.step, "log": self.log, "pace": self.pace.state()}
         return state | {
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
         }
 
-    def run(self, crops: RandomCrops, every: int, workers: int) -> Iterator[Row]:
-        """Train to the end, and pause after every ``every`` steps with a new row of the log.
+    def run(self, crops: RandomCrops, workers: int) -> Iterator[Row]:
+        """Train to the end, and pause now and then with a new row of the log.
 
         The row holds the means since the one before. Only the first process yields.
         """
-        steps, start = self.plan["steps"], self.step
+        pace, start = self.pace, self.step
         began = time.monotonic() - (self.log[-1]["seconds"] if self.log else 0)
         summaries = []
         # A cluster's log file keeps every state of the bar.
         pause = 0.1 if sys.stderr.isatty() else 30
         with tqdm(
-            batches(crops, self.share, range(start, steps), workers),
+            batches(crops, self.share, range(start, pace.bound), workers),
             initial=start,
-            total=steps,
+            total=pace.steps,
             unit="step",
             mininterval=pause,
             disable=devices.rank() > 0,
@@ -91,14 +95,20 @@ class Loop:
             for clips in bar:
                 summaries.append(self._descend(*self._on_device(clips)))
                 self.step += 1
-                if self.step % every and self.step < steps:
+                is_row = pace.is_row(self.step)
+                bar.total = pace.steps
+                if not is_row:
                     continue
                 row = _mean(summaries)
                 summaries.clear()
                 if devices.rank() == 0:
                     self.log.append({"step": self.step, "seconds": time.monotonic() - began, **row})
                     bar.set_postfix(loss=row["loss"], visible=row["visible"])
-                    yield self.log[-1]
+                    with pace.paused():
+                        yield self.log[-1]
+                if self.step == pace.steps:
+                    bar.update(self.step - bar.n)
+                    break
 
     def _on_device(self, clips: Tensor) -> tuple[Tensor, Tensor | None]:
         """The clips as floats with any NaN filled in, and the mask of their known pixels if so."""
@@ -112,12 +122,12 @@ class Loop:
 
     def _descend(self, clips: Tensor, known: Tensor | None = None) -> dict[str, Tensor]:
         self.optimizer.param_groups[0]["lr"] = self.plan["rate"] * schedule(
-            self.step, self.plan["steps"]
+            self.step, self.pace.steps
         )
         seeds = [_seed(self.plan["seed"], item) for item in self.share.items(self.step)]
         self._seed_dropout(seeds[0])
         with torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext():
-            report = self.objective(clips, self.step, torch.tensor(seeds), known)
+            report = self.objective(clips, self.pace.place(self.step), torch.tensor(seeds), known)
         self.optimizer.zero_grad()
         self.scaler.scale(report.mean(distributed=True)).backward()
         self.scaler.unscale_(self.optimizer)

@@ -17,20 +17,22 @@ from flowrecon.io.paths import as_path, is_listed
 from flowrecon.io.recording import PAGES, PAIRS
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.objective.recipes import RECIPES
+from flowrecon.training.pace import MOST_STEPS
 
 PRECISIONS = "auto", "float32", "bfloat16", "float16"
 # The least and the greatest value of each option that is an integer, or a pair of them.
 LIMITS = {
-    "steps": (1, 10**9),
-    "every": (1, 10**9),
+    "steps": (1, MOST_STEPS),
+    "every": (1, MOST_STEPS),
     "batch": (1, 2**16),
     "seed": (0, 2**32),
     "workers": (0, 64),
     "crop": (16, 4096),
     "length": (2, 16),
 }
+_MOST_MINUTES = 10**6
 # The log has these columns beside the terms of the loss.
-_COLUMNS = ["step", "seconds", "anchor", "reconstruction", "inconsistency", "unexplained", "score"]
+_COLUMNS = ["step", "seconds", "anchor", "reconstruction", "inconsistency", "score", "spread"]
 
 
 def _integer(name: str, value: Any) -> int:
@@ -43,6 +45,12 @@ def _crop(name: str, value: Any) -> tuple[int, ...]:
 
 def _positive(name: str, value: Any) -> float:
     return float(checks.check_number(name, value))
+
+
+def _minutes(name: str, value: Any) -> float:
+    if (minutes := _positive(name, value)) > _MOST_MINUTES:
+        raise ValueError(f"{name} must be at most {_MOST_MINUTES:,}, but got {minutes:g}.")
+    return minutes
 
 
 def _flag(name: str, value: Any) -> bool:
@@ -91,6 +99,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("steps", "batch", "seed", "every", "workers", "channel", "plane"), _integer),
     **dict.fromkeys(("rate", "anchor"), _positive),
     **dict.fromkeys(("tune", "join"), _flag),
+    "minutes": _minutes,
     "length": _integer,
     "crop": _crop,
     "recipe": partial(_choice, RECIPES),
@@ -103,7 +112,13 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "say": _function,
 }
 # What other libraries call some of them.
-_SYNONYMS = {"lr": "rate", "learning_rate": "rate", "epochs": "steps", "num_workers": "workers"}
+_SYNONYMS = {
+    "lr": "rate",
+    "learning_rate": "rate",
+    "epochs": "steps",
+    "max_time": "minutes",
+    "num_workers": "workers",
+}
 
 
 def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,6 +131,8 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: _CHECKS[name](name, v) for name, v in options.items() if v is not None}
     if "anchor" in given and given.get("tune") is False:
         raise ValueError("--anchor is for tuning, so it does not go with --no-tune.")
+    if "minutes" in given and "steps" in given:
+        raise ValueError("--minutes and --steps both say how long the run is. Give only one.")
     if given.get("join") is False:  # a run stores only the options that differ from Recording's
         del given["join"]
     return given

@@ -1,5 +1,6 @@
 """Which pairs of the recordings a run trains on, and which it holds back."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -63,12 +64,17 @@ class Pairs:
         scene, within = self.recordings._locate(index)
         return index - (within - scene.frames.key_frame(within)) // scene.frames.pair_starts().step
 
-    def for_validation(self) -> list[FramePair]:
-        """Of large frames, the part that changes most. Pairs that show nothing are left out."""
+    def for_validation(self, pixels: float = math.inf) -> list[FramePair]:
+        """Of large frames, the part that changes most. Pairs that show nothing are left out.
+
+        The parts have about this many ``pixels`` together, or fewer.
+        """
         parts: list[FramePair] = []
         for pair in map(self.read, self.validated):
             size = np.array(pair[0].shape[1:])
             extent = np.minimum(size, VALIDATED_SIZE)
+            share = min(pixels / len(self.validated) / extent.prod(), 1)
+            extent = np.ceil(extent * math.sqrt(share)).astype(int)
             corners = [(size - extent) * place // 4 for place in np.ndindex(5, 5)]
             corner = liveliest(pair, corners, extent)
             parts.append(

@@ -15,7 +15,7 @@ from flowrecon.ops import resample2d
 from flowrecon.training.crops import FramePair, as_floats
 from flowrecon.training.loop import Row
 
-_CURVES = {"loss": "Training loss", "score": "Validation score, lower is better"}
+_CURVES = {"loss": "Training loss", "score": "Held-out score, in pixels"}
 
 
 def write_log(path: Path, rows: Sequence[Row]) -> None:
@@ -27,14 +27,18 @@ def write_log(path: Path, rows: Sequence[Row]) -> None:
         writer.writerows({name: round(value, 5) for name, value in row.items()} for row in rows)
 
 
-def write_curve(path: Path, rows: Sequence[Row]) -> None:
+def write_curve(path: Path, rows: Sequence[Row], of_the_fit: float) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((9, 3.5), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, 2), _CURVES.items(), strict=True):
-        known = [row for row in rows if name in row]
+        # The scores of earlier releases have no spread, and are in other units.
+        known = [row for row in rows if ("spread" if name == "score" else name) in row]
         axes.plot([row["step"] for row in known], [row[name] for row in known], marker=".")
         axes.set(title=title, xlabel="Step")
+    axes.axhline(of_the_fit, color="grey", linestyle="--", label="fit_flow")
+    axes.set_ylim(bottom=0)
+    axes.legend()
     with atomic_path(path) as temporary:
         figure.savefig(temporary, format="png")
 

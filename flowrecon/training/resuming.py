@@ -42,6 +42,8 @@ def latest_network(folder: Path, plan: RunOptions, network: nn.Module | None = N
 
 def check_options(folder: Path, plan: RunOptions, given: RunOptions) -> None:
     stored = {"length": 2} | plan | {"tune": tunes(plan)}
+    if "minutes" in plan:  # its steps only measure out the schedule
+        del stored["steps"]
     for name, value in given.items():
         if stored.get(name) != value:
             raise ValueError(

@@ -19,7 +19,7 @@ from flowrecon.models.registry import NETWORKS
 from flowrecon.models.runs.folder import LAST, START, weights_in
 from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
-from flowrecon.training import claim, devices, objective, resuming
+from flowrecon.training import claim, devices, objective, pace, resuming
 from flowrecon.training.crops import RandomCrops
 from flowrecon.training.description import describe
 from flowrecon.training.identity import identify, is_same
@@ -66,10 +66,11 @@ def train(
             learns from. Its own parameters, if it has any, learn in place. Its ``units``, ``mean``,
             ``std`` and ``layout`` are set aside, since the network keeps the contract.
         **options: The command's, without their dashes: ``init``, ``tune``, ``recipe``, ``steps``,
-            ``batch``, ``crop``, ``rate``, ``anchor``, ``seed``, ``every``, ``score``, ``device``,
-            ``precision``, ``workers``, ``channel``, ``plane``, ``pages``, ``pairs`` and ``join``.
-            ``say`` is a function that takes each message in place of ``print``. ``length`` is the
-            number of frames in a clip for ``loss``: by default 2, or 3 if it has a ``Minimum``.
+            ``minutes``, ``batch``, ``crop``, ``rate``, ``anchor``, ``seed``, ``every``, ``score``,
+            ``device``, ``precision``, ``workers``, ``channel``, ``plane``, ``pages``, ``pairs`` and
+            ``join``. ``say`` is a function that takes each message in place of ``print``.
+            ``length`` is the number of frames in a clip for ``loss``: by default 2, or 3 if it has
+            a ``Minimum``.
 
     Returns:
         A network that keeps the contract, with the weights of the best validation score. It is in
@@ -120,6 +121,7 @@ class _Run:
         options: dict[str, Any],
     ) -> None:
         self.folder, self.loss, self.options = folder, loss, options
+        self.began = pace.now()
         given = {name: value for name, value in options.items() if name not in _UNPLANNED}
         if isinstance(network, str) and network in NETWORKS:
             given["network"] = network
@@ -149,9 +151,8 @@ class _Run:
         # A resumed run remembers these three, but may change them, as another GPU may require.
         plan["factory"] = (start and start.factory) or plan.get("factory")
         plan["precision"] = options.get("precision") or plan.get("precision", "auto")
-        usual = plan.get("every", min(max(plan["steps"] // 12, 1), 1000))
-        plan["every"] = options.get("every", usual)
-        self.sampler = Sampler(self.pairs, plan)
+        plan["every"] = options.get("every", plan.get("every", pace.usual_every(plan)))
+        self.sampler = Sampler(self.pairs, plan | {"steps": pace.fewest_steps(plan)})
         self.known = {str(path): read_known_pair(path) for path in options.get("score", ())}
 
     def _begin(self, start: Start | None, trained: bool, given: RunOptions) -> None:
@@ -199,7 +200,7 @@ class _Run:
             self.loss.load_state_dict(self.state["loss"])
         network = in_training(self.network, tunes(plan))
         step = objective.build(network, self.start if tunes(plan) else None, plan, self.loss)
-        loop = Loop(step, plan, self.state, device=device, autocast=dtype)
+        loop = Loop(step, plan, self.state, device=device, autocast=dtype, began=self.began)
         record = Record(
             self.folder, network, self.start, self.loss, self.pairs, self.known, loop, self.state
         )
@@ -212,7 +213,7 @@ class _Run:
         crops = RandomCrops(
             sampler, plan["crop"], plan["seed"], tries, not tunes(plan), sampler.pixel_bytes
         )
-        for row in loop.run(crops, plan["every"], self.options.get("workers", _workers(device))):
+        for row in loop.run(crops, self.options.get("workers", _workers(device))):
             record.add(row)
         if is_first:
             say(record.outcome())
@@ -226,9 +227,9 @@ def _workers(device: torch.device) -> int:
 
 
 def _describe(plan: RunOptions, pairs: Pairs, step: int, where: str) -> str:
-    steps, verb = plan["steps"], "Tuning" if tunes(plan) else "Training"
+    verb = "Tuning" if tunes(plan) else "Training"
     count, held = sum(map(len, pairs.sources)), len(pairs.held)
-    lines = [f"{verb} {plan['network']} for {steps} step{'s' * (steps != 1)} on {where}."]
+    lines = [f"{verb} {plan['network']} for {pace.length_of(plan)} on {where}."]
     if "init" in plan and not (tunes(plan) or plan["trained"]):
         lines.append("Its weights do not yet find a known shift, so it starts as a new network.")
     lines.append(f"It learns from {count} pair{'s' * (count != 1)}")

@@ -17,7 +17,7 @@ import flowrecon as fr
 from flowrecon.io.digest import digest
 from flowrecon.io.video import video_writer
 from flowrecon.objective.recipes import RECIPES
-from flowrecon.training import loop, progress, record, validation
+from flowrecon.training import loop, pace, progress, record, validation
 from flowrecon.training.objective import build
 from flowrecon.training.sampler import Sampler
 from tests.examples.scripts import load
@@ -67,7 +67,8 @@ def test_two_commands_lead_from_a_video_to_a_table(run):
     said = run("train mouse.mp4 -o run --steps 4 --every 2 --crop 32 32").stdout
     assert "pwcnet-small for 4 steps" in said and "from 10 pairs, and 1 more score it" in said
     assert sorted(path.name for path in Path("run").iterdir()) == [
-        *("best.pt", "checkpoint.pt", "curve.png", "log.csv", "step0000002.jpg", "step0000004.jpg")
+        *("best.pt", "checkpoint.pt", "curve.png", "log.csv", "step0000002.jpg", "step0000004.jpg"),
+        "verdict.txt",
     ]
     assert [row["step"] for row in log("run")] == [2, 4] and log("run")[-1]["teacher"] > 0
     assert fr.read_image("run/curve.png").std() > 0.01
@@ -103,7 +104,8 @@ def test_a_run_remembers_its_options_and_refuses_others(run, refused, no_curves)
     said = run(f"train clip {SHORT} --seed 5 -o run").stdout
     before = Path("run/checkpoint.pt").read_bytes()
     shutil.move("clip", "moved")
-    assert run("train moved -o run").stdout.splitlines()[-1] == said.splitlines()[-1]
+    assert run("train moved -o run").stdout.splitlines()[1:] == said.splitlines()[1:]
+    assert Path("run/verdict.txt").read_text() == said.partition("\n")[2].replace("run/", "")
     assert Path("run/checkpoint.pt").read_bytes() == before
     assert "has seed=5, not 1" in refused("train moved -o run --seed 1")
     assert "has init=None" in refused("train moved -o run --init run/best.pt")
@@ -119,6 +121,38 @@ def test_a_resumed_run_keeps_its_precision_and_its_validations(run, monkeypatch,
         run(f"{command} run", 130)
     assert "in bfloat16" in run("train clip --device cpu -o run").stdout
     assert_same_run("run", "whole")
+
+
+def test_a_run_with_minutes_goes_through_its_whole_schedule_and_resumes(
+    run, refused, monkeypatch, no_curves
+):
+    """Each step takes ten seconds of a made-up clock."""
+    lengths, places = [], []
+
+    def timed(now, steps, real=loop.schedule):
+        if len(lengths) == stop:
+            raise KeyboardInterrupt
+        lengths.append(steps)
+        return real(now, steps)
+
+    def place(self, step, real=pace.Pace.place):
+        places.append(real(self, step))
+        return places[-1]
+
+    monkeypatch.setattr(pace, "monotonic", lambda: 10.0 * len(lengths))
+    monkeypatch.setattr(pace.Pace, "place", place)
+    monkeypatch.setattr(loop, "schedule", timed)
+    stop = 4
+    said = run("train clip --minutes 1.5 --every 3 --batch 1 --crop 32 32 -o run", 130).stdout
+    assert "for 1.5 minutes" in said
+    stop = None
+    assert "Resuming at step 3" in run("train clip -o run").stdout
+    assert [row["step"] for row in log("run")] == [3, 6, 9]
+    planned = fr.models.load_checkpoint("run/checkpoint.pt")[1]["plan"]["steps"]
+    assert places[-1] == planned * 8 // 9 and lengths[-1] == 9
+    assert "for fit_flow" in run("train clip --minutes 1.5 -o run").stdout and len(lengths) == 10
+    assert "has minutes=1.5, not 2" in refused("train clip --minutes 2 -o run")
+    assert "has steps=None" in refused(f"train clip --steps {planned} -o run")
 
 
 def test_a_run_that_starts_anew_leaves_no_weights_of_the_old_start(run, refused, monkeypatch):
@@ -168,47 +202,27 @@ def interrupt_at(monkeypatch, step):
     monkeypatch.setattr(loop, "schedule", schedule)
 
 
+def score_in_turn(monkeypatch, scores):
+    def validate(*_):
+        columns = {"reconstruction": 1, "inconsistency": 0, "score": scores[0], "spread": 0}
+        return validation.Validated(columns, [scores.pop(0)])
+
+    monkeypatch.setattr(validation.Validation, "__call__", validate)
+
+
 def test_the_best_weights_are_kept_and_may_be_the_first(run, monkeypatch, no_curves):
     fr.models.save_checkpoint("start.pt", fr.models.PWCNet("small"))
     for folder, scores, step in (("a", [3, 1, 2], 2), ("b", [1, 2, 3], 0)):
-        monkeypatch.setattr(record, "validate", lambda *_, s=scores: {"score": s.pop(0)})
+        score_in_turn(monkeypatch, scores)
         run(f"train clip {SHORT} --init start.pt --tune -o {folder}")
         assert fr.models.load_checkpoint(f"{folder}/best.pt")[1]["step"] == step
     torch.testing.assert_close(weights("b/best.pt"), weights("start.pt"), rtol=0, atol=0)
 
 
-def test_the_score_rises_with_the_true_error(monkeypatch):
-    first, second = load("frame_pairs").panning_clip(2, (48, 64), (3, 1)).unbind(1)
-    truth = torch.tensor([[3.0, 1], [-3, -1]]).view(2, 2, 1, 1).expand(2, 2, 48, 64)
-    noise, scores = torch.randn(2, 2, 48, 64), []
-    pair = [(frame * 255).round().byte() for frame in (first, second)]
-    for flows in (truth, truth + 0.2 * noise, 0.8 * truth, 0 * truth, truth + 100):
-        monkeypatch.setattr(validation, "estimate_flow", lambda *_, flows=flows: flows)
-        scores.append(validation.validate(torch.nn.Linear(1, 1), [pair])["score"])
-    assert scores == sorted(scores)
-
-
-def test_before_a_fixed_camera_a_rough_flow_scores_better_than_none(monkeypatch):
-    frames, truth = torch.full((2, 3, 96, 128), 0.7), torch.zeros(2, 2, 96, 128)
-    animal = 0.3 * torch.rand(3, 24, 24)
-    for t in (0, 1):
-        frames[t, :, 30:54, 40 + 6 * t : 64 + 6 * t] = animal
-        truth[t, 0, 30:54, 40:70] = 6 - 12 * t
-    pair = ((frames + 0.01 * torch.randn_like(frames)) * 255).round().byte()
-    rough, scores = truth + 0.15 * torch.randn_like(truth), []
-    assert (rough - truth).norm(dim=1).mean() < truth.norm(dim=1).mean()
-    for flows in (rough, 0 * truth):
-        monkeypatch.setattr(validation, "estimate_flow", lambda *_, flows=flows: flows)
-        scores.append(validation.validate(torch.nn.Linear(1, 1), [tuple(pair)]))
-    assert scores[0]["score"] < scores[1]["score"]
-    assert scores[0]["unexplained"] < 0.5 and scores[1]["unexplained"] == 1
-
-
 def test_a_new_network_that_does_not_improve_keeps_its_start_and_says_so(
     run, monkeypatch, no_curves
 ):
-    scores, measures = [1, 2, 3], {"reconstruction": 1, "inconsistency": 0}
-    monkeypatch.setattr(record, "validate", lambda *_: measures | {"score": scores.pop(0)})
+    score_in_turn(monkeypatch, [1, 2, 3])
     assert "did not improve" in run(f"train clip {SHORT} --seed 7 -o run").stdout
     torch.manual_seed(7)
     first = fr.models.PWCNet("small").state_dict()
@@ -249,7 +263,7 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
     old = {key: state[key] for key in ("plan", "step", "log", "optimizer", "scaler")}
     old["plan"]["frames"] = [[13], [digest(Path("clip/0.png"))]]
     old["log"][-1]["inconsistency"] = 1.0
-    del old["log"][-1]["unexplained"]  # version 1 had no such measure
+    del old["log"][-1]["spread"]  # version 1 had no such column
     fr.models.save_checkpoint("run/checkpoint.pt", network, old)
     fr.models.save_checkpoint("run/best.pt", network, old["log"][-1])
     for line in ("apply run clip -o out", "apply run/best.pt clip -o out", "train clip -o run"):
@@ -259,9 +273,9 @@ def test_a_run_of_version_1_that_diverged_in_silence_is_refused(run, refused, no
 def test_a_run_of_a_later_version_is_refused(run, refused, no_curves):
     run(f"train clip {SHORT} -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
-    assert state["version"] == 4
-    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 5})
-    assert "format version 5" in refused("train clip -o run")
+    assert state["version"] == 5
+    fr.models.save_checkpoint("run/checkpoint.pt", network, state | {"version": 6})
+    assert "format version 6" in refused("train clip -o run")
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
@@ -299,7 +313,6 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
         tuned = fr.models.load_checkpoint(f"{anchor}x/checkpoint.pt")[0]
         drifts.append(fr.epe(*(fr.models.estimate_flow(n, *frames) for n in (tuned, start))))
     assert drifts[1] < 0.3 * drifts[0]
-    assert all(row["score"] == row["reconstruction"] for row in log("1000.0x"))
 
 
 @pytest.mark.parametrize(
@@ -374,6 +387,21 @@ def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
         assert ours == pytest.approx(expected, abs=1e-3)
 
 
+def test_two_processes_agree_on_when_their_minutes_are_over():
+    torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    Path("timed.py").write_text(
+        "import itertools, os, flowrecon as fr\n"
+        "from flowrecon.training import pace\n"
+        "pace.monotonic = itertools.count(0, 5 + 20 * int(os.environ['RANK'])).__next__\n"
+        "fr.train(None, 'clip', 'run', minutes=1, every=100, batch=2, crop=(16, 16), device='cpu')"
+    )
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *torchrun.split(), "timed.py"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    assert 5 <= log("run")[-1]["step"] <= 12  # by the second process's clock there would be two
+
+
 def test_mistakes_are_named_before_anything_is_written(refused):
     fr.models.save_checkpoint("net.pt", fr.models.PWCNet("small"))
     Path("other").mkdir()
@@ -392,5 +420,8 @@ def test_mistakes_are_named_before_anything_is_written(refused):
         ("clip -o run --init net.pt --network raft", "holds a pwcnet-small"),
         ("clip -o run --anchor 1", "needs --init"),
         ("clip -o run --rate nan", "finite"),
+        ("clip -o run --minutes 0", "above 0"),
+        ("clip -o run --minutes 1e300", "at most 1,000,000"),
+        ("clip -o run --minutes 5 --steps 9", "Give only one"),
     ]:
         assert message in refused(f"train {line}")

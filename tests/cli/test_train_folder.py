@@ -20,6 +20,7 @@ from tests.test_fit import texture
 
 TINY = "--steps 2 --every 1 --batch 1 --crop 16 16 --device cpu"
 FILES = ["best.pt", "checkpoint.pt", "curve.png", "log.csv", "step0000001.jpg", "step0000002.jpg"]
+FILES += ["verdict.txt"]
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def _quick_curves(monkeypatch):
     monkeypatch.setattr(progress, "write_curve", blank_curve)
 
 
-def blank_curve(path, rows):
+def blank_curve(path, *_):
     fr.write_image(path, torch.ones(1, 2, 2))
 
 

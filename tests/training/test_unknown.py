@@ -8,7 +8,6 @@ from flowrecon.ops.unknown import filled, known_pixels
 from flowrecon.training.crops import MARGIN, RandomCrops, prepared
 from flowrecon.training.loader import Share, batches
 from flowrecon.training.objective import build
-from flowrecon.training.validation import validate
 from tests.test_fit import shifted
 
 SIZE = 64
@@ -89,32 +88,6 @@ def test_a_mask_that_knows_everything_changes_nothing(kind):
         step(clip, 11, torch.tensor([1]), mask).summary() for mask in (known + 1 - known, None)
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
-
-
-class Shift(nn.Module):
-    """Gives the first of a batch of two this flow, and the second its opposite."""
-
-    def __init__(self, u):
-        super().__init__()
-        self.u, self.calls = nn.Parameter(torch.tensor(u)), 0
-
-    def forward(self, clip):
-        signs = torch.tensor([1.0, -1]).roll(self.calls)[: len(clip)]
-        self.calls += len(clip)
-        flow = torch.stack((self.u * signs, 0 * signs), 1)
-        return flow[..., None, None].expand(-1, -1, *clip.shape[3:])
-
-
-def test_the_score_is_that_of_the_known_part():
-    clip, known = clip_with_a_gap()
-    whole = clip[0].unbind(1)
-    gapped = clip.where(known > 0, torch.nan)[0].unbind(1)
-    scores = []
-    for u in (2.0, 1.5, 0.0):
-        found, expected = (validate(Shift(u), [pair]) for pair in (gapped, whole))
-        assert found == pytest.approx(expected, rel=0.05, abs=0.04)
-        scores.append(found["score"])
-    assert scores == sorted(scores)
 
 
 def test_a_filling_keeps_the_known_pixels_and_stays_within_their_range():

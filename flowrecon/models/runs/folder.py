@@ -11,7 +11,7 @@ from flowrecon.models.runs.divergence import has_diverged, has_finite_weights
 from flowrecon.models.runs.state import is_a_run, migrated
 
 BEST, LAST, START, LOG = "best.pt", "checkpoint.pt", "start.pt", "log.csv"
-CURVE = "curve.png"
+CURVE, VERDICT = "curve.png", "verdict.txt"
 _CURE = "Train anew in another folder, at a lower --rate."
 
 
@@ -56,8 +56,8 @@ def _is_a_row(extra: dict[str, Any]) -> bool:
 
 
 def _is_sound(row: dict[str, Any]) -> bool:
-    """Only a run of version 1, whose rows lack a measure, could keep weights that had diverged."""
-    return "unexplained" in row or not row["step"] or not has_diverged(row)
+    """Only a run of version 1, whose rows have no spread, could keep weights that had diverged."""
+    return "spread" in row or not row["step"] or not has_diverged(row)
 
 
 def advice_after_divergence(folder: Path) -> str:

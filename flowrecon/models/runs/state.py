@@ -5,6 +5,7 @@ Beside what the training loop's `Loop.state` gives, it holds:
 - ``version``, which is 1 where there is none;
 - ``start`` and ``best``, the validations of the first weights and of those in ``best.pt``, or None
   until they have been made;
+- ``scores``, the score of each validation pair for the ``start``, the ``best`` and the ``fit``;
 - ``diverged``, the step by which the run diverged, or None. All else is then from before that;
 - ``loss``, the state dict of a user's own loss, or None.
 """
@@ -16,7 +17,7 @@ from flowrecon.models.runs.divergence import has_diverged
 
 State = dict[str, Any]
 
-VERSION = 4
+VERSION = 5
 
 
 def is_a_run(extra: State) -> bool:
@@ -37,7 +38,9 @@ def migrated(path: Path, state: State) -> State:
         state = _from_version_1(_from_script(state) if _is_the_scripts(state["plan"]) else state)
     if version <= 2:
         state = _from_version_2(state)
-    return state if version == VERSION else _from_version_3(state)
+    if version <= 3:
+        state = _from_version_3(state)
+    return state if version == VERSION else _from_version_4(state)
 
 
 def _is_the_scripts(plan: dict[str, Any]) -> bool:
@@ -87,3 +90,8 @@ def _from_version_3(state: State) -> State:
     # Its network and its loss were flowrecon's, and it took any given weights for trained ones.
     plan = state["plan"] | {"trained": "anchor" in state["plan"], "factory": None}
     return state | {"version": 4, "plan": plan, "loss": None}
+
+
+def _from_version_4(state: State) -> State:
+    # Its score was of another kind, so the first and the best weights are validated again.
+    return state | {"version": 5, "start": None, "best": None, "scores": {}, "pace": {}}
