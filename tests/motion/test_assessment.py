@@ -8,16 +8,19 @@ import torch
 
 import flowrecon as fr
 from benchmarks import lab_frames, natural_pairs
-from flowrecon.fit.pairs import Fitted
+from flowrecon.fit.pairs import Fitted, Model
 from flowrecon.motion import Estimator, Fit, assess
-from flowrecon.motion.assessment import crops, replica
+from flowrecon.motion.assessment import crops, pilot
 from flowrecon.motion.assessment.deformation import moved
 from flowrecon.motion.assessment.exposures import Exposures
 from flowrecon.motion.assessment.interpolation import pixel_places, warped
 from tests.data import real_file
+from tests.motion.scenes import shifted
 
 SIZE = 120, 136
-MODELS = {"objects": Fit("objects"), "smooth": Fit("smooth")}
+MODELS, FAST = {"objects": Fit("objects"), "smooth": Fit("smooth")}, Fit(fast=True)
+MIDDLEBURY = "frame10.png", "frame11.png", "flow10.flo"
+SINTEL = "clean/frame_0002.png", "clean/frame_0003.png", "flow/frame_0002.flo"
 
 
 @pytest.fixture
@@ -108,11 +111,73 @@ def test_the_errors_on_lab_frames_are_predicted_in_their_order(saved, kind):
     )
 
 
-def test_the_errors_on_natural_frames_are_predicted_in_their_order():
-    folder = real_file("middlebury/RubberWhale")
-    paths = [folder / name for name in ("frame10.png", "frame11.png", "flow10.flo")]
-    estimators = {"fit": Fit(), "fast": Fit(fast=True)}
+@pytest.mark.parametrize(
+    ("folder", "names", "estimators"),
+    [
+        ("middlebury/RubberWhale", MIDDLEBURY, {"fit": Fit(), "fast": FAST}),
+        ("middlebury/Dimetrodon", MIDDLEBURY, MODELS | {"fast": FAST}),
+        ("sintel/market_5", SINTEL, MODELS),  # where the plate follows a shadow
+    ],
+)
+def test_the_errors_on_natural_frames_are_predicted_in_their_order(folder, names, estimators):
+    paths = [real_file(folder) / name for name in names]
     assert_predicts(fr.Recording(paths[:2]), natural_pairs.read_pair("", *paths).error, estimators)
+
+
+def shaded(frames, centres):
+    """Frames ``(T, 1, H, W)`` under a soft band of shadow, which lies at these columns."""
+    columns = torch.arange(frames.shape[3]) - torch.tensor(centres).view(-1, 1, 1, 1)
+    return frames * (1 - 0.7 * (-((columns / 12) ** 2)).exp())
+
+
+def test_a_method_that_only_the_real_frames_mislead_has_its_real_error(saved):
+    frames = shifted([(0, 0), (2, 0)])
+
+    def misled(first, second):
+        is_real = torch.equal(first, frames[0])
+        return still(first, second) + torch.tensor([-3.0 if is_real else 2.0, 0.0])[:, None, None]
+
+    found = assess(saved(*frames), {"misled": misled})["misled"]
+    assert (found.error, found.bias) == pytest.approx((5, 1), abs=0.1)
+
+
+def test_the_real_frames_take_at_most_half_of_a_replicas_error_away(saved):
+    frames = shifted([(0, 0), (2, 0)])
+
+    def lucky(first, second):
+        is_real = torch.equal(first, frames[0])
+        return still(first, second) + torch.tensor([2.0 if is_real else 6.0, 0.0])[:, None, None]
+
+    assert assess(saved(*frames), {"lucky": lucky})["lucky"].error == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize("fit_is_right", [False, True])
+def test_the_pilot_follows_the_ground_and_not_its_shadow(monkeypatch, fit_is_right):
+    first, second = shaded(shifted([(0, 0), (4, 0)], (48, 96)), [52, 44]).split(1)
+    ground, shadow = (torch.tensor([u, 0.0]).view(1, 2, 1, 1).repeat(1, 1, 48, 96) for u in (4, -8))
+    own, other = (ground, shadow) if fit_is_right else (shadow, ground)
+    monkeypatch.setattr(
+        pilot, "fit_pairs", lambda *_, initial: Fitted(own if initial is None else initial)
+    )
+    _, flow = pilot.chosen_pilot(first, second, Model("smooth"), {still: other})
+    assert torch.equal(flow, ground)
+
+
+def test_a_method_is_not_blamed_for_a_small_thing_that_the_fit_misses(saved, monkeypatch):
+    frames, animal = shifted([(0, 0)] * 2, SIZE), shifted([(0, 0)], (12, 12), kind=1)[0] / 2
+    frames[0, :, 50:62, 40:52] = frames[1, :, 50:62, 48:60] = animal
+    frames += 0.01 * torch.randn_like(frames)
+
+    def blind_without_a_start(first, second, model, initial):
+        return Fitted(still(first[0], second[0])[None] if initial is None else initial)
+
+    def finder(first, second):
+        return fr.fit_flow(first, second, motion="objects")
+
+    monkeypatch.setattr(pilot, "fit_pairs", blind_without_a_start)
+    found = assess(saved(*frames), {"zero": still, "finder": finder})
+    assert 0.5 < found["zero"].error / (8 * 12 * 12 / math.prod(SIZE)) < 2
+    assert found["finder"].error < found["zero"].error
 
 
 @pytest.mark.parametrize("gap", [1, 2])
@@ -135,7 +200,7 @@ def test_motion_that_a_fit_misses_is_learnt_from_a_method_that_finds_it(saved, m
     def finder(first, second):
         return fr.fit_flow(first, second, fast=True)
 
-    monkeypatch.setattr(replica, "fit_pairs", lost_without_a_start)
+    monkeypatch.setattr(pilot, "fit_pairs", lost_without_a_start)
     found = assess(saved(*drifting([0, 3])), {"zero": still, "finder": finder})
     assert found["finder"].error < 0.3 and found["zero"].error == pytest.approx(3, abs=0.3)
 
@@ -161,7 +226,7 @@ def test_an_estimator_of_three_frames_gets_a_frame_before_with_another_speed(sav
             return flows[-1:]
 
     assert assess(saved(*drifting([0, 1, 4])), {"three": Three()})["three"].error < 0.3
-    assert [each for each in speeds if len(each) == 2] == [[3, 1]]
+    assert [each for each in speeds if len(each) == 2] == [[1, 3]] * 2  # real, and replicated
 
 
 def test_a_few_crops_stand_for_large_frames_with_one_small_animal(saved, monkeypatch):
@@ -175,7 +240,7 @@ def test_a_few_crops_stand_for_large_frames_with_one_small_animal(saved, monkeyp
         return still(first, second)
 
     found = assess(saved(*frames), {"zero": watching})["zero"]
-    assert sum(sizes) < 192 * 240
+    assert max(sizes) < 192 * 240 / 5
     assert 0.5 < found.error / (6 * 30 * 30 / (192 * 240)) < 2
 
 

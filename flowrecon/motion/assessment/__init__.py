@@ -14,7 +14,9 @@ from flowrecon._core import checks
 from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.assessment.crops import Crop, chosen_crops, images_of
-from flowrecon.motion.assessment.replica import Replica, replicate
+from flowrecon.motion.assessment.pilot import chosen_pilot
+from flowrecon.motion.assessment.replica import replicate
+from flowrecon.motion.assessment.scores import Score, predicted
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Fit
@@ -23,6 +25,7 @@ from flowrecon.motion.methods import AnyEstimator, Fitting, Method, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.stream import checked
 from flowrecon.motion.windows import is_lone_pair, spread_pairs
+from flowrecon.ops.unknown import known_pixels
 
 FITS: Mapping[str, Fit] = {
     "fit": Fit(),
@@ -64,7 +67,8 @@ def assess(
 
     A few of the recording's frames, or crops of large ones, are deformed by known motion like
     their own, and get independent noise like their own. Each estimator then runs on those as
-    `flows` would run it on the recording. Only the times differ from one call to the next.
+    `flows` would run it on the recording. It runs on the real frames too, which shows whether they
+    mislead it more. Only the times differ from one call to the next.
 
     Args:
         recording: A `Recording`, or a source to make one from.
@@ -76,8 +80,8 @@ def assess(
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:
-        An `Assessment` for each name. Compare those of one call: where a fit loses much of the
-        motion, the other estimators help to learn it, and so they change each other's figures.
+        An `Assessment` for each name. Compare those of one call: an estimator that finds motion
+        which a fit misses helps to learn it, and so changes the figures of the others.
 
     Raises:
         ValueError: The recording has no pair, or the frames of each sampled pair share nothing.
@@ -109,12 +113,20 @@ def assess(
     model = choose(Fitting(Fit()), 1.0).model
     assert model is not None
     length = max(trial.length for trial in trials.values())
-    others = [trials[name].flow for name in methods if not isinstance(methods[name], Fitting)]
+    others = [trials[name] for name in methods if not isinstance(methods[name], Fitting)]
     for number, crop in enumerate(crops):
         images = images_of(crop, recording, gap, length)
-        made = replicate(images, model, others, torch.Generator().manual_seed(number))
+        flows = {trial: trial.timed_flow(images, crop) for trial in trials.values()}
+        first, second = images[-2:]
+        pilot, real = chosen_pilot(first, second, model, {t.flow: flows[t] for t in others})
+        real = real.where(known_pixels(first) > 0, torch.nan)
+        made = replicate(images, pilot, torch.Generator().manual_seed(number))
+        replicated = pilot(*made.images[-2:]).where(made.truth.isfinite(), torch.nan)
         for trial in trials.values():
-            trial.add(made, crop)
+            flow = trial.timed_flow(made.images, crop)
+            trial.from_truth.add(flow, made.truth, crop)
+            trial.from_pilot.add(flow, replicated, crop)
+            trial.from_real_pilot.add(flows[trial], real, crop)
         if progress:
             progress((number + 1) / len(crops))
     return {name: trial.result() for name, trial in trials.items()}
@@ -142,33 +154,34 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
 
 
 class _Trial:
-    """One method's scores on the replicas.
+    """One method's runs and scores.
 
     Attributes:
         length: How many frames it makes use of.
+        from_truth: How it differs from the truth, on the replicas.
+        from_pilot: How it differs from the pilot there.
+        from_real_pilot: How it differs from the pilot on the real pairs.
     """
 
     def __init__(self, method: Method, choice: Choice, scale: float) -> None:
         self._pipeline, self._choice = Pipeline(method, scale, pairs=1), choice
         is_smooth = choice.model is not None and choice.model.motion == "smooth"
         self.length = 2 if is_smooth else method.window
-        self._sums = torch.zeros(4, dtype=torch.float64)
+        self.from_truth, self.from_pilot, self.from_real_pilot = Score(), Score(), Score()
         self._seconds: list[float] = []
 
-    def add(self, made: Replica, crop: Crop) -> None:
+    def timed_flow(self, images: list[Tensor], crop: Crop) -> Tensor:
+        """The flow between the last two of a crop's frames."""
         if not self._seconds:
-            self.flow(*(image[..., :_WARM_UP, :_WARM_UP] for image in made.images[-2:]))
-        images = made.images[-self.length :]
+            self.flow(*(image[..., :_WARM_UP, :_WARM_UP] for image in images[-2:]))
+        images = images[-self.length :]
         start = time.perf_counter()
         flow = self.flow(*images)
         self._seconds.append((time.perf_counter() - start) / (len(images) - 1) / crop.share)
-        flow, truth = flow[0, :, *crop.tile], made.truth[0, :, *crop.tile]
-        error, speed, true_speed = (torch.hypot(*x) for x in (flow - truth, flow, truth))
-        maps = torch.stack((torch.ones_like(error), error, speed - true_speed, true_speed))
-        self._sums += crop.weight * maps.where(error.isfinite(), 0).double().sum(2).sum(1)
+        return flow
 
     def result(self) -> Assessment:
-        error, bias, speed = (self._sums[1:] / self._sums[0]).tolist()
+        error, bias, speed = predicted(self.from_truth, self.from_pilot, self.from_real_pilot)
         return Assessment(error, bias, median_low(self._seconds), speed)
 
     def flow(self, *images: Tensor) -> Tensor:

@@ -77,12 +77,12 @@ def chosen_crops(recording: Recording, gap: int, scale: float) -> list[Crop]:
 
 
 def images_of(crop: Crop, recording: Recording, gap: int, length: int) -> list[Tensor]:
-    """The crop's two frames ``(1, C, h, w)``, and for a ``length`` above 2 any that follows."""
+    """The crop's two frames ``(1, C, h, w)``, for a ``length`` above 2 after any one before."""
     images = [next(recording.seek(crop.first + gap * place)).image for place in (0, 1)]
-    if length > 2 and recording.pairs != "double":
+    if length > 2 and crop.first >= gap and recording.pairs != "double":
         with suppress(ValueError, OSError, StopIteration):
-            later = next(recording.seek(crop.first + 2 * gap)).image
-            images += [later] if later.shape[1:] == images[0].shape[1:] else []
+            before = next(recording.seek(crop.first - gap)).image
+            images = [before, *images] if before.shape[1:] == images[0].shape[1:] else images
     return [image[None, :, *crop.box].contiguous() for image in torch.broadcast_tensors(*images)]
 
 
