@@ -44,6 +44,7 @@ def track(
     """Follow points through a recording, with the flows that `flows` gives from a reference.
 
     A hidden point moves with the visible pixels around it, and is found again when it reappears.
+    One on a blank surface is lost for good once it may have slid by more than a few pixels.
 
     Args:
         recording: A `Recording`, or a source to make one from.

@@ -25,6 +25,15 @@ _MOST_NOISE = 0.4
 # A window may differ by this many times the frame's usual difference, plus this share of the
 # reference's mean contrast.
 _NOISES, _FAINT = 2.5, 0.03
+# A window is blank if its contrast is below what noise and faint shading explain, and below this
+# share of the reference's mean contrast. So a picture that is noisy all over has no blank window.
+_MOST_BLANK = 0.1
+# Even shading may add this many times as much. A steeper slope is a soft edge.
+_MOST_RAMP = 10
+_SHADING_RADIUS = 12  # a slope that does not last this far is part of a texture
+_BOLD = 3  # this many times the limit for blank windows is more than compression leaves
+# A window holds a corner if it changes in every direction by this share of the most, or more.
+_CORNER = 0.2
 _CELL = 4  # the side of the blocks on which the light is measured
 _TINY = 1e-6
 
@@ -53,6 +62,23 @@ class Match(NamedTuple):
     def is_telling(self, allowance: Tensor) -> Tensor:
         """Where unrelated pictures would show a mismatch."""
         return self.contrast > 2 * allowance
+
+
+class Texture(NamedTuple):
+    """A picture after a slight blur, in units of its standard deviation.
+
+    Attributes:
+        steepness: The square of its slope.
+        is_blank: Where the window around a pixel looks the same a little further on, either way.
+        is_bold: Where it is far from that.
+        is_corner: Where it changes in every direction, and not only across an edge.
+    """
+
+    levels: Tensor
+    steepness: Tensor
+    is_blank: Tensor
+    is_bold: Tensor
+    is_corner: Tensor
 
 
 class Likeness:
@@ -109,6 +135,28 @@ class Likeness:
         usual = float(np.median(shares)) if len(shares) else 0.0
         noise = min(max(usual, 0.0), _MOST_NOISE * _mean(self._noise(image)))
         return _NOISES * noise * self._noise_shape + self._faint
+
+    def texture(self) -> Texture:
+        """What the reference offers to hold on to."""
+        levels = self._blurred(self._reference)
+        padded = functional.pad(levels, (1,) * 4, "replicate")
+        across = (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2
+        down = (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / 2
+        # Even shading looks the same all along, since a window's mean may change for free.
+        near = local_mean(torch.cat((across, down), 1), _WINDOW_RADIUS)
+        far = local_mean(local_mean(near, _SHADING_RADIUS), _SHADING_RADIUS)
+        shading = torch.minimum(*(slope.square().sum(1, keepdim=True) for slope in (near, far)))
+        ramp = shading * _WINDOW_RADIUS * (_WINDOW_RADIUS + 1) / 3  # its variance in a window
+        noise = _MOST_NOISE * _mean(self._noise(self._reference)) * self._noise_shape
+        limit = (noise + self._faint).clamp_max(_MOST_BLANK * _mean(self.contrast) + _TINY)
+        detail = self.contrast - ramp.clamp_max(_MOST_RAMP * limit)
+        is_blank, is_bold = detail < limit, detail > _BOLD * limit
+        products = [x.sum(1, keepdim=True) for x in (across * across, down * down, across * down)]
+        xx, yy, xy = (local_mean(product, _WINDOW_RADIUS) for product in products)
+        # The sum and the difference of the two eigenvalues of the structure tensor.
+        total, gap = xx + yy, torch.hypot(xx - yy, 2 * xy)
+        is_corner = total - gap > _CORNER * (total + gap)
+        return Texture(levels, products[0] + products[1], is_blank, is_bold, is_corner)
 
     def _blurred(self, image: Tensor) -> Tensor:
         return local_mean(local_mean((image - self._mean) / self._spread, 1), 1)

@@ -16,6 +16,7 @@ from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.batch import Part
 from flowrecon.motion.following.follower import Follower
 from flowrecon.motion.following.matcher import Matcher
+from flowrecon.motion.following.sliding import Sliding
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.scaling import resized, resized_flow, size_of
 from flowrecon.motion.step import Step
@@ -25,7 +26,8 @@ from flowrecon.motion.windows import BrokenRecording, Window
 # A video is decoded forward, so the walk back reads this many frames at a time.
 _BLOCK = 16
 
-# A frame, the flow to it, and the pixels that it shows. The last two have the estimate's size.
+# A frame, the flow to it, and the pixels that it shows and that have not slid. The last two have
+# the estimate's size.
 _Reached = tuple[Frame, Tensor, Tensor]
 
 
@@ -124,6 +126,7 @@ class Walk:
     def _side(self, frames: Iterator[Frame], direction: int) -> Generator[_Reached, None, None]:
         """Follow the frames on one side, while other threads estimate between neighbours."""
         follower, waiting = self.follower(), {}
+        sliding = Sliding(follower.reference.image)
 
         def small(frame: Frame) -> Frame:
             waiting[frame.index] = frame
@@ -141,7 +144,7 @@ class Walk:
                 else:  # no later flow needs it
                     yield frame, step.flow, torch.zeros_like(step.flow[:1], dtype=torch.bool)
                     continue
-                yield frame, flow, follower.accept(estimated, flow)
+                yield frame, flow, sliding.held(flow, follower.accept(estimated, flow))
 
     def _is_skipped(self, index: int) -> bool:
         return bool(self.skip and self.skip(index))
