@@ -171,13 +171,13 @@ class _OmeTiff:
         self._shapes[len(self._images) - 1] = sample.maps.shape
         self._images[-1][1].append(sample.moment)
 
-    def xml(self) -> str:
+    def xml(self) -> bytes:
+        """In UTF-8. Bio-Formats drops all of it if a unit is written as ``&#181;m``."""
         root, page = ElementTree.Element("OME", xmlns=_OME, Creator="flowrecon"), 0
         for number, (series, moments) in enumerate(self._images):
             root.append(_ome_image(number, series, moments, self._shapes[number], page))
             page += len(moments) * len(series.units)
-        text = ElementTree.tostring(root, "us-ascii").decode()
-        return '<?xml version="1.0" encoding="UTF-8"?>' + text
+        return ElementTree.tostring(root, "UTF-8", xml_declaration=True)
 
 
 def _ome_image(
