@@ -152,6 +152,8 @@ struct Levels {
     const int rows = grid.planes * grid.rows;
     End e{side, most(0, rows, [&](Row row) { return row.peak(side); }), 0, false};
     e.level = level(e, most(0, rows, [&](Row row) { return row.top(side); }), false);
+    // If every other row is unknown, so are all blocks, and perhaps all cells' first pixels.
+    if (e.level == kUnknown) e.level = e.peak;
     int ties = 0, cells = 0;
     each(side, e.level, [&](Row row, int, int x) { ties += is_tie(e, row, x); });
     each(side, e.level, [&](Row row, int, int x) { cells += holds(e, row, x); });

@@ -191,7 +191,9 @@ class _End:
         self._frames, self._sign, self._cells = frames, sign, _cells(frames, sign)
         peak = sign * (frames.amax if sign > 0 else frames.amin)(_SAMPLE, keepdim=True)
         pixels = sign * _sparse(frames)
-        self.level = _top(pixels, self._cells)
+        level = _top(pixels, self._cells)
+        # If every other row is unknown, so are all blocks, and perhaps all cells' first pixels.
+        self.level = torch.where(level > -torch.inf, level, peak)
         self._pixels = pixels[..., : self._cells.shape[2], : self._cells.shape[3]]
         ties = self._pixels == self.level
         stamp = ties | (self._cells == self.level)

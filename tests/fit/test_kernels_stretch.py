@@ -66,6 +66,14 @@ def test_a_stamp_stands_still_or_lies_on_a_texture(kernel_device, textured, shif
     assert (high - low).item() == pytest.approx(1 if is_stamp else 50, abs=0.02)
 
 
+@pytest.mark.parametrize("lines", [2, 3])
+def test_frames_whose_even_lines_are_unknown_keep_their_range(kernel_device, lines):
+    pair = 3 + 2 * torch.rand(2, 1, 1, 260, 270)  # whose cells have 2 pixels a side
+    pair.transpose(lines + 1, 4)[..., ::2] = torch.nan
+    for _, found in run(STRETCH, *pair.to(kernel_device)), STRETCH.call(*pair).twin():
+        assert (2 * found[0, :2]).tolist() == pytest.approx([3, 5], abs=0.01)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (5, 9), (257, 259)])
 def test_a_fault_in_the_last_pixel_is_reported_for_its_frame(kernel_device, size):
     first, second = torch.rand(2, 3, 1, *size)
