@@ -35,9 +35,12 @@ class Frames(NamedTuple):
         return self.select(lambda planes: planes[n :: len(planes) // 2].contiguous())
 
     def in_grey(self) -> "Frames":
-        if self.images.shape[1] == 1:
-            return self
-        return Frames(backend.run(GREY, self.images, 0.0), self.known)
+        return Frames(grey_of(self.images), self.known)
+
+
+def grey_of(images: Tensor, blur: float = 0.0) -> Tensor:
+    """One channel, in which each pixel takes the share ``blur`` from each neighbour."""
+    return images if images.shape[1] == 1 and not blur else backend.run(GREY, images, blur)
 
 
 def prepared(first: Tensor, second: Tensor, refuses_infinity: bool = False) -> Frames:

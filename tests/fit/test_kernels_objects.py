@@ -58,21 +58,8 @@ def arguments(name, device, size, lacks=False):
         "descriptor search": (SEARCH, images, features, usable, flow, other, WEIGHTS, *rules),
         "nearby": (NEARBY, grey, flow, 3, 0.25, 0.7),
         "median": (MEDIAN, images, flow, visible, 2, lacks, 9.0),
-        "fill": (FILL, images, grey, usable, flow, back, None, WEIGHTS, 8, 0.01, 0.5, 2.0),
-        "given fill": (
-            FILL,
-            images,
-            grey,
-            usable,
-            flow,
-            back,
-            2 * flow,
-            WEIGHTS,
-            8,
-            0.01,
-            0.5,
-            2.0,
-        ),
+        "fill": (FILL, images, grey, usable, flow, back, None, WEIGHTS, 8, 0.5, 2.0),
+        "given fill": (FILL, images, grey, usable, flow, back, 2 * flow, WEIGHTS, 8, 0.5, 2.0),
         "refine": (REFINE, images, 0.3 * grey, usable, flow, visible, *solver),
     }[name]
 
@@ -253,9 +240,7 @@ def test_a_hidden_pixel_takes_the_slow_flow_of_its_own_colour(exact_device):
     wrong, hidden = flow.clone(), (images.flip(0) > images).to(exact_device)
     wrong[0, 0, 8:20, 22:28] = 6
     images, wrong = images.to(exact_device), wrong.to(exact_device)
-    filled, visible = run(
-        FILL, images, images, None, wrong, None, None, WEIGHTS, 16, 0.002, 0.05, 2.0
-    )
+    filled, visible = run(FILL, images, images, None, wrong, None, None, WEIGHTS, 16, 0.05, 2.0)
     assert torch.equal(visible == 0, hidden)
     assert_near(filled, flow, 1e-3)
 

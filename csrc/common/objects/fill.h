@@ -12,7 +12,7 @@ namespace fr::objects {
 struct Visibility {
   static constexpr float kStriking = 0.25f;
   Planes flow, back, grey, usable;
-  float strict, loose, tolerance;
+  float loose, tolerance;
 
   template <typename At, typename V>
   FR_INLINE auto operator()(const At& at, V u, V v) const {
@@ -23,12 +23,12 @@ struct Visibility {
     const BilinearSampler<At> sample(at, back, {Int<V>{}, x}, {Int<V>{}, y});
     const V back_u = sample(back, 0) * (1 / across), back_v = sample(back, 1) * (1 / down);
     const V miss = squared(u + back_u, v + back_v);
-    const V lengths = squared(u, v) + squared(back_u, back_v);
-    auto seen = miss < strict * lengths + tolerance;
-    if (At::any(miss >= strict * lengths + tolerance)) {
+    auto seen = miss < tolerance;
+    if (At::any(miss >= tolerance)) {
       const auto rival = sampler_after(at, flow, u + back_u, v + back_v);
       const V rival_miss = squared(rival(flow, 0) + back_u, rival(flow, 1) + back_v);
       const auto is_alone = (rival_miss > tolerance) | (comparable(at, flow, Planes(), u, v) == 0);
+      const V lengths = squared(u, v) + squared(back_u, back_v);
       seen = seen | (is_alone & (miss < loose * lengths + tolerance));
       // A small thing is nearly all rim, where the backward flow is a blend. It only has to match.
       const V error = sampler_after(at, grey, u, v)(grey.opposite()) - at(grey);
@@ -120,22 +120,21 @@ struct TakeGiven {
 
 // After the cost's arguments. in: flow; the backward flows, or none if flow has both directions;
 // and the flow for hidden pixels, or none. out: flow, visible. integers: the longest distance.
-// reals: strict, loose, tolerance, costly, falloff.
+// reals: loose, tolerance, costly, falloff.
 inline void fill(const FrStages& args) {
   const Cost<CensusCost> cost = census_cost(args);
   const Planes flow(args.in[3]), given(args.in[5]), out(args.out[0]), out_visible(args.out[1]);
   const Planes back = args.in[4].data ? Planes(args.in[4]) : flow.opposite();
   const double* reals = args.reals + 3;
-  const Visibility is_visible{
-      flow,           back, cost.texture.grey, cost.usable, float(reals[0]), float(reals[1]),
-      float(reals[2])};
+  const Visibility is_visible{flow,           back, cost.texture.grey, cost.usable, float(reals[0]),
+                              float(reals[1])};
   run_stages(args, out, [&](auto& stages) {
     if (given.data) return stages.add(TakeGiven{is_visible, given, out, out_visible});
     const Planes sums[] = {stages.scratch(3), stages.scratch(3)}, visible = stages.scratch(1);
-    stages.add(Weights{is_visible, cost, sums[0], visible, float(reals[3])});
+    stages.add(Weights{is_visible, cost, sums[0], visible, float(reals[2])});
     int now = 0;
     for (int distance = 1; distance <= args.integers[0]; distance *= 2, now = 1 - now) {
-      stages.add(AddAlike{cost.colour.images, sums[now], sums[1 - now], distance, float(reals[4])});
+      stages.add(AddAlike{cost.colour.images, sums[now], sums[1 - now], distance, float(reals[3])});
     }
     stages.add(TakeMean{flow, sums[now], visible, out, out_visible});
   });

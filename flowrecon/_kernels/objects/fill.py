@@ -30,9 +30,8 @@ class Fill(Costed):
     given: Tensor | None
     weights: Sequence[float]
     longest: int
-    strict: float  # the squared miss that is allowed, as a share of the vectors' squares
-    loose: float  # the same where no other pixel ends at the vector's end
-    tolerance: float  # what it may miss beside that, in squared pixels
+    loose: float  # a share of the vectors' squares, allowed too if no other pixel ends there
+    tolerance: float  # what any round trip may miss, in squared pixels
 
     returns = "Tensor[]"
 
@@ -71,7 +70,7 @@ class Fill(Costed):
         miss, lengths = (x.sum(1, keepdim=True) for x in ((flow + back) ** 2, flow**2 + back**2))
         rival = (pixels.Landing(flow + back).sample(flow) + back).square().sum(1, keepdim=True)
         is_alone = (rival > self.tolerance) | (pixels.comparable(flow, None) == 0)
-        seen = miss < self.strict * lengths + self.tolerance
+        seen = miss < self.tolerance
         seen |= is_alone & (miss < self.loose * lengths + self.tolerance)
         # A small thing is nearly all rim, where the backward flow is a blend. It only has to match.
         grey, other = self.texture[: len(flow)], pixels.opposite(self.texture, len(flow))
@@ -85,7 +84,7 @@ class Fill(Costed):
     def forward(self, kernels: Kernels) -> list[Tensor]:
         outputs = [pixels.new(self.flow, 2), pixels.new(self.flow, 1)]
         inputs = self.images, self.texture, self.usable, self.flow, self.back, self.given
-        reals = *self.weights, self.strict, self.loose, self.tolerance, _COSTLY, _FALLOFF
+        reals = *self.weights, self.loose, self.tolerance, _COSTLY, _FALLOFF
         launch_stages(kernels, "fit_fill", inputs, outputs, (self.longest,), reals, 7)
         return outputs
 

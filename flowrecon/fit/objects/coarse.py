@@ -11,6 +11,7 @@ from flowrecon._kernels.objects.planes import MAX_SIDE, PLANES
 from flowrecon._kernels.objects.search import SEARCH
 from flowrecon._kernels.objects.trust import TRUST
 from flowrecon.backend import run
+from flowrecon.fit.frames import grey_of
 from flowrecon.fit.objects.effort import Coarse
 from flowrecon.fit.objects.level import Level, halved
 from flowrecon.ops.pyramid import resize_flow
@@ -48,7 +49,7 @@ def coarse_levels(height: int, width: int, effort: Coarse) -> range:
 def large_motion(levels: list[Level], finest: int, effort: Coarse) -> Tensor:
     """Both flows at level ``finest``, from that level and those after it."""
     source = finest - effort.finer_edges
-    edges = [run(EDGES, levels[source].grey())]
+    edges = [run(EDGES, grey_of(levels[source].images))]
     while source + len(edges) < len(levels) - 1:
         edges.append(halved(edges[-1]))
     images = levels[0].images

@@ -10,6 +10,7 @@ from flowrecon._kernels.objects.nearby import NEARBY
 from flowrecon._kernels.objects.refine import REFINE
 from flowrecon._kernels.objects.search import SEARCH
 from flowrecon.backend import run
+from flowrecon.fit.frames import grey_of
 from flowrecon.fit.objects.effort import Effort
 from flowrecon.fit.objects.level import Level
 from flowrecon.ops.pyramid import resize_flow
@@ -24,8 +25,8 @@ _NEAREST = 0.6, 0.02
 _OUTSIDE = 4.0, 2.0
 # A small thing leaves at least this error, and its match at most this share of it.
 _UNEXPLAINED, _LEFT, _NEARBY_MARGIN = 0.15, 0.6, 0.3
-# How far a round trip may miss: as shares of its squared length, and in squared pixels.
-_TOLERANCE = 0.0, 0.025, 2.0
+# How far a round trip may miss: as a share of its squared length, and in squared pixels.
+_TOLERANCE = 0.025, 2.0
 _MEDIAN_STEP, _FALLOFF = 2, 30.0
 _EDGE, _EPSILONS = 20.0, (0.1, 0.015)
 # A step is two sweeps of the solver, and five steps have one warp.
@@ -51,7 +52,7 @@ def fit_fine(
     flows that are ``given``, or else those of their visible neighbours.
     """
     (images, usable), work = level, effort.at(index)
-    grey, flow = level.grey(work.blur), resize_flow(flow, level.size)
+    grey, flow = grey_of(images, work.blur), resize_flow(flow, level.size)
     weights, other, margin = (*_COLOUR, _CENSUS_FAINT * work.faint), given, 0.0
     if given is None and work.nearby:
         other, margin = run(NEARBY, grey, flow, work.nearby, _UNEXPLAINED, _LEFT), _NEARBY_MARGIN

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowrecon import backend
-from flowrecon._kernels.objects.grey import GREY
 from flowrecon.fit.frames import Frames
 from flowrecon.ops.pyramid import resize
 from flowrecon.ops.unknown import clear_of_gaps, shrunk
@@ -23,11 +21,6 @@ class Level(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         return self.images.shape[2], self.images.shape[3]
-
-    def grey(self, blur: float = 0.0) -> Tensor:
-        if self.images.shape[1] == 1 and not blur:
-            return self.images
-        return backend.run(GREY, self.images, blur)
 
 
 def halved(planes: Tensor) -> Tensor:
