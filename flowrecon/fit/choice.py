@@ -107,14 +107,16 @@ def surveyed(
     blur = strength.suitable_blur(probe)
     calms = fall_back and blur > _NOISY
     calm = comparison.linearised(with_background(greys, start)) if calms else probe
+    comparison.let_go_of_frames()
+    del greys  # since a fit needs the most memory from here on
     comparison.set_blur(blur)
     descent = Descent(comparison, strength.trial_length(blur), calm)
     descent.step()
-    folds = Linearised(*(torch.cat((each, each)) for each in descent.linearised()))
-    scores, grid = strength.held_out_scores(comparison.size, folds)
-    ours = Linearised(*(each[:1] for each in folds))
-    del folds
+    ours = descent.linearised()
+    del descent, calm
+    scores, grid = strength.held_out_scores(comparison.size, ours)
     descent = Descent(comparison, strength.best_length(scores.errors), ours, grid)
+    del ours, grid
     # The plate that is judged has not adapted, since that would let it hide a tear.
     descent.step()
     descent.step(ours := descent.linearised(), adapts=True)
@@ -174,7 +176,7 @@ def _gain_at_rest(gain: float, comparison: Comparison, ours: Linearised) -> floa
         return gain
     at_rest = comparison.linearised(ours.flow.new_zeros((1, 2, *comparison.size)))
     # Frames that share too little to be scored have a gain of 0, which confirms nothing.
-    return strength.held_out_scores(comparison.size, at_rest)[0].gain or _STILL
+    return strength.held_out_scores(comparison.size, at_rest, folds=1)[0].gain or _STILL
 
 
 def _tear(ours: Linearised, theirs: Linearised, strains: bool) -> float:

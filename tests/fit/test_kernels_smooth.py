@@ -41,6 +41,7 @@ def calls(size):
         (NORMAL_EQUATIONS, *images, wild, known, totals / 50),
         (MISFIT, cells, totals, flow, grid, False),
         (MISFIT, cells, totals, flow, flow.flip(1), True),
+        (MISFIT, cells[:1], totals[:1], flow[:1], grid, True),
         (THIN_PLATE, cells, totals, flow, None, 0.7, 1, False),
         (THIN_PLATE, cells, totals, flow, torch.rand(2, 1, *size), 0.2, 6, True),
     ]

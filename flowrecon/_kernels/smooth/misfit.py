@@ -5,6 +5,7 @@ they hold only noise and so vouch for any flow at which they were set up, howeve
 
 If cells are held out, each sample keeps one colour of a checkerboard, and the next one the other.
 The sixth channel says how much the move raises the squared residuals of the cells that it lacks.
+The equations of a lone pair may serve two grids, and so both colours.
 """
 
 import torch
@@ -33,10 +34,12 @@ class Misfit(Call):
         batch, _, height, width = self.equations.shape
         check_planes("totals", self.totals, (batch, sums.SUMS, 1, 1), self.equations)
         check_planes("flow", self.flow, (batch, 2, height, width), self.equations)
-        check_planes("grid", self.grid, (batch, 2, None, None), self.equations)
+        check_planes("grid", self.grid, (None, 2, None, None), self.equations)
+        if (batch, self.grid.shape[0]) not in ((batch, batch), (1, 2)):
+            raise ValueError("grid must have the batch of the equations, or 2 if that is 1.")
 
     def twin(self) -> Tensor:
-        batch, _, height, width = self.equations.shape
+        batch, (height, width) = len(self.grid), self.equations.shape[2:]
         change = Spline(self.grid, (height, width), (height, width)).twin() - self.flow
         texture = (sums.trace(self.equations) * sums.scale(self.totals) / (2 * _BLANK)) ** 2
         matrix, wanted = (self.equations[:, :5] * (texture / (texture + 1))).split((3, 2), 1)
@@ -50,8 +53,7 @@ class Misfit(Call):
         return torch.cat((seen * matrix, seen * moved, (1 - seen) * rise), 1)
 
     def forward(self, kernels: Kernels) -> Tensor:
-        batch, _, height, width = self.equations.shape
-        out = self.equations.new_empty((batch, 6, height, width))
+        out = self.grid.new_empty((self.grid.shape[0], 6, *self.equations.shape[2:]))
         inputs = self.equations, self.totals, self.flow, self.grid
         launch_stages(kernels, "misfit", inputs, (out,), (self.holds_out,), (_BLANK,))
         return out

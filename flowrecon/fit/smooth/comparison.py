@@ -40,6 +40,10 @@ class Comparison:
         self._coefficients = backend.run(BAND_PASS, second, _spline_taps(), False).mul_(gain)
         self.set_blur(blur)
 
+    def let_go_of_frames(self) -> None:
+        """Keep a copy of the first frames, so that they no longer hold the second ones' memory."""
+        self._first = self._first.clone()
+
     def set_blur(self, blur: float) -> None:
         """Make the guide with a Gaussian of this many pixels."""
         self._guide = None  # frees the old one first

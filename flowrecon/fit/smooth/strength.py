@@ -66,31 +66,36 @@ def trial_length(blur: float) -> float:
     return max(8 * blur, 2.0)
 
 
-def held_out_scores(size: tuple[int, int], folds: Linearised) -> tuple[Scores, Tensor]:
+def held_out_scores(
+    size: tuple[int, int], pair: Linearised, folds: int = 2
+) -> tuple[Scores, Tensor]:
     """Fit plates to each colour of a checkerboard of cells, and score them on the other colour.
 
     The scores follow from the equations, so no frame is warped again, and it plays no part how an
     interpolation changes the noise. The grid of the best plate comes with them.
 
     Args:
-        folds: The equations of one pair, twice, at a flow that has fitted little of the noise.
+        pair: The equations of one pair, at a flow that has fitted little of the noise.
+        folds: With 1, only one colour is fitted.
     """
     count = math.floor(math.log2(longest_length(size) / _SHORTEST)) + 1
     lengths = [_SHORTEST * 2**k for k in reversed(range(count))]
-    grids = [folds.flow]
-    rises = [folds.misfit(functional.softshrink(folds.flow, _LINEAR), True)[:, 5].sum(0)]
+    grids, sums = [pair.flow.repeat(folds, 1, 1, 1)], pair.totals.repeat(folds, 1, 1, 1)
+    # One block for all, since small ones between the large misfits would fragment the heap.
+    rises = pair.flow.new_empty((1 + count, *pair.flow.shape[2:]))
+    torch.sum(pair.misfit(functional.softshrink(grids[0], _LINEAR), True)[:, 5], 0, out=rises[0])
     # Each plate starts from the stiffer one before it, whose score that start also gives. The first
     # has none, so it is fitted twice.
-    for length in (lengths[0], *lengths):
+    for index, length in enumerate((lengths[0], *lengths), -1):
         plate = Plate(size, length)
         grid = plate.grid_from(grids[-1])
-        misfit = folds.misfit(grid, True)
-        grids.append(plate.corrected(grid, misfit, folds.totals))
-        if length != lengths[0]:
-            rises.append(misfit[:, 5].sum(0))
+        misfit = pair.misfit(grid, True)
+        grids.append(plate.corrected(grid, misfit, sums))
+        if index > 0:
+            torch.sum(misfit[:, 5], 0, out=rises[index])
         del misfit  # so that the next one can take its memory
-    rises.append(folds.misfit(grids[-1], True)[:, 5].sum(0))
-    scores = _scores(lengths, torch.stack(rises)[None], folds.totals[:1])
+    torch.sum(pair.misfit(grids[-1], True)[:, 5], 0, out=rises[-1])
+    scores = _scores(lengths, rises[None], pair.totals)
     best = lengths.index(min(lengths, key=scores.errors.__getitem__))
     return scores, grids[2 + best].mean(0, keepdim=True)
 
