@@ -18,12 +18,17 @@ from .job import Bench, Comparison, Job, LeftOut, Side, Target
 from .workers import Worker
 
 _NAMES = "flowrecon", "earlier release"
+# After its turn, a worker's OpenMP threads spin for several milliseconds before they sleep. They
+# would take cores from the other worker, which therefore waits this many seconds to be timed.
+_LEAD_IN = 0.02
 
 
 def _in_turns(bench: Bench) -> list[Side]:
     """The times of the work that each worker last started."""
     steps = {name: worker.repeat for name, worker in zip(_NAMES, bench.releases, strict=True)}
-    samples = timing.interleave(steps, bench.setting.seconds, "cpu")
+    samples = timing.interleave(
+        steps, bench.setting.seconds, "cpu", 0.0 if bench.quick else _LEAD_IN
+    )
     return [Side(name, median(sample.seconds for sample in samples[name])) for name in _NAMES]
 
 
