@@ -4,15 +4,26 @@ They take float32 tensors ``(N, C, H, W)`` and have no gradient of their own.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
 from flowrecon._core import checks
-from flowrecon._native import Kernels
+from flowrecon._native import Kernels, library
 
 _INPUTS, _OUTPUTS, _NUMBERS = 6, 3, 10  # the places in FrStages
 _NO_TENSORS, _NO_NUMBERS = (None,) * _INPUTS, (0,) * _NUMBERS
+# Up to so many pixels in all, a kernel is so brief that waking other threads costs more than they
+# save. On a busy machine, waiting for them would take many times as long as the work.
+_FEW_PIXELS = 2**13
+
+
+def threads_for(frames: Tensor) -> AbstractContextManager[None]:
+    """A block in which all work on small ``(N, C, H, W)`` frames stays on the caller's thread."""
+    count, _, height, width = frames.shape
+    is_small = frames.is_cpu and count * height * width <= _FEW_PIXELS
+    return library.one_thread() if is_small else nullcontext()
 
 
 def check_planes(

@@ -5,7 +5,8 @@ import functools
 import struct
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,26 @@ def thread_pool() -> tuple[int, int]:
     The kernels borrow torch's threads, because a second OpenMP runtime crashes on macOS.
     """
     return _address("torch_parallel_for"), _address("GOMP_parallel")
+
+
+@functools.cache
+def _thread_setter() -> Callable[[int], None] | None:
+    address = _address("omp_set_num_threads") if torch.backends.openmp.is_available() else 0
+    return ctypes.CFUNCTYPE(None, ctypes.c_int)(address) if address else None
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch's ops and the kernels on the calling thread, where torch uses OpenMP.
+
+    Unlike ``torch.set_num_threads``, it changes nothing for any other thread.
+    """
+    before, set_threads = torch.get_num_threads(), _thread_setter() or (lambda count: None)
+    set_threads(1)
+    try:
+        yield
+    finally:
+        set_threads(before)
 
 
 def _probe_in_a_child(path: Path) -> bytes | None:

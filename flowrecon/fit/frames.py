@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from flowrecon._kernels.stretch import INFINITE, NAN, STRETCH, Stretch, faults_o
 from flowrecon.fit.flicker import without_flicker
 from flowrecon.fit.pattern import without_pattern
 from flowrecon.ops.unknown import filled, known_pixels
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Frames(NamedTuple):
@@ -46,8 +49,11 @@ def grey_of(images: Tensor, blur: float = 0.0) -> Tensor:
 def prepared(first: Tensor, second: Tensor, refuses_infinity: bool = False) -> Frames:
     """Stretch each pair of ``(N, C, H, W)`` frames to [0, 1], mend it, and fill its NaN pixels.
 
-    It waits for the device once, to learn whether all values are finite.
+    If all pairs `are_grey`, they keep one channel. It waits for the device once, to learn whether
+    all values are finite.
     """
+    if all(are_grey(first, second)):
+        first, second = first[:, :1], second[:, :1]
     images, faults = _stretched(first.detach(), second.detach())
     images = without_flicker(images)
     worst = [max(each) for each in zip(*faults.tolist(), strict=True)][-2:]
@@ -59,6 +65,23 @@ def prepared(first: Tensor, second: Tensor, refuses_infinity: bool = False) -> F
         return Frames(without_pattern(images))
     known = known_pixels(images)
     return Frames(without_pattern(filled(images, known)), known)
+
+
+def are_grey(first: Tensor, second: Tensor) -> list[bool]:
+    """Which pairs are RGB with three equal channels, as most videos of grey cameras are.
+
+    Only a CPU looks, since a GPU would have to wait for the answer.
+    """
+    if first.shape[1] != 3 or not first.is_cpu:
+        return [False] * first.shape[0]
+    return [_is_grey(one) and _is_grey(other) for one, other in zip(first, second, strict=True)]
+
+
+def _is_grey(frame: Tensor) -> bool:
+    """It compares bits, so that NaN equals NaN. One row mostly tells that there is colour."""
+    bits = frame.detach().resolve_neg().view(_INTEGERS[frame.element_size()]).numpy()
+    parts = bits[:, bits.shape[1] // 2], bits
+    return all(np.array_equal(part[0], part[k]) for part in parts for k in (1, 2))
 
 
 def _stretched(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,7 @@ _BLUR = (0.5, 0.25, *[0.0] * (REACH - 1))
 def held_out_score(
     estimate: Callable[[Tensor, Tensor], Tensor], first: Tensor, second: Tensor
 ) -> Tensor:
-    """The mean squared residual ``(N,)`` of pixels that are hidden from an estimator.
+    """The mean squared residual ``(N,)``, over the channels of pixels hidden from an estimator.
 
     Scores compare estimators on the same pair, and lower is better. A pair with no pixel to score
     gets NaN.
@@ -51,7 +51,7 @@ def held_out_score(
         Frames(backend.run(BAND_PASS, images, _BLUR, False), known), 0, equalises=False
     )
     *_, squares, count = totals(comparison.equations(filled(flow, known_pixels(flow)))).unbind(1)
-    return (squares / count).flatten()
+    return (squares / (count * images.shape[1])).flatten()
 
 
 def _squares(like: Tensor, rim: int) -> Tensor:

@@ -1,16 +1,18 @@
 """Fits a batch of pairs, whose arguments have been checked. `fit_flow` and `motion` both use it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from flowrecon._kernels.stages import threads_for
 from flowrecon.fit import choice
 from flowrecon.fit.background import with_background
 from flowrecon.fit.choice import Model
 from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, polled
-from flowrecon.fit.frames import Frames, prepared
+from flowrecon.fit.frames import Frames, are_grey, prepared
 from flowrecon.fit.uncertainty import are_unrelated, beside_rival, expected_error
 from flowrecon.ops.unknown import filled, known_pixels
 
@@ -41,7 +43,7 @@ def choose_model(
         return Model(motion)
     votes = []
     for first, second in pairs:
-        with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
+        with _working_on(first[None]):
             frames = prepared(first[None], second[None])
             vote, descent, _ = polled(frames, motion, None, Options(fast), lambda share: None)
             if choice.are_related(frames.in_grey(), descent.flow()):
@@ -66,7 +68,24 @@ def fit_pairs(
 
     Infinities in the frames are clipped, unless it ``refuses_infinity``.
     """
-    with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
+    count = len(first)
+    if _are_mixed(first, second):
+        return joined(
+            fit_pairs(
+                first[n, None],
+                second[n, None],
+                model,
+                fast=fast,
+                steps=steps,
+                smoothness=smoothness,
+                uncertainty=uncertainty,
+                refuses_infinity=refuses_infinity,
+                initial=None if initial is None else initial[n, None],
+                progress=part(progress, n, count),
+            )
+            for n in range(count)
+        )
+    with _working_on(first):
         frames = prepared(first, second, refuses_infinity)
         if initial is not None:
             initial = initial.detach().float().clamp(-_LONGEST, _LONGEST).contiguous()
@@ -77,16 +96,13 @@ def fit_pairs(
             model = Model(model) if isinstance(model, str) else model
             found = fit_model(frames, model, initial, options, progress)
             return _finished(frames, found, initial is None, uncertainty)
-        fits, count = [], len(first)
+        fits = []
         for n in range(count):
             pair = frames.pair(n)
             given = None if initial is None else initial[n : n + 1]
             found = fit_own_model(pair, model, given, options, part(progress, n, count))
             fits.append(_finished(pair, found, initial is None, uncertainty))
-        if count == 1:
-            return fits[0]
-        flows, errors, backward = zip(*fits, strict=True)
-        return Fitted(torch.cat(flows), _joined(errors), _joined(backward))
+        return joined(fits)
 
 
 def settled(
@@ -97,7 +113,10 @@ def settled(
     With ``fall_back``, they take the background's motion where the frames say nothing. A vector
     that is not finite is unknown, so both results are NaN there.
     """
-    with torch.inference_mode(False), torch.autocast(first.device.type, enabled=False):
+    if _are_mixed(first, second):
+        pairs = zip(first.split(1), second.split(1), flow.split(1), strict=True)
+        return joined(settled(*p, fall_back=fall_back, uncertainty=uncertainty) for p in pairs)
+    with _working_on(first):
         frames, flow = prepared(first, second), flow.detach().float()
         flow = flow.nan_to_num(*[torch.nan] * 3).clamp_(-_LONGEST, _LONGEST)
         counted = None if frames.known is None else _counted(frames)
@@ -120,6 +139,33 @@ def settled(
         return _masked(Fitted(flow, error), counted)
 
 
+def joined(fits: Iterable[Fitted]) -> Fitted:
+    """Several fits as one batch, which has each result that all of them have."""
+    first, *others = fits
+    if not others:
+        return first
+    results = zip(first, *others, strict=True)
+    return Fitted._make(
+        None if any(x is None for x in each) else torch.cat(each) for each in results
+    )
+
+
+def _are_mixed(first: Tensor, second: Tensor) -> bool:
+    """Whether grey pairs lie beside coloured ones, with which they would keep three channels."""
+    return len(first) > 1 and len(set(are_grey(first, second))) > 1
+
+
+@contextmanager
+def _working_on(frames: Tensor) -> Iterator[None]:
+    """Switch off the caller's modes, and leave out threads that would not pay."""
+    with (
+        torch.inference_mode(False),
+        torch.autocast(frames.device.type, enabled=False),
+        threads_for(frames),
+    ):
+        yield
+
+
 def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) -> Fitted:
     counted = None if frames.known is None else _counted(frames)
     flow, fall_back = found.flow, fall_back and not found.settled
@@ -129,12 +175,6 @@ def _finished(frames: Frames, found: Found, fall_back: bool, uncertainty: bool) 
         flow = with_background(frames, flow)
     error = expected_error(frames, flow) if uncertainty else None
     return _masked(Fitted(flow, error, found.backward), counted)
-
-
-def _joined(parts: tuple[Tensor | None, ...]) -> Tensor | None:
-    """The results of single pairs as a batch, if each of them has one."""
-    present = [part for part in parts if part is not None]
-    return torch.cat(present) if len(present) == len(parts) else None
 
 
 def _masked(fitted: Fitted, counted: Tensor | None) -> Fitted:

@@ -103,7 +103,7 @@ class Fitting(Method):
             pair.found.set_result(_one_of(now, index) if self.window > 2 else None)
         if not looks_back or now.backward is None:
             return now
-        before = _joined([self._before(batch, index) for index in range(len(first))])
+        before = fitting.joined(self._before(batch, index) for index in range(len(first)))
         return Fitted(with_frame_before(now, before, first, second).flow)
 
     def fit(
@@ -137,12 +137,6 @@ def _one_of(fitted: Fitted, index: int) -> Fitted:
     """One pair's flows, as a fit gives them that is not asked for their uncertainty."""
     flows = fitted._replace(uncertainty=None)
     return Fitted._make(x if x is None else x[index : index + 1] for x in flows)
-
-
-def _joined(fits: list[Fitted]) -> Fitted:
-    if len(fits) == 1:
-        return fits[0]
-    return Fitted._make(None if x[0] is None else torch.cat(x) for x in zip(*fits, strict=True))
 
 
 class Network(Method):

@@ -34,6 +34,7 @@ class Step:
     ) -> None:
         self.flow, self.frames, self.skipped = flow, frames, skipped
         self._uncertainty, self._scale = uncertainty, scale
+        self._unrelated: bool | None = None
 
     def __repr__(self) -> str:
         return f"Step(first={self.first}, second={self.second}, skipped={self.skipped})"
@@ -67,7 +68,10 @@ class Step:
     @property
     def unrelated(self) -> bool:
         """Whether the `uncertainty` shows that the two frames share nothing, as at a cut."""
-        errors = self.uncertainty[None]
-        # The frames may have been shrunk to a size at which a cut cannot be told.
-        small = size_of(errors, self._scale)
-        return bool(are_unrelated(errors) and are_unrelated(resized_lengths(errors, small)))
+        if self._unrelated is None:
+            errors = self.uncertainty[None]
+            # The frames may have been shrunk to a size at which a cut cannot be told.
+            small = size_of(errors, self._scale)
+            found = are_unrelated(errors) and are_unrelated(resized_lengths(errors, small))
+            self._unrelated = bool(found)
+        return self._unrelated
