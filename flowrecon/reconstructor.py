@@ -48,8 +48,12 @@ def _as_buffer(name: str, value: Sequence[float] | float | Tensor) -> Tensor:
 class Reconstructor(CheckedOnce):
     """Warps frame t+1 onto frame t, for each pair of a clip and each level of a pyramid.
 
+    It resizes the frames bilinearly from their full size to each level, with half-pixel centres.
+
     Args:
-        mean: What was subtracted from the frames: one value a channel, or one for all.
+        mean: What was subtracted from the frames: one value a channel, or one for all. Its length
+            gives the channels of a stacked clip. With one value or none, the number of flows
+            tells grey frames from colour ones.
         std: What they were then divided by. Both ``None``: the frames are in [0, 1] already.
         units: What the network emits; see :func:`to_pixels`.
         padding: What lies outside a frame: its ``"border"``, ``"zeros"`` or its ``"reflection"``.

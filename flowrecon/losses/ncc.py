@@ -35,11 +35,14 @@ def ncc_loss(
         x: ``(N, C, H, W)``.
         y: The same shape.
         window: The box's side, odd and at least 3. The native kernels serve windows up to 15.
-        padding: ``"reflect"``, ``"zeros"`` as in VoxelMorph, or ``"valid"``, which makes the map
-            ``window - 1`` pixels smaller.
+        padding: ``"reflect"``; ``"zeros"`` as in VoxelMorph, whose false edge scores as a match;
+            or ``"valid"``, which makes the map ``window - 1`` pixels smaller.
         data_range: The span of the values, which usually lie in [0, data_range]. Each channel of
-            each image may have an offset of its own.
-        eps: The variance, in squared ranges, below which a window fades into a flat one.
+            each image may have an offset of its own, as for :func:`ssim`.
+        eps: The variance, in squared ranges, below which a window fades into a flat one. With
+            a variance of ``e`` in both images, a perfect match costs 0.75. In float32, ``e`` is at
+            least 2e-6 of the window's centred mean square, so that rounding is not taken for
+            texture.
 
     Example:
         >>> image = torch.rand(1, 3, 16, 16)

@@ -21,11 +21,7 @@ _BOUNDARIES = ("skip", "count", "flat")
 
 
 class FieldTerm(PenaltyTerm):
-    """A penalty on one flow, at every pixel whatever the mask.
-
-    Args:
-        raw: Take the flow in the network's own units, and not in pixels, as DeepEthogram does.
-    """
+    """A penalty on one flow, at every pixel whatever the mask."""
 
     def __init__(self, weight: float, *, raw: bool = False, **options: Any) -> None:
         super().__init__(weight, **options)
@@ -38,7 +34,7 @@ class FieldTerm(PenaltyTerm):
 
 
 class Magnitude(FieldTerm):
-    """A penalty on u and v, which favours no motion."""
+    """A penalty on u and v, which favours no motion. ``raw`` is as for :class:`Smoothness`."""
 
     def __init__(self, weight: float = 1.0, *, penalty: Penalty = L1(), **options: Any) -> None:
         super().__init__(weight, penalty=penalty, **options)
@@ -48,7 +44,7 @@ class Magnitude(FieldTerm):
 
 
 class Smoothness(FieldTerm):
-    """:func:`smoothness_loss` as a term, under the edges of the target frame.
+    """:func:`smoothness_loss` as a term, under the edges of the target frame. It ignores the mask.
 
     Args:
         edge: How sharply the weight falls at an edge. ``None``: no edge weights.
@@ -58,7 +54,8 @@ class Smoothness(FieldTerm):
         boundary: The pixels at which no difference fits: ``"skip"`` them, ``"count"`` them in the
             divisor as UnFlow does, or charge them as ``"flat"`` as DeepEthogram does.
         diagonals: Add the two diagonal differences, each weighing as much as an axis, as UnFlow
-            does. It takes ``order=2`` and ``edge=None``.
+            does. It takes ``order=2``, ``edge=None`` and ``boundary="count"``.
+        raw: Take the flow in the network's own units, and not in pixels, as DeepEthogram does.
     """
 
     edge: Setting | None
@@ -154,7 +151,10 @@ def _diagonal_stencils(flow: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 class Consistency(PenaltyTerm, MaskedTerm):
-    """:func:`consistency_loss` as a term. It needs backward flows."""
+    """:func:`consistency_loss` as a term. It needs backward flows.
+
+    It takes ``penalty``, ``divisor`` and ``mask_eps`` as :class:`Photometric` does.
+    """
 
     def forward(self, view: View) -> WeightedSum:
         flow, opposite = view.flow, view.opposite_flow

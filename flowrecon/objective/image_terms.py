@@ -22,12 +22,7 @@ from flowrecon.objective.view import View
 
 
 class ImageTerm(MaskedTerm):
-    """A comparison of two images under the mask.
-
-    Args:
-        mask_images: Multiply the images by the mask, and not the map, as ARFlow does. A window
-            then sees the mask's outline as an edge.
-    """
+    """A comparison of two images under the mask. `Photometric` describes the options."""
 
     def __init__(self, weight: float = 1.0, *, mask_images: bool = False, **options: Any) -> None:
         super().__init__(weight, **options)
@@ -59,7 +54,18 @@ class ImageTerm(MaskedTerm):
 
 
 class Photometric(PenaltyTerm, ImageTerm):
-    """:func:`photometric_loss` as a term."""
+    """:func:`photometric_loss` as a term.
+
+    Args:
+        penalty: As for that function.
+        divisor: What the masked sum is divided by: the sum of the batch's ``"mask"``, by default;
+            the number of ``"pixels"`` as in UnFlow, so that masking more lowers the term; each
+            ``"sample"``'s own mask; or that only where the warp reads the uncropped frame,
+            ``"sample-if-uncropped"``, as in SMURF.
+        mask_eps: Added to the mask's sum for each element of the map, as in UFlow.
+        mask_images: Multiply the images by the mask, and not the map, as ARFlow does. A window
+            then sees the mask's outline as an edge.
+    """
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:
         return penalize(x, y, mask, self.penalty, "batch")
@@ -69,7 +75,7 @@ class Photometric(PenaltyTerm, ImageTerm):
 
 
 class Census(PenaltyTerm, ImageTerm):
-    """:func:`census_loss` as a term.
+    """:func:`census_loss` as a term. It takes the options of :class:`Photometric` too.
 
     Args:
         window: One size, or one for each level, of which the last serves all further levels.
@@ -108,6 +114,8 @@ class Census(PenaltyTerm, ImageTerm):
 class SSIM(ImageTerm):
     """:func:`ssim_loss` as a term. Under ``"valid"`` padding a level too small for it adds 0.
 
+    It takes ``divisor``, ``mask_eps`` and ``mask_images`` as :class:`Photometric` does.
+
     Args:
         taps: The window's 1-D weights, in place of ``window`` and ``sigma``.
     """
@@ -138,12 +146,17 @@ class SSIM(ImageTerm):
         return compare(x, y, mask, self.taps, self.padding, 1.0, "batch")
 
     def _elements(self, view: View) -> int:
-        lost = len(self.taps) - 1 if self.padding == "valid" else 0
-        height, width = view.size[0] - lost, view.size[1] - lost
-        return 0 if height <= 0 or width <= 0 else view.channels * height * width
+        return count_windows(view, len(self.taps), self.padding)
 
     def _kernel_request(self, view: View) -> Request:
         return self._request_for(request.SSIM, view, taps=tuple(self.taps), padding=self.padding)
+
+
+def count_windows(view: View, window: int, padding: str) -> int:
+    """How many elements the map of SSIM or NCC has in each row."""
+    lost = window - 1 if padding == "valid" else 0
+    height, width = view.size[0] - lost, view.size[1] - lost
+    return 0 if height <= 0 or width <= 0 else view.channels * height * width
 
 
 def no_sums(image: Tensor) -> WeightedSum:
@@ -155,6 +168,7 @@ class Sobel(Photometric):
     """A penalty on the Sobel responses of the difference, as in UnFlow.
 
     The horizontal response leaves out the outer columns, and the vertical one the outer rows.
+    The options are those of :class:`Photometric`.
     """
 
     def _compare(self, x: Tensor, y: Tensor, mask: Tensor | None, view: View) -> WeightedSum:

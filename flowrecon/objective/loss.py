@@ -34,14 +34,15 @@ class UnsupervisedLoss(CheckedOnce):
     and edge-aware smoothness, over the pixels that stay in the frame and are not occluded.
 
     The first call checks the frames' range and layout, and tries the terms whose ramp has not yet
-    begun. Only that call waits for a GPU.
+    begun. Only that call waits for a GPU. A call that fails or shows only blank frames does not
+    count as the first, and a copy or a pickle of the module checks anew.
 
     Args:
         terms: Names, each with a :class:`~flowrecon.objective.Term` or a list of them to add up.
             They replace the default terms; :meth:`from_recipe` changes single ones.
         masking: Which pixels count; see :class:`~flowrecon.objective.Masking`.
         directions: The weights of the forward and the backward direction. ``None`` averages
-            those that a call gives.
+            those that a call gives. ``(1, 0)`` uses the backward flows for the mask alone.
         mean: As for :class:`Reconstructor`, but by default the frames are in [0, 1].
         std: Likewise.
         units: What the network emits; see :func:`to_pixels`.
@@ -133,15 +134,18 @@ class UnsupervisedLoss(CheckedOnce):
             backward_flows: The same, from frame t+1 to frame t.
             step: The training step, for schedules; ``None`` puts each at its end. Under
                 ``nn.DataParallel`` pass it by position, or as an ``(N,)`` tensor: torch cannot
-                split a short last batch whose keywords hold no tensor.
+                split a short last batch whose keywords hold no tensor. ``torch.compile`` compiles
+                once for a tensor, and once more when an int first changes.
             mask: The pixels that may count: ``(N, 1, H, W)``, or ``(N, 1, T, H, W)`` for each
-                frame. A constant. Where it is 0, the frames may hold NaN or infinity.
+                frame. A constant. Where it is 0, the frames may hold NaN, infinity or a marker
+                such as -9999, which are read as black. So is any such value in ``full_clip``.
             full_clip: The frames from which ``clip`` was cropped. Warps at full size read
-                these, so that pixels which leave the crop still teach.
+                these, so that pixels which leave the crop still teach, and never count as occluded.
             offset: ``(N, 2)``, x first: where the crop's top-left pixel lies in ``full_clip``.
             extras: Maps by name, which terms read as ``view.extras[name]``. Each entry is one map,
                 a list with one for each flow, or a forward and a backward list. A map has any
-                number of channels, in a layout of the flows.
+                size and number of channels, in a layout of the flows. One of the frames,
+                ``(N, K, T, h, w)``, serves both directions.
             student: Only :class:`SelfSupervised` passes this, for the term ``Uncertainty``.
         """
         reader = self.reconstructor

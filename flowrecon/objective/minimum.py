@@ -22,11 +22,13 @@ class Minimum(MaskedTerm):
     its two errors. It counts as far as either view's mask lets it through, and a neighbour whose
     mask is 0 there does not compete. The first and the last frame have one neighbour, and are
     charged its error. The term needs clips of three frames or more, and backward flows.
+    It takes ``divisor`` and ``mask_eps`` as :class:`Photometric` does.
 
     Args:
         ssim: The share of the 3x3 :func:`ssim_loss` in an error. The rest is the absolute
             difference.
         automask: Let the unwarped neighbours compete too. Where one wins, no flow is taught.
+            Unlike in monodepth2 there is no noise, and a tie goes to the warp.
 
     Example:
         >>> clip, flows = torch.rand(1, 3, 3, 8, 8), [torch.zeros(1, 2, 2, 8, 8)]

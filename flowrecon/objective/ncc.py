@@ -10,12 +10,14 @@ from flowrecon._kernels.ncc import check_box, check_scale
 from flowrecon._kernels.window import PADDINGS
 from flowrecon.losses.reduction import WeightedSum
 from flowrecon.losses.ssim import under_window
-from flowrecon.objective.image_terms import ImageTerm, no_sums
+from flowrecon.objective.image_terms import ImageTerm, count_windows, no_sums
 from flowrecon.objective.view import View
 
 
 class NCC(ImageTerm):
     """:func:`ncc_loss` as a term. Under ``"valid"`` padding a level too small for it adds 0.
+
+    It takes ``divisor``, ``mask_eps`` and ``mask_images`` as :class:`Photometric` does.
 
     Example:
         >>> criterion = fr.UnsupervisedLoss(
@@ -46,6 +48,4 @@ class NCC(ImageTerm):
         return under_window(NCC_OP, window, "batch", x, y, mask, window, self.padding, 1.0, eps)
 
     def _elements(self, view: View) -> int:
-        lost = self.window - 1 if self.padding == "valid" else 0
-        height, width = view.size[0] - lost, view.size[1] - lost
-        return 0 if height <= 0 or width <= 0 else view.channels * height * width
+        return count_windows(view, self.window, self.padding)

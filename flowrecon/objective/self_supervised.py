@@ -61,14 +61,17 @@ class SelfSupervised(CheckedOnce):
             ``extras`` of a ``Prediction`` go to the loss.
         recipe: A name that :meth:`UnsupervisedLoss.from_recipe` knows.
         loss: Overrides for that, such as ``{"units": "pwcnet"}``. With ``"mean"`` and ``"std"``,
-            the call and the network take normalised frames. Otherwise they are in [0, 1].
-            Or an :class:`UnsupervisedLoss`, which takes the place of the recipe's.
+            the call and the network take normalised frames. Otherwise they are in [0, 1]. A
+            ``"layout"`` holds for both too. Or an :class:`UnsupervisedLoss`, which takes the place
+            of the recipe's.
         teacher: Overrides for :meth:`TeacherStudentLoss.from_recipe`, such as its ``"ramp"``.
         channels: Those of a frame, which a stacked clip does not show.
         teacher_network: Gives the labels in place of ``network``: an ``AveragedModel`` of it,
-            which you update, or a copy. It is frozen, and kept in evaluation mode.
+            which you update, or a copy. It has a pass of its own on the unchanged frames. It is
+            frozen, so it may share no weight with ``network``, and is kept in evaluation mode.
         return_flows: Return ``(report, prediction)``. The ``Prediction`` is the main pass's, with
-            gradients. Its flows are lists of ``(N*(T-1), 2, h, w)`` in pixels of their own size.
+            gradients. Its flows are lists of ``(N*(T-1), 2, h, w)`` in pixels of their own size,
+            and its extras are lists of such rows, or two lists for both directions.
 
     Example:
         >>> step = fr.SelfSupervised(fr.models.PWCNet("small", bidirectional=True))

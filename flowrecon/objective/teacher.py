@@ -186,8 +186,6 @@ class TeacherStudentLoss(OptionsModule):
 
         ``teachers`` are the teacher's flows as rows. ``both`` is whether the student has backward
         flows.
-
-        :meta private:
         """
         lessons = []
         for backward, share in inputs.shares(self.directions, both):

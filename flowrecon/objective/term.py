@@ -17,6 +17,8 @@ from flowrecon.objective.view import LossInputs, View
 class Term(OptionsModule):
     """One term of an :class:`UnsupervisedLoss`. Subclass it and write ``forward`` to add one.
 
+    Every built-in term takes these options too.
+
     Args:
         weight: Multiplies the whole term. At 0 the term is not computed.
         levels: A weight for each level, best first: the finest flow leads, and of flows of one
@@ -83,14 +85,7 @@ class PenaltyTerm(Term):
 
 
 class MaskedTerm(Term):
-    """A term that averages a map over the mask.
-
-    Args:
-        divisor: What the masked sum is divided by: the sum of the batch's ``"mask"``; the number
-            of ``"pixels"``, so that masking more lowers the term; each ``"sample"``'s own mask;
-            or that only where the warp reads the uncropped frame, ``"sample-if-uncropped"``.
-        mask_eps: Added to the mask's sum for each element of the map.
-    """
+    """A term that averages a map over the mask. `Photometric` describes the options."""
 
     def __init__(
         self, weight: float = 1.0, *, divisor: str = "mask", mask_eps: float = 0.0, **options: Any

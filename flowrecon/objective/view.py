@@ -134,7 +134,11 @@ class View:
 
     @property
     def extras(self) -> Mapping[str, Tensor]:
-        """The call's named maps of this level and direction, each ``(rows, K, h, w)``."""
+        """The call's named maps of this level and direction, each ``(rows, K, h, w)``.
+
+        Floats are averaged down or enlarged bilinearly, and their values are not rescaled.
+        Integers and bools are sampled.
+        """
         given = self._call.extras
         return LazyMaps([name for name in given if len(given[name]) > self.backward], self._extra)
 
@@ -152,7 +156,11 @@ class View:
 
     @property
     def cache(self) -> dict[Any, Any]:
-        """A dict that all terms, levels and directions share. It is empty when a call begins."""
+        """A dict that all terms, levels and directions share. It is empty when a call begins.
+
+        Use it for what is costly and needed twice, such as features of the frames. Put ``level``,
+        ``backward`` or ``size`` in a key if the value depends on them.
+        """
         return self._call.cache
 
     def _extra(self, name: str) -> Tensor:

@@ -14,6 +14,9 @@ def correlation(
 ) -> Tensor:
     """Score each feature vector of ``a`` against those of ``b`` around the same place.
 
+    Displacements that miss the frame take no time. With the CPU kernels they take no memory
+    either, until you write to them.
+
     Args:
         a: ``(N, C, H, W)``.
         b: The same shape. It counts as 0 outside the frame.

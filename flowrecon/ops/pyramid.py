@@ -47,6 +47,9 @@ def scale_flow(flow: Tensor, x: float, y: float) -> Tensor:
 def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
     """Resize a flow and rescale its vectors to pixels of the new size.
 
+    Like torch's ``interpolate``, it rounds each position to float32, which moves it by up to about
+    1e-7 times the side.
+
     Args:
         flow: ``(N, 2, h, w)`` in pixels; channel 0 points right, channel 1 down.
         size: The new ``(height, width)``.

@@ -27,12 +27,14 @@ def resample2d(
     Args:
         image: ``(N, C, H, W)``, floating point.
         flow: ``(N, 2, h, w)`` in pixels; channel 0 points right, channel 1 down.
-        mode: ``"bilinear"``; ``"nearest"``, which rounds halves up; or ``"bicubic"``, with
-            ``grid_sample``'s kernel, which can overshoot the image's range.
+        mode: ``"bilinear"``; ``"nearest"``, which rounds halves up and gives the flow a gradient
+            of zero; or ``"bicubic"``, with ``grid_sample``'s kernel, which can overshoot the
+            image's range.
         padding: What lies outside the image: its ``"border"``, ``"zeros"``, or its
-            ``"reflection"`` about the centres of the outermost pixels.
+            ``"reflection"`` about the centres of the outermost pixels. A vector longer than 2²⁷
+            pixels is not reflected, and reads the border.
         offset: ``(N, 2)``, x first: where the flow's top-left pixel lies in the image.
-            Without it the two sizes must match.
+            Without it the two sizes must match. Beyond ±2²⁸ it counts as outside the image.
 
     Returns:
         ``(N, C, h, w)``, in the image's dtype.

@@ -1,4 +1,20 @@
-"""Nothing that we call meets a gap or a silent fault of torch on CUDA or MPS."""
+"""Nothing that we call meets a gap or a silent fault of torch, in releases from 2.6 on.
+
+These are the faults that flowrecon avoids. This file checks those of pooling, of convolution and
+of missing kernels.
+
+- On CUDA, the gradient of a padded channels-last ``avg_pool2d`` is shifted (pytorch#188344). We
+  pad first.
+- With TF32, matrix products keep 10 bits. ``fit_flow`` uses them only to propose matches.
+- On MPS, the gradient of channels-last pooling is wrong (pytorch#175190), and expanded convolution
+  weights are misread (pytorch#192212). We make both contiguous.
+- On MPS, ``grid_sample`` misreads channels-last (pytorch#174339), and older releases lack its
+  border padding or its backward. The warp's twin runs there.
+- On MPS, adaptive pooling needs sizes that divide, and antialiased resizing has no backward. On a
+  CPU, antialiased resizing to a width of 1 is wrong. We shrink frames with our own op.
+- Inductor's gradient of ``avg_pool2d(ceil_mode=True)`` is wrong at odd sides (pytorch#198119).
+  ``ms_ssim`` pads instead.
+"""
 
 from unittest import mock
 
