@@ -13,12 +13,17 @@ from flowrecon.ops.unknown import clear_of_gaps, ends_on
 MARGIN = 5
 
 
-def check(known: Tensor, frames: Tensor, uncropped: Tensor) -> None:
+def read(known: Tensor, frames: Tensor, full_clip: Tensor | None, layout: str | None) -> Tensor:
+    """The caller's mask as ``(N, 1, T, H, W)``."""
     checks.check_tensor("known", known)
-    shape = len(frames), 1, frames.shape[2], *uncropped.shape[-2:]
+    if full_clip is not None:
+        checks.check_floating("full_clip", full_clip)
+    length, size = frames.shape[2], (frames if full_clip is None else full_clip).shape[-2:]
+    shape = len(frames), *((length, 1) if layout == "NTCHW" else (1, length)), *size
     if known.shape != shape:
         raise ValueError(f"known must have shape {shape}, but got {tuple(known.shape)}.")
     checks.check_same_device("known", known, "clip", frames)
+    return clips.channels_first(known, layout)
 
 
 def masks_of_pairs(known: Tensor, flows: Sequence[Tensor], offset: Tensor | None) -> list[Tensor]:

@@ -149,14 +149,15 @@ class SelfSupervised(CheckedOnce):
             mask: Likewise. The teacher's labels count under it too. The network sees the hidden
                 pixels, with black in place of a value such as NaN.
             known: ``(N, 1, T, H, W)``, at the size of ``full_clip`` if that is given: 0 where a
-                pixel holds only a filling. A vector that starts or ends there is not compared.
+                pixel holds only a filling, which must be finite. A vector that starts or ends
+                there is not compared, nor one within five pixels of a gap of 3 by 3 or more.
         """
         checks.check_floating("clip", clip)
         reader = self.loss.reconstructor
         channels = self.channels if clip.dim() == 4 else None
         frames = clips.as_frames("clip", clips.channels_first(clip, reader.layout), channels)
         if known is not None:
-            known_masks.check(known, frames, frames if full_clip is None else full_clip)
+            known = known_masks.read(known, frames, full_clip, reader.layout)
         each = inputs.read_mask(mask, widen(frames), reader.layout) if mask is not None else None
         shown, step = self._without_strays(frames, each), as_step(step, clip)
         call = _Call(clip, shown, full_clip, offset, each, known, step, seeds)

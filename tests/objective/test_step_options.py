@@ -106,6 +106,20 @@ def test_a_mask_and_known_pixels_both_apply():
     assert_same(summary(mask=mask, known=known | True), summary(mask=mask))
 
 
+def test_known_pixels_come_in_the_layout_of_the_clip():
+    class TimeFirst(Network):
+        def forward(self, clip):
+            return super().forward(clip.transpose(1, 2))
+
+    clip, known = clips(), patchy(2)
+    expected = fr.SelfSupervised(Network())(clip, seeds=SEEDS, known=known)
+    step = fr.SelfSupervised(TimeFirst(), loss={"layout": "NTCHW"})
+    found = step(clip.transpose(1, 2), seeds=SEEDS, known=known.transpose(1, 2))
+    assert_same(found.summary(), expected.summary())
+    with pytest.raises(ValueError, match=r"known must have shape \(3, 2, 1, 32, 40\)"):
+        step(clip.transpose(1, 2), known=known)
+
+
 @pytest.mark.parametrize("wrap", [lambda network: network, AveragedModel])
 def test_the_labels_come_from_the_teachers_network(wrap):
     network, clip = Network(), clips()
