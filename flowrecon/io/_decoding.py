@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -21,6 +21,8 @@ _UNSPECIFIED, _RESERVED = 2, 3
 _MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MOST_REORDERED = 4  # frames by which the times of decoding may lag in MXF
+# These decoders make up the rest of a frame that is cut, and do not flag it.
+_SILENT_CODECS = "hevc", "mjpeg", "gif"
 _DAMAGED = "a frame is damaged or cut short."
 
 
@@ -54,13 +56,52 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
             raise ValueError("its codec is unknown.")
         check_frame_size(stream.codec_context.height, stream.codec_context.width)
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
-        stream.codec_context.thread_count = threads
+        # With threads, the decoder of H.264 does not flag a frame that is cut.
+        needs_flags = stream.codec_context.name == "h264" and not states_sizes(stream)
+        stream.codec_context.thread_count = 1 if needs_flags else threads
         yield stream
+
+
+def states_sizes(stream: Any) -> bool:
+    """Whether the container says how long each packet is, and so shows one that is cut."""
+    return stream.container.format.name.startswith(("mov", "matroska", "avi"))
+
+
+def demuxed(stream: Any) -> Iterator[Any]:
+    """All packets, and then an empty one. The last is flagged as corrupt if it is cut."""
+    ahead = stream.container.demux(stream)
+    if states_sizes(stream) or stream.codec_context.name not in _SILENT_CODECS:
+        yield from ahead
+        return
+    keys: deque[bytes] = deque(maxlen=2)  # frames just after a key frame may need the one before
+    for packet, following in pairwise(chain(ahead, [None])):
+        if packet.size and not (following and following.size) and _runs_on(stream, keys, packet):
+            packet.is_corrupt = True
+        if packet.is_keyframe:
+            keys.append(bytes(packet))
+        yield packet
+
+
+def _runs_on(stream: Any, keys: Iterable[bytes], last: Any) -> bool:
+    """Whether a packet's picture depends on the bytes after it, as that of a whole one cannot.
+
+    Only key frames are decoded before it. The picture is then wrong, but the same each time.
+    """
+    av, results = pyav(), []
+    for filler in b"\x55", b"\xaa":
+        codec, pictures = av.CodecContext.create(stream.codec_context.name, "r"), []
+        codec.extradata, codec.thread_count = stream.codec_context.extradata, 1
+        codec.options = {"flags2": "+showall", "max_pixels": str(MAX_FILE_PIXELS)}
+        with suppress(av.FFmpegError):
+            for packet in *map(av.Packet, [*keys, bytes(last) + filler * 256]), None:
+                pictures += [f.to_ndarray(format="gray").tobytes() for f in codec.decode(packet)]
+        results.append(pictures)
+    return results[0] != results[1]
 
 
 def packets(stream: Any) -> Iterator[Any]:
     """The stream's packets, up to the first sign of damage, which raises."""
-    ahead, last = stream.container.demux(stream), None
+    ahead, last = demuxed(stream), None
     while (packet := next(ahead, None)) is not None:
         if packet.is_corrupt:  # some decoders would paint over the gap
             following = list(islice(ahead, 2))

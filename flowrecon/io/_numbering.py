@@ -27,7 +27,7 @@ class Numbering(NamedTuple):
 
 def numbering(names: list[str]) -> Numbering | None:
     """None unless the names differ in just one number, which rises."""
-    splits = split_numbers(names)
+    splits = split_numbers(_without_groups(names))
     if len(set(map(len, splits))) > 1:
         return None
     varying = [i for i, column in enumerate(zip(*splits, strict=True)) if len(set(column)) > 1]
@@ -51,6 +51,14 @@ def numbering(names: list[str]) -> Numbering | None:
         return None
     steps = (offsets / (1 if gaps.min() == 1 else median_low(gaps))).round(6)
     return Numbering(steps, offsets if decimal else steps, offsets * unit if unit else None)
+
+
+def _without_groups(names: list[str]) -> list[str]:
+    """In GoPro's ``g0021000``, only the last four digits count pictures. They run from 0001."""
+    if all(re.fullmatch(r"g\d{3}(?!0000)\d{4}", name) for name in names):
+        counts = np.unwrap([int(name[4:]) for name in names], period=9999)
+        return [f"g{count}" for count in counts] if (np.diff(counts) > 0).all() else names
+    return names
 
 
 def _as_dates(numbers: list[float]) -> list[float] | None:

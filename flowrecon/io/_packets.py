@@ -55,7 +55,7 @@ def scan(path: Path) -> Index:
         reorders, clock = stream.codec_context.has_b_frames, _decoding.Clock(stream)
         cut = _decoding.is_cut(stream)
         # In other formats, only decoding shows that the last frame is partial.
-        unsized = not stream.container.format.name.startswith(("mov", "matroska", "avi"))
+        unsized = not _decoding.states_sizes(stream)
     shown = np.flatnonzero(~packets["hidden"])
     if len(shown) and packets["corrupt"][shown[-1]]:
         cut, packets["hidden"][shown[-1]], shown = True, True, shown[:-1]
@@ -76,12 +76,12 @@ def scan(path: Path) -> Index:
     times = np.array([clock(None if s == _NO_STAMP else s) for s in stamps[: len(order)].tolist()])
     index = _index(packets, order, matrix, times)
     if cut or unsized:
-        key = index.keys[-1] if len(index.keys) else None
+        # The last packets may hold frames that are shown before the last key frame.
+        key, start = (index.keys[-2], index.starts[-2]) if len(index.keys) > 1 else (None, 0)
         decoded, failed = _decoded(decode(path, key))
         if cut or failed:
-            length = _whole(
-                index, decoded, packets["shown"][order] > packets["decoded"][shown][-1:]
-            )
+            early = packets["shown"][order] > packets["decoded"][shown][-1:]
+            length = _whole(index, int(start), decoded, early)
             return _index(packets, order[:length], matrix, times[:length])._replace(cut=True)
     return index
 
@@ -104,15 +104,15 @@ def _decoded(frames: Iterator[Any]) -> tuple[list[int], bool]:
     return numbers, False
 
 
-def _whole(index: Index, decoded: list[int], early: np.ndarray) -> int:
+def _whole(index: Index, start: int, decoded: list[int], early: np.ndarray) -> int:
     """How many frames of a cut video follow each other without a gap.
 
     Args:
         index: All frames whose packets are there.
-        decoded: The packets from the last key frame on that gave a frame.
+        start: The index of a key frame near the end.
+        decoded: The packets from that key frame on that gave a frame.
         early: For each frame, whether it was decoded ahead of frames that may be lost.
     """
-    start = int(index.starts.max(initial=0))
     there, steps = set(index.frames[decoded].tolist()), np.diff(index.times)
     usual = np.median(steps[-_MOST_DELAYED:]) if len(steps) else 0
     for frame in range(start, index.length):
@@ -149,7 +149,7 @@ def _flushed(packets: Iterator[Any], stream: Any) -> Iterator[Any]:
 def _describe(stream: Any) -> Iterator[tuple]:
     run, latest = 0, -np.inf
     with suppress(_decoding.pyav().InvalidDataError):  # as some formats meet a cut
-        for number, packet in enumerate(stream.container.demux(stream)):
+        for number, packet in enumerate(_decoding.demuxed(stream)):
             shown = number if packet.pts is None else packet.pts
             if packet.is_keyframe and shown <= latest:
                 run, latest = run + 1, shown

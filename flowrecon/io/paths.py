@@ -16,6 +16,8 @@ SECONDS |= {"min": 60, "h": 3600}
 
 _DURATION = re.compile(rf"(\d+(?:[.,]\d+)?)[ _]?({'|'.join(SECONDS)})(?![^\W_])")
 _CAMERA_COUNTER = re.compile(r"(\D*)(\d{4})")
+# GoPro cuts a long video into chapters, and puts the chapter's number before the video's.
+_CHAPTER = re.compile(r"(?:gopr|g[hpx](\d\d))(\d{4})")
 _WHOLE = r"\d+"
 # A date or a version, such as 2024.01.05, is several whole numbers.
 _DECIMAL = r"(?<!\d[.,])\d+(?:[.,]\d+(?![.,]?\d))?(?:e[-+]\d\d(?!\d))?|\d+"
@@ -70,10 +72,15 @@ def in_natural_order(paths: Iterable[Path]) -> list[Path]:
     folders = {path.parent for path in paths}
     places = {folder: [natural_key(Path(part)) for part in folder.parts] for folder in folders}
     keys = {}
-    for path, parts in zip(paths, split_numbers([path.stem for path in paths]), strict=True):
+    for path, parts in zip(paths, split_numbers(list(map(_chapter_last, paths))), strict=True):
         name = [as_number(part) if i % 2 else part for i, part in enumerate(parts)]
         keys[path] = [*places[path.parent], (name, path.name)]
     return sorted(paths, key=keys.__getitem__)
+
+
+def _chapter_last(path: Path) -> str:
+    found = path.suffix.lower() == ".mp4" and _CHAPTER.fullmatch(path.stem.casefold())
+    return f"gopro{found[2]}_{found[1] or 0}" if found else path.stem
 
 
 def split_numbers(names: list[str]) -> list[list[str]]:

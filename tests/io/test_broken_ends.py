@@ -92,6 +92,36 @@ def test_a_video_without_true_times_gives_no_frame_from_beyond_a_gap(tmp_path, n
     assert torch.equal(torch.stack(frames), torch.stack(sound[: len(frames)]))
 
 
+@pytest.mark.parametrize("share", [0.5, 0.8])
+@pytest.mark.parametrize("lost", [4, 5, 7])
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [
+        ("a.hevc", "libx265", "yuv420p"),
+        ("a.ts", "libx265", "yuv420p"),
+        ("a.h264", "libx264", "yuv420p"),
+        ("a.m2v", "mpeg2video", "yuv420p"),
+        ("a.mjpeg", "mjpeg", "yuvj420p"),
+        ("a.gif", "gif", "gray"),
+    ],
+)
+def test_no_decoder_makes_up_the_rest_of_a_frame(tmp_path, name, codec, layout, lost, share):
+    """These formats state no sizes. Groups of four frames put some before their key frame."""
+    options = {"g": "4", "bf": "2" if codec == "mpeg2video" else "0"}
+    options["x265-params"] = "log-level=none:pools=none:bframes=2:b-adapt=0:scenecut=0"
+    with av.open(path := tmp_path / name, "w") as file:
+        stream = file.add_stream(codec, 25, options, width=128, height=128, pix_fmt=layout)
+        for samples in noise(8, 128, 128, dtype=np.uint8):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(samples // 4, "gray")))
+        file.mux(stream.encode(None))
+    with av.open(path) as file:
+        start, size = [(packet.pos, packet.size) for packet in file.demux()][lost]
+    sound, end = list(Recording(path)), start + int(share * size)
+    frames = whole_frames(cut(path, end - end % 188), name)  # a transport stream's own packets
+    assert len(sound) == 8 and lost - 3 <= len(frames) <= lost
+    assert torch.equal(torch.stack(frames), torch.stack(sound[: len(frames)]))
+
+
 def test_half_of_an_mxf_file_is_cut_short(tmp_path):
     path, packets = film(tmp_path / "a.mxf", "mpeg2video", {"bf": "2"})
     sound = list(Recording(path))

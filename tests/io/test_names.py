@@ -5,6 +5,7 @@ import pytest
 import flowrecon as fr
 from flowrecon.datasets.scenes import find_scenes
 from flowrecon.io import Recording
+from flowrecon.io.sources import list_files
 from flowrecon.training.pairs import Pairs
 from tests.io.marked import expected, mark, marked, marks, pictures, stack
 
@@ -49,6 +50,9 @@ def in_a_row(folder, names):
         ("z1 z2 z3", [0, 1, 2], None),
         ("s1_img1 s1_img2 s1_img3", [0, 1, 2], None),
         ("DSC_9998 DSC_9999 DSC_0001 DSC_0002", [0, 1, 2, 3], None),
+        ("G0010998 G0010999 G0021000 G0021002", [0, 1, 2, 4], None),
+        ("G0109998 G0109999 G0110001", [0, 1, 2], None),
+        ("g0009999 g0010000 g0020000", [0, 1, 10001], None),
         ("f9999 f0000 f0001 f0003", [0, 1, 2, 4], None),
     ],
 )
@@ -73,6 +77,13 @@ def test_frames_come_in_the_order_and_at_the_times_of_their_numbers(tmp_path, na
 def test_names_may_mix_their_units_of_time(tmp_path, names, times):
     recording = Recording(in_a_row(tmp_path, names.split()))
     assert marks(recording) == expected(len(times)) and recording.times == pytest.approx(times)
+
+
+@pytest.mark.parametrize("names", ["GH010128 GH020128 GH010129", "GOPR0007 GP010007 GOPR0008"])
+def test_the_chapters_of_a_gopro_video_follow_each_other(tmp_path, names):
+    for name in names.split():
+        (tmp_path / f"{name}.MP4").touch()
+    assert [path.stem for path in list_files(tmp_path)] == names.split()
 
 
 def test_a_name_may_state_its_unit_of_time(tmp_path):
