@@ -56,9 +56,8 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
             raise ValueError("its codec is unknown.")
         check_frame_size(stream.codec_context.height, stream.codec_context.width)
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
-        # With threads, the decoder of H.264 does not flag a frame that is cut.
-        needs_flags = stream.codec_context.name == "h264" and not states_sizes(stream)
-        stream.codec_context.thread_count = 1 if needs_flags else threads
+        # With threads, the decoder of H.264 does not flag a frame that is cut or damaged.
+        stream.codec_context.thread_count = 1 if stream.codec_context.name == "h264" else threads
         yield stream
 
 
@@ -199,7 +198,9 @@ def display_matrix(frame: Any) -> np.ndarray:
 
 def picture(frame: Any, matrix: np.ndarray) -> Picture:
     """RGB, with the pixel at (x, y) moved to (x, y) @ matrix to the nearest quarter turn."""
-    deep = frame.format.components[0].bits > 8
+    layout = frame.format
+    # FFmpeg describes a Bayer pattern of 16 bits as components of 4, 8 and 4.
+    deep = (layout.bits_per_pixel if layout.is_bayer else layout.components[0].bits) > 8
     if frame.colorspace == _RESERVED:
         frame.colorspace = _UNSPECIFIED
     try:

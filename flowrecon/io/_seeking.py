@@ -1,5 +1,6 @@
 """The frames of one video: in order, or any one by decoding from the key frame before it."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -81,6 +82,11 @@ class Video:
 
     def _convert(self, frame: Any, matrix: np.ndarray, page: int | None = None) -> list[Picture]:
         """A frame as its only page, which holds all of its channels."""
+        if frame.is_corrupt:  # An error would cost the rest of the video, which may be sound.
+            warnings.warn(
+                f"{self.path} is damaged, so the decoder has made up parts of some frames.",
+                stacklevel=1,
+            )
         with naming(self.path):
             return [_decoding.picture(frame, matrix)]
 

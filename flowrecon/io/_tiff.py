@@ -56,6 +56,9 @@ def read_page(
     if offset not in (0, page.offset):
         tiff.filehandle.seek(offset)
         page = TiffPage(tiff, number)
+    if tiff.is_lsm:  # whose tags wrap round at 4 GB, which tifffile mends in its own pages alone
+        mended = tiff.pages[number]
+        page.dataoffsets, page.databytecounts = mended.dataoffsets, mended.databytecounts
     _check(tiff, page)
     if grey:
         page.photometric, page.extrasamples = _BLACK_IS_ZERO, ()

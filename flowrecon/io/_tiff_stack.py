@@ -56,7 +56,8 @@ class TiffStack(Stack):
             tiff = self._idle.take(file) or _tiff.open_file(self.files[file])
             tiff.filehandle.open()
             try:
-                picture = _tiff.read_page(tiff, number, offset, skip, grey=self._samples > 1)
+                grey = self._samples > 1 or tiff.is_lsm  # which calls any channels RGB
+                picture = _tiff.read_page(tiff, number, offset, skip, grey)
             finally:
                 tiff.filehandle.close()
         self._idle.keep(file, tiff)
