@@ -1,7 +1,6 @@
 """What the names of a folder's files say: which are channels, planes or double frames."""
 
 import re
-import warnings
 from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path
@@ -72,7 +71,8 @@ def arrange(paths: list[Path], pages: str | None, pairs: str | None, movies: boo
         times, planes, channels = names, [""] * len(names), [""] * len(names)
     # Even with those labels gone, the names may hold several series.
     if movies or pairs == "consecutive" or not (series := _series(times, paths, labelled)):
-        _warn_of_unnumbered(paths)
+        if not (movies or pairs):
+            _check_numbered(paths)
         return _table(paths, times, planes, channels) if labelled else in_a_row
     shared, labels = series
     two = len(set(labels)) == 2
@@ -101,15 +101,18 @@ def _two_of_one_time(paths: list[Path], times: list[str], labels: list[str]) -> 
     return f"{paths[first].name} and {paths[index].name}"
 
 
-def _warn_of_unnumbered(paths: list[Path]) -> None:
-    """A background, a mask or a thumbnail often lies among the frames."""
+def _check_numbered(paths: list[Path]) -> None:
+    """A background, a mask or a thumbnail often lies among the frames.
+
+    A name with which the others start, as ``frame`` before ``frame (2)``, is the first frame's.
+    """
     plain = [path for path in paths if not re.search(r"\d", path.stem)]
-    if plain and len(paths) > 3 * len(plain):
-        warnings.warn(
-            f"{plain[0]} has no number as the files beside it do, but is taken for a frame. If it "
-            "is none, give a pattern that leaves it out.",
-            stacklevel=1,
-        )
+    for path in plain if len(paths) > 3 * len(plain) else ():
+        if not all(other.stem.casefold().startswith(path.stem.casefold()) for other in paths):
+            raise ValueError(
+                f"{path} has no number as the files beside it do. Give a pattern that leaves it "
+                "out, or pass --pairs consecutive if it is a frame."
+            )
 
 
 def _labelled(names: list[str], label: re.Pattern, movies: bool) -> tuple[list[str], list[str]]:

@@ -53,10 +53,9 @@ class Layout:
             )
         few = {stack.grid.size if stack.axes == UNNAMED else 0 for stack in self.stacks}
         if len(self.stacks) > 2 and len(few) == 1 and 0 < min(few) <= _FEW_PAGES:
-            warnings.warn(
-                f"The {min(few)} pages of each file in {first.path.parent} are taken for times. "
-                "If they are not, pass --pages channels, --pages planes or --pairs double.",
-                stacklevel=1,
+            raise ValueError(
+                f"{first.path.parent}: the {min(few)} pages of each file have no name. Pass "
+                "--pages time, --pages channels, --pages planes or --pairs double."
             )
 
     def table(self, plane: int) -> tuple[np.ndarray, Path | None]:

@@ -1,6 +1,7 @@
 """Which pages of stacks and arrays are times, planes and channels, and what else they state."""
 
 import pickle
+import sys
 
 import h5py
 import numpy as np
@@ -123,13 +124,42 @@ def test_imagej_slices_in_several_files_are_not_guessed_in_silence(tmp_path):
     assert len(Recording(tmp_path, pages="time")) == 6
 
 
-def test_a_few_unnamed_pages_in_each_file_are_time_unless_the_user_says(tmp_path):
+def test_a_few_unnamed_pages_in_each_file_need_an_option(tmp_path):
     for t, pages in enumerate(marked("TC", T=3, C=2)):
         stack(tmp_path / f"t{t}.tif", pages)
-    with pytest.warns(UserWarning, match="--pages channels"):
-        assert len(Recording(tmp_path)) == 6
+    with pytest.raises(ValueError, match="--pages time, --pages channels"):
+        Recording(tmp_path)
+    assert len(Recording(tmp_path, pages="time")) == 6
     assert marks(tmp_path, pages="channels") == expected(3, 0, 2)
     assert list(Recording(tmp_path, pairs="double").pair_starts()) == [0, 2, 4]
+
+
+NEEDS_SPARSE_FILES = pytest.mark.skipif(sys.platform != "linux", reason="it would fill 5 GB")
+
+
+@pytest.mark.parametrize("spacing", [4096, pytest.param(3 * 2**29, marks=NEEDS_SPARSE_FILES)])
+def test_an_lsm_file_has_all_its_channels_and_may_pass_4_gb(tmp_path, spacing):
+    """Zeiss calls the channels RGB, follows each page by a preview, and lets the offsets wrap."""
+    pages = marked("TC", T=4, C=4)
+    info = np.zeros(1, tifffile.TIFF.CZ_LSMINFO)
+    info["MagicNumber"], info["StructureSize"] = 67127628, info.nbytes
+    info["DimensionTime"], info["DimensionChannels"], info["DimensionZ"] = 4, 4, 1
+    info["DimensionY"], info["DimensionX"], info["ScanType"] = *pages.shape[2:], 6
+    options = {"photometric": "rgb", "planarconfig": "separate", "metadata": None}
+    with tifffile.TiffWriter(path := tmp_path / "a.lsm") as writer:
+        for page in pages:
+            tags = [(34412, "B", info.nbytes, info.tobytes(), False)]
+            writer.write(page, extratags=tags, **options)
+            writer.write(np.zeros((3, 2, 2), "u1"), subfiletype=1, **options)
+    with tifffile.TiffFile(path, mode="r+", is_lsm=False) as tiff:
+        for index, page in enumerate(tiff.pages):
+            start = 2**16 + index // 2 * spacing + index % 2 * 2048  # which leaves a sparse file
+            samples = page.asarray()
+            tiff.filehandle.seek(start)
+            tiff.filehandle.write(samples.tobytes())
+            offsets = [(start + c * samples[0].nbytes) % 2**32 for c in range(len(samples))]
+            page.tags["StripOffsets"].overwrite(offsets)
+    assert marks(path) == expected(4, 0, 4)
 
 
 BY_TIME = {f"s_{n}.ome.tif": [(t, 0, c) for t in (n, n + 1) for c in (0, 1)] for n in (0, 2)}

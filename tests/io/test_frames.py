@@ -4,7 +4,6 @@ from flowrecon.io import Recording, read_frames
 from flowrecon.io.sources import list_files
 from tests.data import real_file
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*has no number")
 NAMES = ["frame.pgm", "frame1.pgm", "Frame2.PGM", "frame2_1.pgm", "frame003.pgm", "frame10.pgm"]
 
 

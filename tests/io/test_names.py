@@ -208,9 +208,11 @@ def test_minutes_and_seconds_are_one_series(tmp_path):
     assert marks(in_a_row(tmp_path, names)) == expected(120)
 
 
-def test_a_picture_without_a_number_among_numbered_ones_is_named(tmp_path):
-    with pytest.warns(UserWarning, match=r"mean\.png has no number"):
+def test_a_picture_without_a_number_among_numbered_ones_is_not_guessed_to_be_a_frame(tmp_path):
+    with pytest.raises(ValueError, match=r"mean\.png has no number.*--pairs consecutive"):
         Recording(in_a_row(tmp_path, ["f1", "f2", "f3", "mean"]))
+    assert marks(tmp_path, pairs="consecutive") == expected(4)
+    assert marks(in_a_row(tmp_path / "copies", ["f", "f (2)", "f (3)", "f (4)"])) == expected(4)
 
 
 def test_brackets_in_a_folders_name_are_no_pattern(tmp_path):
