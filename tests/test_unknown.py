@@ -63,6 +63,15 @@ def test_dead_pixels_all_over_the_frames_leave_the_rest_its_flow():
     assert error(flow, 4, -2)[~gaps[0]].mean() < 0.12
 
 
+@pytest.mark.parametrize("motion", ["auto", "objects", "smooth"])
+@pytest.mark.parametrize("gap", [Y % 2 == 0, X % 2 == 1, (X + Y) % 2 == 0], ids=list("yxc"))
+def test_frames_of_which_every_other_line_is_unknown_keep_their_motion(gap, motion):
+    first, second = with_gaps(shifted(4, -2, HEIGHT, WIDTH, 1), (gap, gap))
+    flow = fr.fit_flow(first, second, motion=motion)
+    assert error(flow, 4, -2)[~gap].mean() < 0.1
+    assert fr.flow_uncertainty(first, second, flow).nanmean() < 0.1
+
+
 def test_a_border_that_moves_is_no_motion_of_a_still_scene():
     scene = shifted(0, 0, HEIGHT, WIDTH, 1)[0]
     frames = scene + 0.01 * torch.randn(2, 1, HEIGHT, WIDTH)

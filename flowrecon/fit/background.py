@@ -16,7 +16,7 @@ from flowrecon.fit.frames import Frames
 
 def with_background(greys: Frames, flow: Tensor) -> Tensor:
     """A finite flow, with the background's motion wherever that explains the frames as well."""
-    size = flow.shape[2], flow.shape[3]
+    greys, size = greys.without_thin_gaps(), (flow.shape[2], flow.shape[3])
     light = backend.run(LIGHT, greys.images, flow)
     moved = backend.run(RESIDUALS, *greys, flow, light)
     affine, noise = backend.run(BACKGROUND, moved, size)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flowrecon import backend
 from flowrecon._core.channels import balanced
@@ -39,6 +40,17 @@ class Frames(NamedTuple):
 
     def in_grey(self) -> "Frames":
         return Frames(grey_of(self.images), self.known)
+
+    def without_thin_gaps(self) -> "Frames":
+        """Count gaps of up to 2 pixels across as known, since their neighbours fill them well.
+
+        A measure that needs whole blocks of known pixels would find none between unknown rows.
+        """
+        if self.known is None:
+            return self
+        # A morphological closing, which leaves a gap along the frame's edge as it is.
+        wide = -functional.max_pool2d(functional.pad(self.known, (2,) * 4), 3, 1)
+        return Frames(self.images, -functional.max_pool2d(wide, 3, 1))
 
 
 def grey_of(images: Tensor, blur: float = 0.0) -> Tensor:

@@ -13,6 +13,7 @@ from flowrecon.fit.frames import Frames
 
 def expected_error(greys: Frames, flow: Tensor) -> Tensor:
     """``(N, 1, H, W)`` in pixels, for a finite flow."""
+    greys = greys.without_thin_gaps()
     light = backend.run(LIGHT, greys.images, flow)
     cells = backend.run(CELL_ERRORS, backend.run(RESIDUALS, *greys, flow, light))
     return backend.run(PIXEL_ERRORS, cells, totals(cells), (flow.shape[2], flow.shape[3]))

@@ -30,6 +30,7 @@ def halved(planes: Tensor) -> Tensor:
 def pyramid(frames: Frames, count: int) -> list[Level]:
     images, known = frames.images, frames.known
     levels = [Level(images, None if known is None else clear_of_gaps(known, _MARGIN))]
+    known = frames.without_thin_gaps().known
     while len(levels) < count:
         level = Level(halved(levels[-1].images), None)
         if known is not None:
