@@ -2,9 +2,9 @@
 
     python examples/accuracy.py DATA
 
-docs/fit.md describes the folder. The peers need opencv-contrib-python-headless, scikit-image and
-openpiv. With the plain opencv-python-headless, RLOF and DeepFlow are left out, and without openpiv
-so is OpenPIV.
+docs/dev/fit-method.md describes the folder. The peers need opencv-contrib-python-headless,
+scikit-image and openpiv. With the plain opencv-python-headless, RLOF and DeepFlow are left out, and
+without openpiv so is OpenPIV.
 """
 
 import sys
@@ -141,6 +141,7 @@ def _refining(network: torch.nn.Module, chosen: list[Pair], clock: Clock) -> Non
 @click.command()
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--only", default="", metavar="TEXT", help="Keep the pairs with TEXT in their name.")
+@click.option("--peers/--no-peers", default=True, help="Score the other methods too.")
 @click.option("--cpu-time", is_flag=True, help="Use one thread and count its CPU time.")
 @click.option(
     "--refine",
@@ -148,17 +149,21 @@ def _refining(network: torch.nn.Module, chosen: list[Pair], clock: Clock) -> Non
     metavar="WEIGHTS",
     help="Also score a published RAFT, before and after fit_flow refines its flow.",
 )
-def main(data: Path, only: str, cpu_time: bool, refine: Path | None) -> None:
+def main(data: Path, only: str, peers: bool, cpu_time: bool, refine: Path | None) -> None:
     """Score fit_flow and its peers on the pairs under DATA and on the built-in ones."""
     clock = time.process_time if cpu_time else time.perf_counter
     if cpu_time:
         torch.set_num_threads(1)
     network = fr.models.RAFT.from_published(refine) if refine else None
     print(f"Backend: {fr.active_backend()}. Threads: {torch.get_num_threads()}.")
+    natural, lab = (
+        {name: method for name, method in methods.items() if peers or name not in _PEERS}
+        for methods in (NATURAL, LAB)
+    )
     chosen = [pair for pair in natural_pairs.pairs(data) if only in pair.name]
-    _comparing(NATURAL, chosen, clock, 3)
+    _comparing(natural, chosen, clock, 3)
     _occlusions(chosen)
-    _comparing(LAB, [pair for pair in lab_pairs.pairs(data) if only in pair.name], clock, 4)
+    _comparing(lab, [pair for pair in lab_pairs.pairs(data) if only in pair.name], clock, 4)
     if network is not None:
         _refining(network, chosen, clock)
 

@@ -2,7 +2,7 @@
 
     python examples/uncertainty.py DATA --plot sparsification.png
 
-docs/fit.md describes the folder. DIS needs OpenCV, and the plot needs matplotlib.
+docs/dev/fit-method.md describes the folder. DIS needs OpenCV, and the plot needs matplotlib.
 """
 
 import sys

@@ -10,6 +10,8 @@ from flowrecon._core.precision import savable, working_dtype
 def epe(flow: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
     """The mean end-point error of each sample: the length of ``flow - truth``, in pixels.
 
+    It is differentiable.
+
     Args:
         flow: ``(N, 2, H, W)``, or ``(2, H, W)`` as `read_flow` returns it. Then the other
             arguments and the result have no batch either.

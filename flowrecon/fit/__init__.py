@@ -27,7 +27,9 @@ def fit_flow(
     """Estimate the flow from ``first`` to ``second``, with no network and no labels.
 
     It has two models of motion, and by default the frames choose between them. Where the frames
-    say nothing, the flow is the background's. Nothing in it is random.
+    say nothing, the flow is the background's. Nothing in it is random, and on a CPU the result does
+    not depend on the number of threads. On a GPU, it waits for the device to check its inputs and
+    to choose a model or a strength. With ``motion="objects"`` it fits the whole batch at once.
 
     Args:
         first: ``(C, H, W)`` or ``(N, C, H, W)``, of any size. Three channels are RGB. The values
@@ -41,7 +43,8 @@ def fit_flow(
             frames' device. It takes the place of the matching, and hidden pixels start from it.
             It may be NaN where the result will be.
         steps: More or less work at each level. Five steps are one Gauss-Newton step.
-        smoothness: A factor on the model's strength. Above 1e15 it counts as 1e15.
+        smoothness: A factor on the model's strength, so that 16 doubles the smooth model's length.
+            Above 1e15 it counts as 1e15.
         progress: Called now and then with the share of the work that is done, last with 1.
 
     Returns:

@@ -30,7 +30,12 @@ UNKNOWN = 1e9
 
 
 def read_flow(path: StrPath, *, encoding: str | None = None) -> tuple[Tensor, Tensor]:
-    """Read a flow file.
+    """Read a flow file, at the size at which it is stored.
+
+    A NumPy array may be ``(H, W, 2)`` or else ``(2, H, W)``, also with a leading 1. A third channel
+    of only 0 and 1 marks the known pixels, and any other is ignored. In a ``.npz`` file, the flow
+    is the only array, or ``flow``, ``flow_fwd``, or ``u`` and ``v``, and ``valid`` marks the known
+    pixels. Nothing is ever unpickled.
 
     Args:
         path: Middlebury ``.flo``, 16-bit ``.png``, ``.pfm``, ``.npy``, ``.npz`` or Spring

@@ -19,6 +19,8 @@ _PALETTE_FORMATS = ("PNG", "TIFF", "BMP")
 def read_image(path: StrPath) -> Tensor:
     """Read a picture, upright as its EXIF tag says, with all of its 8 or 16 bits.
 
+    Of several pages it reads the first. `Recording` reads them all, with any channels and values.
+
     Args:
         path: A PNG, JPEG, PPM, PGM, TIFF, BMP or WebP file. The content decides, not the name.
 

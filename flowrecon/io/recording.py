@@ -400,7 +400,8 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
 
     Returns:
         An iterator of ``(C, H, W)``, float32 in [0, 1], upright as the metadata says. A video
-        or a lone picture gives RGB, and any other source what `read_image` gives.
+        or a lone picture gives RGB, and any other source what `read_image` gives. As there,
+        samples outside [0, 1] are an error.
 
     Example:
         >>> import pathlib, tempfile

@@ -34,7 +34,8 @@ def video_writer(
     """Yield a function that appends a ``(1, H, W)`` or ``(3, H, W)`` frame in [0, 1] to a video.
 
     The file appears when the block ends. An exception leaves ``path`` as it was, but where no file
-    was, a KeyboardInterrupt keeps the frames written so far.
+    was, a KeyboardInterrupt keeps the frames written so far. An odd width or height is kept exactly
+    with 4:4:4 chroma, which not every player can show.
 
     Args:
         path: ``.mp4``, ``.mov``, ``.mkv`` or ``.avi`` (H.264), or ``.webm`` (VP9).

@@ -1,4 +1,4 @@
-"""Fuzz the file readers with atheris; docs/files.md says how to run it."""
+"""Fuzz the file readers with atheris; docs/dev/readers.md says how to run it."""
 
 import struct
 import sys

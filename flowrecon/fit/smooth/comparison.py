@@ -61,7 +61,10 @@ class Comparison:
 
 
 def _gain(frames: Frames) -> Tensor:
-    """The factor on each channel of a second frame that gives it the contrast of the first."""
+    """The factor on each channel of a second frame that gives it the contrast of the first.
+
+    The mend for flicker leaves a channel that bleaches alone, and light that slopes along the rows.
+    """
     # A quarter of the pixels are enough, and take less memory.
     images, known = frames.select(lambda planes: planes[..., ::2, ::2])
     contrast = backend.run(BAND_PASS, images, _gaussian_taps(_CONTRAST_BLUR), True)[:, ::2].abs()
