@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torch import nn
@@ -38,13 +39,10 @@ def build(name: str) -> nn.Module:
     module, _, function = name.rpartition(":")
     if module == "ptlflow":
         return adapt(_ptlflow.package().get_model(function))
-    folder = Path.cwd()
-    if module.endswith(".py"):
-        file = Path(module).expanduser()
-        file.stat()  # so that a missing file is called missing
-        folder, module = file.absolute().parent, file.stem
-    with _searching(folder):
-        network = _function(name, module, function)()
+    file = Path(module).expanduser().absolute() if module.endswith(".py") else None
+    with _searching(file.parent if file else Path.cwd()):
+        imported = _import_file(file) if file else importlib.import_module(module)
+        network = _function(name, imported, function)()
     if not isinstance(network, nn.Module):
         raise ValueError(f"{name} must return an nn.Module, but returned {type(network).__name__}.")
     return conforming(network)
@@ -63,13 +61,25 @@ def _searching(folder: Path) -> Iterator[None]:
             sys.path.append(place)
 
 
-def _function(name: str, module: str, function: str) -> Callable[[], Any]:
-    imported = importlib.import_module(module)
+def _import_file(file: Path) -> ModuleType:
+    """Python knows a module by its name alone, so it may answer with another file's."""
+    file.stat()  # so that a missing file is called missing
+    imported = importlib.import_module(file.stem)
+    origin = getattr(imported, "__file__", None)
+    if not origin or Path(origin).resolve() != file.resolve():
+        raise ValueError(
+            f"{file} cannot be imported, since the name {file.stem} already stands for "
+            f"{origin or 'a module of Python'}. Rename the file."
+        )
+    return imported
+
+
+def _function(name: str, imported: ModuleType, function: str) -> Callable[[], Any]:
     found: Any = imported
     for part in function.split("."):
         found = getattr(found, part, None)
     if not callable(found) or isinstance(found, nn.Module):
-        where = getattr(imported, "__file__", None) or module
+        where = getattr(imported, "__file__", None) or imported.__name__
         raise ValueError(f"{name}: {where} has no function {function} that returns the network.")
     try:
         inspect.signature(found).bind()
