@@ -83,6 +83,15 @@ def test_damage_is_noticed(path, damage):
         load_checkpoint(path)
 
 
+@pytest.mark.parametrize("setting", [{"save.compute_crc32": False}, {"load.mmap": True}])
+def test_a_checkpoint_opens_under_torchs_settings_for_speed(path, setting):
+    config = pytest.importorskip("torch.utils.serialization").config  # since torch 2.7
+    model = PWCNet("small")
+    with config.patch(setting):
+        save_checkpoint(path, model)
+        torch.testing.assert_close(load_checkpoint(path)[0].state_dict(), model.state_dict())
+
+
 def test_what_could_not_be_read_back_is_not_written(path):
     with pytest.raises(TypeError, match=r"extra must hold only .* numpy"):
         save_checkpoint(path, PWCNet("small"), {"loss": np.float64(1)})
