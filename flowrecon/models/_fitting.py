@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from flowrecon.models import _published
+from flowrecon.models import _ptlflow, _published
 from flowrecon.models.raft import RAFT
 
 Weights = Mapping[str, Any]
@@ -24,6 +24,7 @@ def fill(network: nn.Module, path: Path, contents: Any, own: nn.Module | None = 
     for weights in _spellings(stored, own):
         if not _misfit(weights, wanted):
             network.load_state_dict(weights)
+            _ptlflow.restore_settings(network, contents)
             return
     raise ValueError(f"{path} holds the weights of another network: {_misfit(stored, wanted)}.")
 

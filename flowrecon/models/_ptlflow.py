@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from flowrecon._core.foreign import origin_of
 from flowrecon.io.paths import as_path
 from flowrecon.models._download import fetch
 from flowrecon.models._reading import read_saved
@@ -29,6 +30,9 @@ _LEAST_SIDES = {
     129: "dicl",
     193: "vcn",
 }
+# What a checkpoint sets beside the weights: VCN's mean colour, and MemFlow's scale of attention.
+# Its train_size is left out, since FlowFormer would then cut tiles that no smaller frame can fill.
+_SETTINGS = "extra_params", "train_avg_length"
 
 
 def inputs(first: Tensor, second: Tensor, training: bool) -> dict[str, Any]:
@@ -85,6 +89,27 @@ def clear_caches(model: nn.Module) -> None:
             state["cache"] = {}
         if "curr_bhw" in state:  # the size of NeuFlow's grids
             state["curr_bhw"] = None
+
+
+def settings(network: nn.Module) -> dict[str, Any]:
+    """The entry of a checkpoint that keeps a model's settings. Any other network has none."""
+    model = _model_in(network)
+    values = {name: getattr(model, name, None) for name in _SETTINGS}
+    found = {name: value for name, value in values.items() if value is not None}
+    return {"hyper_parameters": found} if found else {}
+
+
+def restore_settings(network: nn.Module, checkpoint: Mapping[str, Any]) -> None:
+    """Undo `settings`. ptlflow's own checkpoints have the same entry."""
+    model, stored = _model_in(network), checkpoint.get("hyper_parameters")
+    if model is not None and isinstance(stored, Mapping):
+        for name in _SETTINGS:
+            if stored.get(name) is not None:
+                setattr(model, name, stored[name])
+
+
+def _model_in(network: nn.Module) -> nn.Module | None:
+    return next((part for part in network.modules() if origin_of(part) == "ptlflow"), None)
 
 
 def least_side(model: nn.Module) -> int:

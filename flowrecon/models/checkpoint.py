@@ -16,7 +16,7 @@ from flowrecon._core.checks import check_kind, plain
 from flowrecon._core.modules import unwrapped
 from flowrecon.io.atomic import atomic_path
 from flowrecon.io.paths import StrPath, as_path
-from flowrecon.models import _published, registry
+from flowrecon.models import _ptlflow, _published, registry
 from flowrecon.models._fitting import fill
 from flowrecon.models._reading import read_saved
 from flowrecon.models._shared import build_for_loading
@@ -86,7 +86,8 @@ def save_network(
         return
     header = {"format": _WEIGHTS, "version": _VERSION}
     names = {"network": registry.name_of(network), "factory": factory, "adapter": _habits(network)}
-    _write(path, header | names | {"weights": network.state_dict(), "extra": dict(extra)})
+    state = {"weights": network.state_dict(), "extra": dict(extra)}
+    _write(path, header | names | state | _ptlflow.settings(network))
 
 
 def _habits(network: nn.Module) -> str | None:

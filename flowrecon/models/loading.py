@@ -92,7 +92,7 @@ def _open(name: StrPath, network: nn.Module | None) -> Found:
         loaded, path = _ptlflow.load(model, weights)
         if network is None:
             return Found(adapt(loaded), path, {})
-        fill(network, path, loaded.state_dict())
+        fill(network, path, {"state_dict": loaded.state_dict(), **_ptlflow.settings(loaded)})
         return Found(network, path, {})
     else:
         names = f"{', '.join(PUBLISHED)} or ptlflow:MODEL:WEIGHTS"

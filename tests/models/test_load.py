@@ -12,7 +12,8 @@ from torch.testing import assert_close
 
 import flowrecon as fr
 from flowrecon.cli import main
-from flowrecon.models import RAFT, PWCNet, _download, load, loading, save_checkpoint
+from flowrecon.models import RAFT, PWCNet, _download, _ptlflow, load, loading, save_checkpoint
+from flowrecon.models.checkpoint import save_network
 from flowrecon.models.runs.state import VERSION
 from tests.models.published import state_dict
 from tests.models.server import allow_only_the_loopback, serving
@@ -155,3 +156,31 @@ def test_the_commands_take_a_name(server):
     expected = fr.models.estimate_flow(network, fr.read_image("a.png"), fr.read_image("b.png"))
     assert_close(fr.read_flow("flow.flo")[0], expected)
     assert_close(load("run/start.pt").state_dict(), network.state_dict())
+
+
+class Centring(torch.nn.Module):
+    """As ptlflow's VCN does, it takes a mean from its checkpoint that is not among its weights."""
+
+    __module__ = "ptlflow.models.base_model.base_model"
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.extra_params = torch.nn.Parameter(torch.tensor(1.0)), None
+
+    def forward(self, inputs):
+        mean = (self.extra_params or {}).get("mean", 0)
+        return {"flows": self.gain * (inputs["images"][:, :1, :2] - mean)}
+
+
+@pytest.mark.parametrize("name", ["vcn.ckpt", "ptlflow:vcn:things"])
+def test_a_model_of_ptlflow_keeps_its_checkpoints_settings_through_a_run(name, monkeypatch):
+    published = Centring()
+    published.gain.data.fill_(2)
+    published.extra_params = {"mean": 0.25}
+    settings = {"extra_params": published.extra_params}
+    torch.save({"state_dict": published.state_dict(), "hyper_parameters": settings}, "vcn.ckpt")
+    monkeypatch.setattr(_ptlflow, "load", lambda *_: (published, Path("vcn.ckpt")))
+    start = load(name, Centring())
+    save_network("best.pt", start, {})
+    for network in (start, load("best.pt", Centring())):
+        assert network(torch.ones(1, 3, 2, 4, 6))[0].eq(2 * (1 - 0.25)).all()
