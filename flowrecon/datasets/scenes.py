@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, groupby, islice
+from itertools import count, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from flowrecon.datasets import _templates, _tree
 from flowrecon.datasets._layouts import SPLIT_SPELLINGS, SPLITS
 from flowrecon.datasets._tree import Entry, Tree
-from flowrecon.io.paths import in_natural_order, is_picture
+from flowrecon.io.paths import as_number, in_natural_order, is_picture, split_numbers
 from flowrecon.io.recording import Recording, Source
 from flowrecon.io.sources import (
     Opened,
@@ -123,7 +123,7 @@ def find_scenes(
         return scenes_of(str(path), path, reading)
     if len(paths) == 2 and all(map(has_one_page, paths)):
         return scenes_of(f"{path} and {paths[1]}", paths, reading)
-    files = _in_order(paths)
+    files = _in_order(paths, reading.get("pairs") == "double")
     if join:
         return scenes_of(str(path), files, reading)
     return _of_files(open_files(dict.fromkeys(files)), reading)
@@ -191,14 +191,36 @@ def _run_of(index: int, entry: Entry) -> object:
     return entry.track, entry.key.plus(-index * entry.track.step)
 
 
-def _in_order(paths: Sequence[Path]) -> list[Path]:
-    """A shell puts ``f10`` before ``f2``, so its order is mended. Any other order was meant."""
+def _in_order(paths: Sequence[Path], is_double: bool) -> list[Path]:
+    """A shell puts ``f10`` before ``f2``, and ``glob`` scrambles. Any other order was meant."""
     names = [str(path) for path in paths]
     letters = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
     folded = [name.casefold() for name in names]
-    if any(keys == sorted(keys) for keys in (names, letters, folded)):
+    is_alphabetical = any(keys == sorted(keys) for keys in (names, letters, folded))
+    # A list of double frames may jump about on purpose, as in 0, 5, 1, 6.
+    if is_alphabetical or (not is_double and _is_scrambled(paths)):
         paths = in_natural_order(paths)
     return [file for path in paths for file in list_files(path)]
+
+
+def _is_scrambled(paths: Sequence[Path]) -> bool:
+    """Whether the files of some folder are one numbered series, in no order of their numbers."""
+    folders: dict[Path, list[str]] = {}
+    for path in paths:
+        folders.setdefault(path.parent, []).append(path.stem)
+    for names in folders.values():
+        parts = split_numbers(names)
+        if len(set(map(len, parts))) > 1 or len(set(names)) < len(names):
+            continue
+        varying = [(i, part) for i, part in enumerate(zip(*parts, strict=True)) if len({*part}) > 1]
+        # Text and numbers alternate. Several numbers may be a date, whose order is not known.
+        if len(varying) == 1 and varying[0][0] % 2:
+            numbers = list(map(as_number, varying[0][1]))
+            falls = sum(a > b for a, b in pairwise([*numbers, numbers[0]]))
+            # A count that runs up or down was meant, even if it wraps round.
+            if 1 < falls < len(numbers) - 1:
+                return True
+    return False
 
 
 def _of_files(files: list[Opened], reading: Mapping[str, Any]) -> list[Scene]:

@@ -1,6 +1,7 @@
 """Pairs from a user's own files."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -54,6 +55,25 @@ STACKS = [(50, 51), (51, 52), (60, 61), (61, 62)]
 )
 def test_no_pair_spans_two_recordings(sources, expected):
     assert listed(sources) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("cam2_f{}.png", [3, 11, 0, 7, 12, 1], [0, 1, 3, 7, 11, 12]),  # as glob may list them
+        ("t_0.{}.png", [5, 1, 25, 75], [1, 25, 5, 75]),
+        ("f{}.png", [12, 11, 3, 0], [12, 11, 3, 0]),
+        ("f{}.png", [98, 99, 0, 1], [98, 99, 0, 1]),
+        ("{0}-{0}.png", [3, 11, 0, 7], [3, 11, 0, 7]),
+    ],
+)
+def test_scrambled_numbers_are_sorted_and_any_other_order_is_kept(name, given, expected):
+    paths = [f"day3/{name.format(mark)}" for mark in given]
+    for path, mark in zip(paths, given, strict=True):
+        trees.frame(path, mark)
+    assert listed(paths) == list(pairwise(expected))
+    assert listed([tuple(paths)]) == list(pairwise(given))
+    assert marks(Recordings(paths, pairs="double")[1].clip) == tuple(given[2:4])
 
 
 @pytest.mark.parametrize("source", ["c", "c/data", "c/FlyingChairs_release"])
