@@ -98,6 +98,14 @@ def test_a_subset_and_a_partial_truth_score_only_their_pairs():
     assert (scores["final"]["pairs"], scores["final"]["epe"]) == (2, 5)
 
 
+def test_no_frame_of_a_pair_without_a_truth_is_decoded():
+    final = datasets.Sintel(trees.sintel(ROOT), passes="final")
+    Path("set/training/flow/alley_1/frame_0002.flo").unlink()
+    Path("set/training/final/alley_1/frame_0003.png").write_bytes(b"damaged")
+    with pytest.warns(UserWarning, match="lack of a truth"):
+        assert fr.evaluate(off_by_3_4, final)["final"]["pairs"] == 2
+
+
 def test_mistakes_are_named():
     trees.sintel(ROOT)
     for estimator, dataset, error, cause in [
