@@ -194,7 +194,8 @@ def softsplat(tenIn: Tensor, tenFlow: Tensor, tenMetric: Tensor | None, strMode:
     Args:
         tenIn: ``(N, C, H, W)``.
         tenFlow: ``(N, 2, H, W)`` in pixels.
-        tenMetric: ``(N, 1, H, W)`` for ``"linear"`` and ``"soft"``, and otherwise ``None``.
+        tenMetric: ``(N, 1, H, W)`` for ``"linear"`` and ``"soft"``, and otherwise ``None``. As in
+            the original, its exponential overflows float32 above 88.
         strMode: ``"sum"``; or the average that is plain (``"avg"``), weighted by the metric
             (``"linear"``) or by its exponential (``"soft"``). A suffix guards the division:
             ``"-addeps"``, the default, adds 1e-7; ``"-clipeps"`` divides by 1e-7 at least; and
@@ -256,7 +257,10 @@ class ModuleSoftsplat(OptionsModule):
 
 
 def _origins(like: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each pixel's own position, as ``(2, h, w)`` with x first."""
+    """Each pixel's own position, as ``(2, h, w)`` with x first.
+
+    TorchScript compiles this, so it cannot call the kernels' `pixel_origins`, which reads a global.
+    """
     y = torch.arange(like.shape[2], dtype=dtype, device=like.device)
     x = torch.arange(like.shape[3], dtype=dtype, device=like.device)
     return torch.stack(torch.broadcast_tensors(x, y[:, None]))
@@ -306,7 +310,8 @@ class CorrBlock(nn.Module):
 
     The code of RAFT and of SEA-RAFT gives the features to the constructor and calls the object.
     torchvision's leaves them out, and calls :meth:`build_pyramid` and :meth:`index_pyramid`. Those
-    two also work under ``torch.jit.script``.
+    two also work under ``torch.jit.script``. SEA-RAFT halves its features by bilinear
+    interpolation, which gives the same levels as RAFT's pooling.
 
     Args:
         fmap1: ``(N, C, h, w)``.

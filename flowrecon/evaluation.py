@@ -40,7 +40,9 @@ def evaluate(
             ptlflow needs no ``adapt``.
         dataset: A standard data set of :mod:`flowrecon.datasets`, a ``Rendered`` one, or a
             ``Subset`` of either. Or a root, which gives every pair of its first split that has a
-            truth.
+            truth. Pairs without one are left out, with a warning. A standard data set only names
+            the files, so a subclass's ``__getitem__`` takes no part. A rendered pair is estimated
+            without the frame before it.
 
     Returns:
         The scores of each pass or split by name, as in ``scores["final"]["epe"]``. They are the

@@ -23,17 +23,23 @@ def coordinate_map(
     """Run a network once and find where the pixels of each output lie on its input.
 
     A pixel lies at the centre of the window that it is computed from, whatever the weights.
-    The module runs in its current mode, training or evaluation, and is left as it was.
+    Nearest and area interpolation and adaptive pooling pick their pixels in uneven steps, so their
+    map is the line about which those steps average out.
+
+    The module runs in its current mode, so call ``eval()`` first if its batch norms cannot train on
+    the example. It is left as it was, and so are the random generators. A constant that varies
+    across the frame must be an attribute or a buffer, and not a global.
 
     Args:
         module: The network.
         example: Its input, ``(..., H, W)``, or a tuple of inputs of one height and width.
             Its values do not matter. Its size does where the network resizes to a given size.
         tolerance: How far apart merged branches may lie, in pixels of the merged tensor. Such a
-            merge takes the map of the branch that was downsampled least.
+            merge takes the map of the branch that was downsampled least, or the first of equals.
 
     Returns:
-        The module's output with a `CoordinateMap` in place of each tensor.
+        The module's output with a `CoordinateMap` in place of each tensor. It may be nested in
+        tuples, lists, dicts and dataclasses.
 
     Raises:
         ValueError: An output depends on an operation that cannot be followed, or on branches that

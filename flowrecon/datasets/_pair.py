@@ -15,11 +15,11 @@ class Pair(NamedTuple):
     """Two frames, or a longer clip, and what is known of their flow.
 
     A `DataLoader` stacks pairs of one size. In its batch, a pair without a truth is nowhere valid,
-    and there are occlusions only if every pair has them.
+    there are occlusions only if every pair has them, and grey beside colour gets three channels.
 
     Attributes:
         clip: ``(C, T, H, W)`` in float32, with all the bits of the files. T is 2, unless
-            `Recordings` was given ``frames``.
+            `Recordings` was given ``frames``. C is 3 in a standard data set.
         truth: The flow from the first frame to the second, ``(2, H, W)`` in pixels, or None.
         valid: Where the truth is known, bool ``(1, H, W)``, or None.
         occlusions: Which pixels the second frame does not show, bool ``(1, H, W)``, or None.

@@ -34,16 +34,19 @@ class Recordings(Dataset[Pair]):
     No clip spans two sources, folders, planes, double frames or scenes of a standard data set.
     Frames are those of `Recording`, and are read when they are asked for, so memory does not grow
     with the length of a video. Of a recording that breaks off, the whole frames are taken.
+    A scene that is too short gives no clip, and a source that gives none is an error.
 
     Args:
         sources: One source, or a list of them. A source is a video, a TIFF stack, a folder of
             pictures, a pattern such as ``"trial*/*.png"``, the root of a standard data set, or a
             tuple of pictures, such as one pair. Pictures that stand side by side in the list make
-            one source.
+            one source, and exactly two make one pair. They are put in natural order if they come
+            alphabetically, or if they differ in one number and come scrambled, as from ``glob``.
+            Any other order is kept, and a tuple's always is.
         frames: The length of a clip. One starts at every frame that has enough frames after it.
-        gap: How many frames apart those of a clip are.
+        gap: How many frames apart those of a clip are. Double frames take neither option.
         whole: Take all of FlyingChairs, whose splits share a folder. Otherwise it gives the
-            first split that is there, as every data set does.
+            first split that is there, forward and from the left camera, as every data set does.
         join: The files of a folder or a pattern are parts of one recording, and so are files that
             stand side by side in the list.
         channel: As for `Recording`, and so are ``pages``, ``pairs`` and ``fps``.

@@ -46,11 +46,16 @@ class Rendered(Dataset[Pair]):
     the pixels that become hidden or leave the frame. More scenes or a greater length only add to a
     data set, and ``textures``, ``light`` and ``noise`` do not change its truth.
 
+    Textures and outlines are blurred as by a lens, so they move by fractions of a pixel. A pixel on
+    an outline blends two layers, and has the flow of the one that covers its centre.
+
     Args:
         scenes: Their number.
         size: The frames' ``(height, width)``.
-        length: The frames of each scene. It has one pair less.
-        speed: The root mean square of the layers' shifts, in pixels a frame.
+        length: The frames of each scene. It has one pair less. Objects that leave come back on the
+            other side, so it may be of any length.
+        speed: The root mean square of the layers' shifts, in pixels a frame. Turning and scaling
+            each move a layer's rim by about a fifth of that.
         change: By about this share of a typical one, a layer's velocity changes with each frame.
         objects: How many have their centre in the frame, on average.
         light: The standard deviation of the logarithm of a layer's brightness, which is drawn anew

@@ -121,6 +121,8 @@ class Sintel(_Standard):
 class KITTI(_Standard):
     """KITTI 2012 or 2015, whichever the root holds. The truth is sparse, and sizes vary by pair.
 
+    The occlusions are the pixels that ``flow_occ`` has and ``flow_noc`` lacks.
+
     Args:
         root: The folder that holds ``training`` or ``testing``.
         split: As for `Sintel`.
@@ -205,7 +207,8 @@ class HD1K(_Standard):
 class Spring(_Standard):
     """Spring, which needs the ``hdf5`` extra.
 
-    Its files hold four true vectors for each pixel, and a pair has the top left one.
+    Its files hold four true vectors for each pixel, and a pair has the top left one. Its
+    occlusions come from the match maps.
 
     Args:
         root: The folder that holds ``train`` or ``test``.

@@ -35,7 +35,14 @@ def adapt(
     """Wrap a flow network in a module that takes any clip in [0, 1], and returns flows in pixels.
 
     torchvision's and ptlflow's models need no options. For them, each option that you leave at its
-    default takes the value that the model needs.
+    default takes the value that the model needs. torchvision's RAFT is not recognised if it is
+    scripted or has a ``forward`` of its own: give it ``scale=(-1, 1), multiple=8``.
+
+    The adapter repeats grey frames to RGB, unless the network's ``channels`` or its convolutions
+    show that it takes grey. Set the adapter's ``channels`` to overrule that. It starts in the
+    network's mode, and freezes no batch norm. Its ``iterations`` are torchvision's
+    ``num_flow_updates``, or ptlflow's ``iters``. DDP needs ``find_unused_parameters=True`` if the
+    network has weights that its flows do not use.
 
     Args:
         network: It estimates the flow between two frames. It is shared, and not copied.
@@ -43,10 +50,12 @@ def adapt(
             ``(N, 2*C, H, W)``, and ``"clip"`` passes ``(N, C, 2, H, W)``. Or a function
             ``(network, first, second)`` that calls it, and returns its result.
         scale: The values of black and of white that it expects.
-        multiple: The frames are padded with their edge to a multiple of this, and the flows are
-            cropped back.
+        multiple: The frames are padded with their edge to a multiple of this, half on each side.
+            The flows are cropped back. The best then has the frames' size, and coarser levels and
+            extras are resampled to cover exactly the frames.
         flows: Picks the flows from its result: a key, an index, or a function of the result.
-        units: What its flows are measured in; see :func:`~flowrecon.to_pixels`.
+        units: What its flows are measured in on the padded frames; see
+            :func:`~flowrecon.to_pixels`. The adapter returns pixels, so leave the loss's alone.
 
     Returns:
         A module whose ``network`` is the given one, and whose state dict has that network's own

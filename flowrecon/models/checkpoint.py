@@ -41,13 +41,14 @@ def save_checkpoint(
 
     Args:
         path: The file, which is replaced if it exists.
-        model: A ``PWCNet`` or a ``RAFT``, without a ``DataParallel`` or compiled wrapper.
+        model: One of flowrecon's networks, without a ``DataParallel`` or compiled wrapper.
         extra: Anything else to keep, such as an optimizer's ``state_dict()``: tensors, Python
             numbers and strings, in dicts, lists and tuples.
 
     Raises:
-        ValueError: If the weights are not a plain network's, as under ``weight_norm``. A subclass
-            with the usual weights is saved with a warning, since it loads as the plain network.
+        ValueError: If the weights are not a plain network's, as under ``weight_norm``. A subclass,
+            or a network with changed layers or hooks, is saved with a warning. It loads as the
+            plain network unless you pass your own to :func:`load_checkpoint`.
 
     Example:
         >>> import tempfile
@@ -132,8 +133,8 @@ def load_checkpoint(path: StrPath, network: nn.Module | None = None) -> tuple[An
             stores only its weights, so those files need this.
 
     Returns:
-        That network, or else the ``PWCNet`` or ``RAFT``, on the CPU and in the dtype in which it
-        was saved; and ``extra``.
+        That network, or else the one that the file describes, on the CPU and in the dtype in which
+        it was saved; and ``extra``.
 
     Raises:
         ValueError: If the file is damaged, is something else, or needs a later release, or if its

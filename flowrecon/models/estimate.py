@@ -25,9 +25,14 @@ _MARGIN = 5
 def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     """A network's best flow from ``first`` to ``second``, in the frames' own size and pixels.
 
+    A network takes no mask. So unknown borders are cut off, other gaps are filled smoothly, and
+    vectors within five pixels of a gap are replaced from those further in. A large gap that is no
+    straight border still costs accuracy.
+
     Args:
-        model: Any module that maps a clip to its flows, on any device. It runs in evaluation mode,
-            outside any ``DataParallel``, DDP or compiled wrapper, and is left as it was.
+        model: Any module that maps a clip to its flows, on any device and in any dtype. It runs in
+            evaluation mode, outside any ``DataParallel``, DDP or compiled wrapper, and is left as
+            it was.
         first: ``(C, H, W)`` or ``(N, C, H, W)`` in [0, 1], of any size. A network whose
             ``channels`` are 1 or 3 takes frames of any number. A pair that spans less than 0.3, as
             12 bits in a 16-bit file do, or lies far outside [0, 1], is stretched to that range. A

@@ -44,7 +44,8 @@ def load(name: StrPath, network: nn.Module | None = None) -> nn.Module:
         name: A checkpoint, a published RAFT file, or a run's folder, which gives its best weights.
             If no such path exists, it may be ``"raft-small"`` or ``"raft"`` for torchvision's
             weights, or ``"ptlflow:MODEL:WEIGHTS"`` for a model of ptlflow with the name or the path
-            of its weights. Named weights are downloaded once, to torch's hub cache.
+            of its weights. Named weights are downloaded once, to ``hub/checkpoints`` in
+            ``$TORCH_HOME``, which is ``~/.cache/torch`` by default.
         network: One of your own, to load the weights into in place. The run of such a network
             needs it, since that stores only weights. ``name`` may then be a file with its state
             dict too. The weights of a plain RAFT fit ours, torchvision's and the authors' alike.

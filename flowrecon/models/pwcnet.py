@@ -21,9 +21,12 @@ _SLOPE = 0.1
 class PWCNet(nn.Module):
     """Estimates the flow of each pair of a clip, from coarse to fine.
 
+    Features are normalised within each pair, so no flow depends on the others in its batch.
+
     Args:
-        size: ``"paper"``, with 8.75 million parameters and five levels, or ``"small"``, which
-            trains on a CPU.
+        size: ``"paper"``, with 8.75 million parameters and five levels, or ``"small"``, with
+            139,000 and three, which trains on a CPU. The small one passes no gradient from a level
+            to the coarser flow, so the loss must cover every level.
         channels: The number of channels of a frame.
         bidirectional: Also return the flows from frame t+1 to frame t. They share the features,
             and need no weights of their own.

@@ -50,6 +50,9 @@ _WIDTHS = {
 class RAFT(nn.Module):
     """Estimates the flow of each pair of a clip, and refines it in each of several iterations.
 
+    The large network looks up 4 levels of radius 4, and enlarges its flow from an eighth of the
+    frames' size by convex upsampling. The small one has a radius of 3, and enlarges bilinearly.
+
     The large network's batch norms keep to their stored statistics in training too, so that no
     flow depends on its batch or on the number of devices. ``model.context_encoder.train()`` lets
     them follow the batch, until the next ``model.train()`` or ``model.eval()``.
@@ -115,7 +118,10 @@ class RAFT(nn.Module):
         Args:
             weights: A state dict, or a file that holds one. No code in the file is run. Its keys
                 may start with ``module.`` or the like, and it may lie in a training checkpoint
-                under ``"model"``, ``"state_dict"`` or any other key. The keys tell the size.
+                under ``"model"``, ``"state_dict"`` or any other key. Of several networks there,
+                the first is taken; to choose another, pass its entry. A file with other objects,
+                such as NumPy numbers, is refused. If you trust it, pass what
+                ``torch.load(path, "cpu", weights_only=False)`` returns.
             **options: ``iterations`` and ``bidirectional``.
 
         Returns:
@@ -162,8 +168,9 @@ class RAFT(nn.Module):
                 as ``(N, 1, T, H, W)``. Frames of any size are padded with their edge, to a
                 multiple of 8 that is at least 64.
             initial: The flow to start from instead of zero, of any size and in its own pixels. It
-                may have any form that a network returns, such as an earlier call's result. A
-                direction that it lacks, and a vector that is not finite, start from zero.
+                may have any form that a network returns, such as an earlier call's result. At an
+                eighth of the frames' size, it is the authors' ``flow_init``. It gets no gradient.
+                A direction that it lacks, and a vector that is not finite, start from zero.
 
         Returns:
             The iterations from first to last, each ``(N, 2*(T-1), H, W)`` in the frames' pixels

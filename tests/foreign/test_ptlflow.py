@@ -1,4 +1,18 @@
-"""ptlflow's own models, with random weights, through adapt and load."""
+"""ptlflow's own models, with random weights, through adapt and load.
+
+Those in MODELS are tested here. The others of ptlflow 0.4.2 had one trial of the same checks, most
+with fewer iterations than usual:
+
+- These worked: ccmr, craft, dicl, dip, flow1d, flowformer, flowformer_pp, flownets, gma, gmflownet,
+  hd3, irr_pwcnet, lcv_raft_small, liteflownet3, llaflow, memflow, ms_raft_p, neuflow, recover_mn,
+  scopeflow, skflow, unimatch, vcn_small, videoflow_bof, videoflow_mof and waft_twins_a2.
+- csflow gave its own flow, but its untrained flows are so long that the loss has no gradient.
+- flow_anything and starflow gave their own flow, but ptlflow raises an error in training mode.
+- streamflow fails on two frames.
+
+These were not run: matchflow, scv8, separableflow, splatflow and maskflownet_s need compiled
+extensions, memfof downloads a backbone as it is built, and flowseek_t was too slow.
+"""
 
 import inspect
 from argparse import Namespace
