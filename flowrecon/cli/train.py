@@ -8,9 +8,8 @@ import click
 import flowrecon as fr
 from flowrecon.cli import _common, _networks, _sources
 from flowrecon.models.registry import NETWORKS
-from flowrecon.objective.recipes import RECIPES
 from flowrecon.training import devices
-from flowrecon.training.options import LIMITS, PRECISIONS
+from flowrecon.training.options import LIMITS, PRECISIONS, RECIPE_NAMES
 
 _WITHIN = {name: click.IntRange(*limits) for name, limits in LIMITS.items()}
 _PRECISIONS = _common.Names(PRECISIONS, fp32="float32", bf16="bfloat16", fp16="float16")
@@ -30,7 +29,7 @@ class _Command(click.Command):
     type=_networks.Name(),
     metavar="NAME",
     help=f"A new {', '.join(NETWORKS)}, or package.module:factory for a function that returns "
-    "your own.  [default: pwcnet-small]",
+    "your own.  [default: lknet, or pwcnet-small for a published recipe]",
 )
 @click.option("--init", type=_common.PATH, help="A file of weights, a run, raft-small or raft.")
 @click.option(
@@ -38,7 +37,13 @@ class _Command(click.Command):
     default=None,
     help="Tune the weights, or train them as new ones.  [default: tune them if they follow motion]",
 )
-@click.option("--recipe", type=_common.Names(RECIPES), metavar="NAME", help="[default: default]")
+@click.option(
+    "--recipe",
+    type=_common.Names(RECIPE_NAMES),
+    metavar="NAME",
+    help=f"What to learn from: {', '.join(RECIPE_NAMES)}. The first is the flow of fit_flow, and "
+    "the others compare the frames.  [default: fit for lknet, and else default]",
+)
 @click.option("--steps", type=_WITHIN["steps"], help="[default: the network's]")
 @click.option(
     "--minutes", type=_common.POSITIVE, help="Fit the run to this time, in place of --steps."

@@ -3,6 +3,7 @@
 from flowrecon.models.adapter import adapt
 from flowrecon.models.checkpoint import load_checkpoint, save_checkpoint
 from flowrecon.models.estimate import estimate_flow
+from flowrecon.models.lknet import LKNet
 from flowrecon.models.loading import load
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
@@ -10,6 +11,7 @@ from flowrecon.network import Prediction
 
 __all__ = [
     "RAFT",
+    "LKNet",
     "PWCNet",
     "Prediction",
     "adapt",

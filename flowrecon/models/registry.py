@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from flowrecon.models.lknet import LKNet
 from flowrecon.models.pwcnet import PWCNet
 from flowrecon.models.raft import RAFT
+
+# The recipe that learns from the flows of `fit_flow`. All others compare the frames.
+FIT = "fit"
 
 
 class Defaults(NamedTuple):
@@ -16,6 +20,8 @@ class Defaults(NamedTuple):
     batch: int
     crop: tuple[int, int]
     rate: float
+    recipe: str = "default"
+    optimizer: str = "adam"
 
 
 # These are for every network that has none of its own.
@@ -33,6 +39,12 @@ class Entry(NamedTuple):
 
 
 NETWORKS = {
+    "lknet": Entry(
+        LKNet,
+        {},
+        Defaults(1500, 2, (128, 128), 0.03, FIT, "muon"),
+        Defaults(500, 2, (128, 128), 0.01, FIT, "muon"),
+    ),
     "pwcnet-small": Entry(
         PWCNet,
         {"size": "small"},

@@ -25,6 +25,8 @@ _Frame = TypeVar("_Frame", Tensor, np.ndarray)
 MARGIN = 16
 # Each crop lies up to this many pixels from the one before, which adds motion in all directions.
 SHIFT = 12
+# Of this many places for a crop, the one with the most motion is taken.
+TRIES = 2
 # A resized pixel is known if this share of what it covers is.
 _KNOWN_SHARE = 0.6
 

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from flowrecon.training.crops import RandomCrops, stacked
+from flowrecon.training.labelled_crops import LabelledCrops
 from flowrecon.training.sampler import SHARDS
+
+Crops = RandomCrops | LabelledCrops
 
 # Clips that wait in shared memory bridge a worker's seek. Each task holds a file descriptor.
 _BYTES_AHEAD, _MOST_TASKS_AHEAD = 2**25, 128
@@ -27,7 +30,7 @@ class Share:
         return range(step * self.batch + self.rank, (step + 1) * self.batch, self.processes)
 
 
-def batches(crops: RandomCrops, share: Share, steps: range, workers: int) -> Iterator[Tensor]:
+def batches(crops: Crops, share: Share, steps: range, workers: int) -> Iterator[Tensor]:
     """This process's clips for each step. They do not depend on ``workers``."""
     if not workers:
         return (stacked([crops[item] for item in share.items(step)]) for step in steps)
@@ -63,7 +66,7 @@ class _Tasks:
 class _Cutter(torch.utils.data.Dataset[tuple[Tensor, Exception | None]]):
     """A task's clips, up to the first that fails, and that one's error."""
 
-    def __init__(self, crops: RandomCrops) -> None:
+    def __init__(self, crops: Crops) -> None:
         self.crops = crops
 
     def __getitem__(self, items: list[int]) -> tuple[Tensor, Exception | None]:
@@ -80,7 +83,7 @@ class _Cutter(torch.utils.data.Dataset[tuple[Tensor, Exception | None]]):
             return torch.empty(0), OSError(cause)
 
 
-def _from_workers(crops: RandomCrops, tasks: _Tasks) -> Iterator[Tensor]:
+def _from_workers(crops: Crops, tasks: _Tasks) -> Iterator[Tensor]:
     round_bytes = tasks.round_steps * len(tasks.share.items(0)) * crops.clip_bytes
     ahead = min(_BYTES_AHEAD // round_bytes, _MOST_TASKS_AHEAD // tasks.workers)
     loader = torch.utils.data.DataLoader(

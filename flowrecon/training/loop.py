@@ -14,19 +14,20 @@ from tqdm import tqdm
 
 from flowrecon.ops.unknown import filled, known_pixels
 from flowrecon.training import devices
-from flowrecon.training.crops import RandomCrops, as_floats
-from flowrecon.training.loader import Share, batches
+from flowrecon.training.crops import as_floats
+from flowrecon.training.loader import Crops, Share, batches
+from flowrecon.training.muon import Muon
 from flowrecon.training.pace import now, pace_of
 
 Row = dict[str, float]
 
 
 class Loop:
-    """Adam on random crops. A run's batches are the same on any number of devices.
+    """Gradient descent on random crops. A run's batches are the same on any number of devices.
 
     Args:
         objective: Maps clips, the step, the clips' ``seeds`` and their known pixels to a report.
-        plan: Its ``steps``, ``batch``, ``rate`` and ``seed`` are read.
+        plan: Its ``steps``, ``batch``, ``rate``, ``optimizer`` and ``seed`` are read.
         state: What :meth:`state` gave, or nothing for a new run.
         device: This process's.
         autocast: The name of a dtype, or ``None``.
@@ -58,7 +59,10 @@ class Loop:
             )
         # Only a fused optimizer can skip a step that overflowed without waiting for the GPU.
         fused = True if device.type == "cuda" and autocast == "float16" else None
-        self.optimizer = torch.optim.Adam(self.weights, fused=fused)
+        is_muon = plan.get("optimizer") == "muon"
+        self.optimizer = (
+            Muon(self.weights) if is_muon else torch.optim.Adam(self.weights, fused=fused)
+        )
         self.scaler = torch.GradScaler(device.type, enabled=autocast == "float16")
         if state:
             groups = [group | {"fused": fused} for group in state["optimizer"]["param_groups"]]
@@ -74,7 +78,7 @@ class Loop:
             "scaler": self.scaler.state_dict(),
         }
 
-    def run(self, crops: RandomCrops, workers: int) -> Iterator[Row]:
+    def run(self, crops: Crops, workers: int) -> Iterator[Row]:
         """Train to the end, and pause now and then with a new row of the log.
 
         The row holds the means since the one before. Only the first process yields.

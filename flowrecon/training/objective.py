@@ -1,4 +1,4 @@
-"""What a run descends on: a recipe's step on a crop, or the tuning of a trained network."""
+"""What a run descends on: labels, a recipe's step on a crop, or a trained network's tuning."""
 
 import copy
 from typing import Any
@@ -12,6 +12,8 @@ from flowrecon.objective.known import MARGIN as KNOWN_MARGIN
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.ops.unknown import clear_of_gaps
 from flowrecon.training.crops import MARGIN, seen_by, without_margin
+from flowrecon.training.imitation import Imitation
+from flowrecon.training.plan import learns_from_fits
 from flowrecon.training.priors import LossWithPriors
 from flowrecon.training.tuning import Tuning
 
@@ -63,6 +65,9 @@ def build(
         step = SelfSupervised(network)
         step.teacher = None
         return OnCrops(step)
+    if learns_from_fits(plan):
+        lesson = Imitation(network)
+        return lesson if start is None else Tuning(network, start, plan["anchor"], lesson)
     loss = None if loss is None else _for_the_contract(loss)
     if start is None:
         if loss is None and plan["recipe"] == "default":

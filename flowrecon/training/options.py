@@ -15,10 +15,12 @@ from flowrecon._core.modules import is_lazy
 from flowrecon.io.destinations import Folder
 from flowrecon.io.paths import as_path, is_listed
 from flowrecon.io.recording import PAGES, PAIRS
+from flowrecon.models.registry import FIT
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.objective.recipes import RECIPES
 from flowrecon.training.pace import MOST_STEPS
 
+RECIPE_NAMES = FIT, *RECIPES
 PRECISIONS = "auto", "float32", "bfloat16", "float16"
 # The least and the greatest value of each option that is an integer, or a pair of them.
 LIMITS = {
@@ -102,7 +104,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "minutes": _minutes,
     "length": _integer,
     "crop": _crop,
-    "recipe": partial(_choice, RECIPES),
+    "recipe": partial(_choice, RECIPE_NAMES),
     "pages": partial(_choice, PAGES),
     "pairs": partial(_choice, PAIRS),
     "precision": _precision,

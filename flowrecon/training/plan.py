@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from flowrecon.models.registry import NETWORKS, defaults_of, name_of
+from flowrecon.models.registry import FIT, NETWORKS, defaults_of, name_of
 
 RunOptions = dict[str, Any]
 
@@ -15,7 +15,11 @@ _ANCHOR = 0.5
 
 
 def make_plan(
-    given: RunOptions, start: nn.Module | None, processes: int, trained: bool = False
+    given: RunOptions,
+    start: nn.Module | None,
+    processes: int,
+    trained: bool = False,
+    loss: nn.Module | None = None,
 ) -> RunOptions:
     """The options that were given, and the network's defaults for the rest.
 
@@ -24,14 +28,21 @@ def make_plan(
         start: The first network, unless that is a new one of the registry.
         processes: Each needs a clip of the batch.
         trained: Whether the start follows motion, which by default decides that it is tuned.
+        loss: The user's own, if any.
     """
-    name = given.get("network", "pwcnet-small") if start is None else name_of(start)
+    if loss is not None:
+        given = {"recipe": "default"} | given
+        if learns_from_fits(given):
+            raise ValueError(f'The recipe "{FIT}" has no loss to replace. Give only one of them.')
+    # The losses on frames were made for networks of PWC-Net's kind.
+    usual = "lknet" if given.get("recipe", FIT) == FIT else "pwcnet-small"
+    name = given.get("network", usual) if start is None else name_of(start)
     tune = given.get("tune", trained or "anchor" in given)
     if start is None and tune:
         option = "--anchor" if "anchor" in given else "--tune"
         raise ValueError(f"{option} holds a network near its start, so it needs --init.")
     plan = defaults_of(name, tune)._asdict()
-    plan |= {"network": name, "recipe": "default", "seed": 0, "trained": trained}
+    plan |= {"network": name, "seed": 0, "trained": trained}
     plan["batch"] = max(plan["batch"], processes)
     if start is not None:
         plan["init"] = fingerprint(start)
@@ -44,6 +55,11 @@ def make_plan(
 def tunes(plan: Mapping[str, Any]) -> bool:
     """Whether the run tunes trained weights, and does not train a new network."""
     return "anchor" in plan
+
+
+def learns_from_fits(plan: Mapping[str, Any]) -> bool:
+    """Whether the run's labels are those of `fit_flow`."""
+    return plan.get("recipe") == FIT
 
 
 def new_network(plan: RunOptions) -> nn.Module:

@@ -20,22 +20,29 @@ from flowrecon.models.runs.folder import LAST, START, weights_in
 from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, pace, resuming
-from flowrecon.training.crops import RandomCrops
+from flowrecon.training.crops import TRIES, RandomCrops
 from flowrecon.training.description import describe
 from flowrecon.training.identity import identify, is_same
+from flowrecon.training.labelled_crops import LabelledCrops
+from flowrecon.training.loader import Crops
 from flowrecon.training.loop import Loop
 from flowrecon.training.norms import in_training
 from flowrecon.training.options import check_loss, check_options, check_path, check_sources
 from flowrecon.training.pairs import Pairs
-from flowrecon.training.plan import RunOptions, fingerprint, make_plan, new_network, tunes
+from flowrecon.training.plan import (
+    RunOptions,
+    fingerprint,
+    learns_from_fits,
+    make_plan,
+    new_network,
+    tunes,
+)
 from flowrecon.training.probe import check_conventions, follows_motion, try_size
 from flowrecon.training.record import Record
 from flowrecon.training.sampler import Sampler
 from flowrecon.training.start import Start, check_network, copied, open_start
 from flowrecon.training.truth import read_known_pair
 
-# Of this many places for a crop, the one with the most motion is taken.
-TRIES = 2
 # The options of the plan that are those of `Recordings`.
 _READING = "whole", "join", "channel", "plane", "pages", "pairs"
 # The options that a resumed run may change, and ``init``, which it knows by its weights.
@@ -57,9 +64,10 @@ def train(
 
     Args:
         network: Any module that keeps the contract, or a model of torchvision or ptlflow. It is
-            copied, and stays as it is. Or a name, as for ``--network``: ``"pwcnet-small"``,
-            ``"pwcnet"``, ``"raft-small"`` or ``"raft"`` for a new one, or ``"module:factory"``.
-            ``None`` takes that of the run or of ``init``, or else a new ``"pwcnet-small"``.
+            copied, and stays as it is. Or a name, as for ``--network``: ``"lknet"``,
+            ``"pwcnet-small"``, ``"pwcnet"``, ``"raft-small"`` or ``"raft"`` for a new one, or
+            ``"module:factory"``. ``None`` takes that of the run or of ``init``, or else a new
+            ``"lknet"``, or a new ``"pwcnet-small"`` for a published recipe or a ``loss``.
         sources: One source or a list of them, as for :class:`~flowrecon.datasets.Recordings`.
         output: The run's folder.
         loss: Takes the place of the recipe's loss, or of the refined flows that a tuned network
@@ -159,7 +167,7 @@ class _Run:
         self.start = start.network if start else None
         if start and self.loss is not None and not trained and given.get("tune") is not False:
             check_conventions(start.network, self.loss, self.pairs.first())
-        self.plan = make_plan(given, self.start, devices.process_count(), trained)
+        self.plan = make_plan(given, self.start, devices.process_count(), trained, self.loss)
         if self.start is not None and not is_plain(self.start):
             try_size(self.start, self.pairs.first())
             self.plan["architecture"] = describe(self.start)
@@ -209,16 +217,20 @@ class _Run:
             claim.clear(self.folder, loop.step)
             if not self.state:
                 record.begin()
-        tries, sampler = 1 if plan.get("plain") else TRIES, self.sampler
-        crops = RandomCrops(
-            sampler, plan["crop"], plan["seed"], tries, not tunes(plan), sampler.pixel_bytes
-        )
+        crops = _crops(self.sampler, plan)
         for row in loop.run(crops, self.options.get("workers", _workers(device))):
             record.add(row)
         if is_first:
             say(record.outcome())
             load_checkpoint(weights_in(self.folder) or self.folder / LAST, result)
         return devices.with_weights_of_the_first(result)
+
+
+def _crops(sampler: Sampler, plan: RunOptions) -> Crops:
+    crop, seed, tries = plan["crop"], plan["seed"], 1 if plan.get("plain") else TRIES
+    if learns_from_fits(plan):
+        return LabelledCrops(sampler, crop, seed)
+    return RandomCrops(sampler, crop, seed, tries, not tunes(plan), sampler.pixel_bytes)
 
 
 def _workers(device: torch.device) -> int:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from flowrecon.training.crops import MARGIN, FramePair
+from flowrecon.training.labels import LABEL_BYTES, Labeller
 from flowrecon.training.pairs import Pairs
+from flowrecon.training.plan import learns_from_fits
 
 # Clip i belongs to shard i % SHARDS, however many workers and devices there are.
 SHARDS = 8
@@ -28,7 +30,8 @@ class Sampler:
 
     Args:
         pairs: Those of the run.
-        plan: Its ``seed``, ``steps``, ``batch`` and ``crop`` are read.
+        plan: Its ``seed``, ``steps``, ``batch`` and ``crop`` are read. If its ``recipe`` needs
+            labels, each pair comes with its own.
     """
 
     def __init__(self, pairs: Pairs, plan: Mapping[str, Any]) -> None:
@@ -37,6 +40,10 @@ class Sampler:
         sizes = [(plane.numel(), plane.element_size()) for plane in firsts]
         pixels, sample_bytes = map(max, zip(*sizes, strict=True))
         self.pixel_bytes = 3 * pairs.length * sample_bytes
+        self.read = pairs.read
+        if learns_from_fits(plan):
+            self.read = Labeller(pairs).read
+            self.pixel_bytes += LABEL_BYTES
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
         self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
@@ -64,7 +71,7 @@ class Sampler:
         # A video is read in order, since a step back would cost another seek.
         for due in range(oldest if self.pairs.has_video else place, place + 1):
             if due not in window:
-                window[due] = self.pairs.read(self._index(shard, due), cursor=shard)
+                window[due] = self.read(self._index(shard, due), cursor=shard)
         return window[place]
 
     def _index(self, shard: int, place: int) -> int:

@@ -19,6 +19,7 @@ from flowrecon.objective.teacher import teacher_report
 from flowrecon.ops import in_frame, resize_flow
 from flowrecon.training.collage import collage
 from flowrecon.training.crops import seen_by, without_margin
+from flowrecon.training.imitation import Imitation
 from flowrecon.training.start import copied
 
 _REFINING_STEPS = 10
@@ -58,6 +59,8 @@ class Tuning(nn.Module):
             made, mask = _collage(frames, seeds), None
             if known is not None:  # the same seeds make the same collage of the masks
                 mask = _collage(known, seeds)[:, :, 0].round()
+        if not isinstance(self.recipe, Imitation):  # whose crops have no margin
+            made, mask = without_margin(made), None if mask is None else without_margin(mask)
         held, flows = _flows(self.anchor, made), _flows(self.network, made)
         # The anchor is in evaluation mode, in which many networks give only their best flow.
         if [flow.shape for flow in held] != [flow.shape for flow in flows]:
@@ -83,7 +86,7 @@ class Tuning(nn.Module):
 
 def _collage(clip: Tensor, seeds: Tensor | None) -> Tensor:
     pair = clip[:, :, :2]
-    return without_margin(collage(pair, Draws(pair, seeds)))
+    return collage(pair, Draws(pair, seeds))
 
 
 def _flows(network: nn.Module, clip: Tensor) -> list[Tensor]:

@@ -94,4 +94,5 @@ def _from_version_3(state: State) -> State:
 
 def _from_version_4(state: State) -> State:
     # Its score was of another kind, so the first and the best weights are validated again.
-    return state | {"version": 5, "start": None, "best": None, "scores": {}, "pace": {}}
+    state = state | {"start": None, "best": None, "scores": {}, "pace": {}}
+    return state | {"version": 5, "plan": state["plan"] | {"optimizer": "adam"}}

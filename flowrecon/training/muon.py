@@ -1,0 +1,42 @@
+"""Muon (Jordan et al., 2024): momentum, whose matrices are made orthogonal before each step.
+
+torch has it only since 2.9, and only for matrices.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.9
+# The odd polynomial of the Newton-Schulz iteration, which drives singular values to about 1.
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+
+
+class Muon(torch.optim.Optimizer):
+    """A convolution counts as a matrix with a row for each output, and a bias as a single row."""
+
+    def __init__(self, weights: Iterable[Tensor]) -> None:
+        super().__init__(weights, {"lr": 0.0})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if (gradient := weight.grad) is None:
+                    continue
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                ahead = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+                weight.sub_(orthogonal(ahead), alpha=group["lr"])
+
+
+def orthogonal(update: Tensor) -> Tensor:
+    """The same singular vectors, with singular values between 0.7 and 1.2 unless they are tiny."""
+    matrix = update / update.norm().clamp_min(1e-20)
+    if update.dim() < 2:
+        return matrix
+    matrix, (a, b, c) = matrix.flatten(1), _POLYNOMIAL
+    for _ in range(_ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix.view_as(update)
