@@ -65,19 +65,19 @@ def test_two_commands_lead_from_a_video_to_a_table(run):
         for frame in fr.read_frames("clip"):
             write(frame)
     said = run("train mouse.mp4 -o run --steps 4 --every 2 --crop 32 32").stdout
-    assert "pwcnet-small for 4 steps" in said and "from 10 pairs, and 1 more score it" in said
+    assert "lknet for 4 steps" in said and "from 10 pairs, and 1 more score it" in said
     assert sorted(path.name for path in Path("run").iterdir()) == [
         *("best.pt", "checkpoint.pt", "curve.png", "log.csv", "step0000002.jpg", "step0000004.jpg"),
         "verdict.txt",
     ]
-    assert [row["step"] for row in log("run")] == [2, 4] and log("run")[-1]["teacher"] > 0
+    assert [row["step"] for row in log("run")] == [2, 4] and log("run")[-1]["fit"] > 0
     assert fr.read_image("run/curve.png").std() > 0.01
     run("apply run mouse.mp4 -o flows --table motion.csv")
     assert len(list(Path("flows").glob("*.flo"))) == 13
     assert len(Path("motion.csv").read_text().splitlines()) == 14
 
 
-@pytest.mark.parametrize("init", ["", "--init start.pt --tune"])
+@pytest.mark.parametrize("init", ["", "--network pwcnet-small", "--init start.pt --tune"])
 def test_it_resumes_to_the_same_result_whichever_write_is_interrupted(
     run, monkeypatch, no_curves, init
 ):
@@ -182,12 +182,18 @@ def test_the_error_on_a_known_pair_is_logged_and_changes_nothing(run, refused, n
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_mixed_precision_rounds_differently_and_keeps_the_loss(run, no_curves, dtype):
+@pytest.mark.parametrize(("network", "layer"), [("lknet", "coarse"), ("pwcnet-small", "decoder")])
+def test_mixed_precision_rounds_differently_and_keeps_the_loss(
+    run, no_curves, dtype, network, layer
+):
+    options = f"{SHORT} --steps 2 --batch 1 --crop 16 16 --network {network}"
     for name in ("float32", dtype):
-        run(f"train clip {SHORT} --steps 2 --batch 1 --crop 16 16 --precision {name} -o {name}")
+        run(f"train clip {options} --precision {name} -o {name}")
     full, half = (log(name)[0]["loss"] for name in ("float32", dtype))
     assert half == pytest.approx(full, abs=0.01)
-    heads = (weights(f"{name}/checkpoint.pt")["decoder.head.weight"] for name in ("float32", dtype))
+    heads = (
+        weights(f"{name}/checkpoint.pt")[f"{layer}.head.weight"] for name in ("float32", dtype)
+    )
     assert not torch.equal(*heads)
     state = fr.models.load_checkpoint(f"{dtype}/checkpoint.pt")[1]
     assert bool(state["scaler"]) == (dtype == "float16")
@@ -225,13 +231,13 @@ def test_a_new_network_that_does_not_improve_keeps_its_start_and_says_so(
     score_in_turn(monkeypatch, [1, 2, 3])
     assert "did not improve" in run(f"train clip {SHORT} --seed 7 -o run").stdout
     torch.manual_seed(7)
-    first = fr.models.PWCNet("small").state_dict()
+    first = fr.models.LKNet().state_dict()
     torch.testing.assert_close(weights("run/best.pt"), first, rtol=0, atol=0)
     with pytest.warns(UserWarning, match="untrained"):
         fr.models.load("run")
 
 
-@pytest.mark.parametrize("init", ["", "--init net.pt --tune"])
+@pytest.mark.parametrize("init", ["--network pwcnet-small", "--init net.pt --tune"])
 def test_a_run_that_diverges_fails_keeps_nothing_worse_and_is_not_applied(
     run, refused, no_curves, init
 ):
@@ -247,10 +253,11 @@ def test_a_run_that_diverges_fails_keeps_nothing_worse_and_is_not_applied(
 def test_a_run_that_diverged_late_may_go_on_from_its_last_sound_step(
     run, refused, monkeypatch, no_curves
 ):
-    run(f"train clip {SHORT} -o whole")
+    command = f"train clip {SHORT} --network pwcnet-small -o"
+    run(f"{command} whole")
     with monkeypatch.context() as patch:
         patch.setattr(loop, "schedule", lambda *a, real=loop.schedule: real(*a) + 1e4 * (a[0] > 1))
-        assert "diverged before step 4" in run(f"train clip {SHORT} -o run", 1).stderr
+        assert "diverged before step 4" in run(f"{command} run", 1).stderr
     assert "diverged before step 4" in refused("apply run clip -o flows")
     run(f"train clip {SHORT} -o run")
     assert_same_run("run", "whole")
@@ -320,6 +327,12 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
     [
         *(f"--recipe {name}" for name in RECIPES if "kitti" not in name),
         "--recipe SMURF_Kitti --network raft_small --precision bf16",
+        "--network pwcnet-small --recipe fit",
+        "--network raft-small --recipe fit",
+        "--network lknet --recipe default",
+        "--network lknet --recipe smurf-sintel",
+        "--init lk.pt --tune",
+        "--init grey.pt --tune --recipe fit",
         "--init grey.pt",
         "--init grey.pt --tune",
         "--init grey.pt --tune --recipe uflow-sintel",
@@ -327,12 +340,14 @@ def test_the_anchor_holds_a_network_near_its_start(run, no_curves):
 )
 def test_every_recipe_and_kind_of_network_trains_on_one_pair(run, no_curves, options):
     fr.models.save_checkpoint("grey.pt", fr.models.PWCNet("small", channels=1))
+    fr.models.save_checkpoint("lk.pt", fr.models.LKNet(channels=1))
     said = run(
         f"train clip/0.png clip/1.png --steps 2 --every 2 --batch 1 --crop 32 32 {options} -o r"
     )
     assert "from 1 pair. Too few to hold any back" in said.stdout
     moments = fr.models.load_checkpoint("r/checkpoint.pt")[1]["optimizer"]["state"].values()
-    assert log("r")[-1]["loss"] > 0 and any(entry["exp_avg"].any() for entry in moments)
+    means = (entry.get("exp_avg", entry.get("momentum")) for entry in moments)
+    assert log("r")[-1]["loss"] > 0 and any(mean.any() for mean in means)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -349,20 +364,29 @@ def test_a_gpu_is_used_with_mixed_precision(run, no_curves, precision):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_a_later_step_never_waits_for_the_gpu_in_a_run_that_began_on_a_cpu(run, no_curves, dtype):
-    run(f"train clip {SHORT} --batch 1 -o run")
+@pytest.mark.parametrize(
+    ("name", "length", "term", "dtype"),
+    [
+        ("lknet", 3, "fit", "bfloat16"),
+        ("pwcnet-small", 2, "teacher", "bfloat16"),
+        ("pwcnet-small", 2, "teacher", "float16"),
+    ],
+)
+def test_a_later_step_never_waits_for_the_gpu_in_a_run_that_began_on_a_cpu(
+    run, no_curves, dtype, name, length, term
+):
+    run(f"train clip {SHORT} --batch 1 --network {name} -o run")
     network, state = fr.models.load_checkpoint("run/checkpoint.pt")
     plan, device = state["plan"] | {"steps": 8}, torch.device("cuda", 0)
     steps = loop.Loop(build(network, None, plan), plan, state, device=device, autocast=dtype)
-    clips = torch.rand(1, 3, 2, 64, 64, device=device)
+    clips = torch.rand(1, 3, length, 64, 64, device=device)
     steps._descend(clips)  # the first call checks the frames
     torch.cuda.set_sync_debug_mode("error")
     try:
         summary = steps._descend(clips)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert summary["teacher"] > 0
+    assert summary[term] > 0
 
 
 def test_under_torchrun_a_process_takes_its_gpu_before_it_tries_one(refused, monkeypatch):
@@ -375,10 +399,12 @@ def test_under_torchrun_a_process_takes_its_gpu_before_it_tries_one(refused, mon
     assert taken == [2]
 
 
-def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves):
-    run(f"train clip {SHORT} -o one")
+@pytest.mark.parametrize("network", ["lknet", "pwcnet-small"])
+def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves, network):
+    train = f"train clip {SHORT} --network {network} -o"
+    run(f"{train} one")
     torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
-    command = [sys.executable, *f"{torchrun} -m flowrecon train clip {SHORT} -o two".split()]
+    command = [sys.executable, *f"{torchrun} -m flowrecon {train} two".split()]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr

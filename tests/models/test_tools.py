@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.models import test_pwcnet, test_raft
+from tests.models import test_lknet, test_pwcnet, test_raft
 from tests.models.test_pwcnet import assert_close, lively
 
 slow = pytest.mark.slow
@@ -79,3 +79,9 @@ def test_raft_compiles_to_one_graph_with_the_same_gradient(size, backend, dynami
     for index, frame in enumerate(frames):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_close(outcome(compiled, frame), outcome(model, frame))
+
+
+def test_lknet_compiles_to_one_graph_and_exports():
+    model, clip = test_lknet.lively().double(), torch.rand(1, 3, 2, 20, 28).double()
+    assert_close(torch.compile(model, fullgraph=True, backend="eager")(clip), model(clip))
+    assert_close(torch.export.export(model, (clip,)).module()(clip), model(clip))

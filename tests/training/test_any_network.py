@@ -81,7 +81,8 @@ def test_it_returns_the_best_network_and_leaves_the_given_one_and_the_generator(
 @pytest.mark.parametrize(
     ("option", "build"),
     [
-        ("", lambda: PWCNet("small")),
+        ("", fr.models.LKNet),
+        ("--network pwcnet-small", lambda: PWCNet("small")),
         ("--network mynet:build", mynet.build),
         ("--network ./mynet.py:Matcher", mynet.Matcher),
         ("--init net.pt", lambda: load("net.pt")),
@@ -343,6 +344,7 @@ def test_init_takes_a_network_of_ours_that_matches_no_row(run, monkeypatch):
         ({"tune": False, "anchor": 1}, ValueError, "does not go with"),
         ({"tune": True}, ValueError, "needs --init"),
         ({"loss": "uflow-sintel"}, TypeError, "recipe="),
+        ({"loss": fr.UnsupervisedLoss(), "recipe": "fit"}, ValueError, "no loss to replace"),
         ({"length": 3}, ValueError, "Pass loss="),
         ({"loss": fr.UnsupervisedLoss({"score": mynet.Learnt()})}, ValueError, "Rename"),
         ({"network": mynet.build}, TypeError, "Call it"),

@@ -1,0 +1,36 @@
+"""Muon steps along the gradient's singular vectors."""
+
+import pytest
+import torch
+
+from flowrecon.training.muon import Muon, orthogonal
+
+
+@pytest.mark.parametrize("shape", [(8, 5, 3, 3), (24, 3, 1, 1)])
+@pytest.mark.parametrize("scale", [1e-6, 1e3])
+def test_an_update_keeps_its_singular_vectors_and_gets_singular_values_near_one(shape, scale):
+    update = scale * torch.randn(shape, dtype=torch.float64)
+    left, _, right = torch.linalg.svd(update.flatten(1), full_matrices=False)
+    values = left.T @ orthogonal(update).flatten(1) @ right.T
+    torch.testing.assert_close(values, values.diag().diag())
+    assert values.diag().min() > 0.65 and values.diag().max() < 1.25
+
+
+def test_a_bias_moves_by_the_rate_and_nothing_moves_without_a_gradient():
+    bias, idle, unreached = (torch.zeros(shape, requires_grad=True) for shape in (2, (2, 2), 2))
+    bias.grad, idle.grad = torch.tensor([30.0, -40.0]), torch.zeros(2, 2)
+    optimizer = Muon([bias, idle, unreached])
+    optimizer.param_groups[0]["lr"] = 0.5
+    optimizer.step()
+    torch.testing.assert_close(bias.detach(), torch.tensor([-0.3, 0.4]))
+    assert not idle.any() and not unreached.any()
+
+
+def test_momentum_outlasts_one_contrary_gradient():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = Muon([weight])
+    optimizer.param_groups[0]["lr"] = 1
+    for gradient in [1.0] * 20 + [-1.0]:
+        weight.grad = torch.tensor([gradient])
+        optimizer.step()
+    assert weight.item() == -21
