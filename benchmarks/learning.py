@@ -125,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     add, sides = parser.add_argument, ("HEIGHT", "WIDTH")
     add("-o", "--output", type=Path, required=True, help="The folder of the frames and the runs.")
     add("--recordings", nargs="+", choices=NAMES, metavar="NAME", help="%(choices)s")
-    add("--data", type=Path, help="The folder that docs/fit.md describes, for Sintel's scenes.")
+    add("--data", type=Path, help="The folder in docs/dev/fit-method.md, for Sintel's scenes.")
     add("--seed", type=int, default=0, help="That of the recordings and of training (0).")
     add("--size", nargs=2, type=int, default=(160, 200), metavar=sides, help="%(default)s")
     add("--length", type=int, default=26, help="The frames to learn from (%(default)s).")

@@ -1,4 +1,4 @@
-"""Pairs of natural frames with their true flow. docs/fit.md describes their folder."""
+"""Pairs of natural frames with their true flow. docs/dev/fit-method.md has their folder."""
 
 from collections.abc import Iterator
 from pathlib import Path

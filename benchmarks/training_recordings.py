@@ -69,7 +69,7 @@ def known_recording(
 ) -> KnownRecording:
     """One of `NAMES`, with ``length`` frames.
 
-    A scene of Sintel is read from ``data``, the folder that docs/fit.md describes. It has the
+    A scene of Sintel is read from ``data``, the folder in docs/dev/fit-method.md. It has the
     frames that are there, whatever the seed, the size and the length.
     """
     if name not in NAMES:

@@ -22,7 +22,7 @@ _LAST_TOLD_APART = 4
 
 
 class LKNet(nn.Module):
-    """A network of 50,000 weights that learns a recording's motion in minutes, on a CPU.
+    """A network of 39,000 weights that learns a recording's motion in minutes, on a CPU.
 
     It works from coarse to fine. At each level, several flows are proposed for each pixel: the
     solutions of Lucas and Kanade's equations in windows of four sizes, the neighbours' flows, no

@@ -14,7 +14,8 @@ def upsample_flow(flow: Tensor, logits: Tensor, *, rescale: bool = True) -> Tens
 
     With a factor of f, each coarse pixel becomes f by f fine ones. Each of those is f times a
     weighted mean of the 3 by 3 coarse vectors around it, and its nine weights are the softmax of
-    nine logits. Outside the frame the flow counts as 0.
+    nine logits. Outside the frame the flow counts as 0, but keeps its weight. The backward pass
+    keeps only the two inputs, and repeats bit for bit.
 
     Args:
         flow: ``(N, C, h, w)``, in its own pixels. It may have any number of channels, such as one

@@ -1,4 +1,4 @@
-"""Prints the estimates for a GPU that stand in docs/lookup.md. It needs nvcc, but no GPU.
+"""Prints the lookup's estimates in docs/dev/gpu-kernels.md. It needs nvcc, but no GPU.
 
     python -m tests.gpu.lookup_estimates [INTERPRETER]
 

@@ -1,4 +1,4 @@
-"""Each cell's expected end-point error. docs/uncertainty.md gives the model in words."""
+"""Each cell's expected end-point error. docs/dev/fit-method.md gives the model in words."""
 
 from typing import NamedTuple
 
