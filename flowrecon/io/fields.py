@@ -76,14 +76,14 @@ def fields_writer(path: Path) -> Iterator["_Hdf5 | _OmeTiff"]:
                     yield _Hdf5(root, quiet)
                 quiet.check()
         else:
-            from tifffile import TiffWriter
+            from tifffile import TiffWriter, tiffcomment
 
             with (
                 temporary.open("w+b") as file,
                 TiffWriter(file, bigtiff=True, byteorder="<", ome=False) as tiff,
             ):
                 yield (writer := _OmeTiff(tiff))
-                tiff.overwrite_description(writer.xml())
+            tiffcomment(temporary, writer.xml())
 
 
 class _QuietFile(io.FileIO):

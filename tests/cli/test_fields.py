@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -63,6 +65,18 @@ def test_an_ome_tiff_has_the_fields_with_their_names_units_and_times(run, sigma)
     recording = fr.Recording("f.ome.tif")
     assert recording.times == [0, 0.25, 0.5]
     assert recording.pixel_size == pytest.approx((0.5e-6, 2e-6))
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize("line", ["fit ü --fields", "stabilize ü --reference 0 --stop 2 -o"])
+def test_the_ome_xml_is_utf_8_without_character_references(run, line):
+    """Bio-Formats drops all of the metadata if a unit is written as ``&#181;m``."""
+    Path("a").rename("ü")
+    run(f"{line} f.ome.tif --pixel-size 2um")
+    xml = re.search(rb"<\?xml.*</OME>", Path("f.ome.tif").read_bytes(), re.DOTALL)[0]
+    assert b"&#" not in xml
+    pixels = ElementTree.fromstring(xml).find("{*}Image/{*}Pixels")
+    assert (float(pixels.get("PhysicalSizeX")), pixels.get("PhysicalSizeXUnit", "µm")) == (2, "µm")
 
 
 @pytest.mark.usefixtures("turning")
