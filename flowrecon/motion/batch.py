@@ -41,6 +41,7 @@ class Pair:
     """One pair on its way to a flow.
 
     Attributes:
+        choice: That of its part, but without a model if it is to choose its own.
         before: The ``found`` of the pair that ends at this one's first frame, if that pair is
             estimated too. It is only a cache, since the window holds that pair's frames.
         found: What the estimator passes on to the pair after this one.
@@ -48,6 +49,7 @@ class Pair:
 
     part: Part
     window: Window
+    choice: Choice
     skipped: bool
     before: Future[Any] | None
     found: Future[Any] = field(default_factory=Future)
@@ -70,7 +72,7 @@ class Batch:
         check: Callable[..., None],
     ) -> None:
         self.pairs, self.wants_uncertainty, self.check = pairs, wants_uncertainty, check
-        self.choice, self.length = pairs[0].part.choice, len(pairs[0].window)
+        self.choice, self.length = pairs[0].choice, len(pairs[0].window)
         self._device, self._scale = device, scale
         self._images: dict[int, Tensor] = {}
 

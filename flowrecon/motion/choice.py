@@ -14,11 +14,14 @@ class Choice(NamedTuple):
         settles: Whether a network's flow falls back on the background's where the frames say
             nothing.
         far_model: The model between a reference and the other frames, if flows lead from one.
+        most_change: A pair whose `events.change_of` exceeds this is unlike those that ``model``
+            was chosen for, so it chooses its own.
     """
 
     model: Model | None = None
     settles: bool = False
     far_model: Model | None = None
+    most_change: float | None = None
 
     @classmethod
     def former(cls, settings: Mapping[str, Any]) -> "Choice":
@@ -29,8 +32,12 @@ class Choice(NamedTuple):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Choice":
         model, far = (x and Model(**x) for x in (fields["model"], fields.get("far_model")))
-        return cls(model, fields["settles"], far)
+        return cls(model, fields["settles"], far, fields.get("most_change"))
 
     def to_json(self) -> dict[str, Any]:
         fields = {"model": self.model and self.model._asdict(), "settles": self.settles}
-        return fields | ({"far_model": self.far_model._asdict()} if self.far_model else {})
+        further = {
+            "far_model": self.far_model and self.far_model._asdict(),
+            "most_change": self.most_change,
+        }
+        return fields | {name: value for name, value in further.items() if value is not None}

@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 
 @dataclass
 class Manifest:
-    """What a job's flows were made from. docs/cli.md describes the file.
+    """What a job's flows were made from. docs/dev/measurements.md describes the file.
 
     Attributes:
         origins: By the flow's name if each frame is a file. The flows of videos and stacks share
@@ -90,8 +90,11 @@ class Manifest:
         """How a flow was made, if the job has chosen otherwise for its scene."""
         for folder, then in self.choices_of(job, [name]).items():
             if (now := job.choices.get(folder, then)) != then:
-                model = f"with the model of motion {then.model or 'of each pair'}"
-                return model if then.model != now.model else "by another use of the network"
+                if then.model != now.model:
+                    return f"with the model of motion {then.model or 'of each pair'}"
+                if then.settles != now.settles:
+                    return "by another use of the network"
+                return "with other models for its events or its reference"
         return None
 
     def key(self, name: str) -> str | None:

@@ -15,6 +15,7 @@ from flowrecon.fit.pairs import Fitted
 from flowrecon.motion.batch import Batch, upload
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Estimator, Fit, PairFunction
+from flowrecon.motion.events import change_of, most_change
 from flowrecon.motion.scaling import resized, size_of
 from flowrecon.motion.windows import Window
 
@@ -70,24 +71,28 @@ class Fitting(Method):
         self.progress: Callable[[float], object] | None = None
 
     def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
-        model = self._model(samples, scale)
-        if model and model.motion == "smooth":
-            model = self._model(eventful, scale) or model
-        return Choice(model)
+        choice = self._choice(samples, scale) or Choice()
+        if choice.model and choice.model.motion == "smooth":
+            return self._choice(eventful, scale) or choice
+        return choice
 
-    def _model(self, samples: Samples, scale: float) -> fitting.Model | None:
+    def _choice(self, samples: Samples, scale: float) -> Choice | None:
+        changes = []
+
         def frames(window: Window) -> tuple[Tensor, Tensor]:
+            changes.append(change_of(window, scale))
             images = torch.stack(torch.broadcast_tensors(*(frame.image for frame in window)))
             first, second = resized(upload(images, self.device), size_of(images, scale))
             return first, second
 
         options = self.options
         if options.motion == "objects":  # which has no strength to choose
-            return fitting.Model("objects")
+            return Choice(fitting.Model("objects"))
         rest = map(frames, samples)
         if (pair := next(rest, None)) is None:
             return None
-        return fitting.choose_model(chain(iter([pair]), rest), options.motion, options.fast)
+        model = fitting.choose_model(chain(iter([pair]), rest), options.motion, options.fast)
+        return Choice(model, most_change=most_change(changes) if model.motion == "smooth" else None)
 
     def batch_size(self, pixels: int, choice: Choice) -> int:
         """Pairs that choose their own models come alone, since they may choose different ones."""
@@ -150,8 +155,8 @@ class Network(Method):
             self.device = refine.device
 
     def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
-        model = self.refine.choose(samples, scale, eventful).model if self.refine else None
-        return Choice(model, settles=True)
+        choice = self.refine.choose(samples, scale, eventful) if self.refine else Choice()
+        return choice._replace(settles=True)
 
     def __call__(self, batch: Batch) -> Fitted:
         first, second = batch.frames()

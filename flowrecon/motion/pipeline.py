@@ -15,6 +15,8 @@ from torch import Tensor
 from flowrecon.fit.uncertainty import are_unrelated
 from flowrecon.io.flow import UNKNOWN
 from flowrecon.motion.batch import Batch, Pair, Part, download, upload
+from flowrecon.motion.choice import Choice
+from flowrecon.motion.events import is_event
 from flowrecon.motion.methods import Method
 from flowrecon.motion.scaling import resized_flow, size_of
 from flowrecon.motion.step import Step
@@ -59,14 +61,17 @@ class Pipeline:
         torch.empty(_REUSED_BYTES, dtype=torch.uint8, device="cpu")  # which is never touched
         threads, windows = self.threads(), _windows_of(parts)
         if threads > 1:
-            windows = read_ahead(windows, lambda item: self._batch_size(*item) + 1)
+            windows = read_ahead(
+                windows, lambda item: self._batch_size(item[0].choice, item[1]) + 1
+            )
 
         def layout_for(pairs: list[Pair]) -> Layout:
             most = threads if self.method.is_parallel else 1
             return side_by_side(most, pixels_of(pairs[0].window), self.pairs)
 
         with closing(windows):
-            for layout, batches in groupby(self._batches(_pairs_of(windows)), layout_for):
+            pairs = _pairs_of(windows, self.scale)
+            for layout, batches in groupby(self._batches(pairs), layout_for):
                 # A GPU works on the next batch while the caller takes the steps of this one.
                 ahead = 2 * layout.workers or int(self.method.device.type == "cuda")
                 with Workers(layout) as workers:
@@ -74,8 +79,8 @@ class Pipeline:
                     for steps in delayed(begun, ahead):
                         yield from steps.result()
 
-    def _batch_size(self, part: Part, window: Window) -> int:
-        return self.method.batch_size(pixels_of(window), part.choice)
+    def _batch_size(self, choice: Choice, window: Window) -> int:
+        return self.method.batch_size(pixels_of(window), choice)
 
     def _batches(self, pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
         """Runs of pairs that are alike. A skipped one comes alone."""
@@ -86,7 +91,7 @@ class Pipeline:
                     yield batch
                     batch = []
                 batch.append(pair)
-                if pair.skipped or len(batch) >= self._batch_size(pair.part, pair.window):
+                if pair.skipped or len(batch) >= self._batch_size(pair.choice, pair.window):
                     yield batch
                     batch = []
         except BrokenRecording:
@@ -159,19 +164,23 @@ def _windows_of(parts: Iterable[Part]) -> Generator[tuple[Part, Window], None, N
             part.error = error
 
 
-def _pairs_of(windows: Iterator[tuple[Part, Window]]) -> Iterator[Pair]:
+def _pairs_of(windows: Iterator[tuple[Part, Window]], scale: float) -> Iterator[Pair]:
     for part, items in groupby(windows, lambda item: item[0]):
         recent: list[Future[Any] | None] = []
         for _, window in items:
+            choice, skipped = part.choice, bool(part.skip and part.skip(window[-2].index))
+            if not skipped and is_event(window, choice, scale):
+                # The pair before may have had another model, so this one does without its help.
+                choice, window = choice._replace(model=None), window[-2:]
             gap = window[-1].index - window[-2].index
             before = recent[0] if len(recent) == gap and len(window) > 2 else None
-            pair = Pair(part, window, bool(part.skip and part.skip(window[-2].index)), before)
+            pair = Pair(part, window, choice, skipped, before)
             recent = [*recent, None if pair.skipped else pair.found][-gap:]
             yield pair
 
 
 def _kind(pair: Pair) -> object:
-    return pair.skipped, pair.part.choice, [frame.image.shape for frame in pair.window]
+    return pair.skipped, pair.choice, [frame.image.shape for frame in pair.window]
 
 
 def _without_flow(window: Window) -> Step:

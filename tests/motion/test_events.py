@@ -22,6 +22,14 @@ def firsts(pairs):
     return [pair[0].index for pair in pairs]
 
 
+@pytest.fixture(params=["searched", "too long to search"])
+def event_found_or_missed(request, monkeypatch):
+    """The search reads only a part of a long recording, which need not have the event."""
+    if request.param != "searched":
+        monkeypatch.setattr("flowrecon.motion.events._runs", lambda *_: [range(EVENT - 2)])
+
+
+@pytest.mark.usefixtures("event_found_or_missed")
 @pytest.mark.parametrize("motion", ["auto", "smooth"])
 def test_one_beat_of_a_drifting_tissue_is_not_erased(tmp_path, motion):
     drift, beat = lab_frames.shift(DRIFT), lab_frames.wave(0.6, 40)
@@ -55,11 +63,12 @@ def test_only_a_pair_that_stands_out_is_an_event(tmp_path, gap, pairs):
 
 def test_the_search_reads_a_bounded_part_of_a_long_recording(tmp_path, monkeypatch):
     recording, read = movie(tmp_path, torch.zeros(3000, 1, 6, 8)), []
-    monkeypatch.setattr("flowrecon.motion.events._change", lambda pair: read.append(pair) or 0)
+    monkeypatch.setattr("flowrecon.motion.events.change_of", lambda pair: read.append(pair) or 0)
     assert not list(eventful_pairs(recording))
     assert firsts(read) == [k for start in range(199, 3000, 600) for k in range(start, start + 200)]
 
 
+@pytest.mark.usefixtures("event_found_or_missed")
 def test_a_brief_visitor_to_a_drifting_scene_keeps_its_speed(tmp_path):
     grounds = [lab_frames.speckle(SIZE, lab_frames.shift(k * DRIFT), noise=0)[1] for k in range(36)]
     frames, visitor = torch.stack(grounds), lab_frames.speckle((28, 28), lab_frames.shift(0))[0]
@@ -71,6 +80,7 @@ def test_a_brief_visitor_to_a_drifting_scene_keeps_its_speed(tmp_path):
     assert step.flow[0, 34:54, 37:57].median().item() == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.usefixtures("event_found_or_missed")
 def test_a_beat_that_returns_is_not_erased_from_a_reference_a_track_or_a_still_movie(tmp_path):
     drift, beat = lab_frames.shift(DRIFT / 5), lab_frames.wave(0.6, 40)
 

@@ -94,7 +94,9 @@ class Follower:
         view = self._view(frame, flow := self._chained(step))
         if self._matcher.is_smooth and (clear := self._clear_of_hidden(frame, view)) is not None:
             view = self._view(frame, flow := self._chained(self._step_around(clear, frame)))
-        flow = self._corrected(frame, self._with_direct_match(frame, flow, view), view)
+        matcher = self._matcher.adapted(self.reference, self.last, frame)
+        flow = self._with_direct_match(matcher, frame, flow, view)
+        flow = self._corrected(matcher, frame, flow, view)
         view = self._view(frame, flow)
         visible = self._shows(view)
         flow = self._flow if self._is_lost(view, visible) else self._with_hidden(flow, visible)
@@ -110,6 +112,7 @@ class Follower:
         view = self._view(frame, flow)
         if self._is_lost(view, visible := self._shows(view)):
             return torch.zeros_like(visible[0])
+        self._matcher = self._matcher.adapted(self.reference, self.last, frame)
         self.last, self._flow, self._visible = frame, flow, visible
         # The strip that a slow object covers in each frame is too thin to count as hidden. It keeps
         # its old looks, so that it does once it has grown.
@@ -190,14 +193,16 @@ class Follower:
         visible = self._visible if visible is None else visible
         return flow.where(visible, self._flow + continued(flow - self._flow, visible))
 
-    def _with_direct_match(self, frame: Frame, flow: Tensor, view: _View) -> Tensor:
+    def _with_direct_match(
+        self, matcher: Matcher, frame: Frame, flow: Tensor, view: _View
+    ) -> Tensor:
         """The direct flow from the reference, wherever that is clearly better than the chain."""
         chained = self._first_match(frame, view, flow)
         is_off = chained.mismatch(view.allowance) > _SAME
         is_sound = is_off.sum() < _FEW and chained.unexplained() < _NEARLY_ALL
         if is_sound and 2 * view.known.sum() > self._is_known.sum():
             return flow
-        step = self._matcher.far(self.reference, frame._replace(image=view.image[0]))
+        step = matcher.far(self.reference, frame._replace(image=view.image[0]))
         direct = without_gaps(step.flow[None])
         match = self._first_match(frame, view, direct)
         if chained.unexplained() >= _NEARLY_ALL and match.unexplained() < _STILL_VISIBLE:
@@ -212,7 +217,7 @@ class Follower:
         voters = found | (followed & view.recent.is_telling(view.allowance))
         return direct.where(local_mean(filled(found.float(), voters.float()), _SPILL) > 0.5, flow)
 
-    def _corrected(self, frame: Frame, flow: Tensor, view: _View) -> Tensor:
+    def _corrected(self, matcher: Matcher, frame: Frame, flow: Tensor, view: _View) -> Tensor:
         """The flow without its drift, as far as the frame still looks like the reference."""
         # An estimator cannot see the chain's fine noise, which would pile up if it stayed in.
         guess = smoothed(flow)
@@ -221,7 +226,7 @@ class Follower:
             mismatch = self._first_match(frame, view, guess).mismatch(view.allowance)
             shown &= ~_shrunk(mismatch > _OTHER)
         warped = spline_warp(view.image, guess).where(shown, self._seen_first)
-        rest = self._matcher.rest(self.reference, frame._replace(image=warped[0])).flow
+        rest = matcher.rest(self.reference, frame._replace(image=warped[0])).flow
         corrected = compose_flows(without_gaps(rest[None]), guess)
         doubt = _doubt(self._first_match(frame, view, corrected), view)
         trust = ((_FOUND - doubt) / (_FOUND - _SAME)).clamp(0, 1)

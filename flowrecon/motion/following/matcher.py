@@ -10,7 +10,7 @@ from flowrecon.fit.pairs import Fitted
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.batch import Batch, Part
 from flowrecon.motion.choice import Choice
-from flowrecon.motion.events import eventful_pairs
+from flowrecon.motion.events import eventful_pairs, is_event
 from flowrecon.motion.following.warping import without_gaps
 from flowrecon.motion.methods import Custom, Fitting, Method, Network
 from flowrecon.motion.pipeline import Pipeline
@@ -42,6 +42,17 @@ class Matcher(NamedTuple):
         method = _Refining(self.method.options) if isinstance(self.method, Fitting) else self.method
         return _estimate(method, self._far_choice, reference, warped)
 
+    def adapted(self, reference: Frame, last: Frame, frame: Frame) -> "Matcher":
+        """The matcher for a frame and those after it, if it follows ``last``.
+
+        After an event that the choice has not seen, a stiff model would wear its traces away.
+        """
+        if (far := self.choice.far_model) is None or not is_event([last, frame], self.choice):
+            return self
+        new = with_far_model(self.method, self.choice, [[reference, frame]], 1.0)
+        is_softer = new.far_model is not None and new.far_model.length < far.length
+        return self._replace(choice=new) if is_softer else self
+
     @property
     def is_smooth(self) -> bool:
         """Whether the flow between neighbours cannot tear."""
@@ -49,7 +60,8 @@ class Matcher(NamedTuple):
 
     @property
     def _far_choice(self) -> Choice:
-        return self.choice._replace(model=self.choice.far_model or self.choice.model)
+        model = self.choice.far_model or self.choice.model
+        return self.choice._replace(model=model, most_change=None)
 
 
 class _Refining(Fitting):
