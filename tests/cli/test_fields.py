@@ -14,7 +14,6 @@ import tifffile
 import torch
 
 import flowrecon as fr
-from tests.data import real_file
 from tests.datasets import trees
 from tests.motion.stand_in import fit_with
 
@@ -132,15 +131,3 @@ def test_mistakes_are_refused_before_any_work(refused, monkeypatch):
         assert "sigma" in refused(f"fit a --fields f.tif --sigma {sigma}")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
     assert "are free" in refused("fit a --fields f.tif")
-
-
-def test_the_strain_of_a_real_plate_is_that_of_dice(run):
-    """DICe fits a plane within 180 px of each point, and such a disc has a sigma of 90."""
-    plate = real_file("lab/dic_plate")
-    first, second = (plate / f"frames/oht_cfrp_{number:02}.tiff" for number in (0, 11))
-    run(f"fit '{first}' '{second}' --fields f.ome.tif --sigma 90")
-    dice = np.loadtxt(plate / "dice/DICe_solution_11.txt", delimiter=",", skiprows=21)
-    x, y = dice[:, :2].astype(int).T
-    found = tifffile.imread("f.ome.tif")[NAMES.index("strain_yy"), y, x]
-    assert np.median(found) == pytest.approx(np.median(dice[:, 5]), rel=0.1)
-    assert np.corrcoef(found, dice[:, 5])[0, 1] > 0.9

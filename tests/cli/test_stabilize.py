@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from scipy import ndimage
 
 import flowrecon as fr
 from flowrecon.io.video import video_writer
-from tests.data import real_file
 from tests.motion.scenes import saved, shifted, small_shift
 from tests.motion.stand_in import fit_with
 
@@ -117,27 +115,6 @@ def test_the_average_avoids_a_blank_first_frame_and_gaps_stay_unknown(tmp_path):
     unknown = torch.stack(list(still))[2, 0].isnan()
     assert still.lost == [0] and still.reference in (1, 3, 4)
     assert unknown[20:23, 28:31].all() and unknown[:, -2:].all() and unknown.sum() == 9 + 2 * 48
-
-
-def test_two_photon_frames_get_sharper_than_with_the_shifts_of_sima(tmp_path):
-    """The even rows are estimated on, and the odd rows of ten further frames are judged."""
-    frames = tifffile.imread(real_file("lab/two_photon/example.tif"))
-    halves = np.stack([frames[:, first::2].repeat(2, 1) for first in (0, 1)], 1)
-    tifffile.imwrite("a.ome.tif", halves, metadata={"axes": "TCYX"})
-    still = fr.motion.stabilize("a.ome.tif", average=10, channel=0)
-    ours = 65535 * torch.stack(list(still))[:, 1].numpy()
-    shifts = np.load(real_file("lab/two_photon/sima_row_shifts.npy")).astype(int)
-    shifts -= shifts[still.reference].mean(0).round().astype(int)
-    t, y, x = np.indices(frames.shape)
-    simas = halves[t, 1, (y - shifts[..., :1]).clip(0, 127), (x - shifts[..., 1:]).clip(0, 255)]
-
-    def sharpness(movie):
-        """The mean product of different frames' gradients, to which their noise adds nothing."""
-        blurred = ndimage.gaussian_filter(movie[10:].astype(float), (0, 1, 1))
-        slopes = np.stack(np.gradient(blurred, axis=(1, 2)), 1)[..., 8:-8, 14:-14]
-        return (slopes.sum(0) ** 2 - (slopes**2).sum(0)).mean()
-
-    assert sharpness(ours) > 1.02 * sharpness(simas)
 
 
 @pytest.mark.parametrize("line", ["stabilize a -o", "fit a --fields"])

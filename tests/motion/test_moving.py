@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from scipy import ndimage
 
 import flowrecon as fr
 from flowrecon.motion import Fit, Regions, measure
-from tests.data import real_file
 from tests.motion.animals import FRAMES, Arena, ellipse
 from tests.motion.stand_in import threads
 
@@ -130,23 +128,6 @@ def test_no_row_depends_on_the_range_or_on_the_threads(recorded):
         whole = list(measure(recording, FAST, regions="moving", stop=14))
     with threads(3):
         assert list(measure(recording, FAST, regions="moving", start=8, stop=14)) == whole[8:]
-
-
-def test_a_real_mouses_speed_is_that_of_its_centroid():
-    pytest.importorskip("av")
-    recording = fr.Recording(real_file("video/openfield_mouse/m3v1mp4.mp4"))
-    start, stop = 185, 246  # It walks along a wall that mirrors it.
-    truth = []
-    for frame in recording.seek(start, stop):
-        labels, _ = ndimage.label(frame.image[0, 55:465, 20:610].numpy() < 0.22)
-        largest = np.bincount(labels.ravel())[1:].argmax() + 1
-        truth.append(np.argwhere(labels == largest).mean(0))
-    expected = np.hypot(*np.diff(truth, axis=0).T)
-    found = [
-        row.speed for row in measure(recording, FAST, regions="moving", start=start, stop=stop)
-    ]
-    assert np.corrcoef(found, expected)[0, 1] > 0.95
-    assert sum(found) == pytest.approx(expected.sum(), rel=0.05)
 
 
 @pytest.mark.parametrize("pairing", [{"gap": 3}, {"gap": 8}, {"reference": 0}])

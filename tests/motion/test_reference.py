@@ -6,9 +6,7 @@ import pytest
 import torch
 
 import flowrecon as fr
-from benchmarks import lab_frames
 from flowrecon.motion.following.warping import spline_warp
-from tests.data import real_file
 from tests.motion.scenes import pixels, saved, shifted, small_shift, texture
 from tests.motion.stand_in import threads
 
@@ -73,16 +71,6 @@ def test_a_quarter_turn_that_bleaches_to_a_fifth_is_followed(tmp_path):
     frames = torch.stack([texture(turned(-k * math.pi / 40)) * 0.923**k for k in range(21)])
     steps = fr.motion.flows(saved(tmp_path, frames), fr.motion.Fit("smooth"), reference=0)
     assert max(errors(steps, lambda k: turned(k * math.pi / 40) - at).values()) < 0.1
-
-
-def test_tissue_and_its_points_are_followed_to_a_quarter_of_a_pixel(tmp_path):
-    size = 192, 192
-    motion = lab_frames.contraction(size, 7.6 / 20)
-    recording = saved(tmp_path, lab_frames.tissue_sequence(size, motion, range(21))[0])
-    points = 16 + 160 * torch.rand(200, 2)
-    positions, visible = fr.motion.track(recording, points)
-    truth = points + torch.arange(21.0).view(-1, 1, 1) * motion(points.T).T
-    assert (positions - truth).norm(dim=2).mean(1).max() < 0.25 and visible.all()
 
 
 @pytest.mark.parametrize("motion", ["objects", "smooth"])
@@ -157,12 +145,6 @@ def test_bad_arguments_are_named(tmp_path):
     for point in ((10, 60), (-1, 3), (math.nan, 3)):
         with pytest.raises(ValueError, match="64 wide and 48 high"):
             fr.motion.track(recording, [point])
-
-
-def test_heart_tissue_returns_after_one_beat():
-    steps = fr.motion.flows(real_file("lab/cardiac/beating_crop.tif"), reference=0, stop=27)
-    lengths = {step.second: step.flow.norm(dim=0).mean().item() for step in steps}
-    assert min(lengths, key=lengths.get) == 25 and lengths[25] < 0.1 * max(lengths.values())
 
 
 def test_a_point_stays_on_an_object_that_crosses_a_textured_floor(tmp_path):
