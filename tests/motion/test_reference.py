@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -172,3 +173,15 @@ def test_the_direct_match_mends_a_failed_step_on_a_texture_as_fine_as_noise(tmp_
 
     positions, _ = fr.motion.track(saved(tmp_path, frames), [(20, 10)], estimate)
     assert positions[:, 0, 0].tolist() == pytest.approx([20, 21, 24], abs=0.01)
+
+
+def test_a_point_does_not_leap_to_a_spot_that_looks_like_its_own(tmp_path):
+    """Another spot may lie on the pixels more as the reference's did, and so match it better."""
+    draws = torch.from_numpy(np.random.default_rng(3).uniform(-1, 1, (2, 6, 2)))
+    starts = torch.tensor([(x, y) for y in (30, 95) for x in (30, 80, 130)]) + 4 * draws[0]
+    truth = starts + 1.3 * draws[1] * torch.arange(14).view(-1, 1, 1)
+    squares = (pixels((128, 160)) - truth[..., None, None]).square().sum(2)
+    frames = 0.1 + 0.7 * (-squares / (2 * 3**2)).exp().sum(1, keepdim=True).float()
+    recording = saved(tmp_path, frames + 0.01 * torch.randn_like(frames))
+    positions, visible = fr.motion.track(recording, starts)
+    assert (positions - truth).abs().max() < 1 and visible.all()

@@ -29,6 +29,8 @@ _SPILL = 2
 _AROUND = 12  # the radius within which windows vouch for each other
 # The direct match replaces the chain where it leaves less than this share of the difference.
 _CLEARLY = 0.7
+# Further than this many pixels from a chain that still holds, it has only found a look-alike.
+_LEAP = 5.0
 # So many pixels of the reference on one of the frame have been swept up by something that hides
 # them. The first number holds if they no longer look like the reference, and the second always.
 _FEW_CROWD, _CROWD = 1.5, 4
@@ -207,7 +209,9 @@ class Follower:
         match = self._first_match(frame, view, direct)
         if chained.unexplained() >= _NEARLY_ALL and match.unexplained() < _STILL_VISIBLE:
             return direct
-        is_better = match.difference < _CLEARLY * chained.difference
+        is_leap = torch.hypot(*(direct - flow).split(1, 1)) > _LEAP
+        holds = chained.mismatch(view.allowance) < _STILL_VISIBLE
+        is_better = (match.difference < _CLEARLY * chained.difference) & ~(is_leap & holds)
         found = (_doubt(match, view) < _FOUND) & match.is_telling(view.allowance)
         found = _shrunk(found & self._ends_within(frame, direct) & (is_better | ~view.known))
         if step.unrelated or not found.any():
