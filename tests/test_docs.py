@@ -70,7 +70,8 @@ def write_recordings(frames):
         fr.write_image(f"frames/{number}.png", frame)
     shutil.copytree("frames", "plate")
     pages = (4095 * torch.stack(frames)[:, 0]).to(torch.uint16).numpy()
-    tifffile.imwrite("cells.tif", pages, photometric="minisblack")
+    for name in ("heart.tif", "neurons.tif"):
+        tifffile.imwrite(name, pages, photometric="minisblack")
 
 
 def write_data_sets(first, second, flow):

@@ -28,7 +28,12 @@ _MOST_SCENES = 5
 @click.command()
 @click.argument("source", type=_common.PATH)
 @click.argument("methods", nargs=-1)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help='Print {NAME: {"error": px, "bias": px, "seconds": s}}, with null for no flow.',
+)
 @_networks.builder_option
 @click.option(
     "--gap",
@@ -61,7 +66,7 @@ def assess(
     It deforms a few of your frames by known motion like theirs, with noise like theirs, and runs
     the METHODS on those. A method is fit, one of its variants fast, objects and smooth, two of
     these such as smooth-fast, or any weights that apply takes. By default they are fit and its
-    variants. SOURCE is as for fit.
+    variants. Name a run's folder fast as ./fast. SOURCE is as for fit.
 
     \b
       flowrecon assess cells.ome.tif

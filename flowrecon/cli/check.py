@@ -14,8 +14,13 @@ _ROW = "{:<22}{:<10}{:>9}{:>10}  {:<12}{:>10}{:>10}{:>8}  {}"
 def check(device: torch.device) -> None:
     """Run every kernel beside its plain-torch twin, and print errors and speed.
 
-    Errors are relative to the twin's results in float64 on the CPU. Times are of forward plus
-    backward. The exit status is 1 if anything differs by more than rounding.
+    Errors are shares of the twin's largest value in float64 on the CPU. Times are of forward plus
+    backward, at a smaller size on a slow or full device. The twins are not tuned for speed. The
+    last row runs a network, which checks torch's own ops too.
+
+    The exit status is 1 if the device has no kernels, if one fails, or if an error exceeds 1e-9 in
+    float64, 2e-4 in float32, 2e-3 in float16 or 2e-2 in bfloat16. Run it once on a new GPU, and
+    please report a row that fails.
     """
     with fr.use_backend("auto"):
         about = fr.info()

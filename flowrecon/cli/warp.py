@@ -61,6 +61,11 @@ def warp(
 
     PICTURE is the second of the pair. Pixels whose flow is unknown come out black.
 
+    The output keeps the picture's samples if its format can hold them: PNG, PGM, PPM or TIFF for
+    16 bits, TIFF for signed integers and floats, and PNG, BMP or TIFF for a palette. Other depths
+    are scaled up to 8 or 16 bits. Any other format gets 8 bits, with a warning if levels are lost.
+    Labels without a palette look like any grey picture, so give them --mode nearest.
+
     \b
       flowrecon warp b.png flow.flo -o rebuilt_a.png
       flowrecon warp labels_b.png flow.flo -o labels_a.png --mode nearest

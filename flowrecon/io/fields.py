@@ -1,6 +1,6 @@
 """Writes series of named maps, such as displacement and strain, as OME-TIFF or HDF5.
 
-docs/measuring.md describes both layouts.
+docs/dev/measurements.md describes both layouts.
 """
 
 import io
