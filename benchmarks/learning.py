@@ -23,13 +23,24 @@ from typing import Any
 import torch
 
 import flowrecon as fr
+from flowrecon.datasets import Recordings
 from flowrecon.models.runs.folder import START
+from flowrecon.training.pairs import Pairs
 
 from . import flow_peers
-from .study import Estimator, logged_seconds, markdown, remembered, zero_flow
-from .training_recordings import NAMES, SINTEL, KnownRecording, known_recording
+from .study import (
+    Estimator,
+    log_of,
+    logged_seconds,
+    markdown,
+    rank_correlation,
+    remembered,
+    zero_flow,
+)
+from .training_recordings import NAMES, SINTEL, KnownRecording, known_recording, over_regions
 
-# For "seen" and perhaps "later", the error in each region. Also "seconds", and perhaps "minutes".
+# For "seen" and perhaps "later", the error in each region. Also "seconds", and for a run its
+# "minutes" and the rank "correlation" of its score.
 Result = dict[str, Any]
 
 PEERS: dict[str, Estimator] = {
@@ -38,7 +49,8 @@ PEERS: dict[str, Estimator] = {
     "DeepFlow": flow_peers.in_one_call(flow_peers.deepflow),
     "fit_flow": fr.fit_flow,
 }
-_COLUMNS = "Recording", "Method", "Seen, px", "Later, px", "Seconds a pair", "Minutes of training"
+_COLUMNS = ["Recording", "Method", "Seen, px", "Later, px", "Seconds a pair", "Minutes of training"]
+_COLUMNS += ["Rank correlation of the score"]
 _TIMED_CALLS = 5
 
 
@@ -64,8 +76,8 @@ class Trial:
         """Train, and score the result and any weights that it started from."""
         for part, times in self.parts.items():
             self.recording.write(self.folder / part, times.start, times.stop)
-        began = time.monotonic()
-        _flowrecon("train", self.folder / "seen", "-o", self.run, *train_options)
+        scored, began = self._pairs_to_score(), time.monotonic()
+        _flowrecon("train", self.folder / "seen", "-o", self.run, *scored, *train_options)
         seconds = time.monotonic() - began
         # The log also counts the steps from before the run was resumed.
         seconds = max(seconds, logged_seconds(self.run))
@@ -73,7 +85,29 @@ class Trial:
         if (self.run / START).exists():
             results["Start"] = self._score_network(self.run / START, apply_options)
         trained = self._score_network(self.run, apply_options)
-        return results | {"Trained": trained | {"minutes": seconds / 60}}
+        trained |= {"minutes": seconds / 60, "correlation": self._correlation()}
+        return results | {"Trained": trained}
+
+    def _pairs_to_score(self) -> list[str | Path]:
+        """The options that log the true error on the pairs of the held-out score."""
+        words: list[str | Path] = []
+        for index in Pairs(Recordings([self.folder / "seen"])).validated:
+            for region, masks in self.recording.regions.items():
+                if masks[index].any():
+                    pair = self.recording.write(self.folder / f"{index}-{region}", index, index + 2)
+                    fr.write_flow(pair / "truth.flo", self.recording.flows[index], masks[index])
+                    words += ["--score", pair]
+        return words
+
+    def _correlation(self) -> float:
+        """Of the score with the true error, over the run's validations."""
+        rows = log_of(self.run)
+        columns = [name for name in rows[0] if name.startswith("epe ")]
+        errors = [
+            over_regions((name.rpartition("-")[2], float(row[name])) for name in columns)
+            for row in rows
+        ]
+        return rank_correlation([float(row["score"]) for row in rows], errors)
 
     def _score_network(self, weights: Path, options: Sequence[str]) -> Result:
         network = fr.models.load(weights)
@@ -112,6 +146,7 @@ def rows_of(name: str, results: dict[str, Result]) -> list[list[str]]:
             ),
             f"{result['seconds']:.4f}",
             f"{result['minutes']:.1f}" if "minutes" in result else "",
+            f"{result['correlation']:.2f}" if "correlation" in result else "",
         ]
         for region in regions
         for method, result in results.items()

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,23 @@ def zero_flow(first: Tensor, second: Tensor) -> Tensor:
     return first.new_zeros(2, *first.shape[1:])
 
 
+def log_of(run: Path) -> list[dict[str, str]]:
+    with (run / LOG).open(encoding="utf-8") as log:
+        return [*csv.DictReader(log)]
+
+
 def logged_seconds(run: Path) -> float:
     """How long a run has trained, including the time before it was resumed."""
-    with (run / LOG).open() as log:
-        return float([*csv.DictReader(log)][-1]["seconds"])
+    return float(log_of(run)[-1]["seconds"])
+
+
+def rank_correlation(these: Sequence[float], those: Sequence[float]) -> float:
+    """Spearman's coefficient. Equal values share a rank."""
+
+    def ranks(values: Sequence[float]) -> list[float]:
+        return [sum((other < v) + (other <= v) for other in values) for v in values]
+
+    return statistics.correlation(ranks(these), ranks(those))
 
 
 def remembered(path: Path, settings: Mapping[str, Any], compute: Callable[[], Any]) -> Any:

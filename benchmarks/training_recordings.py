@@ -7,10 +7,11 @@ a PNG file, and the same for OpenCV's methods as for ours.
 
 import cmath
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,12 @@ class KnownRecording(NamedTuple):
         for index, frame in enumerate(self.frames[start:stop]):
             fr.write_image(folder / f"{index:06}.png", frame)
         return folder
+
+
+def over_regions(errors: Iterable[tuple[str, float]]) -> float:
+    """One figure for the errors of named regions. An animal may be six times as far off."""
+    regions, values = zip(*errors, strict=True)
+    return fmean(values, [1 / 6 if region == "animal" else 1 for region in regions])
 
 
 def known_recording(

@@ -2,8 +2,10 @@
 
 import csv
 
+import numpy as np
 import pytest
 import torch
+from scipy.stats import spearmanr
 
 import flowrecon as fr
 from benchmarks import flow_peers, learning, teaching
@@ -94,6 +96,11 @@ def test_learning_scores_what_apply_wrote_and_resumes(tmp_path, capsys, monkeypa
     flows = [fr.read_flow(path)[0] for path in sorted(tmp_path.glob("*/flows-run-later/*.flo"))]
     error = (torch.stack(flows) - truth).norm(dim=1)[truth.any(1)].mean().item()
     assert float(rows["animal: on the animal", "Trained"][1]) == pytest.approx(error, abs=1e-3)
+    log = np.genfromtxt(next(tmp_path.glob("*/run/log.csv")), delimiter=",", names=True)
+    weights = {name: 1 if name.endswith("animal") else 6 for name in log.dtype.names}
+    errors = sum(weight * log[name] for name, weight in weights.items() if name.startswith("epe"))
+    expected = spearmanr(log["score"], errors).statistic
+    assert float(rows["animal: on the floor", "Trained"][-1]) == pytest.approx(expected, abs=0.01)
 
     monkeypatch.delattr(learning.subprocess, "run")
     assert learning.main(words) == 0 and capsys.readouterr().out == printed

@@ -8,7 +8,7 @@ from torch import nn
 
 import flowrecon as fr
 from benchmarks import lab_frames
-from benchmarks.score import rank_correlation
+from benchmarks.study import rank_correlation
 from benchmarks.training_recordings import known_recording
 from flowrecon.fit.choice import Model
 from flowrecon.fit.pairs import choose_model, fit_pairs
