@@ -37,6 +37,23 @@ def test_the_fast_mode_follows_a_thing_that_moves_further_than_its_size():
     assert error(flow, 0, 0).median() < 0.1
 
 
+def test_fewer_than_one_spot_in_a_hundred_is_taken_for_its_twin():
+    y, x = torch.meshgrid(torch.arange(128), torch.arange(160), indexing="ij")
+    grid = torch.cartesian_prod(torch.tensor([30.0, 80, 130]), torch.tensor([30.0, 95]))
+
+    def frame(places, width):
+        spots = sum((-((x - a) ** 2 + (y - b) ** 2) / (2 * width**2)).exp() for a, b in places)
+        return 0.1 + 0.7 * spots + 0.01 * torch.randn(1, 128, 160)
+
+    leaps = 0
+    for width in [2, 3, 4] * 50:
+        places, steps = grid + 16 * torch.rand(6, 2) - 8, 2.6 * torch.rand(6, 2) - 1.3
+        flow = fr.fit_flow(frame(places, width), frame(places + steps, width), motion="objects")
+        columns, rows = places.round().long().T
+        leaps += ((flow[:, rows, columns].T - steps).norm(dim=1) > 5).sum()
+    assert leaps < 0.01 * 900
+
+
 def test_refining_reaches_a_flow_that_is_four_pixels_off():
     first, second = shifted(4, -2, 96, 128)
     flow = fr.fit_flow(first, second, motion="objects", initial=torch.zeros(2, 96, 128))

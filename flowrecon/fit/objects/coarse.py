@@ -76,6 +76,9 @@ def _fit(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The best vectors, the trust in them, and the planes through those that are trusted."""
     (images, usable), margin = level, _MATCH_MARGIN
+    if other is not None and effort.aligns_first:
+        # Or a far twin, which happens to lie on the grid, would match better than the thing itself.
+        flow = run(ALIGN, features, usable, flow)
     for distances in effort.rounds:
         distances = distances if other is None else (0, *distances)
         rules = _NEAREST, 0.0, _OUTSIDE, _OUTSIDE, _NEAR_MARGIN, margin

@@ -14,9 +14,8 @@ class Coarse(NamedTuple):
     comparisons: int  # the most that matching may make at one level, for each pixel of a frame
     fits: int  # of the planes; a second one discounts the outliers of the first
     longest: int  # the longest step of the planes' sums
-    refined: bool = (
-        True  # whether its finest level is refined too, even where that could be skipped
-    )
+    refined: bool = True  # whether its finest level is refined too, though that could be skipped
+    aligns_first: bool = True  # whether a vector is made precise before it meets its far matches
 
 
 class Fine(NamedTuple):
@@ -86,6 +85,7 @@ FAST = Effort(
         fits=1,
         longest=8,
         refined=False,
+        aligns_first=False,
     ),
     {
         1: _QUICK._replace(
