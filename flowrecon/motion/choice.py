@@ -12,7 +12,7 @@ class Choice(NamedTuple):
     Attributes:
         model: The model of motion of a fit. Without one, each pair chooses its own.
         settles: Whether a network's flow falls back on the background's where the frames say
-            nothing.
+            nothing. It does not if the recording's motion is smooth.
         far_model: The model between a reference and the other frames, if flows lead from one.
         most_change: A pair whose `events.change_of` exceeds this is unlike those that ``model``
             was chosen for, so it chooses its own.

@@ -155,8 +155,12 @@ class Network(Method):
             self.device = refine.device
 
     def choose(self, samples: Samples, scale: float, eventful: Samples = ()) -> Choice:
-        choice = self.refine.choose(samples, scale, eventful) if self.refine else Choice()
-        return choice._replace(settles=True)
+        if self.refine:
+            choice = fitted = self.refine.choose(samples, scale, eventful)
+        else:
+            choice, fitted = Choice(), Fitting(Fit(fast=True)).choose(samples, scale)
+        # Smooth motion may be too faint to show in any one place, so falling back would erase it.
+        return choice._replace(settles=not (fitted.model and fitted.model.motion == "smooth"))
 
     def __call__(self, batch: Batch) -> Fitted:
         first, second = batch.frames()

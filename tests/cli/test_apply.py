@@ -23,12 +23,18 @@ def network():
     return network
 
 
-def test_it_writes_the_networks_flow_and_settles_that_of_a_recording(run, frames, network):
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_it_settles_the_flow_of_a_recording_unless_that_is_smooth(run, frames, network, is_smooth):
+    if not is_smooth:
+        for path in Path("frames").glob("*.png"):
+            fr.write_image(path, 0.5 + 0.01 * torch.randn_like(fr.read_image(path)))
     run("apply net.pt frames -o flows")
     run("apply net.pt frames/f9.png frames/f10.png -o one.flo --color one.png")
     pair = [fr.read_image(f"frames/{name}.png")[None] for name in ("f9", "f10")]
     own = fr.models.estimate_flow(network, *pair)
-    for path, expected in ("flows/000001.flo", settled(*pair, own).flow), ("one.flo", own):
+    calm = settled(*pair, own).flow
+    assert (calm - own).abs().max() > 0.1
+    for path, expected in ("flows/000001.flo", own if is_smooth else calm), ("one.flo", own):
         torch.testing.assert_close(fr.read_flow(path)[0], expected[0], rtol=0, atol=0.02)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 import flowrecon as fr
+from benchmarks.training_recordings import known_recording
 from flowrecon.fit import pairs
 from flowrecon.fit.frame_before import with_frame_before
 from flowrecon.motion import Fit, flows
@@ -112,6 +113,19 @@ def test_a_network_finds_no_motion_on_a_recordings_blank_floor():
         lambda a, b: torch.full((2, *a.shape[1:]), 5.0), root := trees.sintel(Path("set"))
     )
     assert fr.evaluate(Restless(), root) == own
+
+
+@pytest.mark.parametrize("photons", [20, 400])
+def test_a_network_keeps_smooth_motion_that_is_too_faint_to_show_in_any_one_place(photons):
+    tissue = known_recording(f"tissue-{photons}", seed=3, length=6)
+
+    class Knowing(torch.nn.Module):
+        def forward(self, clip):
+            pair = (tissue.frames - clip[0, :1, 0]).abs().sum((1, 2, 3)).argmin()
+            return tissue.flows[pair, None]
+
+    found = torch.stack([step.flow for step in flows(write(tissue.frames), Knowing())])
+    torch.testing.assert_close(found, tissue.flows)
 
 
 def test_half_the_size_gives_the_speed_in_the_recordings_pixels(run):
