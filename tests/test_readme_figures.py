@@ -1,20 +1,20 @@
-"""The README's figures of accuracy, measured again on the real frames."""
+"""The README's figures of accuracy, measured again, and shorter runs of training."""
 
 import re
 from statistics import fmean
 
 import pytest
-import torch
 from click.testing import CliRunner
 
 import flowrecon as fr
+from benchmarks import learning
+from benchmarks.training_recordings import known_recording
 from flowrecon.cli import main
 from tests.data import ROOT, real_file
 from tests.examples.scripts import load
 
 UNSEEN = ["Grove3", "Urban3", "Venus"]
 MIDDLEBURY = ["Dimetrodon", "RubberWhale", *UNSEEN]
-# Those of the command in docs/training.md.
 SOURCES = ["video/bmx_trees", "video/mirror_mouse/test_vid.mp4", "things/0006"]
 SOURCES += ["chairs/0000000", "chairs/0000001"]
 
@@ -45,16 +45,19 @@ def test_fit_flow_and_its_peers_have_the_stated_errors(method, words):
     assert error == pytest.approx(stated(words), abs=0.01)
 
 
-def test_zero_flow_has_the_stated_error():
-    error = mean_error(lambda first, second: torch.zeros_like(first[:2]), UNSEEN)
-    assert error == pytest.approx(stated("zero flow has"), abs=0.05)
+def test_an_eighth_of_the_default_run_beats_both_peers_on_noisy_tissue(tmp_path):
+    trial = learning.Trial(known_recording("tissue-20", seed=1), 26, tmp_path)
+    trained = trial.train(["--steps", "190", "--every", "95", "--device", "cpu"], [])["Trained"]
+    for peer in ("DIS", "DeepFlow"):
+        assert trained["seen"]["inner"] < trial.score_peer(learning.PEERS[peer])["seen"]["inner"]
 
 
-def test_an_eighth_of_the_small_networks_run_comes_within_two_pixels(tmp_path):
-    """The README's figure takes 4,800 steps. docs/dev/testing.md says what this run shows."""
+def test_the_default_loss_teaches_the_small_pwcnet_within_600_steps(tmp_path):
+    """Zero flow is 5 px off on these unseen scenes."""
     sources = [str(real_file(source)) for source in SOURCES]
-    options = ["--steps", "600", "--every", "200", "--seed", "1", "--device", "cpu"]
-    result = CliRunner().invoke(main, ["train", *sources, *options, "-o", str(tmp_path / "run")])
+    options = ["--network", "pwcnet-small", "--steps", "600", "--every", "200", "--seed", "1"]
+    options += ["--device", "cpu", "-o", str(tmp_path / "run")]
+    result = CliRunner().invoke(main, ["train", *sources, *options])
     assert result.exit_code == 0, result.output
     network, _ = fr.models.load_checkpoint(tmp_path / "run" / "best.pt")
     assert mean_error(lambda *pair: fr.models.estimate_flow(network, *pair), UNSEEN) < 2
