@@ -1,25 +1,25 @@
 """``flowrecon demo``."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon.cli import _common
+from flowrecon.cli._sheet import curve_of, sheet_of
 from flowrecon.io import destinations
-from flowrecon.io.image import IMAGE_SUFFIXES, to_samples
+from flowrecon.io.image import IMAGE_SUFFIXES
 from flowrecon.io.picture import Picture
+from flowrecon.training.muon import Muon
 
-_PANEL_WIDTH = 400
-_LABEL_HEIGHT = 24
-_GAP = 4
 _WHITE_ERROR = 10
 _QUICK = 4
+_STEPS, _QUICK_STEPS, _RATE = 30, 10, 0.03
 
 
 def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -39,12 +39,13 @@ def motorcycle() -> tuple[Tensor, Tensor, Tensor, Tensor]:
 @_common.device_option
 @_common.force_option
 def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
-    """Fit the flow of a built-in stereo pair, score it and draw it."""
+    """Fit the flow of a built-in stereo pair, train a network on it, and draw both."""
     destinations.check_file(output, IMAGE_SUFFIXES, force)
     click.echo(f"Backend: {_common.backend_on(device)}, on {device}")
     first, second, truth, valid = (tensor[None].to(device) for tensor in motorcycle())
+    small = _shrink(first, second, truth, valid)
     if quick:
-        first, second, truth, valid = _shrink(first, second, truth, valid)
+        first, second, truth, valid = small
 
     start = time.perf_counter()
     with _common.fitting_bar() as progress:
@@ -66,7 +67,8 @@ def demo(output: Path, quick: bool, device: torch.device, force: bool) -> None:
         "True flow (black: unknown)": fr.flow_to_rgb(truth, max_flow=longest, valid=valid),
         f"End-point error (mean {errors[1]:.2f} px; white: {_WHITE_ERROR} px)": error,
     }
-    fr.write_image(destinations.with_folder(output), _sheet(panels, columns=3))
+    panels |= _training_panels(small, _QUICK_STEPS if quick else _STEPS)
+    fr.write_image(destinations.with_folder(output), sheet_of(panels, columns=3))
     _common.report(output)
     _common.report_scale(longest)
 
@@ -79,19 +81,38 @@ def _shrink(first: Tensor, second: Tensor, truth: Tensor, valid: Tensor) -> tupl
     return first, second, truth / _QUICK, share == 1
 
 
-def _sheet(panels: dict[str, Tensor], columns: int) -> Tensor:
-    """Lay pictures ``(1, C, H, W)`` of one size out in a grid, each under its label."""
-    from PIL import Image, ImageDraw, ImageFont
+def _train(first: Tensor, second: Tensor, steps: int) -> tuple[list[float], list[Tensor]]:
+    """Teach a new network by the frames alone. Gives the loss and the flow at each step."""
+    with torch.random.fork_rng(()):
+        torch.default_generator.manual_seed(0)
+        network = fr.models.LKNet().to(first.device)
+    criterion = fr.UnsupervisedLoss.from_recipe("default", masking={"occlusion": None})
+    clip, optimizer = torch.stack((first, second), 2), Muon(network.parameters())
+    losses, flows = [], []
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = _RATE * min(1, 2 * (steps - step) / steps)
+        optimizer.zero_grad()
+        loss = criterion(clip, levels := network(clip)).mean()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        flows.append(fr.resize_flow(levels[0].detach(), (first.shape[2], first.shape[3])))
+    return losses, flows
 
-    height, width = next(iter(panels.values())).shape[2:]
-    size = (_PANEL_WIDTH, round(_PANEL_WIDTH * height / width))
-    across, down = size[0] + _GAP, size[1] + _LABEL_HEIGHT
-    rows = -(-len(panels) // columns)
-    sheet = Image.new("RGB", (columns * across + _GAP, rows * down + _GAP), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
-    for index, (label, panel) in enumerate(panels.items()):
-        left, top = index % columns * across + _GAP, index // columns * down
-        picture = Image.fromarray(to_samples(label, panel[0].expand(3, -1, -1)))
-        sheet.paste(picture.resize(size), (left, top + _LABEL_HEIGHT))
-        draw.text((left, top + _GAP), label, "black", font)
-    return Picture(np.asarray(sheet)).tensor()
+
+def _training_panels(pair: Sequence[Tensor], steps: int) -> dict[str, Tensor]:
+    """Train on the small pair, and report on it."""
+    first, second, truth, valid = pair
+    start = time.perf_counter()
+    losses, flows = _train(first, second, steps)
+    before, after = (fr.epe(flows[step], truth, valid).item() for step in (0, -1))
+    size, seconds = f"{first.shape[3]}x{first.shape[2]}", time.perf_counter() - start
+    click.echo(f"Trained a new network on {size} without labels: {steps} steps in {seconds:.1f} s")
+    click.echo(f"Its loss: {losses[0]:.2f} before, {losses[-1]:.2f} after")
+    click.echo(f"Its end-point error: {before:.1f} px before, {after:.2f} px after")
+    early, last = (fr.flow_to_rgb(flows[i], max_flow=_common.longest(truth[0])) for i in (2, -1))
+    return {
+        "A new network trains without labels": curve_of(losses, first.shape[2] / first.shape[3]),
+        "Its flow at step 3": early,
+        f"Its flow at step {steps}": last,
+    }
