@@ -12,10 +12,12 @@ import argparse
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
@@ -23,6 +25,7 @@ import flowrecon as fr
 from flowrecon.datasets import Rendered, Sintel
 from flowrecon.models.runs.folder import LAST
 from flowrecon.objective import Photometric
+from flowrecon.training.labels import label_of
 
 from . import flow_peers
 from .study import Estimator, logged_seconds, markdown, remembered, zero_flow
@@ -38,6 +41,18 @@ _L1 = partial(Photometric, 35.0, penalty=fr.L1())
 _L1_TERMS = {"census": _L1(full_size=True), "coarse": _L1(levels=(0.0, 0.25), decay=0.8)}
 _library = partial(fr.UnsupervisedLoss.from_recipe, "default")
 
+
+def _evenly_weighted(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    label = label_of(first, second)
+    label[2] = 1
+    return label
+
+
+def _replacing(replaced: Mapping[str, Any], **arguments: Any) -> dict[str, Any]:
+    """A row that replaces names in `flowrecon.training`, which a new worker would not see."""
+    return {"replaced": replaced, "workers": 0, **arguments}
+
+
 # The arguments of `fr.train` for each row. They overrule those of the command line.
 ROWS: dict[str, dict[str, Any]] = {
     "deepethogram": {"recipe": "deepethogram"},
@@ -45,8 +60,12 @@ ROWS: dict[str, dict[str, Any]] = {
     "arflow": {"recipe": "arflow-sintel"},
     "uflow": {"recipe": "uflow-sintel"},
     "smurf": {"recipe": "smurf-sintel"},
+    # The default, and then without each ingredient.
     "default": {},
-    "raft-small": {"network": "raft-small"},
+    "default-no-pasting": _replacing({"labelled_crops._PASTED": 0}),
+    "default-no-shifts": _replacing({"labelled_crops._SHIFTED": 0, "labelled_crops._SHRUNK": 0}),
+    "default-no-weights": _replacing({"labels.label_of": _evenly_weighted}),
+    "default-no-muon": _replacing({"loop.Muon": torch.optim.Adam}, rate=0.003),
     # The library's default loss with its teacher, and then without each ingredient.
     "library": {"loss": _library()},
     "library-l1": {"loss": _library(terms=_L1_TERMS)},
@@ -118,7 +137,10 @@ def run(folder: Path, arguments: Mapping[str, Any], data: Data, device: str) -> 
     options = dict(arguments)
     say, errors = partial(print, f"{folder.name}:", file=sys.stderr), None
     try:
-        fr.train(options.pop("network"), data.source, folder, device=device, say=say, **options)
+        with ExitStack() as stack:
+            for name, value in options.pop("replaced", {}).items():
+                stack.enter_context(mock.patch(f"flowrecon.training.{name}", value))
+            fr.train(options.pop("network"), data.source, folder, device=device, say=say, **options)
     except ValueError as error:
         if "diverged" not in str(error):
             raise
@@ -155,9 +177,9 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, required=True, help="The folder of the scenes and the runs.")
     add("--rows", nargs="*", choices=ROWS, default=list(ROWS), metavar="ROW", help="%(choices)s")
     add("--seeds", nargs="+", type=int, default=[0, 1], help="Those of training (%(default)s).")
-    add("--network", help="By default that of flowrecon train.")
-    add("--steps", type=int, default=4800, help="Those of each run (%(default)s).")
-    add("--batch", type=int, default=4, help="The pairs of a step (%(default)s).")
+    add("--network", default="lknet", help="That of every row (%(default)s).")
+    add("--steps", type=int, default=600, help="Those of each run (%(default)s).")
+    add("--batch", type=int, default=2, help="The pairs of a step (%(default)s).")
     add("--crop", nargs=2, type=int, default=(96, 128), metavar=sides, help="%(default)s")
     add("--rate", type=float, help="By default the network's.")
     add("--size", nargs=2, type=int, default=(192, 256), metavar=sides, help="%(default)s")
@@ -186,7 +208,8 @@ def main(words: Sequence[str] | None = None) -> None:
         for row, results in runs.items():
             arguments, name = common | {"seed": seed} | ROWS[row], f"{row}-{seed}"
             train = partial(run, output / name, arguments, data, options.device)
-            results.append(remembered(output / f"{name}.json", arguments | data.settings, train))
+            settings = arguments | data.settings | {"replaced": list(arguments.get("replaced", ()))}
+            results.append(remembered(output / f"{name}.json", settings, train))
     print("\n\n".join(table(test, peers, runs) for test in data.tests))
 
 

@@ -11,6 +11,7 @@ import flowrecon as fr
 from benchmarks import flow_peers, learning, teaching
 from benchmarks.training_recordings import known_recording
 from flowrecon.datasets import Rendered
+from flowrecon.training.plan import fingerprint
 
 pytest.importorskip("cv2")
 
@@ -48,8 +49,16 @@ def test_teaching_scores_unseen_scenes_and_resumes(tmp_path, capsys, monkeypatch
     assert capsys.readouterr().out == printed
 
 
+def test_each_ablation_of_the_default_changes_what_is_learnt(tmp_path):
+    rows = [row for row in teaching.ROWS if row.startswith("default")]
+    teaching.main(["-o", str(tmp_path), *SMALL, "--steps", "8", "--seeds", "0", "--rows", *rows])
+    networks = (fr.models.load(tmp_path / f"{row}-0" / "checkpoint.pt") for row in rows)
+    assert len({fingerprint(network) for network in networks}) == len(rows) == 5
+
+
 def test_teaching_counts_a_run_that_diverges(tmp_path, capsys):
-    teaching.main(["-o", str(tmp_path), *SMALL, "--seeds", "0", "--rows", "uflow", "--rate", "100"])
+    wild = ["--network", "pwcnet-small", "--rate", "100"]
+    teaching.main(["-o", str(tmp_path), *SMALL, "--seeds", "0", "--rows", "uflow", *wild])
     assert cells(capsys.readouterr().out)[-1][:2] == ["uflow (1 of 1 diverged)", ""]
 
 
