@@ -57,7 +57,8 @@ def test_it_trains_on_stains_with_gaps_and_a_lost_frame(run, init):
     run(f"train a.tif {TINY} --batch 4 {init} -o run")
     assert all(np.isfinite(list(row.values())).all() for row in log("run"))
     moments = fr.models.load_checkpoint("run/checkpoint.pt")[1]["optimizer"]["state"].values()
-    assert any(entry["exp_avg"].any() for entry in moments) and names("run")[:2] == FILES[:2]
+    mean = "exp_avg" if init else "momentum"  # of Adam, or of LKNet's Muon
+    assert any(entry[mean].any() for entry in moments) and names("run")[:2] == FILES[:2]
 
 
 def test_frames_of_which_nothing_is_known_are_named(run):

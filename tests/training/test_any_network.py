@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 import flowrecon as fr
-from flowrecon.fit.pairs import settled
 from flowrecon.models import RAFT, PWCNet, estimate_flow, load, registry
 from flowrecon.models.checkpoint import read_extra
 from flowrecon.training import progress
@@ -192,8 +191,6 @@ def test_a_network_that_learnt_on_rgb_gets_rgb_from_grey_files_too(run, monkeypa
     run("apply run grey.npy --pages time -o flows --network mynet:Plain --device cpu")
     expected = estimate_flow(best, *frames[:2].expand(-1, 3, -1, -1))
     torch.testing.assert_close(estimate_flow(best, *frames[:2]), expected)
-    # On a recording, apply gives the background's motion wherever that explains the frames as well.
-    expected = settled(frames[:1], frames[1:2], expected[None]).flow[0]
     torch.testing.assert_close(fr.read_flow("flows/000000.flo")[0], expected)
 
 
@@ -237,7 +234,7 @@ def test_resuming_names_what_differs():
     ]:
         with pytest.raises(ValueError, match=cause):
             fr.train(network, "clip", "run", loss=loss)
-    stop_after_one_step(None, "clip", "ours")
+    stop_after_one_step("pwcnet-small", "clip", "ours")
     with pytest.raises(ValueError, match=r"another network: .* was of shape"):
         fr.train(PWCNet("small", channels=1), "clip", "ours")
     with pytest.raises(ValueError, match="another loss"):
