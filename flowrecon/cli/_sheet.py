@@ -39,5 +39,5 @@ def curve_of(losses: Sequence[float], aspect: float) -> Tensor:
     figure = Figure((4, 4 * aspect), dpi=_PANEL_WIDTH / 4, layout="constrained")
     figure.add_subplot(xlabel="Step", ylabel="Loss").plot(losses)
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    return Picture(np.asarray(canvas.buffer_rgba())[..., :3].copy()).tensor()[None]  # type: ignore[no-untyped-call]
+    canvas.draw()
+    return Picture(np.asarray(canvas.buffer_rgba())[..., :3].copy()).tensor()[None]

@@ -144,7 +144,9 @@ class Rendered(Dataset[Pair]):
             tint = gain * np.interp(shades[: self._channels], (0, 1), _TINT)
             cover = ndtr(layer.depth(pose, pixels[box]) / BLUR) if layer.is_object else 1
             behind = frame[:, box[0], box[1]]
-            behind += np.float32(cover) * (np.float32(tint)[:, None, None] * colours - behind)
+            behind += np.float32(cover) * (
+                tint.astype(np.float32)[:, None, None] * colours - behind
+            )
         frame *= np.exp(self.light * shadow)
         if self.noise:
             frame += self.noise * self._random(_NOISE, scene, time).standard_normal(frame.shape)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,9 +29,10 @@ def load_textures(pictures: Pictures | None) -> list[Tensor]:
     """Blurred ``(C, h, w)`` images, with C of 1 or 3."""
     if pictures is None:
         return _photographs()
-    listed = pictures if is_listed(pictures) and not isinstance(pictures, Tensor) else [pictures]
+    is_one = isinstance(pictures, Tensor) or not is_listed(pictures)
+    listed: Any = [pictures] if is_one else pictures
     textures = []
-    for each in listed:  # type: ignore[union-attr]
+    for each in listed:
         if isinstance(each, Tensor):
             textures.append(_blurred(_checked(each)))
         else:

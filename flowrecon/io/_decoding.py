@@ -73,7 +73,8 @@ def demuxed(stream: Any) -> Iterator[Any]:
         yield from ahead
         return
     keys: deque[bytes] = deque(maxlen=2)  # frames just after a key frame may need the one before
-    for packet, following in pairwise(chain(ahead, [None])):
+    packets: Iterable[Any] = chain(ahead, [None])
+    for packet, following in pairwise(packets):
         if packet.size and not (following and following.size) and _runs_on(stream, keys, packet):
             packet.is_corrupt = True
         if packet.is_keyframe:

@@ -93,7 +93,7 @@ def pasted(clip: Tensor, other: Tensor, random: np.random.Generator) -> Tensor:
     x = torch.arange(size[1], device="cpu") - centres[:, 1, None, None]
 
     # A superellipse: anything from a rounded diamond to a rounded rectangle.
-    radii = size.min() * np.exp(random.uniform(*np.log(_RADII), 2))
+    radii = size.min() * np.exp(random.uniform(math.log(_RADII[0]), math.log(_RADII[1]), 2))
     angle, squareness = random.uniform(0, math.pi), 2 ** random.uniform(0.3, 2)
     along = (x * math.cos(angle) + y * math.sin(angle)).abs() / radii[0]
     across = (y * math.cos(angle) - x * math.sin(angle)).abs() / radii[1]
