@@ -40,6 +40,15 @@ def flow_head(inputs: int) -> nn.Module:
     return convolution
 
 
+def for_dilation(maps: Tensor) -> Tensor:
+    """In a layout that is safe for a dilated convolution whose channels are no multiple of 16.
+
+    In bfloat16 and channels-last, oneDNN can give such a layer's weights a gradient of garbage.
+    """
+    is_cast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+    return maps.contiguous() if is_cast or maps.dtype == torch.bfloat16 else maps
+
+
 def join(parts: Sequence[Tensor], like: Tensor) -> Tensor:
     """Concatenate along the channels, in the channels-last format and the dtype of ``like``."""
     return torch.cat([part.to(like.dtype, memory_format=torch.channels_last) for part in parts], 1)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
-from flowrecon.models._shared import Output, by_clip, flow_head, join, pair_up
+from flowrecon.models._shared import Output, by_clip, flow_head, for_dilation, join, pair_up
 from flowrecon.ops.blur import local_mean
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
@@ -178,7 +178,8 @@ class _SmallDecoder(nn.Module):
             hidden = self.estimator(join((costs, hint, _high_pass(flow)), first))
             confidence, blend = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
             flows.append(_fill(flow + self.head(hidden), confidence, blend))
-        flows[-1] = flows[-1] + self.context(join((hidden, _high_pass(flows[-1])), hidden))
+        seen = for_dilation(join((hidden, _high_pass(flows[-1])), hidden))
+        flows[-1] = flows[-1] + self.context(seen)
         return flows
 
 

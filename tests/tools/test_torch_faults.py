@@ -6,6 +6,8 @@ of missing kernels.
 - On CUDA, the gradient of a padded channels-last ``avg_pool2d`` is shifted (pytorch#188344). We
   pad first.
 - With TF32, matrix products keep 10 bits. ``fit_flow`` uses them only to propose matches.
+- On a CPU with AVX-512, the weights of a dilated channels-last convolution in bfloat16 can get a
+  gradient of garbage, if its channels are no multiple of 16. We make its input contiguous.
 - On MPS, the gradient of channels-last pooling is wrong (pytorch#175190), and expanded convolution
   weights are misread (pytorch#192212). We make both contiguous.
 - On MPS, ``grid_sample`` misreads channels-last (pytorch#174339), and older releases lack its
@@ -23,6 +25,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowrecon as fr
+from flowrecon.models.registry import NETWORKS
 from tests.tools.everything import Everything, inputs, outcome
 
 # In some release that we accept, MPS lacks these or their backward, or refuses our arguments.
@@ -65,6 +68,17 @@ def test_no_pooling_that_has_a_gradient_pads(backend):
     with fr.use_backend(backend):
         paddings = [padding for _, padding in pooled(calls_of_every_job())]
     assert paddings and not any(map(any, paddings))
+
+
+@pytest.mark.parametrize("is_cast", [False, True])
+@pytest.mark.parametrize("name", ["lknet", "pwcnet-small", "pwcnet"])
+def test_no_dilated_convolution_in_bfloat16_has_odd_channels_last(name, is_cast):
+    dtype = torch.bfloat16 if is_cast else torch.float32
+    network = NETWORKS[name].kind(**NETWORKS[name].arguments).to(dtype)
+    with Record() as record, torch.autocast("cpu", torch.bfloat16, enabled=not is_cast):
+        network(torch.rand(1, 3, 2, 64, 64, dtype=dtype))
+    dilated = [args[0] for op, args in record.calls if op == "convolution" and max(args[5]) > 1]
+    assert dilated and all(x.is_contiguous() or x.shape[1] % 16 == 0 for x in dilated)
 
 
 def test_what_would_run_on_mps():
