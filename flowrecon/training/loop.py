@@ -57,7 +57,7 @@ class Loop:
             self.objective = nn.parallel.DistributedDataParallel(
                 self.objective, find_unused_parameters="architecture" in plan or "loss" in plan
             )
-        # Only fused Adam can skip a step that overflowed without waiting for the GPU.
+        # Adam must be fused to skip a step that overflowed without waiting for the GPU.
         fused = True if device.type == "cuda" and autocast == "float16" else None
         is_muon = plan.get("optimizer") == "muon"
         self.optimizer = (

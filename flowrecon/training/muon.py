@@ -16,18 +16,29 @@ _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 class Muon(torch.optim.Optimizer):
     """A convolution counts as a matrix with a row for each output, and a bias as a single row."""
 
+    # A `GradScaler` then hands over its `grad_scale` and `found_inf` for each step. Otherwise it
+    # would wait for the GPU, to learn whether the step has overflowed.
+    _step_supports_amp_scaling = True
+
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__(weights, {"lr": 0.0})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        scale, overflows = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         for group in self.param_groups:
             for weight in group["params"]:
                 if (gradient := weight.grad) is None:
                     continue
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                ahead = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-                weight.sub_(orthogonal(ahead), alpha=group["lr"])
+                gradient = gradient if scale is None else gradient / scale
+                following = momentum.lerp(gradient, 1 - _MOMENTUM)
+                update = orthogonal(gradient.lerp(following, _MOMENTUM))
+                if overflows is not None:  # which leave the weight and its momentum as they are
+                    following = following.where(overflows == 0, momentum)
+                    update = update.where(overflows == 0, 0)
+                momentum.copy_(following)
+                weight.sub_(update, alpha=group["lr"])
 
 
 def orthogonal(update: Tensor) -> Tensor:

@@ -368,6 +368,7 @@ def test_a_gpu_is_used_with_mixed_precision(run, no_curves, precision):
     ("name", "length", "term", "dtype"),
     [
         ("lknet", 3, "fit", "bfloat16"),
+        ("lknet", 3, "fit", "float16"),
         ("pwcnet-small", 2, "teacher", "bfloat16"),
         ("pwcnet-small", 2, "teacher", "float16"),
     ],

@@ -34,3 +34,28 @@ def test_momentum_outlasts_one_contrary_gradient():
         weight.grad = torch.tensor([gradient])
         optimizer.step()
     assert weight.item() == -21
+
+
+@pytest.mark.parametrize("unscales", [False, True])
+def test_a_scaled_step_that_overflows_is_skipped_without_reading_a_number(monkeypatch, unscales):
+    gradients = torch.randn(3, 4, 5)
+    gradients[1, 0, 0] = torch.inf
+
+    def descended(gradients, scaler):
+        weight = torch.zeros(4, 5, requires_grad=True)
+        optimizer = Muon([weight])
+        optimizer.param_groups[0]["lr"] = 1
+        for gradient in gradients:
+            optimizer.zero_grad()
+            scaler.scale((weight * gradient).sum()).backward()
+            if unscales:
+                scaler.unscale_(optimizer)
+            scaler.step(optimizer)
+            scaler.update()
+        return weight.detach()
+
+    expected = descended(gradients[::2], torch.GradScaler("cpu", enabled=False))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "item", lambda _: pytest.fail("A GPU would have to wait."))
+        found = descended(gradients, torch.GradScaler("cpu"))
+    torch.testing.assert_close(found, expected)
