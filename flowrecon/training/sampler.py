@@ -46,13 +46,15 @@ class Sampler:
             self.pixel_bytes += LABEL_BYTES
         # As many clips as would cover a pair, so that larger frames cost no more for each clip.
         covering = pixels // math.prod(side + 2 * MARGIN for side in plan["crop"])
-        self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
         fitting = _WINDOW_BYTES // (SHARDS * pixels * self.pixel_bytes)
         self.window = min(max(fitting, _LEAST_WINDOW), _MOST_WINDOW)
         self.sources = list(pairs.sources)
         if (turns := math.ceil(len(self.sources) / SHARDS)) > 1:
             order = np.random.default_rng(self.seed).permutation(len(self.sources))
             self.sources = [self.sources[index] for index in order]
+            # Large frames would use up the run's clips before each source has had its turn.
+            covering = min(covering, plan["steps"] * plan["batch"] // (SHARDS * turns))
+        self.clips_a_pair = max(covering, _LEAST_CLIPS_A_PAIR)
         # A short run takes fewer pairs from each seek, rather than leave out a source.
         places = plan["steps"] * plan["batch"] // (SHARDS * self.clips_a_pair) + self.window // 2
         self.pairs_a_seek = min(max(places // turns, 1), _PAIRS_A_SEEK) if pairs.has_video else 1

@@ -113,6 +113,18 @@ def test_a_short_run_leaves_out_none_of_many_videos(tmp_path):
     assert {shown(first / 255) for first, _ in draw(sampler, range(1600))} == set(range(1, 41))
 
 
+def test_large_frames_leave_out_none_of_many_sources(tmp_path, monkeypatch):
+    """These frames are to the crop about as those of 1080p are to the default one."""
+    monkeypatch.setattr(sampler_module, "_MOST_WINDOW", 1)
+    frames = np.zeros((2, 400, 480), np.uint8)
+    frames[:, :200] = 255
+    for number in range(30):
+        frames[:, 0, 2] = number
+        np.save(tmp_path / f"{number}.npy", frames)
+    sampler = sampler_of(sorted(tmp_path.glob("*.npy")), steps=200)
+    assert {numbers(pair)[0] for pair in draw(sampler, range(800))} == set(range(30))
+
+
 @pytest.mark.parametrize("count", [1, 24])
 def test_a_short_run_sees_the_frames_long_after_a_key_frame_too(tmp_path, monkeypatch, count):
     monkeypatch.setattr(sampler_module, "_MOST_WINDOW", 2)
