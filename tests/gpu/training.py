@@ -28,7 +28,7 @@ def batches(steps, size):
 
 def train(clips, device):
     """Each step's loss, and the last step's gradient. The schedule is that of a whole run."""
-    plan = make_plan({"plain": True}, None, 1)
+    plan = make_plan({"network": "pwcnet-small", "plain": True}, None, 1)
     model = new_network(plan)
     objective, losses = build(model, None, plan).to(device), []
     optimizer = torch.optim.Adam(model.parameters())
