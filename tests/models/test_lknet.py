@@ -7,6 +7,7 @@ import torch
 
 from flowrecon.models import LKNet, load_checkpoint, save_checkpoint
 from flowrecon.models._proposals import WINDOWS, Pair, around, lucas_kanade, mismatch
+from tests.cpu_dataparallel import cpu_data_parallel
 from tests.models.test_pwcnet import assert_close
 
 
@@ -115,3 +116,15 @@ def test_a_checkpoint_brings_it_back(tmp_path):
     model, clip = lively(channels=1), torch.rand(1, 1, 2, 24, 24)
     save_checkpoint(tmp_path / "net.pt", model)
     assert torch.equal(load_checkpoint(tmp_path / "net.pt")[0](clip)[0], model(clip)[0])
+
+
+def test_data_parallel_gives_the_flows_and_gradients_of_one_device():
+    model, clip = lively().double(), torch.rand(3, 3, 2, 24, 30).double()
+
+    def outcome(network):
+        flows = network(clip)
+        return flows, torch.autograd.grad(flows[0].square().mean(), list(model.parameters()))
+
+    expected = outcome(model)
+    with cpu_data_parallel(2):
+        assert_close(outcome(torch.nn.DataParallel(model)), expected)

@@ -85,3 +85,29 @@ def test_lknet_compiles_to_one_graph_and_exports():
     model, clip = test_lknet.lively().double(), torch.rand(1, 3, 2, 20, 28).double()
     assert_close(torch.compile(model, fullgraph=True, backend="eager")(clip), model(clip))
     assert_close(torch.export.export(model, (clip,)).module()(clip), model(clip))
+
+
+@slow
+def test_lknet_compiles_with_the_same_gradient():
+    model = test_lknet.lively(bidirectional=True).double()
+    clip = torch.rand(1, 3, 2, 20, 28).double()
+    found, expected = (
+        torch.autograd.grad(network(clip)[0][0].square().mean(), list(model.parameters()))
+        for network in (torch.compile(model, fullgraph=True, backend="aot_eager"), model)
+    )
+    assert_close(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@slow
+@torch.no_grad()
+def test_lknet_runs_in_onnxruntime_with_standard_operators():
+    import onnxruntime
+
+    model, (example, clip) = test_lknet.lively().eval(), torch.rand(2, 1, 3, 2, 20, 28)
+    graph = torch.onnx.export(model, (example,), dynamo=True, optimize=False).model_proto
+    assert {node.domain for node in graph.graph.node} == {""}
+    flows = onnxruntime.InferenceSession(graph.SerializeToString()).run(
+        None, {"clip": clip.numpy()}
+    )
+    assert_close(list(map(torch.from_numpy, flows)), model(clip))

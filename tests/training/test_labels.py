@@ -12,7 +12,9 @@ from flowrecon.training.crops import prepared
 from flowrecon.training.imitation import Imitation
 from flowrecon.training.labelled_crops import LabelledCrops, pasted
 from flowrecon.training.labels import Labeller, label_of
+from flowrecon.training.loader import Share, batches
 from flowrecon.training.pairs import Pairs
+from flowrecon.training.sampler import Sampler
 
 
 def ramps(height, width, u, v):
@@ -103,6 +105,17 @@ def test_labels_are_kept_while_there_is_room(tmp_path, monkeypatch, kept, fits):
     labeller = Labeller(Pairs(fr.datasets.Recordings(folder)))
     read = [labeller.read(index % 2)[2] for index in range(6)]
     assert len(fitted) == fits and torch.equal(read[1], read[5]) and not torch.equal(*read[:2])
+
+
+@pytest.mark.parametrize("kind", ["animal", "particles"])
+def test_workers_fit_the_same_labels_as_the_run_itself(tmp_path, kind):
+    pairs = Pairs(fr.datasets.Recordings(known_recording(kind, length=2).write(tmp_path)))
+    plan = {"seed": 0, "steps": 2, "batch": 2, "crop": (32, 32), "recipe": "fit"}
+    own, theirs = (
+        torch.cat(list(batches(LabelledCrops(sampler, (32, 32), 0), Share(2), range(2), workers)))
+        for workers, sampler in ((0, Sampler(pairs, plan)), (2, Sampler(pairs, plan)))
+    )
+    assert own[:, :2, 2].any() and torch.equal(own, theirs)
 
 
 def test_each_level_is_charged_in_its_own_pixels_where_the_label_has_weight():
