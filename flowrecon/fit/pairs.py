@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowrecon._kernels.stages import threads_for
 from flowrecon.fit import choice
-from flowrecon.fit.background import with_background
+from flowrecon.fit.background import is_textured, with_background
 from flowrecon.fit.choice import Model
 from flowrecon.fit.dispatch import Found, Options, fit_model, fit_own_model, part, polled
 from flowrecon.fit.frames import Frames, are_grey, prepared
@@ -106,16 +106,24 @@ def fit_pairs(
 
 
 def settled(
-    first: Tensor, second: Tensor, flow: Tensor, *, fall_back: bool = True, uncertainty: bool = True
+    first: Tensor,
+    second: Tensor,
+    flow: Tensor,
+    *,
+    fall_back: bool = True,
+    only_blank: bool = False,
+    uncertainty: bool = True,
 ) -> Fitted:
     """Another estimator's flows for ``(N, C, H, W)`` frames, by default with their uncertainty.
 
-    With ``fall_back``, they take the background's motion where the frames say nothing. A vector
-    that is not finite is unknown, so both results are NaN there.
+    With ``fall_back``, they take the background's motion where the frames say nothing. With
+    ``only_blank``, pixels that have texture keep their flow, since smooth motion may be too faint
+    to show in any one place. A vector that is not finite is unknown, so both results are NaN there.
     """
     if _are_mixed(first, second):
         pairs = zip(first.split(1), second.split(1), flow.split(1), strict=True)
-        return joined(settled(*p, fall_back=fall_back, uncertainty=uncertainty) for p in pairs)
+        options = {"fall_back": fall_back, "only_blank": only_blank, "uncertainty": uncertainty}
+        return joined(settled(*pair, **options) for pair in pairs)
     with _working_on(first):
         frames, flow = prepared(first, second), flow.detach().float()
         flow = flow.nan_to_num(*[torch.nan] * 3).clamp_(-_LONGEST, _LONGEST)
@@ -126,7 +134,8 @@ def settled(
             flow = filled(flow, counted)
         frames = frames.in_grey()
         if fall_back:
-            flow = with_background(frames, flow)
+            calm = with_background(frames, flow)
+            flow = flow.where(is_textured(frames), calm) if only_blank else calm
         if not uncertainty:
             return _masked(Fitted(flow), counted)
         error = expected_error(frames, flow)

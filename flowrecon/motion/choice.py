@@ -12,16 +12,18 @@ class Choice(NamedTuple):
     Attributes:
         model: The model of motion of a fit. Without one, each pair chooses its own.
         settles: Whether a network's flow falls back on the background's where the frames say
-            nothing. It does not if the recording's motion is smooth.
+            nothing.
         far_model: The model between a reference and the other frames, if flows lead from one.
         most_change: A pair whose `events.change_of` exceeds this is unlike those that ``model``
             was chosen for, so it chooses its own.
+        only_blank: Whether only blank ground ``settles``, because the motion is smooth.
     """
 
     model: Model | None = None
     settles: bool = False
     far_model: Model | None = None
     most_change: float | None = None
+    only_blank: bool = False
 
     @classmethod
     def former(cls, settings: Mapping[str, Any]) -> "Choice":
@@ -32,12 +34,14 @@ class Choice(NamedTuple):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Choice":
         model, far = (x and Model(**x) for x in (fields["model"], fields.get("far_model")))
-        return cls(model, fields["settles"], far, fields.get("most_change"))
+        further = fields.get("most_change"), fields.get("only_blank", False)
+        return cls(model, fields["settles"], far, *further)
 
     def to_json(self) -> dict[str, Any]:
         fields = {"model": self.model and self.model._asdict(), "settles": self.settles}
         further = {
             "far_model": self.far_model and self.far_model._asdict(),
             "most_change": self.most_change,
+            "only_blank": self.only_blank or None,
         }
         return fields | {name: value for name, value in further.items() if value is not None}

@@ -143,7 +143,6 @@ class Job:
                 far = f", and from the reference {choice.far_model}" * bool(choice.far_model)
                 say(f"{scene.name}: the model of motion is {choice.model}{far}{why}")
             if is_recording and isinstance(self.method, Network) and not choice.settles:
-                why = why or ", since the motion is smooth"
                 say(f"{scene.name}: the network keeps its own flow on blank ground{why}")
             self.choices[scene.folder] = choice
 

@@ -92,7 +92,7 @@ class Manifest:
             if (now := job.choices.get(folder, then)) != then:
                 if then.model != now.model:
                     return f"with the model of motion {then.model or 'of each pair'}"
-                if then.settles != now.settles:
+                if (then.settles, then.only_blank) != (now.settles, now.only_blank):
                     return "by another use of the network"
                 return "with other models for its events or its reference"
         return None

@@ -159,8 +159,8 @@ class Network(Method):
             choice = fitted = self.refine.choose(samples, scale, eventful)
         else:
             choice, fitted = Choice(), Fitting(Fit(fast=True)).choose(samples, scale)
-        # Smooth motion may be too faint to show in any one place, so falling back would erase it.
-        return choice._replace(settles=not (fitted.model and fitted.model.motion == "smooth"))
+        is_smooth = fitted.model is not None and fitted.model.motion == "smooth"
+        return choice._replace(settles=True, only_blank=is_smooth)
 
     def __call__(self, batch: Batch) -> Fitted:
         first, second = batch.frames()
@@ -170,7 +170,8 @@ class Network(Method):
             flow = self.refine.fit(batch, first, second, flow).flow
         if not batch.choice.settles:
             return Fitted(flow)
-        return fitting.settled(first, second, flow, uncertainty=batch.wants_uncertainty)
+        only_blank, wanted = batch.choice.only_blank, batch.wants_uncertainty
+        return fitting.settled(first, second, flow, only_blank=only_blank, uncertainty=wanted)
 
 
 def _check_start(flow: Tensor, first: Tensor, second: Tensor) -> None:

@@ -24,12 +24,13 @@ def network():
 
 
 @pytest.mark.parametrize("is_smooth", [False, True])
-def test_it_settles_the_flow_of_a_recording_unless_that_is_smooth(run, frames, network, is_smooth):
+def test_it_settles_a_recordings_flow_unless_texture_moves_smoothly(
+    run, frames, network, is_smooth
+):
     if not is_smooth:
         for path in Path("frames").glob("*.png"):
             fr.write_image(path, 0.5 + 0.01 * torch.randn_like(fr.read_image(path)))
-    said = run("apply net.pt frames -o flows").output
-    assert ("keeps its own flow on blank ground, since the motion is smooth" in said) == is_smooth
+    run("apply net.pt frames -o flows")
     run("apply net.pt frames/f9.png frames/f10.png -o one.flo --color one.png")
     pair = [fr.read_image(f"frames/{name}.png")[None] for name in ("f9", "f10")]
     own = fr.models.estimate_flow(network, *pair)

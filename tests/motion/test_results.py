@@ -11,7 +11,8 @@ from benchmarks.training_recordings import known_recording
 from flowrecon.fit import pairs
 from flowrecon.fit.frame_before import with_frame_before
 from flowrecon.motion import Fit, flows
-from flowrecon.motion.methods import Fitting
+from flowrecon.motion.methods import Fitting, Network
+from flowrecon.motion.windows import spread_pairs
 from tests.cli.conftest import _in_empty_folder, run  # noqa: F401
 from tests.cli.results import rows
 from tests.datasets import trees
@@ -125,7 +126,23 @@ def test_a_network_keeps_smooth_motion_that_is_too_faint_to_show_in_any_one_plac
             return tissue.flows[pair, None]
 
     found = torch.stack([step.flow for step in flows(write(tissue.frames), Knowing())])
-    torch.testing.assert_close(found, tissue.flows)
+    assert tissue.errors(found)["inner"] < 0.01
+
+
+def test_the_floor_around_an_animal_that_is_large_enough_to_seem_smooth_has_no_motion():
+    frames, fur = 0.7 + 0.01 * torch.randn(4, 1, 160, 240), 0.5 * texture(80, 80)
+    for index, frame in enumerate(frames):
+        frame[:, 40:120, 30 + 2 * index :][..., :80] = fur
+
+    class WildOnTheFloor(torch.nn.Module):
+        def forward(self, clip):
+            return torch.tensor([2.0, 0]).view(1, 2, 1, 1).where(clip[:, :1, 0] < 0.6, 5)
+
+    recording, network = write(frames), WildOnTheFloor()
+    assert Network(network).choose(spread_pairs(recording, 1), 1.0).only_blank
+    for step in flows(recording, network):
+        assert step.flow[0, 50:110, 50:100].mean() == pytest.approx(2)
+        assert step.flow[..., 160:].norm(dim=0).mean() < 0.5
 
 
 def test_half_the_size_gives_the_speed_in_the_recordings_pixels(run):
