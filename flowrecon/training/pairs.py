@@ -55,6 +55,10 @@ class Pairs:
         """The first pair that is trained on."""
         return self.read(int(self.sources[0][0]))
 
+    def shorter_side(self) -> int:
+        """That of the source whose frames have the longest."""
+        return max(min(self.read(int(source[0]))[0].shape[1:]) for source in self.sources)
+
     def paths(self) -> list[Path]:
         """The files of each scene in turn. Scenes may share a file."""
         return [path for span in self.recordings._spans for path in span.scene.frames.paths]

@@ -27,7 +27,7 @@ from flowrecon.training.labelled_crops import LabelledCrops
 from flowrecon.training.loader import Crops
 from flowrecon.training.loop import Loop
 from flowrecon.training.norms import in_training
-from flowrecon.training.options import check_loss, check_options, check_path, check_sources
+from flowrecon.training.options import LIMITS, check_loss, check_options, check_path, check_sources
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
     RunOptions,
@@ -168,6 +168,10 @@ class _Run:
         if start and self.loss is not None and not trained and given.get("tune") is not False:
             check_conventions(start.network, self.loss, self.pairs.first())
         self.plan = make_plan(given, self.start, devices.process_count(), trained, self.loss)
+        if self.plan["network"] == "lknet" and "crop" not in given:
+            # It takes any size. Frames that are enlarged to the crop never teach their own scale.
+            side = max(self.pairs.shorter_side(), LIMITS["crop"][0])
+            self.plan["crop"] = tuple(min(each, side) for each in self.plan["crop"])
         if self.start is not None and not is_plain(self.start):
             try_size(self.start, self.pairs.first())
             self.plan["architecture"] = describe(self.start)

@@ -61,6 +61,13 @@ def test_it_trains_on_stains_with_gaps_and_a_lost_frame(run, init):
     assert any(entry[mean].any() for entry in moments) and names("run")[:2] == FILES[:2]
 
 
+@pytest.mark.parametrize(("option", "crop"), [("", (56, 56)), ("--crop 64 80", (64, 80))])
+def test_the_default_crop_fits_into_small_frames(run, option, crop):
+    write_stack("a.tif", film())
+    run(f"train a.tif --steps 1 --device cpu {option} -o run")
+    assert tuple(fr.models.load_checkpoint("run/checkpoint.pt")[1]["plan"]["crop"]) == crop
+
+
 def test_frames_of_which_nothing_is_known_are_named(run):
     write_stack("a.tif", np.full((3, 1, 20, 20), np.nan, "f4"))
     assert "no pixel that is known" in run(f"train a.tif {TINY} -o run", 1).stderr
