@@ -66,12 +66,8 @@ class LKNet(nn.Module):
         """
         frames = clips.as_frames("clip", clip, self.channels).transpose(1, 2)
         batch, count = frames.shape[:2]
-
-        def paired(maps: Tensor) -> tuple[Tensor, Tensor]:
-            return pair_up(maps.unflatten(0, (batch, count)), self.bidirectional)
-
         images = _pyramid(widen(frames.detach().flatten(0, 1)))
-        pairs = [Pair(*paired(image.mean(1, keepdim=True))) for image in images]
+        pairs = [Pair(*self._paired(image.mean(1, keepdim=True), count)) for image in images]
         top = pairs[-1].first
         flow, hidden = (top.new_zeros(len(top), n, *top.shape[2:]) for n in (2, _WIDTH))
         flows = []
@@ -79,7 +75,8 @@ class LKNet(nn.Module):
             size = images[level].shape[2], images[level].shape[3]
             flow, hidden = resize_flow(flow, size), resize(hidden, size)
             if level > 1:
-                match, hints = self.search(*paired(self.search.features(images[level])), flow)
+                features = self._paired(self.search.features(images[level]), count)
+                match, hints = self.search(*features, flow)
                 told = torch.full_like(hints[:, :1], min(level, _LAST_TOLD_APART) - 3)
                 found = match, torch.cat((hints, told), 1)
                 flow, hidden = self.coarse(flow, hidden, pairs[level], pairs[level - 1], found)
@@ -88,6 +85,9 @@ class LKNet(nn.Module):
                     flow, hidden = stage(flow, hidden, pairs[1], pairs[0])
             flows.append(flow)
         return by_clip(flows[::-1], batch, count - 1, self.bidirectional)
+
+    def _paired(self, maps: Tensor, frames: int) -> tuple[Tensor, Tensor]:
+        return pair_up(maps.unflatten(0, (maps.shape[0] // frames, frames)), self.bidirectional)
 
     def extra_repr(self) -> str:
         return f"channels={self.channels}, bidirectional={self.bidirectional}"
