@@ -122,8 +122,10 @@ def settled(
     """
     if _are_mixed(first, second):
         pairs = zip(first.split(1), second.split(1), flow.split(1), strict=True)
-        options = {"fall_back": fall_back, "only_blank": only_blank, "uncertainty": uncertainty}
-        return joined(settled(*pair, **options) for pair in pairs)
+        return joined(
+            settled(*pair, fall_back=fall_back, only_blank=only_blank, uncertainty=uncertainty)
+            for pair in pairs
+        )
     with _working_on(first):
         frames, flow = prepared(first, second), flow.detach().float()
         flow = flow.nan_to_num(*[torch.nan] * 3).clamp_(-_LONGEST, _LONGEST)
