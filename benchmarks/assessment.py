@@ -2,7 +2,7 @@
 
     python -m benchmarks.assessment DATA [--weights raft-small.pth] [--only WORD ...]
 
-DATA is the folder of pairs that docs/fit.md describes.
+DATA is the folder of pairs that docs/dev/fit-method.md describes.
 """
 
 import argparse

@@ -3,7 +3,6 @@
 Any estimator finds motion in noise too, and spreads an animal's motion over a blank floor.
 """
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -40,5 +39,5 @@ def is_textured(greys: Frames) -> Tensor:
     blocks = functional.avg_pool2d(greys.images, _BLOCK, ceil_mode=True)
     first, second = (blocks - local_mean(blocks, _DETAIL)).chunk(2)
     excess = first * second - _SHARED * (first.square() + second.square()) / 2
-    found = (local_mean(excess, _AROUND) > _FAINTEST).to(torch.float32)
+    found = (local_mean(excess, _AROUND) > _FAINTEST).float()
     return functional.interpolate(found, greys.images.shape[2:]) > 0
