@@ -20,6 +20,8 @@ _UNSPECIFIED, _RESERVED = 2, 3
 # The colour matrices that FFmpeg cannot convert.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+MOST_DELAYED = 17  # no codec holds back more frames, with the one that is cut
+_B_FRAME = 3
 _MOST_REORDERED = 4  # frames by which the times of decoding may lag in MXF
 # These decoders make up the rest of a frame that is cut, and do not flag it.
 _SILENT_CODECS = "hevc", "mjpeg", "gif"
@@ -56,6 +58,8 @@ def open_stream(path: Path, threads: int = 0) -> Iterator[Any]:
             raise ValueError("its codec is unknown.")
         check_frame_size(stream.codec_context.height, stream.codec_context.width)
         stream.codec_context.options = {"max_pixels": options["max_pixels"]}
+        if stream.codec_context.name == "mjpeg":  # which flags nothing, but can be made to raise
+            stream.codec_context.options["err_detect"] = "explode"
         # With threads, the decoder of H.264 does not flag a frame that is cut or damaged.
         stream.codec_context.thread_count = 1 if stream.codec_context.name == "h264" else threads
         yield stream
@@ -180,14 +184,62 @@ def frames(packets: Iterator[Any]) -> Iterator[Any]:
     joined = sound = False
     while (packet := next(packets, None)) is not None:
         joined |= packet.is_corrupt
-        for frame in packet.decode():
-            if frame.is_corrupt and (joined or sound or frame.key_frame):
+        for frame in _decoded(packet):
+            if _is_flagged(frame) and (joined or sound or frame.key_frame):
                 following = next(packets, None)
                 if joined or following is None or not following.size:
                     raise ValueError(_DAMAGED)
                 packets = chain([following], packets)
-            sound = not frame.is_corrupt
+            sound = not _is_flagged(frame)
             yield frame
+
+
+def _decoded(packet: Any) -> list[Any]:
+    """A packet's frames. No frame needs a JPEG before it, so a blank stands in for a broken one."""
+    av, codec = pyav(), packet.stream.codec_context
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        if codec.name != "mjpeg":
+            raise
+    blank = av.VideoFrame(codec.width, codec.height, "rgb24")
+    blank.pts, blank.opaque = packet.pts, object()  # a mark, since `is_corrupt` cannot be set
+    return [blank]
+
+
+def _is_flagged(frame: Any) -> bool:
+    return frame.is_corrupt or frame.opaque is not None
+
+
+def judged(frames: Iterator[Any], codec: str) -> Iterator[tuple[Any, bool]]:
+    """Each frame, and whether the decoder may have made up a part of it.
+
+    A decoder flags only the frame whose own packet is damaged. But the frames up to the next key
+    frame are built on that one, and so are the B-frames just before it, which therefore wait here.
+    """
+    waiting: list[Any] = []
+    damaged, doubtful = False, 0
+    try:
+        for frame in frames:
+            is_b = frame.pict_type == _B_FRAME
+            if _is_flagged(frame):
+                # In H.264, damage also spoils the frame that is decoded next, even a key frame.
+                # That is one of the next two that are no B-frames, if this one is counted.
+                damaged, doubtful = True, 2 if codec == "h264" else int(not is_b)
+            if is_b and len(waiting) < MOST_DELAYED:
+                waiting.append(frame)
+                continue
+            yield from ((earlier, damaged) for earlier in waiting)
+            waiting.clear()
+            if doubtful:
+                doubtful -= 1
+            elif frame.key_frame:
+                damaged = False
+            yield frame, damaged
+    except ValueError:
+        yield from ((frame, damaged) for frame in waiting)
+        raise
+    yield from ((frame, damaged) for frame in waiting)
 
 
 def display_matrix(frame: Any) -> np.ndarray:

@@ -17,7 +17,6 @@ import numpy as np
 from flowrecon.io import _decoding
 
 _TRIAL_FRAMES = 48
-_MOST_DELAYED = 17  # no codec holds back more frames, with the one that is cut
 _NO_STAMP = np.iinfo(np.int64).min
 _PACKET = np.dtype(
     [
@@ -70,7 +69,7 @@ def scan(path: Path) -> Index:
     trial, failed = _decoded(islice(decode(path), _TRIAL_FRAMES))
     if made_up or (not failed and trial != order[:_TRIAL_FRAMES].tolist()):
         decoded, failed = _decoded(decode(path, flush=False))
-        if not failed or len(decoded) >= len(order) - _MOST_DELAYED:
+        if not failed or len(decoded) >= len(order) - _decoding.MOST_DELAYED:
             order, cut, unsized = np.array(decoded, int), cut or failed, False
     stamps = packets["decoded"][shown] if clock.by_packet else packets["stamp"][order]
     times = np.array([clock(None if s == _NO_STAMP else s) for s in stamps[: len(order)].tolist()])
@@ -114,7 +113,7 @@ def _whole(index: Index, start: int, decoded: list[int], early: np.ndarray) -> i
         early: For each frame, whether it was decoded ahead of frames that may be lost.
     """
     there, steps = set(index.frames[decoded].tolist()), np.diff(index.times)
-    usual = np.median(steps[-_MOST_DELAYED:]) if len(steps) else 0
+    usual = np.median(steps[-_decoding.MOST_DELAYED :]) if len(steps) else 0
     for frame in range(start, index.length):
         if frame not in there or (frame and early[frame] and steps[frame - 1] > 1.5 * usual):
             return frame

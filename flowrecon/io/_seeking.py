@@ -13,7 +13,7 @@ from flowrecon.io._guards import naming
 from flowrecon.io._idle import Idle
 from flowrecon.io.picture import Picture
 
-Decoder = Iterator[tuple[int, Any]]  # frames, each after its index
+Decoder = Iterator[tuple[int, Any, bool]]  # each frame's index, itself, and whether it is damaged
 
 _KEYS_TO_TRY = 3
 
@@ -28,6 +28,7 @@ class Video:
         self.path, self.files = path, [path]
         with _decoding.open_stream(path) as stream:
             self.stated_length, self.rate = stream.frames or None, _decoding.mean_rate(stream)
+            self._codec = stream.codec_context.name
         # The decoders that wait here have no threads, so a forked process can drop its parent's.
         self._paused = Idle()
 
@@ -52,11 +53,12 @@ class Video:
         try:
             with _decoding.open_stream(self.path) as stream:
                 clock = _decoding.Clock(stream)
-                for frame in _decoding.frames(clock.watch(_decoding.packets(stream))):
+                frames = _decoding.frames(clock.watch(_decoding.packets(stream)))
+                for frame, damaged in _decoding.judged(frames, self._codec):
                     if not count:
                         # Only once, because side data ties a frame into a cycle that is freed late.
                         matrix = _decoding.display_matrix(frame)
-                    yield clock(frame.pts), partial(self._convert, frame, matrix)
+                    yield clock(frame.pts), partial(self._convert, frame, damaged, matrix)
                     count += 1
         except ValueError:
             # The decoder held some frames back. The index knows which of them follow without a gap.
@@ -68,11 +70,12 @@ class Video:
         """A frame. Each cursor has a decoder of its own, which goes on from where it stopped."""
         decoders = self._decoders(index, self._paused.take(cursor))
         for decoder in decoders:
-            found, frame = next((pair for pair in decoder if pair[0] >= index), (None, None))
+            later = (entry for entry in decoder if entry[0] >= index)
+            found, frame, damaged = next(later, (None, None, False))
             # If not even decoding from the start brings this frame, the next one stands for it.
             if found == index or (frame and decoder is decoders[-1]):
                 self._paused.keep(cursor, (index, decoder))
-                return self._convert(frame, self._index.matrix)
+                return self._convert(frame, damaged, self._index.matrix)
         raise ValueError(f"{self.path}: frame {index} cannot be decoded.")
 
     def key_frame(self, index: int) -> int:
@@ -80,15 +83,14 @@ class Video:
         count = self._index.keys_up_to(index)
         return int(self._index.starts[count - 1]) if count else 0
 
-    def _convert(self, frame: Any, matrix: np.ndarray, page: int | None = None) -> list[Picture]:
+    def _convert(
+        self, frame: Any, damaged: bool, matrix: np.ndarray, page: int | None = None
+    ) -> list[Picture]:
         """A frame as its only page, which holds all of its channels."""
-        if frame.is_corrupt:  # An error would cost the rest of the video, which may be sound.
-            warnings.warn(
-                f"{self.path} is damaged, so the decoder has made up parts of some frames.",
-                stacklevel=1,
-            )
+        if damaged:  # An error would cost the rest of the video, which may be sound.
+            warnings.warn(f"{self.path} is damaged, so some frames count as unknown.", stacklevel=1)
         with naming(self.path):
-            return [_decoding.picture(frame, matrix)]
+            return [_decoding.picture(frame, matrix)._replace(damaged=damaged)]
 
     @cached_property
     def _index(self) -> _packets.Index:
@@ -104,7 +106,7 @@ class Video:
         return [*going_on, *decoders, self._decode(None, 0)]
 
     def _decode(self, key: np.void | None, start: int) -> Decoder:
-        for frame in _packets.decode(self.path, key):
+        for frame, damaged in _decoding.judged(_packets.decode(self.path, key), self._codec):
             # What is shown before a key frame may need the packets before it.
             if (index := self._index.frames[frame.pts]) >= start:
-                yield index, frame
+                yield index, frame, damaged

@@ -24,11 +24,13 @@ class Picture(NamedTuple):
     samples: np.ndarray  # (H, W, C)
     white: float | None = None  # by default the largest integer of the samples' type, or 1.0
     palette: np.ndarray | None = None  # uint8 (N, 3), if the samples are indices
+    damaged: bool = False  # whether a decoder has made up some samples, so that none is known
 
     @property
     def is_bytes(self) -> bool:
         """Whether the samples are levels from 0 to 255 as they stand."""
-        return self.samples.dtype == np.uint8 and self.palette is None and self.white in (None, 255)
+        is_plain = self.palette is None and self.white in (None, 255) and not self.damaged
+        return self.samples.dtype == np.uint8 and is_plain
 
     @property
     def channels(self) -> int:
@@ -42,8 +44,12 @@ class Picture(NamedTuple):
         Args:
             name: What errors call the picture.
             bounded: Refuse samples outside [0, 1].
-            unknown: Give NaN for samples that are not finite, instead of refusing them.
+            unknown: Give NaN for samples that are damaged or not finite, instead of refusing them.
         """
+        if self.damaged:
+            if not unknown:
+                raise ValueError(f"{name}: a frame is damaged. Recording reads on past it.")
+            return self._replace(damaged=False).tensor().fill_(torch.nan)
         samples = self.samples
         if self.palette is not None:
             samples = self.palette.take(samples[..., 0], 0, mode="clip")

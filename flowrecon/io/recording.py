@@ -55,7 +55,8 @@ class Recording:
     marks a sample that is unknown. Threads, and forked or spawned workers, may share a recording.
 
     If the recording breaks off, iteration yields every whole frame and then raises a ValueError.
-    `len` counts the whole frames, and warns once.
+    `len` counts the whole frames, and warns once. Within a video, the frames that damage may have
+    reached are all NaN.
 
     Args:
         source: A video, a TIFF stack, an HDF5 or ``.npy`` movie, a folder, a pattern, or a list of
@@ -229,7 +230,7 @@ class Recording:
     def _depth(self) -> Depth:
         """How the first frame is stored. A palette counts as its colours."""
         pictures = next(self._parts[0].loaders())[1](page=self._page)
-        samples, white, palette = pictures[0]
+        samples, white, palette, _ = pictures[0]
         dtype = np.dtype((samples if palette is None else palette).dtype.name)
         white = 1 if dtype.kind == "f" else white or np.iinfo(dtype).max
         is_rgb = self._sample is None and [picture.channels for picture in pictures] == [3]
@@ -401,7 +402,7 @@ def read_frames(source: StrPath, *, start: int = 0, stop: int | None = None) -> 
     Returns:
         An iterator of ``(C, H, W)``, float32 in [0, 1], upright as the metadata says. A video
         or a lone picture gives RGB, and any other source what `read_image` gives. As there,
-        samples outside [0, 1] are an error.
+        samples outside [0, 1] are an error, and so is a damaged frame.
 
     Example:
         >>> import pathlib, tempfile

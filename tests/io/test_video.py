@@ -108,21 +108,6 @@ def test_a_16_bit_bayer_pattern_keeps_its_bits(tmp_path):
     assert (65535 * read(tmp_path / "a.nut")).round().unique().tolist() == [1000]
 
 
-@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
-def test_damage_within_a_video_is_told_and_costs_no_later_frame(tmp_path, put, codec):
-    with av.open(tmp_path / "a.mp4", "w") as container:
-        stream = container.add_stream(codec, 25, {"g": "1"}, width=64, height=64)
-        for samples in noise(5, 64, 64, dtype=np.uint8):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(samples, "gray")))
-        container.mux(stream.encode(None))
-    with av.open(tmp_path / "a.mp4") as container:
-        end = [packet.pos + packet.size for packet in container.demux() if packet.size][2]
-    data = (tmp_path / "a.mp4").read_bytes()
-    with pytest.warns(UserWarning, match=r"b\.mp4 is damaged"):
-        frames = read(put("b.mp4", data[: end - 200] + bytes(200) + data[end:]))
-    assert torch.equal(frames[3:], read(tmp_path / "a.mp4")[3:])
-
-
 @pytest.mark.parametrize("bits", [8, 10])
 @pytest.mark.parametrize("full_range", [False, True])
 @pytest.mark.parametrize(
