@@ -12,7 +12,7 @@ from flowrecon.io._guards import check_frame_size, decoding
 from flowrecon.io.picture import Picture, upright
 
 # Not all that Pillow knows: some of its readers run other programs.
-_FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
+_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "WEBP")
 _MODES = {"1": "L", "L": "L", "LA": "L", "I;16": "I;16", "P": "P"}
 _ORIENTATION = 274
 _IGNORE_PILLOW = "ignore", None, Warning, re.compile(r"PIL\."), 0
@@ -33,7 +33,7 @@ def _without_warnings() -> Iterator[None]:
             filters.remove(_IGNORE_PILLOW)
 
 
-def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
+def read(file: BinaryIO, *, as_flow: bool = False) -> Picture:
     """Read a picture upright and without alpha, or a flow's PNG as it is stored."""
     from imagecodecs import png_decode
     from PIL import Image, UnidentifiedImageError
@@ -44,7 +44,6 @@ def read(file: BinaryIO, page: int = 0, *, as_flow: bool = False) -> Picture:
             image = Image.open(file, formats=formats)
         except UnidentifiedImageError:
             raise ValueError(f"its header is not that of a {' or '.join(formats)}.") from None
-        image.seek(page)
         check_frame_size(image.height, image.width)
         mode, palette = _MODES.get(image.mode, "RGB"), None
         if image.format == "PNG":

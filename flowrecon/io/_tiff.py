@@ -8,15 +8,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from flowrecon.io import _pillow
 from flowrecon.io._guards import MAX_FILE_PIXELS, check_frame_size, decoding
 from flowrecon.io.picture import Picture, upright
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR, _JPEG = 0, 1, 2, 3, 6, 7
-_PHOTOMETRIC, _ORIENTATION, _PREMULTIPLIED = 262, 274, 1
-_RARE_COMPRESSIONS = {2, 3, 4, 6, 32771, 32809}  # fax, the first JPEG and ThunderScan
-_ALPHAS = _PREMULTIPLIED, 2
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
+_PHOTOMETRIC, _ORIENTATION = 262, 274
+_JPEG = 7
+_ALPHAS = 1, 2
 _SAMPLE_TAGS = {258, 320, 339}  # their bits, palette and format
 
 
@@ -62,17 +61,10 @@ def read_page(
     _check(tiff, page)
     if grey:
         page.photometric, page.extrasamples = _BLACK_IS_ZERO, ()
-    jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
-    premultiplied = page.photometric == _RGB and _PREMULTIPLIED in page.extrasamples
-    rare = premultiplied or page.compression in _RARE_COMPRESSIONS
-    if (page.photometric <= _PALETTE or jpeg) and not (rare and page.bitspersample <= 8):
-        if page.compression == 1:  # none, so libtiff ignores a predictor that was left over
-            page.predictor = 1
-        page.dataoffsets = tuple(start + skip * page.nbytes for start in page.dataoffsets)
-        return _picture(page)
-    # Pillow knows those, and CMYK, YCbCr and Lab.
-    tiff.filehandle.seek(0)
-    return _pillow.read(tiff.filehandle, number)
+    if page.compression == 1:  # none, so libtiff ignores a predictor that was left over
+        page.predictor = 1
+    page.dataoffsets = tuple(start + skip * page.nbytes for start in page.dataoffsets)
+    return _picture(page)
 
 
 def _check(tiff: Any, page: Any) -> None:
@@ -100,10 +92,8 @@ def lost_tags(tiff: Any, page: Any) -> set[int]:
 def _picture(page: Any) -> Picture:
     if page.dtype is None or page.dtype.kind not in "buif":
         raise ValueError("its samples must be integers or floats.")
-    alphas = sum(kind in _ALPHAS for kind in page.extrasamples)
-    channels = 3 if page.photometric in (_RGB, _YCBCR) else max(page.samplesperpixel - alphas, 1)
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    samples = np.dstack(planes)[..., :channels]
+    samples = np.dstack(planes)[..., : _channels(page)]
     samples = upright(samples, page.tags.valueof(_ORIENTATION))
     if samples.dtype.kind in "if":
         return Picture(samples)
@@ -113,6 +103,23 @@ def _picture(page: Any) -> Picture:
         colors = page.colormap.T
         return Picture(samples, palette=(colors >> 8 * (colors.max() > 255)).astype(np.uint8))
     white = 2**page.bitspersample - 1
+    if page.photometric == _CMYK:
+        light = 1 - samples / white
+        colours = white * light[..., :3] * light[..., 3:]
+        return Picture(colours.round().astype(samples.dtype), white)
     # Cameras that leave the tag out of a deep picture mean that black is 0.
     negative = page.photometric == _WHITE_IS_ZERO and (white < 256 or _PHOTOMETRIC in page.tags)
     return Picture(white - samples if negative else samples, white)
+
+
+def _channels(page: Any) -> int:
+    """How many samples of a pixel are no alpha."""
+    if page.photometric <= _BLACK_IS_ZERO or page.photometric == _PALETTE:
+        return max(page.samplesperpixel - sum(kind in _ALPHAS for kind in page.extrasamples), 1)
+    # tifffile turns YCbCr into RGB only within a JPEG whose channels lie together.
+    is_jpeg = (page.photometric, page.compression, page.shaped[0]) == (_YCBCR, _JPEG, 1)
+    if page.photometric == _RGB or is_jpeg:
+        return 3
+    if page.photometric == _CMYK and page.samplesperpixel >= 4 and page.dtype.kind == "u":
+        return 4
+    raise ValueError("its colours are not grey, RGB, CMYK or a palette. Save it as RGB.")
