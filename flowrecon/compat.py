@@ -15,8 +15,9 @@ from flowrecon._core import checks
 from flowrecon._core.options import OptionsModule
 from flowrecon._core.precision import widen, working_dtype
 from flowrecon._kernels.correlation import check_volume
+from flowrecon._kernels.gaps import surely_within
 from flowrecon.ops import CorrelationPyramid, Resample2d, correlation, splat
-from flowrecon.ops.splatting import values_and_weight
+from flowrecon.ops.splatting import SOFTMAX_REACH, values_and_weight
 
 __all__ = [
     "AlternateCorrBlock",
@@ -39,11 +40,12 @@ _SPLAT_MODES = ("sum", "avg", "linear", "soft")
 _OLDER_SPLAT_MODES = dict(
     zip(("summation", "average", "linear", "softmax"), _SPLAT_MODES, strict=True)
 )
-_DENOMINATORS: dict[str, Callable[[Tensor], Tensor]] = {
-    "addeps": lambda mass: mass + 1e-7,
-    "zeroeps": lambda mass: mass.masked_fill(mass == 0, 1),
-    "clipeps": lambda mass: mass.clamp(min=1e-7),
+_DENOMINATORS: dict[str, Callable[[Tensor, Any], Tensor]] = {
+    "addeps": lambda mass, eps: mass + eps,
+    "zeroeps": lambda mass, eps: mass.masked_fill(mass == 0, 1),
+    "clipeps": lambda mass, eps: mass.clamp(min=eps),
 }
+_EPS = 1e-7
 
 
 def _correlation_options(*values: int) -> list[int]:
@@ -194,8 +196,9 @@ def softsplat(tenIn: Tensor, tenFlow: Tensor, tenMetric: Tensor | None, strMode:
     Args:
         tenIn: ``(N, C, H, W)``.
         tenFlow: ``(N, 2, H, W)`` in pixels.
-        tenMetric: ``(N, 1, H, W)`` for ``"linear"`` and ``"soft"``, and otherwise ``None``. As in
-            the original, its exponential overflows float32 above 88.
+        tenMetric: ``(N, 1, H, W)`` for ``"linear"`` and ``"soft"``, and otherwise ``None``. Its
+            exponential never overflows. Values more than 1000 below their sample's largest (100 on
+            Apple's GPUs) may count as equal.
         strMode: ``"sum"``; or the average that is plain (``"avg"``), weighted by the metric
             (``"linear"``) or by its exponential (``"soft"``). A suffix guards the division:
             ``"-addeps"``, the default, adds 1e-7; ``"-clipeps"`` divides by 1e-7 at least; and
@@ -220,12 +223,25 @@ def softsplat(tenIn: Tensor, tenFlow: Tensor, tenMetric: Tensor | None, strMode:
         return splat(tenIn, tenFlow)
 
     values, weight = values_and_weight(tenIn, tenMetric, ("tenIn", "tenMetric"))
-    if mode != "avg":
-        weight = weight.exp() if mode == "soft" else weight
-        values = values * weight
+    weight, eps = _exponential(weight) if mode == "soft" else (weight, _EPS)
+    values = values if mode == "avg" else values * weight
     total, mass = splat(torch.cat((values, weight), 1), tenFlow).split((values.shape[1], 1), 1)
     guard = _DENOMINATORS.get(suffixes[0] if suffixes else "addeps")
-    return (total / (guard(mass) if guard else mass)).to(tenIn.dtype)
+    return (total / (guard(mass, eps) if guard else mass)).to(tenIn.dtype)
+
+
+def _exponential(metric: Tensor) -> tuple[Tensor, Tensor | float]:
+    """``exp(metric)`` and `_EPS`, both divided by a factor that keeps them finite."""
+    reach = SOFTMAX_REACH[metric.dtype]
+    if not metric.numel() or surely_within(metric, -reach, reach):
+        return metric.exp(), _EPS
+    # One factor serves a whole sample, so in float32 it would wipe out the fainter pixels.
+    metric = metric if metric.is_mps else metric.double()
+    reach = SOFTMAX_REACH[metric.dtype]
+    shift = (metric.detach().nan_to_num().amax((2, 3), keepdim=True) - reach).clamp(min=0)
+    # A metric of -inf hides its pixel. The guard stays far below the faintest of the others.
+    weight = (metric - shift).clamp(min=-reach).exp().masked_fill(metric == -torch.inf, 0)
+    return weight, _EPS * (-shift.clamp(max=reach)).exp()
 
 
 def FunctionSoftsplat(

@@ -123,6 +123,26 @@ def test_softsplat_has_all_three_gradients(backend_device, mode):
     gradcheck(lambda *args: compat.softsplat(*args, mode), *(t.to(backend_device) for t in args))
 
 
+@pytest.mark.parametrize("suffix", ["", "-zeroeps", "-clipeps"])
+@pytest.mark.parametrize("top", [85.0, 200.0, 900.0])
+def test_softsplat_is_right_beside_a_metric_whose_exponential_overflows(
+    backend_device, suffix, top
+):
+    """Each odd pixel lands on the one before it, and the two weigh e to 1."""
+    image = torch.tensor([255.0, 55.0]).repeat(3).view(1, 1, 1, 6)
+    metric = torch.tensor([top, top - 1, 3, 2, 0, -math.inf]).view(1, 1, 1, 6)
+    flow = torch.zeros(1, 2, 1, 6)
+    flow[0, 0, 0, 1::2] = -1
+    args = [tensor.to(backend_device).requires_grad_() for tensor in (image, flow, metric)]
+    out = compat.softsplat(*args, "soft" + suffix)
+    share = math.e / (math.e + 1)
+    mean, slope = 55 + 200 * share, 200 * share * (1 - share)
+    torch.testing.assert_close(out.flatten().cpu(), torch.tensor([mean, 0, mean, 0, 255, 0]))
+    (grad,) = torch.autograd.grad(out[..., ::2].sum(), args[2])
+    expected = torch.tensor([slope, -slope, slope, -slope, 0, 0])
+    torch.testing.assert_close(grad.flatten().cpu(), expected, rtol=1e-5, atol=1e-4)
+
+
 def test_softsplat_skips_a_target_that_is_not_finite_and_adds_in_float32():
     image, flow = torch.ones(1, 1, 1, 4).half(), torch.zeros(1, 2, 1, 4)
     flow[0, 0, 0, :2] = torch.tensor([math.nan, math.inf])

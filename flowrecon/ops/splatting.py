@@ -11,7 +11,7 @@ from flowrecon._kernels.resample import SPLAT
 _MODES = ("sum", "average", "linear", "softmax")
 
 # exp(±reach), and the gradients of a ratio of such numbers, stay finite and normal.
-_SOFTMAX_REACH = {torch.float32: 50.0, torch.float64: 500.0}
+SOFTMAX_REACH = {torch.float32: 50.0, torch.float64: 500.0}
 
 
 def splat(
@@ -49,7 +49,7 @@ def splat(
 
     values, weight = values_and_weight(image, weight, ("image", "weight"))
     if mode == "softmax" and weight.numel():
-        reach = _SOFTMAX_REACH[values.dtype]
+        reach = SOFTMAX_REACH[values.dtype]
         largest = weight.detach().nan_to_num().amax((2, 3), keepdim=True)
         weight = (weight - largest + reach).clamp(min=-reach).exp()
     if mode != "average":
