@@ -3,7 +3,6 @@
 import inspect
 import re
 import shlex
-import warnings
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
@@ -41,14 +40,11 @@ def save_checkpoint(
 
     Args:
         path: The file, which is replaced if it exists.
-        model: One of flowrecon's networks, without a ``DataParallel`` or compiled wrapper.
+        model: One of flowrecon's networks, without a ``DataParallel`` or compiled wrapper. No file
+            can rebuild a subclass, or a network with changed layers, hooks or mixed dtypes. So only
+            its weights are kept, and :func:`load_checkpoint` needs such a network to put them in.
         extra: Anything else to keep, such as an optimizer's ``state_dict()``: tensors, Python
             numbers and strings, in dicts, lists and tuples.
-
-    Raises:
-        ValueError: If the weights are not a plain network's, as under ``weight_norm``. A subclass,
-            or a network with changed layers or hooks, is saved with a warning. It loads as the
-            plain network unless you pass your own to :func:`load_checkpoint`.
 
     Example:
         >>> import tempfile
@@ -58,37 +54,29 @@ def save_checkpoint(
         >>> model.size, extra
         ('small', {'step': 7})
     """
-    if (kind := registry.class_of(model)) is None:
+    if registry.class_of(model) is None:
         wanted = f"flowrecon's own, a {' or a '.join(registry.classes())}"
         raise model_error(
             model, wanted, "For any other network, save its state_dict() with torch.save."
         )
-    options = _options(model, kind)
-    _compare(model, build_for_loading(kind, options))
-    contents = {
-        "format": _PREFIX + kind.__name__,
-        "version": _VERSION,
-        "options": options,
-        "weights": model.state_dict(),
-        "extra": dict(extra or {}),
-    }
-    _write(path, contents)
+    save_network(path, model, extra or {})
 
 
 def save_network(
     path: StrPath, network: nn.Module, extra: Mapping[str, Any], factory: str | None = None
 ) -> None:
-    """As `save_checkpoint`, but of any other network than a plain one it keeps the weights alone.
+    """As `save_checkpoint`, but for any network.
 
     The name of the ``factory`` that built it serves only to tell the user what to pass.
     """
+    contents = {"version": _VERSION, "weights": network.state_dict(), "extra": dict(extra)}
     if is_plain(network):
-        save_checkpoint(path, network, extra)
-        return
-    header = {"format": _WEIGHTS, "version": _VERSION}
-    names = {"network": registry.name_of(network), "factory": factory, "adapter": _habits(network)}
-    state = {"weights": network.state_dict(), "extra": dict(extra)}
-    _write(path, header | names | state | _ptlflow.settings(network))
+        kind = type(network)
+        contents |= {"format": _PREFIX + kind.__name__, "options": _options(network, kind)}
+    else:
+        contents |= {"format": _WEIGHTS, "network": registry.name_of(network), "factory": factory}
+        contents |= {"adapter": _habits(network), **_ptlflow.settings(network)}
+    _write(path, contents)
 
 
 def _habits(network: nn.Module) -> str | None:
@@ -103,8 +91,12 @@ def is_plain(network: nn.Module) -> bool:
     if (kind := registry.class_of(network)) is not type(network):
         return False
     rebuilt = build_for_loading(kind, _options(network, kind))
-    altered = any(map(_differs, network.modules(), rebuilt.modules()))
-    return not (altered or _odd_weights(network, rebuilt))
+    if any(map(_differs, network.modules(), rebuilt.modules())):
+        return False
+    weights = network.state_dict()
+    if _shapes(weights) != _shapes(rebuilt.state_dict()):
+        return False
+    return len({value.dtype for value in weights.values() if value.is_floating_point()}) == 1
 
 
 def _options(model: nn.Module, kind: type[nn.Module]) -> dict[str, Any]:
@@ -129,8 +121,8 @@ def load_checkpoint(path: StrPath, network: nn.Module | None = None) -> tuple[An
 
     Args:
         path: The file.
-        network: One to load the weights into. The run of a network that is not flowrecon's
-            stores only its weights, so those files need this.
+        network: One to load the weights into. A file needs this if it was saved from a network
+            that is not flowrecon's, or that was changed.
 
     Returns:
         That network, or else the one that the file describes, on the CPU and in the dtype in which
@@ -247,33 +239,8 @@ def _build(path: Path, contents: dict[str, Any], kind: type[nn.Module]) -> nn.Mo
         ) from error
 
 
-def _compare(model: nn.Module, rebuilt: nn.Module) -> None:
-    """Refuse a network that could not be loaded, and warn of one that would load as another."""
-    weights, advice = model.state_dict(), "save its state_dict() with torch.save"
-    kind = type(rebuilt).__name__
-    if odd := _odd_weights(model, rebuilt):
-        raise ValueError(
-            f"model's weights are not those of a plain {kind}: {min(odd)} "
-            f"differs, so load_checkpoint could not read it. Undo weight_norm, pruning or the "
-            f"like first, or {advice}."
-        )
-    altered = any(map(_differs, model.modules(), rebuilt.modules()))
-    if altered or len({value.dtype for value in weights.values() if value.is_floating_point()}) > 1:
-        warnings.warn(
-            "model is a subclass, has changed layers or hooks, or mixes dtypes. load_checkpoint "
-            f"will give a plain {kind} of one dtype with its weights. To keep it as it is, "
-            f"{advice}.",
-            stacklevel=3,
-        )
-
-
-def _odd_weights(model: nn.Module, rebuilt: nn.Module) -> set[str]:
-    """The names of the weights that one of the two lacks, or has in another shape."""
-    ours, theirs = (
-        {(name, getattr(value, "shape", None)) for name, value in each.state_dict().items()}
-        for each in (model, rebuilt)
-    )
-    return {name for name, _ in ours ^ theirs}
+def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in weights.items()}
 
 
 def _differs(part: nn.Module, fresh: nn.Module) -> bool:

@@ -122,39 +122,36 @@ def test_version_1_files_keep_their_meaning(tmp_path, size, recorded):
     assert flow_of_a_version_1_file(tmp_path / "net.pt", size) == pytest.approx(recorded, rel=1e-6)
 
 
-def test_a_network_that_could_not_be_loaded_is_not_written(path):
-    class WithHead(PWCNet):
-        def __init__(self):
-            super().__init__("small")
-            self.head = nn.Linear(2, 2)
-
-    normed, pruned, widened = (PWCNet("small") for _ in range(3))
-    nn.utils.parametrizations.weight_norm(normed.decoder.head)
-    prune.random_unstructured(pruned.decoder.head, "weight", 0.5)
-    widened.decoder.gates = nn.Conv2d(32, 2, 3, padding=1)
-    for model in (WithHead(), normed, pruned, widened):
-        with pytest.raises(ValueError, match=r"not those of a plain PWCNet: .*(head|gates)"):
-            save_checkpoint(path, model)
-    assert load_checkpoint(path)[1] == {"step": 3}
+class Doubled(PWCNet):
+    def forward(self, clip):
+        return [2 * flow for flow in super().forward(clip)]
 
 
-def test_a_network_that_would_load_as_another_is_written_with_a_warning(path):
-    class Doubled(PWCNet):
-        def forward(self, clip):
-            return [2 * flow for flow in super().forward(clip)]
+CHANGES = {
+    "subclass": lambda net: setattr(net, "__class__", Doubled),
+    "further layer": lambda net: net.add_module("head", nn.Linear(2, 2)),
+    "weight norm": lambda net: nn.utils.parametrizations.weight_norm(net.decoder.head),
+    "pruning": lambda net: prune.random_unstructured(net.decoder.head, "weight", 0.5),
+    "other shape": lambda net: setattr(net.decoder.head, "bias", nn.Parameter(torch.zeros(3))),
+    "other layer": lambda net: net.encoder[0][0].add_module("1", nn.ReLU()),
+    "other option": lambda net: setattr(net.encoder[0][0][1], "negative_slope", 0.2),
+    "hook": lambda net: net.register_forward_hook(lambda _, clip, flows: flows[:1]),
+    "patched": lambda net: setattr(net.decoder.head, "forward", torch.zeros_like),
+    "mixed dtypes": lambda net: net.encoder.half(),
+}
 
-    rectified, mixed, hooked, patched, wider = (PWCNet("small") for _ in range(5))
-    hooked.register_forward_hook(lambda module, clip, flows: [20 * flow for flow in flows])
-    patched.decoder.head.forward = torch.zeros_like
-    wider.encoder[0][0][1].negative_slope = 0.2
-    rectified.encoder[0][0][1] = nn.ReLU()
-    mixed.decoder.double()
-    for model in (Doubled("small"), rectified, mixed, hooked, patched, wider):
-        with pytest.warns(UserWarning, match="will give a plain PWCNet"):
-            save_checkpoint(path, model)
-        assert torch.equal(
-            load_checkpoint(path)[0].encoder[0][0][0].weight, model.encoder[0][0][0].weight
-        )
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_network_never_comes_back_as_the_plain_one(path, change):
+    model, twin = PWCNet("small"), PWCNet("small")
+    for network in (model, twin):
+        CHANGES[change](network)
+    save_checkpoint(path, model, {"step": 5})
+    with pytest.raises(ValueError, match=r"holds only the weights .* pass the network itself"):
+        load_checkpoint(path)
+    assert load_checkpoint(path, twin) == (twin, {"step": 5})
+    torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("error")
