@@ -31,7 +31,6 @@ _LEAST_SIDES = {
     193: "vcn",
 }
 # What a checkpoint sets beside the weights: VCN's mean colour, and MemFlow's scale of attention.
-# Its train_size is left out, since FlowFormer would then cut tiles that no smaller frame can fill.
 _SETTINGS = "extra_params", "train_avg_length"
 
 
@@ -89,6 +88,15 @@ def clear_caches(model: nn.Module) -> None:
             state["cache"] = {}
         if "curr_bhw" in state:  # the size of NeuFlow's grids
             state["curr_bhw"] = None
+
+
+def stop_tiling(model: nn.Module) -> None:
+    """FlowFormer and MatchFlow cut tiles of the size that their checkpoint was trained on.
+
+    That fails on smaller frames, and on larger ones where a tile before the last sticks out.
+    """
+    if "use_tile_input" in vars(model):
+        vars(model)["use_tile_input"] = False
 
 
 def settings(network: nn.Module) -> dict[str, Any]:

@@ -232,6 +232,7 @@ class AdaptedPtlflow(Adapted):
         super().__init__(network, *options)
         self.channels = 3
         self.least_side = _ptlflow.least_side(unwrapped(network))
+        _ptlflow.stop_tiling(unwrapped(network))
 
     @property
     def iterations(self) -> int | None:

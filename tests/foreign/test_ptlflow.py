@@ -130,6 +130,14 @@ def test_load_takes_weights_by_name_or_by_path_and_apply_runs_them(monkeypatch, 
             load(f"ptlflow:{name}")
 
 
+def test_flowformer_takes_frames_that_are_smaller_than_its_checkpoints_tiles(tmp_path):
+    model, frames = ptlflow.get_model("flowformer").eval(), moving_clip(64, 96)[0].unbind(1)
+    contents = {"state_dict": model.state_dict(), "hyper_parameters": {"train_size": [432, 960]}}
+    torch.save(contents, tmp_path / "things.ckpt")
+    network = load(f"ptlflow:flowformer:{tmp_path / 'things.ckpt'}")
+    assert_same_flow(estimate_flow(network, *frames), own_flow(model, *frames))
+
+
 def test_without_adapt_it_is_refused_with_that_advice(tmp_path):
     model, clip = build("raft_small"), moving_clip(16, 16)
     for index, frame in enumerate(clip[0].unbind(1)):
