@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 Output = list[Tensor] | tuple[list[Tensor], list[Tensor]]
 _Network = TypeVar("_Network")
@@ -40,13 +41,19 @@ def flow_head(inputs: int) -> nn.Module:
     return convolution
 
 
-def for_dilation(maps: Tensor) -> Tensor:
-    """In a layout that is safe for a dilated convolution whose channels are no multiple of 16.
+class DilatedConv2d(nn.Conv2d):
+    """A dilated convolution that is safe if its channels are no multiple of 16.
 
-    In bfloat16 and channels-last, oneDNN can give such a layer's weights a gradient of garbage.
+    In bfloat16, oneDNN can give such a layer's weights a gradient of garbage if they or its input
+    are channels-last.
     """
-    is_cast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-    return maps.contiguous() if is_cast or maps.dtype == torch.bfloat16 else maps
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight: Tensor = self.weight
+        is_cast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        if is_cast or input.dtype == torch.bfloat16:
+            input, weight = input.contiguous(), weight.contiguous()
+        return functional.conv2d(input, weight, self.bias, self.stride, self.padding, self.dilation)
 
 
 def join(parts: Sequence[Tensor], like: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch.nn import functional
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
 from flowrecon.models._proposals import WINDOWS, Pair, around, in_decades, lucas_kanade, mismatch
-from flowrecon.models._shared import Output, by_clip, for_dilation, join, pair_up
+from flowrecon.models._shared import DilatedConv2d, Output, by_clip, join, pair_up
 from flowrecon.ops.blur import local_mean
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize, resize_flow
@@ -172,7 +172,7 @@ class _Choice(nn.Module):
         # A solution barely depends on the flow that it started from, so it passes no gradient.
         steps = torch.cat((tested[:, 1:], solved + own.detach()), 1) - own
         cues = self._cues(pair, tested.detach(), steps.detach(), texture)
-        hidden = self.layers(for_dilation(join((*cues, *hints, hidden), self.gain)))
+        hidden = self.layers(join((*cues, *hints, hidden), self.gain))
         # Without this, the state would grow from each level to the next.
         hidden = functional.layer_norm(hidden.movedim(1, -1), (_WIDTH,)).movedim(-1, 1)
         weights = _positive(widen(self.head(hidden)).contiguous())
@@ -208,7 +208,8 @@ def _pyramid(images: Tensor) -> list[Tensor]:
 
 
 def _convolution(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Module:
-    layer = nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2 * dilation, dilation)
+    kind = DilatedConv2d if dilation > 1 else nn.Conv2d
+    layer = kind(inputs, outputs, kernel, 1, kernel // 2 * dilation, dilation)
     nn.init.kaiming_normal_(layer.weight, _SLOPE)
     nn.init.zeros_(layer.get_parameter("bias"))
     return layer

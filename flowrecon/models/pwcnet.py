@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from flowrecon._core import checks, clips
 from flowrecon._core.precision import widen
-from flowrecon.models._shared import Output, by_clip, flow_head, for_dilation, join, pair_up
+from flowrecon.models._shared import DilatedConv2d, Output, by_clip, flow_head, join, pair_up
 from flowrecon.ops.blur import local_mean
 from flowrecon.ops.cost_volume import correlation
 from flowrecon.ops.pyramid import resize_flow
@@ -178,15 +179,22 @@ class _SmallDecoder(nn.Module):
             hidden = self.estimator(join((costs, hint, _high_pass(flow)), first))
             confidence, blend = widen(self.gates(hidden)).sigmoid().chunk(2, 1)
             flows.append(_fill(flow + self.head(hidden), confidence, blend))
-        seen = for_dilation(join((hidden, _high_pass(flows[-1])), hidden))
-        flows[-1] = flows[-1] + self.context(seen)
+        flows[-1] = flows[-1] + self.context(join((hidden, _high_pass(flows[-1])), hidden))
         return flows
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Pickles from earlier releases have a plain convolution here.
+        for layer in self.context.modules():
+            if type(layer) is nn.Conv2d and layer.in_channels % 16 and max(layer.dilation) > 1:
+                layer.__class__ = DilatedConv2d
 
 
 def _layer(
     inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, dilation: int = 1
 ) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2 * dilation, dilation)
+    kind = DilatedConv2d if dilation > 1 and inputs % 16 else nn.Conv2d
+    convolution = kind(inputs, outputs, kernel, stride, (kernel - 1) // 2 * dilation, dilation)
     nn.init.kaiming_normal_(convolution.weight, _SLOPE)
     nn.init.zeros_(convolution.get_parameter("bias"))
     return nn.Sequential(convolution, nn.LeakyReLU(_SLOPE, inplace=True))

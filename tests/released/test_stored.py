@@ -23,6 +23,14 @@ def test_pickled_modules(release, files):
     assert_same_numbers(modules, release)
 
 
+def test_a_pickled_pwcnet_still_makes_a_checkpoint_that_opens_alone(files, tmp_path):
+    modules = torch.load(files / "modules.pt", weights_only=False).values()
+    parts = (part for module in modules for part in module.modules())
+    old = next(part for part in parts if type(part) is fr.models.PWCNet and part.size == "small")
+    fr.models.save_checkpoint(tmp_path / "net.pt", old)
+    assert repr(fr.models.load_checkpoint(tmp_path / "net.pt")[0]) == repr(old)
+
+
 def test_state_dicts(release, files):
     states, fresh = torch.load(files / "state.pt"), stored.modules()
     for name, state in states.items():

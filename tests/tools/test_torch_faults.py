@@ -7,7 +7,7 @@ of missing kernels.
   pad first.
 - With TF32, matrix products keep 10 bits. ``fit_flow`` uses them only to propose matches.
 - On a CPU with AVX-512, the weights of a dilated channels-last convolution in bfloat16 can get a
-  gradient of garbage, if its channels are no multiple of 16. We make its input contiguous.
+  gradient of garbage, if its channels are no multiple of 16. We make both its tensors contiguous.
 - On MPS, the gradient of channels-last pooling is wrong (pytorch#175190), and expanded convolution
   weights are misread (pytorch#192212). We make both contiguous.
 - On MPS, ``grid_sample`` misreads channels-last (pytorch#174339), and older releases lack its
@@ -74,10 +74,12 @@ def test_no_pooling_that_has_a_gradient_pads(backend):
 @pytest.mark.parametrize("name", ["lknet", "pwcnet-small", "pwcnet"])
 def test_no_dilated_convolution_in_bfloat16_has_odd_channels_last(name, is_cast):
     dtype = torch.bfloat16 if is_cast else torch.float32
-    network = NETWORKS[name].kind(**NETWORKS[name].arguments).to(dtype)
+    network = NETWORKS[name].kind(**NETWORKS[name].arguments)
+    network.to(dtype, memory_format=torch.channels_last)
     with Record() as record, torch.autocast("cpu", torch.bfloat16, enabled=not is_cast):
         network(torch.rand(1, 3, 2, 64, 64, dtype=dtype))
-    dilated = [args[0] for op, args in record.calls if op == "convolution" and max(args[5]) > 1]
+    calls = [args for op, args in record.calls if op == "convolution" and max(args[5]) > 1]
+    dilated = [tensor for args in calls for tensor in args[:2]]
     assert dilated and all(x.is_contiguous() or x.shape[1] % 16 == 0 for x in dilated)
 
 
