@@ -292,12 +292,13 @@ class _Window:
             return {name: self.maps(part) for name, part in value.items()}
         if isinstance(value, (list, tuple)):  # a tuple stands for the two directions
             return (tuple if isinstance(value, tuple) else list)(map(self.maps, value))
-        if not isinstance(value, Tensor) or value.dim() != 4 or self.padded == self.size:
+        if not isinstance(value, Tensor) or value.dim() < 4 or self.padded == self.size:
             return value
-        return resize(resize(value, self.padded)[self.box], self._size_of(value))
+        planes = resize(resize(value.flatten(1, -3), self.padded)[self.box], self._size_of(value))
+        return planes.unflatten(1, value.shape[1:-2])
 
     def _size_of(self, level: Tensor) -> _Size:
-        sides = zip(level.shape[2:], self.size, self.padded, strict=True)
+        sides = zip(level.shape[-2:], self.size, self.padded, strict=True)
         height, width = ((side * own + padded - 1) // padded for side, own, padded in sides)
         return height, width
 

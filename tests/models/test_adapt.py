@@ -90,13 +90,15 @@ def test_levels_and_extras_stay_aligned_with_the_frames():
         y, x = (stride * (torch.arange(side // stride) + 0.5) for side in (64, 96))
         return torch.stack(torch.meshgrid(x, y, indexing="xy"))[None]
 
-    result = Prediction([positions(2), positions(4)], [-positions(2)], {"where": [positions(4)]})
+    maps = {"where": [positions(4)], "with time": positions(4)[:, :, None]}
+    result = Prediction([positions(2), positions(4)], [-positions(2)], maps)
     network = adapt(Pair(lambda _: result), multiple=32, units="image")
     (best, coarse), (backward,), extras = network(torch.rand(1, 3, 2, 41, 70))
     expected = positions(1)[..., 11:52, 13:83]
     assert_close((best, backward), (expected, -expected))
     shrunk = functional.interpolate(expected, (11, 18), mode="bilinear")
     assert_close(extras["where"][0], shrunk)
+    assert_close(extras["with time"], shrunk[:, :, None])
     assert_close(coarse, shrunk * torch.tensor([18 / 70, 11 / 41]).view(2, 1, 1))
 
 
