@@ -36,7 +36,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
         first: ``(C, H, W)`` or ``(N, C, H, W)`` in [0, 1], of any size. A network whose
             ``channels`` are 1 or 3 takes frames of any number. A pair that spans less than 0.3, as
             12 bits in a 16-bit file do, or lies far outside [0, 1], is stretched to that range. A
-            pixel with a NaN is unknown.
+            pixel with a NaN is unknown, and an infinity counts as white or black.
         second: A frame or a batch of the same size.
 
     Returns:
@@ -58,7 +58,7 @@ def estimate_flow(model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
     weights = (t for t in chain(network.parameters(), network.buffers()) if t.is_floating_point())
     like = next(weights, widen(first.new_empty(0)))
     clips = _as_clips(first.to(like.device), second.to(like.device), channels_of(network))
-    clips = stretch_dim(clips)
+    clips = stretch_dim(clips).nan_to_num(torch.nan, 1, 0)
     if clips.isnan().any():
         flow = torch.cat([_around_gaps(network, clip, like.dtype) for clip in clips])
     else:

@@ -16,6 +16,14 @@ def model(request):
     return request.param.lively("small", bidirectional=True)
 
 
+def test_an_infinite_pixel_counts_as_white_or_black(model):
+    clipped = torch.rand(2, 3, 20, 30)
+    clipped[0, :, 5, 5], clipped[1, :, 9, 9] = 1, 0
+    frames = clipped.clone()
+    frames[0, :, 5, 5], frames[1, :, 9, 9] = torch.inf, -torch.inf
+    assert_close(estimate_flow(model, *frames), estimate_flow(model, *clipped))
+
+
 @pytest.mark.parametrize("size", [(1, 1), (37, 70)])
 def test_the_best_flow_comes_in_the_frames_size_batched_or_not(model, size):
     clip = torch.rand(2, 3, 2, *size)
