@@ -4,7 +4,7 @@
 plain-torch peers. ``agreement``, ``allocator``, ``timing``, ``memory`` and ``limits`` each describe
 one part of the method.
 
-``fitting``, ``video`` and ``releases`` hold the jobs, which ``job`` defines. Their frames come from
+``fitting`` and ``video`` hold the jobs, which ``job`` defines. Their frames come from
 ``natural_pairs`` and ``lab_frames``, and their peers from ``flow_peers``.
 
 ``teaching`` and ``learning`` are long studies of training, and each runs as a module. So does

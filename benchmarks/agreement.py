@@ -27,13 +27,7 @@ def check(problem: Problem, peer: Contestant, expected: Sequence[Tensor]) -> flo
     if peer.twin is not None:
         expected = results(problem, Contestant(peer.name, "ours", peer.twin))
     tolerance = problem.tolerance if peer.tolerance is None else peer.tolerance
-    return compare(peer.name, results(problem, peer), expected, tolerance)
-
-
-def compare(
-    name: str, actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
-) -> float:
-    """The same for tensors that the peer of this name has already given."""
+    name, actual = peer.name, results(problem, peer)
     shapes, expected_shapes = ([tuple(t.shape) for t in side] for side in (actual, expected))
     if shapes != expected_shapes:
         raise Disagreement(f"{name} gives shapes {shapes}, but flowrecon {expected_shapes}.")

@@ -3,25 +3,13 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from . import (
-    correlation,
-    fitting,
-    lookup,
-    losses,
-    raft,
-    recipes,
-    releases,
-    training,
-    upsampling,
-    video,
-    warp,
-)
+from . import correlation, fitting, lookup, losses, raft, recipes, training, upsampling, video, warp
 from .case import Case, Shape
 from .job import Job
 
 CASES = [*warp.CASES, *losses.CASES, *correlation.CASES, *recipes.CASES, *training.CASES]
 CASES += [*lookup.CASES, *upsampling.CASES, *raft.CASES]
-JOBS = [*fitting.JOBS, *video.JOBS, *releases.JOBS]
+JOBS = [*fitting.JOBS, *video.JOBS]
 
 # The frames, the warped features and the cost volume's inputs.
 SIZES: dict[str, tuple[Shape, Shape, Shape]] = {

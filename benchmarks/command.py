@@ -15,8 +15,6 @@ from benchmarks.run import run_case
 from benchmarks.scripts.worker import choose_build
 from benchmarks.workers import WorkFailed
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
 
 @click.command(context_settings={"show_default": True})
 @click.argument("names", nargs=-1)
@@ -39,9 +37,10 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder of pairs with their true flow, for fit_flow.  [default: built-in pairs]",
 )
-@click.option("--video", type=_FILE, help="For flowrecon fit.  [default: a synthetic one]")
 @click.option(
-    "--released", type=_FILE, metavar="PYTHON", help="A Python that has an earlier release."
+    "--video",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="For flowrecon fit.  [default: a synthetic one]",
 )
 @click.option(
     "--output",
@@ -62,7 +61,6 @@ def main(
     build: str,
     data: Path | None,
     video: Path | None,
-    released: Path | None,
     output: Path,
 ) -> None:
     """Time flowrecon beside its peers. NAMES are suites, cases or wildcards; the default is all."""
@@ -104,8 +102,8 @@ def main(
     )
     peak_rate = limits.peak_rate(device, setting.seconds / 2)
     results, jobs, failures = [], [], []
-    bench = Bench(setting, quick, data, video, released)
-    with bench.stack, tqdm(cases, unit="case", disable=None) as progress:
+    bench = Bench(setting, quick, data, video)
+    with tqdm(cases, unit="case", disable=None) as progress:
         for case in progress:
             progress.set_description(case.name)
             try:

@@ -1,11 +1,14 @@
-"""``fit_flow`` beside OpenCV's DIS on natural pairs, and beside OpenPIV on particles.
+"""``fit_flow`` beside OpenCV's DIS on natural pairs, beside OpenPIV on particles, and at 4K.
 
 Each pair is timed by itself, in turns. Over the pairs, a time is the mean and an error is the
 geometric mean, so that one hard pair does not decide it.
 """
 
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
@@ -15,8 +18,9 @@ from torch.nn import functional
 import flowrecon as fr
 
 from . import flow_peers, lab_frames, natural_pairs, timing
-from .job import Bench, Comparison, Job, Side, Target, need
+from .job import Bench, Comparison, Job, LeftOut, Side, Target, need
 from .natural_pairs import Pair
+from .workers import output_of, worker_command
 
 
 def small_pair(size: tuple[int, int] = (64, 64)) -> Pair:
@@ -93,6 +97,23 @@ def _beside_openpiv(bench: Bench) -> Comparison:
     return _compare(bench, particles(bench), name, flow_peers.openpiv, motion="smooth")
 
 
+def _peak_memory(bench: Bench) -> Comparison:
+    """The whole of a fresh process, with Python, torch and the frames, and a default allocator."""
+    if not bench.setting.memory or sys.platform != "linux":
+        raise LeftOut("memory is measured only on Linux, and not with --no-memory")
+    (pair,) = natural_pairs.pairs(None)
+    height, width = (54, 96) if bench.quick else (2160, 3840)
+    frames = [
+        functional.interpolate(frame[None], (height, width), mode="bilinear")[0].contiguous()
+        for frame in (pair.first, pair.second)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(frames, path := Path(folder, "pair.pt"))
+        seconds, peak = output_of([*worker_command(bench.setting), "pair", str(path)]).split()
+    own = Side("flowrecon", float(seconds), peak_bytes=int(peak))
+    return Comparison(f"3x{height}x{width}", own, None)
+
+
 JOBS = [
     Job(
         "fit/fast",
@@ -108,4 +129,5 @@ JOBS = [
     ),
     Job("fit/auto", "`fit_flow()`", _beside_dis, Target(time=4)),
     Job("fit/piv", '`fit_flow(motion="smooth")`', _beside_openpiv, Target(time=0.5)),
+    Job("fit/memory", "`fit_flow()` on a 4K pair", _peak_memory, Target(peak_bytes=1.2e9)),
 ]

@@ -1,13 +1,11 @@
 """What a job is: work that a user waits for, beside a peer whose result need not be ours.
 
 A case's peers compute the same numbers. A job's peer is another method, which is scored against
-the truth as we are, or an earlier release.
+the truth as we are.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +15,6 @@ import torch
 import flowrecon as fr
 
 from .case import Setting
-from .workers import Worker, WorkFailed
 
 
 class LeftOut(Exception):
@@ -31,28 +28,12 @@ def need(module: str) -> None:
 
 @dataclass
 class Bench:
-    """What the jobs of one run share. ``stack`` ends their workers."""
+    """What the jobs of one run share."""
 
     setting: Setting
     quick: bool = False
     data: Path | None = None
     video: Path | None = None
-    released: Path | None = None
-    stack: ExitStack = field(default_factory=ExitStack)
-
-    @cached_property
-    def releases(self) -> tuple[Worker, Worker]:
-        """A worker with this flowrecon, and one with the earlier release."""
-        if self.released is None:
-            raise LeftOut("it needs --released")
-        own = self.stack.enter_context(Worker(self.setting))
-        earlier = self.stack.enter_context(Worker(self.setting, self.released))
-        if own.files["library"] == earlier.files["library"] and own.files != earlier.files:
-            raise WorkFailed(
-                f"{self.released} loads this flowrecon's kernels, {own.files['library']}. "
-                "Install the release in an environment of its own."
-            )
-        return own, earlier
 
 
 @dataclass

@@ -37,12 +37,9 @@ def seconds_per_call(step: Callable[[], object], calls: int, device: str) -> flo
 
 
 def interleave(
-    steps: Mapping[str, Callable[[], object]], seconds: float, device: str, lead_in: float = 0.0
+    steps: Mapping[str, Callable[[], object]], seconds: float, device: str
 ) -> dict[str, list[Sample]]:
-    """Each step's samples. Whatever a first call costs must have been paid.
-
-    Each turn begins with calls that are not timed, for ``lead_in`` seconds.
-    """
+    """Each step's samples. Whatever a first call costs must have been paid."""
     turn = min(_TURN_SECONDS, seconds / LEAST_ROUNDS / len(steps))
     calls = {name: _calls(step, turn, device) for name, step in steps.items()}
     samples: dict[str, list[Sample]] = {name: [] for name in steps}
@@ -53,9 +50,6 @@ def interleave(
         while len(samples[order[0]]) < LEAST_ROUNDS or time.perf_counter() < end:
             shuffler.shuffle(order)
             for name in order:
-                begun = time.perf_counter()
-                while time.perf_counter() - begun < lead_in:
-                    steps[name]()
                 before = page_faults()
                 each = seconds_per_call(steps[name], calls[name], device)
                 samples[name].append(Sample(each, (page_faults() - before) / calls[name]))

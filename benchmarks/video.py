@@ -5,7 +5,6 @@ Each is a whole process, so its time includes starting Python and loading its pa
 
 import csv
 import math
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from flowrecon.cli.demo import motorcycle
 
 from .agreement import Disagreement
 from .job import Bench, Comparison, Job, Side, Target, need
-from .workers import SCRIPTS, WorkFailed, worker_command
+from .workers import SCRIPTS, output_of, worker_command
 
 _FRAMES, _QUICK_FRAMES = 2000, 4
 
@@ -40,11 +39,9 @@ def write_video(path: Path, frames: int, size: tuple[int, int]) -> None:
 def _timed(command: list[str], times: list[float]) -> str:
     """What the command prints. Its time is added to ``times``."""
     start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
+    printed = output_of(command)
     times.append(time.perf_counter() - start)
-    if done.returncode:
-        raise WorkFailed(f"{' '.join(command)} failed: {done.stderr.strip()}")
-    return done.stdout
+    return printed
 
 
 def _command(bench: Bench) -> Comparison:

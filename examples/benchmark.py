@@ -3,10 +3,10 @@
     python examples/benchmark.py                      # everything, on the CPU
     python examples/benchmark.py --device cuda
     python examples/benchmark.py losses 'warp/frames-*' --no-compile
-    python examples/benchmark.py fit released --data DATA --video VIDEO --released PYTHON
+    python examples/benchmark.py fit --data DATA --video VIDEO
 
 A first run spends most of its time in torch.compile, which keeps its own cache for the next.
-docs/benchmarks.md describes the method.
+docs/dev/benchmark-method.md describes the method.
 """
 
 import sys

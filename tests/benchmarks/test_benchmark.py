@@ -82,9 +82,7 @@ def test_both_whole_training_steps_lead_the_tables(quick):
 
 
 def test_each_job_is_scored_beside_its_peer_or_left_out_with_the_reason(bench, tmp_path):
-    result = bench.command(
-        "fit", "released", "--quick", "--no-memory", "--output", tmp_path / "run"
-    )
+    result = bench.command("fit", "--quick", "--no-memory", "--output", tmp_path / "run")
     assert result.exit_code == 0, (result.output, result.exception)
     jobs = {job["name"]: job for job in json.loads((tmp_path / "run.json").read_text())["jobs"]}
     assert list(jobs) == [job.name for job in bench.catalog.JOBS]
@@ -93,31 +91,24 @@ def test_each_job_is_scored_beside_its_peer_or_left_out_with_the_reason(bench, t
         found = jobs[f"fit/{name}"]["comparison"]
         assert 0 < found["ours"]["error"] < most and 0 < found["peer"]["error"] < most
     assert jobs["fit/video"]["comparison"]["inputs"] == "4 frames of 96x64"
-    assert "| released/cost-volume | it needs --released |" in result.stdout
+    assert "| fit/memory | memory is measured only on Linux, and not with" in result.stdout
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="resident memory is read from Linux")
-def test_a_release_beside_itself_has_the_same_errors(bench, tmp_path):
-    options = ["--quick", "--released", sys.executable, "--output", tmp_path / "run"]
-    result = bench.command("released", "fit/memory", *options)
+def test_a_fits_peak_memory_is_that_of_a_whole_process(bench, tmp_path):
+    result = bench.command("fit/memory", "--quick", "--output", tmp_path / "run")
     assert result.exit_code == 0, (result.output, result.exception)
-    memory, *others = (
-        j["comparison"] for j in json.loads((tmp_path / "run.json").read_text())["jobs"]
-    )
-    assert all(found["ours"]["seconds"] > 0 < found["peer"]["seconds"] for found in others)
-    # The earlier release gets no options, so only this job makes the same call on both sides.
-    default = others[1]
-    assert default["ours"]["error"] == default["peer"]["error"] > 0
-    assert memory["ours"]["peak_bytes"] == pytest.approx(memory["peer"]["peak_bytes"], rel=0.2)
-    assert memory["ours"]["peak_bytes"] > 5e7  # torch alone takes more
+    (job,) = json.loads((tmp_path / "run.json").read_text())["jobs"]
+    # torch alone takes more than the lower bound, and the frames take 124 kB.
+    assert 5e7 < job["comparison"]["ours"]["peak_bytes"] < 2e9
 
 
-def test_a_python_that_cannot_do_the_work_is_named(bench, tmp_path):
-    (python := tmp_path / "python").write_text("#!/bin/sh\nexit 3\n")
-    python.chmod(0o755)
-    options = ["--quick", "--released", python, "--output", tmp_path / "run"]
-    result = bench.command("released/levels", *options)
-    assert result.exit_code == 1 and f"{python} stopped with status 3" in result.output
+def test_a_job_whose_process_fails_is_named_with_its_error(bench, tmp_path, monkeypatch):
+    failing = [sys.executable, "-c", "raise SystemExit('no kernels')"]
+    monkeypatch.setattr("benchmarks.video.worker_command", lambda setting: failing)
+    result = bench.command("fit/video", "--quick", "--output", tmp_path / "run")
+    assert result.exit_code == 1 and "fit/video was not timed" in result.output
+    assert result.output.rstrip().endswith("failed: no kernels")
 
 
 def test_a_jobs_ratios_and_verdicts(bench):
