@@ -1,7 +1,7 @@
 """Times flowrecon beside its peers. ``examples/benchmark.py`` runs it.
 
 ``catalog`` lists the modules that hold the cases, and ``eager`` and ``eager_recipes`` hold the
-plain-torch peers. ``agreement``, ``allocator``, ``timing``, ``memory`` and ``limits`` each describe
+plain-torch peers. ``agreement``, ``allocator``, ``timing``, ``memory`` and ``counts`` each describe
 one part of the method.
 
 ``fitting`` and ``video`` hold the jobs, which ``job`` defines. Their frames come from

@@ -72,6 +72,6 @@ def outcomes(results: Sequence[Result], device: str) -> Iterator[Outcome]:
 
 
 def _factor(result: Result, over: str) -> float | None:
-    if over == "copy" and result.limit:
-        return result.limit.copy_seconds / result.entries[0].seconds
+    if over == "copy" and result.copy_seconds:
+        return result.copy_seconds / result.entries[0].seconds
     return result.memory_saving() if over == "memory" else result.speedup(over)

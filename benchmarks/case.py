@@ -71,7 +71,7 @@ def compiled(
 
 
 class Work(NamedTuple):
-    """What a kernel cannot avoid; ``limits`` counts it."""
+    """What a kernel cannot avoid; ``counts`` counts it."""
 
     bytes: int
     operations: int

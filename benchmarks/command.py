@@ -1,5 +1,6 @@
 """The options of ``examples/benchmark.py``, and its loop over the cases."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ import torch
 from tqdm import tqdm
 
 import flowrecon as fr
-from benchmarks import allocator, catalog, limits, report
+from benchmarks import allocator, catalog, report
 from benchmarks.agreement import Disagreement
 from benchmarks.case import Case, Setting
 from benchmarks.job import Bench, run_job
@@ -23,6 +24,9 @@ from benchmarks.workers import WorkFailed
 @click.option("--threads", type=click.IntRange(1), default=2, help="Of torch and OpenCV.")
 @click.option("--seconds", type=click.FloatRange(0), default=2.0, help="Of timing, for each case.")
 @click.option("--no-compile", is_flag=True, help="Leave out the compiled peers.")
+@click.option(
+    "--no-compile-in", metavar="NAME", multiple=True, help="The same, for these cases alone."
+)
 @click.option("--no-memory", is_flag=True, help="Do not measure peak memory.")
 @click.option("--only-ours", is_flag=True, help="Leave out every peer, the jobs, and memory.")
 @click.option("--quick", is_flag=True, help="Tiny sizes and no compiling: a test, not a measure.")
@@ -55,6 +59,7 @@ def main(
     threads: int,
     seconds: float,
     no_compile: bool,
+    no_compile_in: tuple[str, ...],
     no_memory: bool,
     only_ours: bool,
     quick: bool,
@@ -66,6 +71,7 @@ def main(
     """Time flowrecon beside its peers. NAMES are suites, cases or wildcards; the default is all."""
     try:
         cases = catalog.select(names)
+        uncompiled = catalog.select(no_compile_in) if no_compile_in else []
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     if list_cases:
@@ -100,7 +106,6 @@ def main(
         memory=not (no_memory or only_ours),
         build=build,
     )
-    peak_rate = limits.peak_rate(device, setting.seconds / 2)
     results, jobs, failures = [], [], []
     bench = Bench(setting, quick, data, video)
     with tqdm(cases, unit="case", disable=None) as progress:
@@ -108,13 +113,14 @@ def main(
             progress.set_description(case.name)
             try:
                 if isinstance(case, Case):
-                    results.append(run_case(case, setting, peak_rate, progress.set_postfix_str))
+                    own = replace(setting, compile=False) if case in uncompiled else setting
+                    results.append(run_case(case, own, progress.set_postfix_str))
                 else:
                     jobs.append(run_job(case, bench))
             except (Disagreement, WorkFailed, torch.OutOfMemoryError) as error:
                 failures.append(f"{case.name} was not timed: {error}")
     if results or jobs:
         with_aims = not quick and (device == "cuda" or threads == 2)
-        click.echo(report.write(results, jobs, setting, peak_rate, output, with_aims))
+        click.echo(report.write(results, jobs, setting, output, with_aims))
     if failures:
         raise click.ClickException("\n".join(failures))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import flowrecon as fr
 
-from . import eager, limits
+from . import counts, eager
 from .case import Case, Contestant, Problem, Setting, compiled, ours
 
 
@@ -27,7 +27,7 @@ def _build(setting: Setting, backward: bool) -> Problem:
         Contestant("spatial-correlation-sampler", "eager", _sampler, needs=package),
         *compiled(eager.correlation_by_shifts, setting),
     ]
-    return Problem((a, b), contestants, limits.correlation(a, 4))
+    return Problem((a, b), contestants, counts.correlation(a, 4))
 
 
 CASES = [

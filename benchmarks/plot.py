@@ -1,4 +1,4 @@
-"""One picture: each peer's time, and each limit, as a multiple of our time."""
+"""One picture: each peer's time, and that of a copy of the bytes, as a multiple of our time."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ _STYLES = {
     "eager": ("eager peers", "o", "tab:blue"),
     "compiled": ("torch.compile", "s", "tab:orange"),
     "other": ("OpenCV", "D", "tab:green"),
-    "limit": ("the machine's limit", "|", "black"),
+    "copy": ("a copy of the bytes", "|", "black"),
 }
 
 
@@ -21,8 +21,8 @@ def save(results: Sequence[Result], title: str, path: Path) -> None:
         own, *peers = result.entries
         for peer in peers:
             points.setdefault(peer.kind, []).append((peer.seconds / own.seconds, row))
-        if result.limit:
-            points.setdefault("limit", []).append((result.limit.seconds / own.seconds, row))
+        if result.copy_seconds:
+            points.setdefault("copy", []).append((result.copy_seconds / own.seconds, row))
 
     figure = Figure(figsize=(9, 1.8 + 0.26 * len(results)), layout="constrained")
     axes = figure.subplots()

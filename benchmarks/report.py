@@ -50,7 +50,6 @@ def write(
     results: Sequence[Result],
     jobs: Sequence[JobResult],
     setting: Setting,
-    peak_rate: float,
     stem: Path,
     with_aims: bool,
 ) -> str:
@@ -61,7 +60,6 @@ def write(
     text = f"Measured on {title}.\n"
     if results:
         text += (
-            f"The peak rate was {peak_rate / 1e9:,.0f} billion multiply-adds a second.\n"
             f"{tables.page_faults(results)}\n"
             "Times are medians, of forward plus backward unless the row says forward.\n\n"
             + tables.markdown(results, setting.device, with_aims)
@@ -73,7 +71,6 @@ def write(
         "info": fr.info(),
         "versions": {p: d.version for p in _PEERS for d in metadata.distributions(name=p)},
         "setting": asdict(setting),
-        "peak_rate": peak_rate,
         "results": [_plain(result) for result in results],
         "jobs": [{**asdict(job), "target": job.target._asdict()} for job in jobs],
     }
@@ -90,7 +87,4 @@ def write(
 
 
 def _plain(result: Result) -> dict[str, Any]:
-    record = asdict(result)
-    if result.limit:
-        record["limit"]["work"] = result.limit.work._asdict()
-    return record
+    return {**asdict(result), "work": result.work._asdict() if result.work else None}

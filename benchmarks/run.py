@@ -9,7 +9,7 @@ import torch
 
 import flowrecon as fr
 
-from . import agreement, limits, memory, timing
+from . import agreement, counts, memory, timing
 from .case import Case, Contestant, Kind, Problem, Setting, Work
 
 
@@ -27,24 +27,14 @@ class Entry:
 
 
 @dataclass
-class Limit:
-    work: Work
-    copy_seconds: float
-    arithmetic_seconds: float
-
-    @property
-    def seconds(self) -> float:
-        return max(self.copy_seconds, self.arithmetic_seconds)
-
-
-@dataclass
 class Result:
     name: str
     title: str
     shape: tuple[int, ...]  # of the first input
     rounds: int
     entries: list[Entry]  # ours first
-    limit: Limit | None = None
+    work: Work | None = None
+    copy_seconds: float | None = None  # of the work's bytes
     left_out: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -67,9 +57,7 @@ class Result:
         return min(peaks) / own if peaks and own else None
 
 
-def run_case(
-    case: Case, setting: Setting, peak_rate: float, announce: Callable[[str], object] = str
-) -> Result:
+def run_case(case: Case, setting: Setting, announce: Callable[[str], object] = str) -> Result:
     """Measure one case on the native backend; ``announce`` hears what is being done."""
     torch.manual_seed(0)
     if setting.compile:
@@ -84,7 +72,7 @@ def run_case(
         steps: dict[str, Callable[[], object]]
         steps = {entry.name: partial(problem.step, entry.function) for entry in admitted}
         if problem.work:
-            steps["copy"] = limits.copy(problem.work, setting.device)
+            steps["copy"] = counts.copy(problem.work, setting.device)
         samples = timing.interleave(steps, setting.seconds, setting.device)
 
         entries = [_entry(entry, samples[entry.name], errors.get(entry.name)) for entry in admitted]
@@ -94,12 +82,9 @@ def run_case(
                     announce(f"memory of {entry.name}")
                     entry.peak_bytes = memory.peak_bytes(case, problem, contestant, setting)
 
-    limit = None
-    if work := problem.work:
-        copy_seconds = statistics.median(sample.seconds for sample in samples["copy"])
-        limit = Limit(work, copy_seconds, work.operations / peak_rate)
+    copy = statistics.median(turn.seconds for turn in samples["copy"]) if problem.work else None
     shape, rounds = tuple(problem.inputs[0].shape), len(samples[own.name])
-    return Result(case.name, case.title, shape, rounds, entries, limit, left_out)
+    return Result(case.name, case.title, shape, rounds, entries, problem.work, copy, left_out)
 
 
 def _admit(

@@ -36,7 +36,7 @@ def markdown(results: Sequence[Result], device: str, with_aims: bool) -> str:
         members[_TABLES.get(result.name, _TABLES[result.suite])].append(result)
     sections = [_times(heading, cases) for heading, cases in members.items()]
     sections.insert(2, _shares(results))  # after the parts
-    sections += [_memory(results), _limits(results)]
+    sections += [_memory(results), _counts(results)]
     sections += [_aims(results, device) if with_aims else "", _left_out(results)]
     return "\n".join(section for section in sections if section)
 
@@ -112,22 +112,21 @@ def _memory(results: Sequence[Result]) -> str:
     return _table("Peak memory: megabytes", ["Work", "flowrecon", "Peers", "Leanest / ours"], rows)
 
 
-def _limits(results: Sequence[Result]) -> str:
+def _counts(results: Sequence[Result]) -> str:
     rows = [
         [
             result.title,
-            _number(limit.work.bytes / 1e6),
-            _ms(limit.copy_seconds),
-            _number(limit.work.operations / 1e6),
-            _ms(limit.arithmetic_seconds),
-            "copy" if limit.seconds == limit.copy_seconds else "arithmetic",
-            f"{limit.seconds / result.entries[0].seconds:.0%}",
+            _number(result.work.bytes / 1e6),
+            _ms(result.copy_seconds),
+            _factor(result.entries[0].seconds / result.copy_seconds),
+            _number(result.work.operations / 1e6),
+            _number(result.work.operations / 1e9 / result.entries[0].seconds),
         ]
         for result in results
-        if (limit := result.limit)
+        if result.work and result.copy_seconds
     ]
-    costs = ["MB", "Copy, ms", "Million operations", "At peak rate, ms"]
-    return _table("Limits", ["Work", *costs, "Bound by", "Share of the limit"], rows)
+    columns = ["Work", "MB", "Copy, ms", "Our time / copy", "Million operations"]
+    return _table("Bytes and operations", [*columns, "Billion a second"], rows)
 
 
 def _aims(results: Sequence[Result], device: str) -> str:

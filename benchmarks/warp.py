@@ -16,7 +16,7 @@ from torch.nn import functional
 
 import flowrecon as fr
 
-from . import eager, inputs, limits
+from . import counts, eager, inputs
 from .case import Case, Contestant, Problem, Setting, Shape, compiled, ours
 
 _PASSES = {
@@ -85,7 +85,7 @@ def _build(
         contestants.append(_opencv(image, flow, setting.threads, **options))
     flow.requires_grad_(passes != "forward")
     image.requires_grad_(passes == "both-gradients")
-    work = None if options.get("mode") == "bicubic" else limits.warp(image, flow)
+    work = None if options.get("mode") == "bicubic" else counts.warp(image, flow)
     return Problem((image, flow), contestants, work)
 
 
@@ -106,7 +106,7 @@ def _sample(setting: Setting, *, listed: bool = False) -> Problem:
         Contestant("grid_sample", "eager", by_grid),
         *compiled(by_grid, setting),
     ]
-    work = None if listed else limits.warp(image, positions)
+    work = None if listed else counts.warp(image, positions)
     return Problem((image, positions), contestants, work)
 
 

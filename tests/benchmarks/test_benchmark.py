@@ -167,13 +167,10 @@ def test_no_contestant_faults_its_memory_in_again(tmp_path, allocator):
     assert f"at most {own:,.0f} page faults, and of any peer at most {peer:,.0f}." in printed
 
 
-def test_limits_count_the_bytes_and_operations(quick):
+def test_the_bytes_and_operations_are_counted(quick):
     # Three channels in, three out and two of flow, at 64x128.
-    assert quick.results["warp/frames-forward"]["limit"]["work"]["bytes"] == 8 * 64 * 128 * 4
-    limit = quick.results["correlation/gradients"]["limit"]
-    assert limit["work"]["operations"] == 3 * 81 * (2 * 8 * 6 * 10)
-    rate = quick.record["peak_rate"]
-    assert limit["arithmetic_seconds"] * rate == pytest.approx(limit["work"]["operations"])
+    assert quick.results["warp/frames-forward"]["work"]["bytes"] == 8 * 64 * 128 * 4
+    assert quick.results["correlation/gradients"]["work"]["operations"] == 3 * 81 * (2 * 8 * 6 * 10)
 
 
 def test_every_aim_names_a_case_and_one_of_its_peers(bench, quick):
@@ -193,11 +190,11 @@ def test_ratios_are_to_the_fastest_and_the_leanest_peer(bench):
         entry("fast", "eager", 0.04, 9 * 10**6),
         entry("torch.compile", "compiled", 0.012, None),
     ]
-    limit = bench.run.Limit(bench.case.Work(1, 1), 0.0005, 0.001)
-    result = bench.run.Result("losses/census", "Census", (1, 3, 8, 8), 5, entries, limit)
+    work = bench.case.Work(3 * 10**6, 50 * 10**6)
+    result = bench.run.Result("losses/census", "Census", (1, 3, 8, 8), 5, entries, work, 0.0005)
     text = bench.tables.markdown([result], "cpu", with_aims=True)
     assert "| Census | 1x3x8x8 | 2.00 | 100 | 40.0 | 12.0 | 20.0x | 6.0x |" in text
-    assert "| arithmetic | 50% |" in text
+    assert "| Census | 3.00 | 0.500 | 4.0x | 50.0 | 25.0 |" in text
     assert "| the fastest eager peer | 20.0x | 15x, met | 25x, missed |" in text
     assert "| the leanest peer's memory | 4.0x | 5x, missed |" in text
 
@@ -233,7 +230,7 @@ def test_a_peer_that_cannot_run_is_left_out_with_the_reason(bench, monkeypatch, 
 
     monkeypatch.setattr(bench.eager, "warp", broken)
     (case,) = bench.catalog.select(["warp/small-both-gradients"])
-    result = bench.run.run_case(case, setting, 1e9)
+    result = bench.run.run_case(case, setting)
     assert [entry.name for entry in result.entries] == ["flowrecon", "kornia"]
     assert result.left_out == {"grid_sample": "RuntimeError: no kernel"}
 
@@ -244,7 +241,7 @@ def test_peak_memory_is_that_of_the_result_for_a_warp(bench, setting):
     run_script("")  # A process has one fork server, and later tests need theirs, not this one's.
     setting = dataclasses.replace(setting, features=(1, 32, 256, 256), peers=False)
     (case,) = bench.catalog.select(["warp/features-forward"])
-    (own,) = bench.run.run_case(case._replace(memory=True), setting, 1e9).entries
+    (own,) = bench.run.run_case(case._replace(memory=True), setting).entries
     assert own.peak_bytes == pytest.approx(4 * math.prod(setting.features), rel=0.2)
 
 
@@ -255,6 +252,15 @@ def test_names_pick_suites_and_cases_and_only_ours_drops_the_peers(bench, tmp_pa
     assert {result["name"]: len(result["entries"]) for result in results} == dict.fromkeys(
         ["warp/small-forward", "losses/ssim3", "correlation/forward", "correlation/gradients"], 1
     )
+
+
+def test_compiled_peers_can_be_left_out_of_some_cases(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    options = ["--seconds=0", "--no-compile-in=warp/small-b*", "--output", tmp_path / "run"]
+    assert bench.command("warp/small-*", *options).exit_code == 0
+    results = json.loads((tmp_path / "run.json").read_text())["results"]
+    compiled = {r["name"]: any(e["kind"] == "compiled" for e in r["entries"]) for r in results}
+    assert compiled == {"warp/small-forward": True, "warp/small-both-gradients": False}
 
 
 def test_bad_arguments_are_refused_before_anything_runs(bench, tmp_path):

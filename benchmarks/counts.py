@@ -1,14 +1,16 @@
-"""The least time that a kernel could take: that of its bytes or of its arithmetic.
+"""The bytes that a kernel must move, and the operations that it must do.
 
 Bytes are each input read once and each result written once, in the forward pass and again in the
-backward pass; a summed loss needs only one pass for its value and its gradient. Their time is that
-of a plain copy which reads half of them and writes the other half, into memory that exists already.
-The copy takes its turns among the contestants.
+backward pass; a summed loss needs only one pass for its value and its gradient. A plain copy
+that reads half of them and writes the other half, into memory that exists already, takes its turns
+among the contestants.
 
 Operations are counted from the formulas in ``csrc/common``, as ``csrc/cpu`` arranges them. A fused
 multiply-add is one; so are an add, a division, a root, an exponential and a power, though the last
-four cost several. Loads, selects, addresses and halos are free. The peak rate is the best count of
-multiply-adds a second in a large float32 matrix product. No real kernel can reach this limit.
+four cost several. Loads, selects, addresses and halos are free.
+
+Neither count gives a least time. Reading is cheaper than writing, so a kernel may beat the copy.
+And no call of torch shows a processor's peak rate: on some, a matrix product is slower than SSIM.
 """
 
 import functools
@@ -18,7 +20,6 @@ import torch
 from torch import Tensor
 
 from .case import Work
-from .timing import seconds_per_call
 
 # For each axis: two bounds, the floor, the fraction, a conversion and the pixel's index.
 _LOCATE = 2 * 6
@@ -27,17 +28,6 @@ _LOCATE = 2 * 6
 def copy(work: Work, device: str) -> Callable[[], object]:
     source = torch.ones(work.bytes // 8, device=device)
     return functools.partial(torch.zeros_like(source).copy_, source)
-
-
-def peak_rate(device: str, seconds: float) -> float:
-    """Multiply-adds a second, from products that take about ``seconds`` in all."""
-    side = 1024 if device == "cpu" else 8192
-    a, b, out = torch.rand(3, side, side, device=device)
-    product = functools.partial(torch.mm, a, b, out=out)
-    times = [seconds_per_call(product, 1, device)]
-    while len(times) < 3 or sum(times[1:]) < seconds:
-        times.append(seconds_per_call(product, 1, device))
-    return side**3 / min(times)
 
 
 def warp(image: Tensor, flow: Tensor) -> Work:
