@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,9 @@ from typing import Any
 import click
 from torch import Tensor
 
-from flowrecon import motion
 from flowrecon.cli import _common, _following, _sources
 from flowrecon.io import movie
-from flowrecon.motion.stabilizing import AVERAGE, PADDINGS, Stabilized
+from flowrecon.motion.stabilizing import AVERAGE, PADDINGS, Stabilized, stabilize_planes
 
 # The noise of the flows costs a movie that was still already up to this much.
 _WORSE = 0.97
@@ -73,9 +72,9 @@ def stabilize(
         result = movie.Movie(task.planes, task.indices)
         result.check(output)
         keywords: Any = {**task.keywords, **own, "padding": padding}
-        stills = [
-            stack.enter_context(closing(motion.stabilize(p, **keywords))) for p in task.planes
-        ]
+        stills = stabilize_planes(task.planes, **keywords)
+        for still in stills:
+            stack.callback(still.close)
         result.write(output, _judged(stills, len(task.indices)))
     _common.report(output)
     for plane, still in enumerate(stills):

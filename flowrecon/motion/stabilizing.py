@@ -4,8 +4,10 @@ import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from flowrecon._core.checks import check_choice, check_integer
 from flowrecon.fit.held_out import held_out_score
 from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Frame, Recording
-from flowrecon.motion.following.average import Average, most_typical
+from flowrecon.motion.following.average import Average, typicality
 from flowrecon.motion.following.follower import Follower
 from flowrecon.motion.following.matcher import Matcher, choose_for_reference, with_far_model
 from flowrecon.motion.following.walk import Walk, as_estimated, read_reference
@@ -153,34 +155,52 @@ def stabilize(
         >>> (last - first)[..., :50].abs().mean().item() < 0.02
         True
     """
+    recording, _, scale = checked(recording, 1, scale)
+    options = reference, average, channel, padding, start, stop, scale
+    return stabilize_planes([recording], estimator, *options)[0]
+
+
+def stabilize_planes(
+    planes: Sequence[Recording],
+    estimator: AnyEstimator,
+    reference: int | None,
+    average: int,
+    channel: int | Sequence[int] | None,
+    padding: str,
+    start: int,
+    stop: int | None,
+    scale: float,
+) -> list[Stabilized]:
+    """`stabilize` for each plane. All get the pixels of one time, or they would slide apart."""
     method, average = as_method(estimator), check_integer("average", average, 2)
     check_choice("padding", padding, PADDINGS)
-    recording, _, scale = checked(recording, 1, scale)
     start, stop = checked_range(start, stop)
-    if len(indices := range(len(recording))[start:stop]) < 2:
-        raise ValueError(f"{recording.paths[0]} has fewer than two frames from frame {start} on.")
-    channels = _channels(channel, recording, start)
-
-    def picked(frame: Frame) -> Frame:
-        return as_estimated(frame, 1.0, channels)
-
-    end = indices[:average].stop
-    index = (
-        most_typical(map(picked, recording.seek(start, end))) if reference is None else reference
-    )
-    first = read_reference(recording, check_integer("reference", index, 0))
-    choice, samples = choose_for_reference(method, recording, first, scale, picked)
-    matcher = Matcher(method, choice)
-    walk = _JudgedWalk(matcher, recording, first, start, indices.stop, scale, channels)
+    if len(indices := range(min(map(len, planes)))[start:stop]) < 2:
+        raise ValueError(f"{planes[0].paths[0]} has fewer than two frames from frame {start} on.")
+    channels, end = _channels(channel, planes[0], start), indices[:average].stop
+    picked = partial(as_estimated, scale=1.0, channels=channels)
     if reference is None:
-        walk.average = Average(replace(walk, stop=end, gains=[]))
-        frames = (as_estimated(frame, scale) for frame in samples)
-        pairs = ([walk.average.without(frame.index), frame] for frame in frames)
-        walk.matcher = Matcher(method, with_far_model(method, choice, pairs, 1.0))
-    others = [k for k in indices[:: max(len(indices) // (_JUDGED + 1), 1)] if k != first.index]
-    walk.judged = others[-_JUDGED:]
-    lost: list[int] = []
-    return Stabilized(_warped_frames(walk, padding, lost), walk.first.index, walk.gains, lost)
+        scores = [typicality(map(picked, plane.seek(start, end))) for plane in planes]
+        index = start + int(np.sum(scores, 0).argmax())
+    else:
+        index = check_integer("reference", reference, 0)
+    others = [k for k in indices[:: max(len(indices) // (_JUDGED + 1), 1)] if k != index]
+
+    def stabilized(plane: Recording) -> Stabilized:
+        first = read_reference(plane, index)
+        choice, samples = choose_for_reference(method, plane, first, scale, picked)
+        matcher = Matcher(method, choice)
+        walk = _JudgedWalk(matcher, plane, first, start, indices.stop, scale, channels)
+        if reference is None:
+            walk.average = Average(replace(walk, stop=end, gains=[]))
+            frames = (as_estimated(frame, scale) for frame in samples)
+            pairs = ([walk.average.without(frame.index), frame] for frame in frames)
+            walk.matcher = Matcher(method, with_far_model(method, choice, pairs, 1.0))
+        walk.judged = others[-_JUDGED:]
+        lost: list[int] = []
+        return Stabilized(_warped_frames(walk, padding, lost), index, walk.gains, lost)
+
+    return list(map(stabilized, planes))
 
 
 def _channels(

@@ -50,6 +50,18 @@ def test_an_ome_stack_keeps_all_but_its_motion(run, by_shifts):
     assert fr.Recording("b.ome.tif", plane=1).times == pytest.approx(times[:, 0])
 
 
+def test_the_planes_of_a_volume_stay_above_each_other(run, by_shifts):
+    """The volume sways as a whole. A flicker makes another frame the typical one in each plane."""
+    sway = shifted([(0, 0), (1.5, 0)] * 2).numpy()[:, 0]
+    volume = np.stack([sway, sway], 1)
+    for plane in range(2):
+        volume[1 - plane :: 2, plane] += np.random.default_rng(0).normal(0, 0.02, (2, 48, 64))
+    tifffile.imwrite("a.ome.tif", volume, metadata={"axes": "TZYX"})
+    run("stabilize a.ome.tif -o b.ome.tif")
+    upper, lower = torch.from_numpy(tifffile.imread("b.ome.tif")).mean(0)[:, None]
+    assert small_shift(upper, lower).abs().max() < 0.1
+
+
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])
 def test_a_plain_tiff_keeps_its_samples_and_units_and_moves_every_channel(run, by_shifts, dtype):
     levels = torch.cat([shifted(JITTER, kind=kind) for kind in (0, 1)], 1).numpy() * 250

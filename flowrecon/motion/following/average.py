@@ -42,13 +42,11 @@ class Average:
         return self._first._replace(image=(total / count).where(count > 0, self._first.image))
 
 
-def most_typical(frames: Iterable[Frame]) -> int:
-    """The index of the frame that is most like the others, and so neither blank nor displaced."""
-    indices, thumbnails = [], []
+def typicality(frames: Iterable[Frame]) -> np.ndarray:
+    """How like the others each frame is. That is low for one that is blank or displaced."""
+    thumbnails = []
     for frame in frames:
         grey = without_gaps(frame.image[None]).mean(1, keepdim=True)
         small = functional.adaptive_avg_pool2d(grey, _THUMBNAIL).double().numpy().ravel()
-        indices.append(frame.index)
         thumbnails.append((small - small.mean()) / (small.std() if np.ptp(small) else np.inf))
-    likeness = (np.stack(thumbnails) * np.mean(thumbnails, 0)).sum(1)
-    return indices[likeness.argmax()]
+    return (np.stack(thumbnails) * np.mean(thumbnails, 0)).sum(1)
