@@ -8,6 +8,7 @@ import flowrecon as fr
 from benchmarks import lab_frames
 from flowrecon.motion import Fit, flows
 from flowrecon.motion.events import eventful_pairs
+from flowrecon.motion.following.matcher import Matcher
 from flowrecon.motion.windows import spread_pairs
 
 SIZE, DRIFT, EVENT = (96, 128), 0.05, 10
@@ -106,3 +107,12 @@ def test_a_beat_that_returns_is_not_erased_from_a_reference_a_track_or_a_still_m
         still = fr.motion.stabilize(recording, start=EVENT - 3, stop=EVENT + 1, **reference)
         *_, before, during = still
         assert (during - before).std() < 0.5 * (recording[EVENT] - recording[EVENT - 1]).std()
+
+
+def test_each_frame_adapts_the_far_model_once(tmp_path, monkeypatch):
+    """At an event, that is a whole choice of a model."""
+    adapted = []
+    monkeypatch.setattr(Matcher, "adapted", lambda self, *fs: adapted.append(fs[2].index) or self)
+    frames = torch.rand(1, 1, 24, 32).repeat(4, 1, 1, 1)
+    list(flows(movie(tmp_path, frames), lambda *_: torch.zeros(2, 24, 32), reference=0))
+    assert adapted == [1, 2, 3]

@@ -81,6 +81,7 @@ class Follower:
         self._flow = self._seen_first.new_zeros((1, 2, *start.image.shape[1:]))
         self._visible, self._seen = self._is_known, self._seen_first
         self._likeness = Likeness(self._seen_first)
+        self._proposed: tuple[Frame, Matcher] | None = None
 
     def refer_to(self, reference: Frame) -> None:
         """From now on, correct the drift with another picture of the same pixels and light."""
@@ -96,7 +97,7 @@ class Follower:
         view = self._view(frame, flow := self._chained(step))
         if self._matcher.is_smooth and (clear := self._clear_of_hidden(frame, view)) is not None:
             view = self._view(frame, flow := self._chained(self._step_around(clear, frame)))
-        matcher = self._matcher.adapted(self.reference, self.last, frame)
+        matcher = self._matcher_for(frame)
         flow = self._with_direct_match(matcher, frame, flow, view)
         flow = self._corrected(matcher, frame, flow, view)
         view = self._view(frame, flow)
@@ -114,7 +115,7 @@ class Follower:
         view = self._view(frame, flow)
         if self._is_lost(view, visible := self._shows(view)):
             return torch.zeros_like(visible[0])
-        self._matcher = self._matcher.adapted(self.reference, self.last, frame)
+        self._matcher = self._matcher_for(frame)
         self.last, self._flow, self._visible = frame, flow, visible
         # The strip that a slow object covers in each frame is too thin to count as hidden. It keeps
         # its old looks, so that it does once it has grown.
@@ -126,6 +127,12 @@ class Follower:
         """The next frame in the reference's light."""
         image = self._view(frame, self._flow).image[0]
         return frame._replace(image=image.masked_fill(frame.image.isnan().any(0), torch.nan))
+
+    def _matcher_for(self, frame: Frame) -> Matcher:
+        """After an event this chooses a model, so `accept` takes over what `propose` has found."""
+        if self._proposed is None or self._proposed[0] is not frame:
+            self._proposed = frame, self._matcher.adapted(self.reference, self.last, frame)
+        return self._proposed[1]
 
     def _chained(self, step: Step) -> Tensor:
         if step.unrelated:
