@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from flowrecon.datasets.scenes import Scene, is_numbered
 from flowrecon.io.digest import digest
+from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.motion import _notes
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.job import Job
@@ -55,6 +56,9 @@ class Manifest:
                 origins = {name: Origin(*entry) for name, entry in fields.pop("origins").items()}
                 settings, files = dict(fields["settings"]), dict(fields["files"])
                 manifest = cls(settings, origins, list(fields["formats"]), files)
+                # These say which files --force removes.
+                if not (all(map(_is_inside, origins)) and {*manifest.formats} <= {*FLOW_SUFFIXES}):
+                    raise ValueError
                 if version == 1:
                     manifest.predate_choices(settings)
                 for folder, choice in fields["choices"].items() if version > 1 else ():
@@ -218,6 +222,10 @@ def _shared_key(name: str) -> str | None:
     """The key that a numbered flow has if it is a video's."""
     stem = name.rpartition("/")[2]
     return name.removesuffix(stem) + "*" if is_numbered(stem) else None
+
+
+def _is_inside(key: str) -> bool:
+    return not (Path(key).anchor or ".." in Path(key).parts)
 
 
 def _absolute(path: Path) -> str:

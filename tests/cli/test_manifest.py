@@ -155,6 +155,20 @@ def test_a_manifest_that_cannot_be_read_is_never_replaced(run, refused, text, ca
     assert cause in refused("fit a -o out --force")
 
 
+@pytest.mark.parametrize("damage", ["folder", "format"])
+def test_a_damaged_manifest_cannot_have_other_files_removed(run, refused, damage):
+    run("fit a -o out")
+    manifest = json.loads(Path("out/flowrecon.json").read_text())
+    if damage == "folder":
+        shutil.copytree("out", "kept")
+        manifest["origins"]["../kept/*"] = manifest["origins"]["000000"]
+    else:
+        Path("out/000000.txt").write_text("notes")
+        manifest["formats"].append(".txt")
+    Path("out/flowrecon.json").write_text(json.dumps(manifest))
+    assert "damaged" in refused("fit b -o out --force")
+
+
 def test_the_movies_of_one_hdf5_file_are_different_recordings(run, refused):
     with h5py.File("m.h5", "w") as root:
         for name, step in ("p", 1), ("q", 5):
