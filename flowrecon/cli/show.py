@@ -63,7 +63,8 @@ def show(
         paths = list(_files.flow_files(source).values())
         max_flow = max_flow or longest(paths)
         first = read(paths[0])[0]
-        with video_writer(destinations.with_folder(output), fps or _common.FPS) as write:
+        rate = fps or _common.FPS
+        with video_writer(destinations.with_folder(output), rate, whole=True) as write:
             for path in _common.progress_bar(paths):
                 frame = colours(path)
                 check_same_size(path, frame, paths[0], first)

@@ -102,7 +102,8 @@ def test_a_long_recording_that_begins_at_rest_is_sampled(run, steps, monkeypatch
     assert saturations("c.mp4") == pytest.approx(shares, abs=0.03)
 
 
-def test_an_interrupted_video_keeps_the_frames_that_waited(run, steps, monkeypatch, one_thread):
+@pytest.mark.parametrize("options", ["", "--max-flow 5"])
+def test_an_interrupt_leaves_no_short_video(run, steps, monkeypatch, one_thread, options):
     def interrupted(first, second):
         if (flow := difference(first, second)).max() > 8:
             raise KeyboardInterrupt
@@ -110,8 +111,8 @@ def test_an_interrupted_video_keeps_the_frames_that_waited(run, steps, monkeypat
 
     steps(1, 5, 9)
     fit_with(interrupted, monkeypatch.setattr)
-    run("fit a --color c.mp4 --fast", status=130)
-    assert saturations("c.mp4") == pytest.approx([0.2, 1], abs=0.03)
+    run(f"fit a --color c.mp4 --fast {options}", status=130)
+    assert not list(Path().glob("*c.mp4*"))
 
 
 def box_of(picture, colour):

@@ -60,10 +60,9 @@ def test_an_interrupted_run_keeps_its_files_and_resumes(run, refused, monkeypatc
     fit_with(interrupt_the_third, monkeypatch.setattr)
     assert "Interrupted" in run("fit frames -o out --color c.mp4", status=130).stderr
     assert motions("out") == {"000000.flo": 1, "000001.flo": 2}
-    assert len(list(fr.read_frames("c.mp4"))) == 2
 
     assert "--resume" in refused("fit frames -o out")
-    assert "1 file " in run("fit frames -o out --resume --color c.mp4 --force").stdout
+    assert "1 file " in run("fit frames -o out --resume --color c.mp4").stdout
     assert len(calls) == 4
     assert motions("out")["000002.flo"] == 4
     assert len(list(fr.read_frames("c.mp4"))) == 3

@@ -73,7 +73,7 @@ class Drawing(Output):
     @contextmanager
     def open(self, job: Job) -> Iterator[Writer]:
         picture = nullcontext(partial(write_image, self.path))
-        with picture if job.one_pair else video_writer(self.path, _rate(job)) as write:
+        with picture if job.one_pair else video_writer(self.path, _rate(job), whole=True) as write:
             if self.length:
                 yield lambda scene, drawn: write(drawn)
             else:
@@ -107,12 +107,7 @@ class Drawing(Output):
                     release()
 
         with tempfile.TemporaryFile(dir=self.path.parent) as file:
-            try:
-                yield add
-            except KeyboardInterrupt:  # after which a new video keeps its frames
-                if held and not (self.length or self.path.exists()):
-                    release()
-                raise
+            yield add
             if held and not self.length:
                 release()
 
