@@ -12,9 +12,9 @@ Identity = dict[str, Any]
 
 
 def identify(pairs: Pairs, stored: Identity | None) -> Identity:
-    """The number of pairs in each source, and a hash of all their files.
+    """The number of pairs in each source, a hash of their files, and the movies taken from those.
 
-    Its ``files`` keep each file's own hash under its path, size and time of change. So a file that
+    Its ``files`` keep each file's own hash under its path, size and times of change. So a file that
     is as ``stored`` knows it is not read again.
     """
     before, files = (stored or {}).get("files", {}), {}
@@ -23,11 +23,13 @@ def identify(pairs: Pairs, stored: Identity | None) -> Identity:
         if (stamp := _stamp(path)) not in files:
             files[stamp] = before.get(stamp) or _hash(path)
         total.update(files[stamp].encode())
-    return {"pairs": pairs.counts, "hash": total.hexdigest(), "files": files}
+    movies = [name for span in pairs.recordings._spans for name in span.scene.frames.data_sets]
+    return {"pairs": pairs.counts, "hash": total.hexdigest(), "files": files, "movies": movies}
 
 
 def is_same(stored: Identity, found: Identity, pairs: Pairs) -> bool:
-    if stored["pairs"] != found["pairs"]:
+    # An older run did not record which movies of an HDF5 file it took.
+    if any(stored[key] != found[key] for key in ("pairs", "movies") if key in stored):
         return False
     if "hash" in stored:
         return stored["hash"] == found["hash"]
@@ -40,7 +42,7 @@ def is_same(stored: Identity, found: Identity, pairs: Pairs) -> bool:
 def _stamp(path: Path) -> str:
     """It is hashed, so that a checkpoint does not tell where the recordings lie."""
     status = path.stat()
-    text = f"{status.st_size} {status.st_mtime_ns} {os.path.realpath(path)}"
+    text = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {os.path.realpath(path)}"
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:20]
 
 

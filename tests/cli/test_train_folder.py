@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -122,7 +123,18 @@ def test_other_frames_are_refused_wherever_they_differ(run, refused):
     run(f"train a {TINY} -o files")
     assert "other frames" in refused("train b -o files")
     shutil.copytree("a", "copy", copy_function=shutil.copy)
+    shutil.copy2("b/2.tif", "a/2.tif")
+    assert "other frames" in refused("train a -o files")
     run("train copy -o files")
+
+
+def test_another_movie_of_the_same_hdf5_file_is_refused(run, refused):
+    frames = np.asarray(film())[:, 0]
+    with h5py.File("m.h5", "w") as root:
+        root["p"], root["q"] = frames, frames[::-1]
+    run(f"train m.h5/p {TINY} -o run")
+    assert "other frames" in refused("train m.h5/q -o run")
+    run("train m.h5/p -o run")
 
 
 def test_a_file_is_hashed_once_and_again_only_if_it_was_touched(run, monkeypatch):
