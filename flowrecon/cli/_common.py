@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 import flowrecon as fr
+from flowrecon.fit.pairs import MOTIONS
 from flowrecon.io import destinations
 from flowrecon.io.flow import ENCODINGS, FLOW_SUFFIXES
 from flowrecon.io.paths import as_path
@@ -136,10 +137,32 @@ encoding_option = click.option(
 fps_option = click.option(
     "--fps", type=POSITIVE, help=f"A video's frames a second.  [default: {FPS:g}]"
 )
+motion_option = click.option(
+    "--motion",
+    type=Names(MOTIONS, object="objects"),
+    help="What a fit expects: objects that move apart and hide each other, or the smooth "
+    "motion of tissue, fluids and material.  [default: auto, which chooses for each recording]",
+)
 pixel_size_option = click.option(
     "--pixel-size",
     type=_PixelSize(),
     help="The size of a pixel, such as 0.5mm, 0.65x0.8um or 40cm/580px.  [default: the source's]",
+)
+
+
+def _parse_scale(context: click.Context, option: click.Parameter, scale: float) -> float:
+    if scale > 1:
+        raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
+    return scale
+
+
+scale_option = click.option(
+    "--scale",
+    type=POSITIVE,
+    default=1.0,
+    callback=_parse_scale,
+    help="Estimate on frames that are shrunk by this factor, such as 0.5. The results are in "
+    "the recording's own size and pixels.  [default: 1]",
 )
 
 
@@ -162,6 +185,12 @@ def report(path: Path, count: int | None = None) -> None:
     """Say that a file was written, or ``count`` files in a folder."""
     files = "" if count is None else f"{count} file{'s' * (count != 1)} to "
     click.echo(f"Wrote {files}{click.format_filename(path)}")
+
+
+def unmatched(count: int, first: int) -> str:
+    """A sentence on the frames that do not match a reference."""
+    frames = "1 frame does" if count == 1 else f"{count} frames do"
+    return f"{frames} not match, as at a cut or a flash. The first is frame {first}."
 
 
 def longest(flow: Tensor) -> float:

@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from flowrecon.cli import _common, _errors, _sources, _torchrun
 from flowrecon.datasets.scenes import SPLIT_SPELLINGS, SPLITS, is_still
-from flowrecon.fit.pairs import MOTIONS
 from flowrecon.io.destinations import check_apart
 from flowrecon.io.flow import FLOW_SUFFIXES
 from flowrecon.motion import Fit, Regions
@@ -59,7 +58,10 @@ _OPTIONS = [
         "[default: 0, for differences of neighbours]",
     ),
     click.option(
-        "--fps", type=_common.POSITIVE, help="Frames a second.  [default: the source's, or 25]"
+        "--fps",
+        type=_common.POSITIVE,
+        help="The rate of the recording in frames a second, which sets all times and speeds.  "
+        "[default: the source's]",
     ),
     _common.pixel_size_option,
     click.option(
@@ -70,19 +72,9 @@ _OPTIONS = [
         help="Measure within left,top,width,height, a mask, or each label of a picture. The word "
         "moving follows the largest thing that moves before a fixed camera. May be repeated.",
     ),
-    click.option(
-        "--motion",
-        type=_common.Names(MOTIONS, object="objects"),
-        help="What a fit expects: objects that move apart and hide each other, or the smooth "
-        "motion of tissue, fluids and material.  [default: auto, which chooses for each recording]",
-    ),
+    _common.motion_option,
     click.option("--fast", is_flag=True, help="Fit several times as fast, and less accurately."),
-    click.option(
-        "--scale",
-        type=_common.POSITIVE,
-        help="Estimate on frames that are shrunk by this factor, such as 0.5. The results are in "
-        "the recording's own size and pixels.  [default: 1]",
-    ),
+    _common.scale_option,
     _sources.options,
     _common.format_option,
     click.option(
@@ -130,7 +122,7 @@ def run(
     output: Path | None,
     reading: Mapping[str, Any],
     extension: str | None,
-    scale: float | None,
+    scale: float,
     regions: tuple[str, ...],
     force: bool,
     **given: Any,
@@ -141,8 +133,6 @@ def run(
     fits, if any.
     """
     sources = [source, *filter(None, [second]), *more]
-    if scale and scale > 1:
-        raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
     outputs = _outputs(given)
     if not outputs:
         _common.refuse("needs --color, --table, --overlay or --fields", fps=given["fps"])
@@ -178,7 +168,7 @@ def run(
 
     # How the sources are read changes the flows too.
     settings = {**settings, **{f"--{name}": value for name, value in reading.items()}}
-    if scale and scale != 1:
+    if scale != 1:
         settings["--scale"] = scale
     if reference is not None:
         settings["--reference"] = reference
@@ -198,7 +188,7 @@ def run(
         keeps_flows=output is not None,
         reading=reading,
         regions=Regions(regions),
-        scale=scale or 1.0,
+        scale=scale,
         force=force,
         **given,
     )
@@ -217,8 +207,7 @@ def run(
             _say(line)
     for name, (first, count) in job.unrelated.items():
         if reference is not None:
-            frames = "1 frame does" if count == 1 else f"{count} frames do"
-            _say(f"{name}: {frames} not match, as at a cut or a flash. The first is frame {first}.")
+            _say(f"{name}: {_common.unmatched(count, first)}")
             continue
         pairs = "1 pair has" if count == 1 else f"{count} pairs have"
         _say(

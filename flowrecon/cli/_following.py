@@ -10,7 +10,6 @@ import torch
 
 from flowrecon.cli import _common, _errors, _networks
 from flowrecon.datasets.scenes import find_scenes
-from flowrecon.fit.pairs import MOTIONS
 from flowrecon.io.destinations import check_apart, check_file
 from flowrecon.io.recording import Recording
 from flowrecon.motion import Fit
@@ -26,19 +25,10 @@ _OPTIONS = [
     _networks.builder_option,
     click.option("--iterations", type=click.IntRange(1), help="As for apply."),
     click.option("--refine", is_flag=True, help="Refine the network's flows, as apply does."),
-    click.option(
-        "--motion",
-        type=_common.Names(MOTIONS, object="objects"),
-        help="As for fit.  [default: auto]",
-    ),
+    _common.motion_option,
     click.option("--fast", is_flag=True, help="Fit faster, and less accurately."),
     click.option("--smoothness", type=_common.POSITIVE, help="As for fit.  [default: 1]"),
-    click.option(
-        "--scale",
-        type=_common.POSITIVE,
-        default=1.0,
-        help="Estimate on frames that are shrunk by this factor, such as 0.5.",
-    ),
+    _common.scale_option,
     click.option(
         "--start", type=click.IntRange(0), default=0, help="The index of the first frame, from 0."
     ),
@@ -86,8 +76,6 @@ def task(
             f"{command} follows the frames one after another, so it cannot be shared among "
             "processes. Run it without torchrun."
         )
-    if scale > 1:
-        raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
     if stop is not None and stop < start + 2:
         raise click.UsageError(f"--stop must be at least {start + 2}, to leave two frames.")
     planes = _planes(sources, {**reading, "fps": fps})

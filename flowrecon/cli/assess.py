@@ -42,13 +42,7 @@ _MOST_SCENES = 5
     show_default=True,
     help="Pair each frame with the one that comes this many frames later.",
 )
-@click.option(
-    "--scale",
-    type=_common.POSITIVE,
-    default=1.0,
-    show_default=True,
-    help="Estimate on frames that are shrunk by this factor, such as 0.5.",
-)
+@_common.scale_option
 @_sources.options
 @_common.gpu_option
 def assess(
@@ -75,8 +69,6 @@ def assess(
     """
     if devices.process_count() > 1:
         raise click.UsageError("assess runs in one process, so start it without torchrun.")
-    if scale > 1:
-        raise click.UsageError("--scale must be at most 1. For half the size, give 0.5.")
     _common.backend_on(device)
     more = list(takewhile(lambda path: _is_like(path, source), map(_path, methods)))
     scenes = find_scenes([source, *more], benchmark=True, **reading)

@@ -105,7 +105,6 @@ def _verdict(still: Stabilized) -> str:
     text = f"The movie is {still.stiller:.2f} times stiller on held-out pixels."
     if math.isnan(still.stiller):
         text = "The frames have too few pixels to judge how much stiller the movie became."
-    if count := len(still.lost):
-        frames = "1 frame does" if count == 1 else f"{count} frames do"
-        text += f" {frames} not match, as at a cut or a flash. The first is frame {still.lost[0]}."
+    if still.lost:
+        text += f" {_common.unmatched(len(still.lost), still.lost[0])}"
     return text

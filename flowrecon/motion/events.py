@@ -8,14 +8,13 @@ changes far more than those behind the choice also chooses a model of its own.
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 
 from torch.nn import functional
 
 from flowrecon.io.recording import Recording
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.scaling import resized, size_of
-from flowrecon.motion.windows import Window, pair_starts, spread_pairs, windows
+from flowrecon.motion.windows import Window, equal_parts, pair_starts, spread_pairs, windows
 
 # The search reads this many runs of consecutive pairs. Each has about so many pixels in all, but
 # a number of pairs within these limits.
@@ -71,9 +70,8 @@ def _runs(recording: Recording, gap: int) -> Iterator[range]:
         firsts = pair_starts(recording, gap, 0, recording.whole_length())
         pixels = next(recording.seek(0)).image[0].numel()
         length = min(max(_RUN_PIXELS // pixels, _SHORTEST_RUN), _LONGEST_RUN)
-        edges = sorted({len(firsts) * part // _RUNS for part in range(_RUNS + 1)})
-        for low, high in pairwise(edges):
-            yield firsts[max(low, (low + high - length) // 2) : high][:length]
+        for part in equal_parts(len(firsts), _RUNS):
+            yield firsts[part][max(len(firsts[part]) - length, 0) // 2 :][:length]
 
 
 def _begins_group(recording: Recording, index: int) -> bool:

@@ -11,20 +11,12 @@ from typing import Any
 from flowrecon.datasets.scenes import Scene, find_scenes, is_numbered, is_still
 from flowrecon.io.recording import Frame, Recording
 from flowrecon.motion.choice import Choice
-from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.following.matcher import Matcher, choose_for_reference
 from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.methods import Method, Network
 from flowrecon.motion.regions import Regions
 from flowrecon.motion.scaling import size_of
-from flowrecon.motion.windows import (
-    BrokenRecording,
-    Window,
-    count_pairs,
-    is_lone_pair,
-    spread_pairs,
-    windows,
-)
+from flowrecon.motion.windows import BrokenRecording, Window, count_pairs, is_lone_pair, windows
 
 
 @dataclass
@@ -132,9 +124,7 @@ class Job:
                 first, why = self._reference_of(scene), ""
                 choice, _ = choose_for_reference(self.method, scene.frames, first, self.scale)
             elif is_recording:
-                samples = spread_pairs(scene.frames, self.gap)
-                eventful = eventful_pairs(scene.frames, self.gap)
-                choice, why = self.method.choose(samples, self.scale, eventful), ""
+                choice, why = self.method.choose_for(scene.frames, self.gap, self.scale), ""
             else:
                 choice, why = Choice(), ""
             if not stored and (revised := revise(scene, choice)) != choice:

@@ -12,12 +12,13 @@ from flowrecon.fit import MOST_SMOOTHNESS
 from flowrecon.fit import pairs as fitting
 from flowrecon.fit.frame_before import with_frame_before
 from flowrecon.fit.pairs import Fitted
+from flowrecon.io.recording import Recording
 from flowrecon.motion.batch import Batch, upload
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Estimator, Fit, PairFunction
-from flowrecon.motion.events import change_of, most_change
+from flowrecon.motion.events import change_of, eventful_pairs, most_change
 from flowrecon.motion.scaling import resized, size_of
-from flowrecon.motion.windows import Window
+from flowrecon.motion.windows import Window, spread_pairs
 
 AnyEstimator = Fit | Estimator | nn.Module | PairFunction | None
 Samples = Iterable[Window]
@@ -45,6 +46,10 @@ class Method:
         The ``eventful`` pairs, if there are any, overrule a choice that could erase brief motion.
         """
         return Choice()
+
+    def choose_for(self, recording: Recording, gap: int, scale: float) -> Choice:
+        """The same, from the pairs that stand for a whole recording."""
+        return self.choose(spread_pairs(recording, gap), scale, eventful_pairs(recording, gap))
 
     def batch_size(self, pixels: int, choice: Choice) -> int:
         """How many pairs of this size it takes at once."""

@@ -7,7 +7,6 @@ SciPy is imported late, since most runs do not need it.
 
 import math
 from contextlib import suppress
-from itertools import pairwise
 
 import numpy as np
 from torch import Tensor
@@ -20,10 +19,12 @@ from flowrecon.motion.patches import (
     relit,
     sigma_of,
     weighed,
+    weighted_median,
     widened,
 )
 from flowrecon.motion.resting import without_resting_thing
 from flowrecon.motion.scaling import resized, size_of
+from flowrecon.motion.windows import equal_parts
 
 _SAMPLES = 25
 _MOST_PIXELS = 2**19  # larger frames are shrunk, since all samples are held at once
@@ -112,18 +113,17 @@ class Background:
                 masses.append(values.sum())
                 contrasts.append(_contrast(values))
         # Weighing by mass leaves out the samples in which the thing is absent, or at rest.
-        contrast = _weighted_median(np.array(contrasts), np.square(masses)) if masses else 0.0
+        contrast = weighted_median(np.array(contrasts), np.square(masses)) if masses else 0.0
         stands_out = contrast > _LEAST_CONTRAST * float(np.median(sigmas))
         return _FAINTEST * contrast if stands_out else math.inf
 
 
 def _spread(recording: Recording) -> list[int]:
     """The middle frame of each equal part, or one before it that needs less decoding."""
-    length = recording.whole_length()
-    edges = sorted({length * part // _SAMPLES for part in range(_SAMPLES + 1)})
     chosen = set()
-    for low, high in pairwise(edges):
-        key = recording.key_frame(middle := (low + high) // 2)
+    for part in equal_parts(recording.whole_length(), _SAMPLES):
+        low, middle = part.start, (part.start + part.stop) // 2
+        key = recording.key_frame(middle)
         chosen.add(key if key >= low else min(middle, max(low, key + _MOST_DECODED)))
     return sorted(chosen)
 
@@ -138,13 +138,7 @@ def _median(images: list[np.ndarray]) -> np.ndarray:
 
 def _contrast(differences: np.ndarray) -> float:
     """That of a thing's own pixels, even where a faint shadow has more of them."""
-    return _weighted_median(differences, np.square(differences))
-
-
-def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
-    order = values.argsort(kind="stable")
-    sums = weights[order].cumsum(dtype=np.float64)
-    return float(values[order[np.searchsorted(sums, sums[-1] / 2)]])
+    return weighted_median(differences, np.square(differences))
 
 
 def _trunk(thing: np.ndarray, difference: np.ndarray) -> np.ndarray:

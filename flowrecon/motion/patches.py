@@ -25,6 +25,12 @@ def sigma_of(difference: np.ndarray) -> float:
     return _SIGMA_PER_DEVIATION * float(np.median(_sparse(difference)))
 
 
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = values.argsort(kind="stable")
+    sums = weights[order].cumsum(dtype=np.float64)
+    return float(values[order[np.searchsorted(sums, sums[-1] / 2)]])
+
+
 def relit(image: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """An image with the gain and the offset of a reference, as found on the pixels that agree."""
     result = image.copy()

@@ -8,13 +8,12 @@ from flowrecon.io.paths import StrPath
 from flowrecon.io.recording import Recording
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
-from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.following.matcher import Matcher, choose_for_reference
 from flowrecon.motion.following.walk import Walk, read_reference
 from flowrecon.motion.methods import AnyEstimator, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.step import Step
-from flowrecon.motion.windows import count_pairs, is_lone_pair, spread_pairs, windows
+from flowrecon.motion.windows import count_pairs, is_lone_pair, windows
 
 
 def flows(
@@ -75,9 +74,7 @@ def flows(
         choice, _ = choose_for_reference(method, recording, first, scale)
         walk = Walk(Matcher(method, choice), recording, first, start, stop, scale, skip=skip)
         return walk.steps()
-    choice = Choice()
-    if not is_lone_pair(recording):
-        choice = method.choose(spread_pairs(recording, gap), scale, eventful_pairs(recording, gap))
+    choice = Choice() if is_lone_pair(recording) else method.choose_for(recording, gap, scale)
     part = Part(windows(recording, method.window, gap, start, stop), choice, skip, fails=True)
     return _steps(Pipeline(method, scale, count_pairs(recording, gap, start, stop)), part)
 

@@ -85,6 +85,12 @@ def count_pairs(recording: Recording, gap: int, start: int, stop: int | None) ->
     return len(pair_starts(recording, gap, start, min(ends))) if ends else None
 
 
+def equal_parts(length: int, count: int) -> list[slice]:
+    """Cut a length into this many parts, or into fewer if some would be empty."""
+    edges = sorted({length * part // count for part in range(count + 1)})
+    return [slice(*ends) for ends in pairwise(edges)]
+
+
 def pixels_of(window: Window) -> int:
     return window[0].image.shape[1:].numel()
 
@@ -102,8 +108,7 @@ def spread_pairs(recording: Recording, gap: int = 1) -> Iterator[Window]:
         with suppress(BrokenRecording):
             yield from windows(recording, 2, gap, stop=gap + _SAMPLES)
         return
-    edges = sorted({len(firsts) * part // _SAMPLES for part in range(_SAMPLES + 1)})
-    chosen = {_cheap_pair(recording, firsts[low:high]) for low, high in pairwise(edges)}
+    chosen = {_cheap_pair(recording, firsts[part]) for part in equal_parts(len(firsts), _SAMPLES)}
     for first in sorted(chosen):
         with suppress(ValueError, OSError):
             pair = [next(recording.seek(index)) for index in (first, first + gap)]

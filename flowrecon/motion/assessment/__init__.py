@@ -20,11 +20,10 @@ from flowrecon.motion.assessment.scores import Score, predicted
 from flowrecon.motion.batch import Part
 from flowrecon.motion.choice import Choice
 from flowrecon.motion.estimators import Fit
-from flowrecon.motion.events import eventful_pairs
 from flowrecon.motion.methods import AnyEstimator, Fitting, Method, as_method
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.stream import checked
-from flowrecon.motion.windows import is_lone_pair, spread_pairs
+from flowrecon.motion.windows import is_lone_pair
 from flowrecon.ops.unknown import known_pixels
 
 FITS: Mapping[str, Fit] = {
@@ -137,9 +136,7 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
 
     @cache
     def of_fit(motion: str, fast: bool, scale: float) -> Choice:
-        return Fitting(Fit(motion, fast=fast)).choose(
-            spread_pairs(recording, gap), scale, eventful_pairs(recording, gap)
-        )
+        return Fitting(Fit(motion, fast=fast)).choose_for(recording, gap, scale)
 
     def choose(method: Method, scale: float) -> Choice:
         options = method.options if isinstance(method, Fitting) else None
@@ -148,7 +145,7 @@ def _chooser(recording: Recording, gap: int) -> Callable[[Method, float], Choice
             return Choice()
         if options:
             return of_fit(options.motion, bool(options.fast), scale)
-        return method.choose(spread_pairs(recording, gap), scale, eventful_pairs(recording, gap))
+        return method.choose_for(recording, gap, scale)
 
     return choose
 

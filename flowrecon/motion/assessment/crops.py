@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from flowrecon.motion.estimators import Fit
 from flowrecon.motion.methods import Fitting
 from flowrecon.motion.pipeline import Pipeline
 from flowrecon.motion.step import Step
-from flowrecon.motion.windows import spread_pairs
+from flowrecon.motion.windows import equal_parts, spread_pairs
 
 Box = tuple[slice, slice]
 
@@ -91,19 +91,14 @@ def _tiles(step: Step, scale: float) -> Iterator[tuple[Crop, Tensor]]:
     speed = torch.hypot(*step.flow)
     maps = torch.stack((speed.isfinite(), speed, step.uncertainty[0])).nan_to_num(0)
     is_whole = speed.numel() * scale**2 <= _WHOLE
-    spans = [_spans(side, side if is_whole else _SIDE / scale) for side in speed.shape]
-    for rows, columns in product(*spans):
+    counts = [1 if is_whole else math.ceil(side / (_SIDE / scale)) for side in speed.shape]
+    for rows, columns in product(*map(equal_parts, speed.shape, counts)):
         sums = maps[:, rows, columns].sum(2).double().sum(1)
         if sums[0]:
             reach = maps[1, rows, columns].max().item()
             margin = math.ceil(min(_MARGIN / scale + reach, _MOST_MARGIN / scale))
             box, tile = zip(_widened(rows, margin), _widened(columns, margin), strict=True)
             yield Crop(step.first, box, tile, speed[box].numel() / speed.numel()), sums
-
-
-def _spans(side: int, most: float) -> list[slice]:
-    count = math.ceil(side / most)
-    return [slice(*ends) for ends in pairwise(side * part // count for part in range(count + 1))]
 
 
 def _widened(span: slice, margin: int) -> tuple[slice, slice]:

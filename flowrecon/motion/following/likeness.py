@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from flowrecon.motion.patches import weighted_median
 from flowrecon.ops.blur import local_mean
 
 _WINDOW_RADIUS, _CLOSE_RADIUS = 5, 2
@@ -109,7 +110,8 @@ class Likeness:
             levels = pair[:, None].double()
             ours, theirs = _moments(levels, 3)[1].sqrt()[:, 0].numpy()[:, counted]
             textured = (ours > _TINY * ours.max()) & (theirs > _TINY * float(levels[1].abs().max()))
-            gains.append(_weighted_median(ours[textured] / theirs[textured], ours[textured]))
+            ratios = ours[textured] / theirs[textured]
+            gains.append(weighted_median(ratios, ours[textured]) if len(ratios) else 1.0)
             offsets.append(np.median((levels[0] - gains[-1] * levels[1])[0].numpy()[counted]))
         return image * _per_channel(np.array(gains)) + _per_channel(np.array(offsets))
 
@@ -183,12 +185,3 @@ def _mean(values: Tensor) -> float:
 
 def _per_channel(values: np.ndarray) -> Tensor:
     return torch.from_numpy(values).float().view(1, -1, 1, 1)
-
-
-def _weighted_median(ratios: np.ndarray, weights: np.ndarray) -> float:
-    """It is 1 if there are no ratios."""
-    if not len(ratios):
-        return 1.0
-    order = ratios.argsort()
-    sums = weights[order].cumsum()
-    return float(ratios[order[sums.searchsorted(sums[-1] / 2)]])
