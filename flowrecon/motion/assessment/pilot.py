@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from flowrecon.fit.pairs import Model, fit_pairs, settled
+from flowrecon.motion.following.warping import without_gaps
 from flowrecon.ops.blur import local_mean
-from flowrecon.ops.unknown import filled, known_pixels
 from flowrecon.ops.warp import in_frame, resample2d
 
 Pilot = Callable[[Tensor, Tensor], Tensor]  # from two frames (1, C, H, W) to their flow
@@ -38,7 +38,7 @@ def chosen_pilot(
     flows = [_fitted(first, second, model, initial) for initial in (None, *others.values())]
     best = 0
     if others:
-        mismatches = _mismatches(_finite(first), _finite(second), torch.cat(flows))
+        mismatches = _mismatches(without_gaps(first), without_gaps(second), torch.cat(flows))
         best = mismatches.index(min(mismatches))
     return partial(_refined, model, starts[best]), flows[best]
 
@@ -48,12 +48,12 @@ def _refined(model: Model, start: Pilot | None, first: Tensor, second: Tensor) -
 
 
 def _fitted(first: Tensor, second: Tensor, model: Model, initial: Tensor | None) -> Tensor:
-    initial = None if initial is None else _finite(initial)
+    initial = None if initial is None else without_gaps(initial)
     flow = fit_pairs(first, second, model, initial=initial).flow
     if initial is not None and model.motion == "objects":
         # Refining leaves out the fall back, and the motion that it finds in noise would be copied.
         flow = settled(first, second, flow, uncertainty=False).flow
-    return _finite(flow)
+    return without_gaps(flow)
 
 
 def _mismatches(first: Tensor, second: Tensor, flows: Tensor) -> list[float]:
@@ -72,10 +72,6 @@ def _pattern(image: Tensor) -> Tensor:
     detail = image - local_mean(image, _RADIUS)
     variance = local_mean(detail * detail, _RADIUS)
     return detail / (variance + _BLANK * _mean(variance)).clamp_min(1e-30).sqrt()
-
-
-def _finite(maps: Tensor) -> Tensor:
-    return filled(maps, known_pixels(maps))
 
 
 def _mean(values: Tensor) -> float:
