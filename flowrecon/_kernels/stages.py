@@ -26,6 +26,11 @@ def threads_for(frames: Tensor) -> AbstractContextManager[None]:
     return library.one_thread() if is_small else nullcontext()
 
 
+def totals(cells: Tensor) -> Tensor:
+    """The sum of each plane. Summing rows first makes it the same for any number of threads."""
+    return cells.sum(3, keepdim=True).sum(2, keepdim=True)
+
+
 def check_planes(
     name: str, planes: Tensor | None, shape: Sequence[int | None], like: Tensor | None = None
 ) -> None:

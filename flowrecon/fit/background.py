@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowrecon import backend
+from flowrecon._kernels.stages import totals
 from flowrecon._kernels.uncertainty.background import BACKGROUND
 from flowrecon._kernels.uncertainty.evidence import EVIDENCE
 from flowrecon._kernels.uncertainty.fall_back import FALL_BACK
 from flowrecon._kernels.uncertainty.light import LIGHT
-from flowrecon._kernels.uncertainty.residuals import RESIDUALS, totals
+from flowrecon._kernels.uncertainty.residuals import RESIDUALS
 from flowrecon.fit.frames import Frames
 from flowrecon.ops.blur import local_mean
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon._kernels.smooth.sums import CELL, COUNT, SLOPE, mean_square, totals, trace
+from flowrecon._kernels.smooth.sums import CELL, COUNT, SLOPE, mean_square, trace
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.background import with_background
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.smooth import strength
@@ -68,16 +69,19 @@ class Model(NamedTuple):
         motion: ``"objects"`` or ``"smooth"``.
         length: The smooth model's length in pixels, as `smooth.started` takes it.
         blur: Its blur in pixels.
+        ground_rests: Whether blank ground gets zero flow, in place of the plate's continuation.
     """
 
     motion: str
     length: float = 0.0
     blur: float = 0.0
+    ground_rests: bool = False
 
     def __str__(self) -> str:
         if self.motion != "smooth":
             return self.motion
-        return f"smooth (length {self.length:g} px, blur {self.blur:g} px)"
+        ground = " on still ground" if self.ground_rests else ""
+        return f"smooth (length {self.length:g} px, blur {self.blur:g} px){ground}"
 
 
 # For a recording of which no pair could be judged. It suits common tissue and speckle.
@@ -91,6 +95,7 @@ class Vote(NamedTuple):
     blur: float
     scores: strength.Scores
     gain_at_rest: float
+    open_ground: bool = False
 
 
 def surveyed(
@@ -154,7 +159,8 @@ def agreed(votes: Sequence[Vote], motion: str) -> Model:
     length = strength.best_length(summed)
     if len(voters) > 1 and max(vote.scores.gain for vote in scored) < _FAINT_MOTION:
         length = round(_SHORTER * length, 1)
-    return Model("smooth", length, statistics.median_low(vote.blur for vote in scored))
+    blur = statistics.median_low(vote.blur for vote in scored)
+    return Model("smooth", length, blur, 2 * sum(v.open_ground for v in scored) >= len(scored))
 
 
 def are_related(greys: Frames, flow: Tensor) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 from flowrecon.fit import choice, smooth
 from flowrecon.fit.choice import Model
 from flowrecon.fit.frames import Frames
+from flowrecon.fit.ground import has_open_ground, with_ground_at_rest
 from flowrecon.fit.objects import fit_objects
 from flowrecon.fit.objects.effort import FAST
 from flowrecon.fit.smooth.descent import Descent
@@ -53,7 +54,7 @@ def fit_model(
     if model.motion == "objects":
         return Found(*fit_objects(frames, initial=initial, progress=progress, **options._asdict()))
     descent = _started(frames, _rough_flow(frames) if initial is None else initial, model, options)
-    return Found(smooth.finished(descent, _smooth_steps(options), progress), settled=True)
+    return Found(_finished(frames, descent, model, options, progress), settled=True)
 
 
 def fit_own_model(
@@ -72,7 +73,7 @@ def fit_own_model(
         del descent
         descent = _started(frames, start, model, options)
         del start
-    flow = smooth.finished(descent, _smooth_steps(options), progress)
+    flow = _finished(frames, descent, model, options, progress)
     return Found(flow, settled=bool(choice.moving([vote])))
 
 
@@ -88,7 +89,10 @@ def polled(
     else:
         start = _rough_flow(frames) if initial is None else initial
     theirs = None if rival is None else rival.flow
-    return *choice.surveyed(frames.in_grey(), start, theirs, fall_back=initial is None), rival
+    vote, descent = choice.surveyed(frames.in_grey(), start, theirs, fall_back=initial is None)
+    if motion == "auto" and not vote.objects:
+        vote = vote._replace(open_ground=has_open_ground(frames.in_grey(), descent.flow()))
+    return vote, descent, rival
 
 
 def _rough_flow(frames: Frames) -> Tensor:
@@ -106,5 +110,9 @@ def _started(frames: Frames, start: Tensor, model: Model, options: Options) -> D
     return smooth.started(frames.in_grey() if options.fast else frames, start, length, model.blur)
 
 
-def _smooth_steps(options: Options) -> int:
-    return -(-options.steps // (_STEPS_EACH * (2 if options.fast else 1)))
+def _finished(
+    frames: Frames, descent: Descent, model: Model, options: Options, progress: Progress
+) -> Tensor:
+    steps = -(-options.steps // (_STEPS_EACH * (2 if options.fast else 1)))
+    flow = smooth.finished(descent, steps, progress)
+    return with_ground_at_rest(frames.in_grey(), flow) if model.ground_rests else flow

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.frame_before import FILL_HIDDEN, ROUND_TRIPS
-from flowrecon._kernels.uncertainty.residuals import totals
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.frames import prepared
 from flowrecon.fit.pairs import Fitted
 from flowrecon.ops.pyramid import resize_flow

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from flowrecon import backend
 from flowrecon._kernels.smooth.band_pass import BAND_PASS, REACH
-from flowrecon._kernels.smooth.sums import totals
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.frames import Frames, prepared
 from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.ops.unknown import filled, known_pixels

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from flowrecon import backend
+from flowrecon._kernels.stages import totals
 from flowrecon._kernels.uncertainty.cell_errors import CELL_ERRORS
 from flowrecon._kernels.uncertainty.light import LIGHT
 from flowrecon._kernels.uncertainty.pixel_errors import PIXEL_ERRORS, guess_error
-from flowrecon._kernels.uncertainty.residuals import CELL, RESIDUALS, totals
+from flowrecon._kernels.uncertainty.residuals import CELL, RESIDUALS
 from flowrecon.fit.frames import Frames
 
 

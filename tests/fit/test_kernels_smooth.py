@@ -6,6 +6,7 @@ import torch
 from scipy import ndimage
 
 from flowrecon import backend
+from flowrecon._kernels import stages
 from flowrecon._kernels.smooth import sums
 from flowrecon._kernels.smooth.band_pass import BAND_PASS
 from flowrecon._kernels.smooth.bends import BENDS
@@ -27,7 +28,7 @@ def cell_sums(batch, size):
 
 def calls(size):
     images, cells = [torch.rand(2, channels, *size) for channels in (3, 3, 6)], cell_sums(2, size)
-    flow, totals = 2 * torch.randn(2, 2, *size), sums.totals(cells)
+    flow, totals = 2 * torch.randn(2, 2, *size), stages.totals(cells)
     wild = torch.where(torch.rand_like(flow) < 0.1, 1e20 * flow, flow)
     wild[0, 0, 0, 0] = torch.nan
     known, grid = (torch.rand(4, 1, *size) > 0.1).float(), torch.randn(2, 2, 3, 5)
@@ -152,7 +153,12 @@ def test_the_misfit_vanishes_at_the_flow_that_meets_the_equations(exact_device):
     change = truth - start
     cells[:, 3:5] = cells[:, :2] * change[:, :1] + cells[:, 1:3] * change[:, 1:]
     cells[:, sums.SLOPE] = cells[:, sums.XX] + cells[:, sums.YY]
-    arguments = cells, sums.totals(cells), start.repeat(2, 1, 1, 1), ramp((3, 4)).repeat(2, 1, 1, 1)
+    arguments = (
+        cells,
+        stages.totals(cells),
+        start.repeat(2, 1, 1, 1),
+        ramp((3, 4)).repeat(2, 1, 1, 1),
+    )
     whole, folds = (run(exact_device, MISFIT, *arguments, flag) for flag in (False, True))
     assert whole[:, 3:].abs().max() < 1e-4
     # One fold sees each cell and the other scores it. Its squares fall by change J change.
@@ -168,7 +174,7 @@ def test_the_misfit_vanishes_at_the_flow_that_meets_the_equations(exact_device):
 def test_the_plate_ends_where_its_energy_has_no_gradient(exact_device, adapts):
     size, stiffness = (5, 9), 0.3
     cells, start, bends = cell_sums(1, size), torch.randn(1, 2, *size), torch.rand(1, 1, *size)
-    arguments = cells, sums.totals(cells), start, bends if adapts else None, stiffness, 40, False
+    arguments = cells, stages.totals(cells), start, bends if adapts else None, stiffness, 40, False
     flow = start
     for _ in range(4):  # each call starts from the last, with the equations moved there
         du, dv = (flow - start).split(1, 1)

@@ -8,13 +8,14 @@ from torch.nn import functional
 
 import flowrecon as fr
 from flowrecon._kernels.frame_before import FILL_HIDDEN, ROUND_TRIPS
+from flowrecon._kernels.stages import totals
 from flowrecon._kernels.uncertainty.background import BACKGROUND
 from flowrecon._kernels.uncertainty.cell_errors import CELL_ERRORS
 from flowrecon._kernels.uncertainty.evidence import EVIDENCE
 from flowrecon._kernels.uncertainty.fall_back import FALL_BACK
 from flowrecon._kernels.uncertainty.light import LIGHT
 from flowrecon._kernels.uncertainty.pixel_errors import PIXEL_ERRORS
-from flowrecon._kernels.uncertainty.residuals import CELL_SQUARE, RESIDUALS, totals
+from flowrecon._kernels.uncertainty.residuals import CELL_SQUARE, RESIDUALS
 from flowrecon.backend import run
 from tests.helpers import assert_near
 

@@ -6,11 +6,6 @@ CELL = 4
 XX, XY, YY, X, Y, SLOPE, SQUARES, COUNT = range(SUMS := 8)
 
 
-def totals(cells: Tensor) -> Tensor:
-    """The sum of each plane. Summing rows first makes it the same for any number of threads."""
-    return cells.sum(3, keepdim=True).sum(2, keepdim=True)
-
-
 def trace(sums: Tensor) -> Tensor:
     """The guide's squared gradient, which measures the texture."""
     return sums[:, XX, None] + sums[:, YY, None]

@@ -12,7 +12,7 @@ from torch.nn import functional
 from flowrecon._core import checks
 from flowrecon._kernels.smooth import sums
 from flowrecon._kernels.smooth.bends import DIFFERENCES
-from flowrecon._kernels.stages import check_planes, launch_stages
+from flowrecon._kernels.stages import check_planes, launch_stages, totals
 from flowrecon._native import Call, Kernels, Op
 
 _MOST_STEPS, _SCRATCH = 1000, 15
@@ -47,7 +47,7 @@ class ThinPlate(Call):
         xx, xy, yy = matrix.split(1, 1)
         stiffness = torch.full_like(xx, self.stiffness)
         if self.bends is not None:
-            mean = sums.totals(self.bends) / self.bends[0].numel()
+            mean = totals(self.bends) / self.bends[0].numel()
             stiffness = stiffness * (1 + _FLOOR) / ((self.bends + 1e-12) / (mean + 1e-12) + _FLOOR)
         most = 64 * functional.max_pool2d(stiffness, 3, 1, 1)  # bounds the bending term
         determinant = (xx * yy - xy * xy).clamp_min(0) + most * (xx + yy + most)
@@ -67,7 +67,7 @@ class ThinPlate(Call):
 
     def forward(self, kernels: Kernels) -> Tensor:
         out = self.start.new_empty(self.start.shape)
-        total_bends = None if self.bends is None else sums.totals(self.bends)
+        total_bends = None if self.bends is None else totals(self.bends)
         launch_stages(
             kernels,
             "thin_plate",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from flowrecon._kernels.stages import launch_stages
+from flowrecon._kernels.stages import launch_stages, totals
 from flowrecon._kernels.uncertainty.residuals import (
     CELL,
     FLOW,
@@ -15,7 +15,6 @@ from flowrecon._kernels.uncertainty.residuals import (
     coordinates,
     picked,
     ramp,
-    totals,
     window,
 )
 from flowrecon._native import Call, Kernels, Op

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from flowrecon._kernels.stages import check_planes, launch_stages
-from flowrecon._kernels.uncertainty.residuals import coordinates, picked, ramp, totals
+from flowrecon._kernels.stages import check_planes, launch_stages, totals
+from flowrecon._kernels.uncertainty.residuals import coordinates, picked, ramp
 from flowrecon._native import Call, Kernels, Op
 
 # The pixels that are compared lie on a grid of this many rows and columns.

@@ -94,11 +94,6 @@ def check_sums(name: str, sums: Tensor, size: Sequence[int]) -> None:
     check_planes(name, sums, (None, CHANNELS, *cells_of(checks.check_size("size", size))))
 
 
-def totals(cells: Tensor) -> Tensor:
-    """``(N, C, 1, 1)``. Sums along rows do not depend on the number of threads."""
-    return cells.sum(3).sum(2)[..., None, None]
-
-
 def at_pixels(cells: Tensor, size: Sequence[int]) -> Tensor:
     """The cells' values at each pixel, bilinearly."""
     pixels = functional.interpolate(cells, scale_factor=CELL, mode="bilinear")

@@ -9,7 +9,7 @@ from torch import Tensor
 from flowrecon import backend
 from flowrecon._kernels.smooth.band_pass import BAND_PASS, REACH
 from flowrecon._kernels.smooth.equations import NORMAL_EQUATIONS
-from flowrecon._kernels.smooth.sums import totals
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.frames import Frames
 from flowrecon.fit.smooth.plate import Linearised, shrunk
 

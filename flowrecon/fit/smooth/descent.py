@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from flowrecon._kernels.smooth.sums import totals
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.smooth.comparison import Comparison
 from flowrecon.fit.smooth.plate import Linearised, Plate
 

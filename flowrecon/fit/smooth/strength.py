@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrecon._kernels.smooth.sums import mean_square, totals, trace
+from flowrecon._kernels.smooth.sums import mean_square, trace
+from flowrecon._kernels.stages import totals
 from flowrecon.fit.smooth.comparison import ROUNDING
 from flowrecon.fit.smooth.plate import Linearised, Plate, longest_length
 
