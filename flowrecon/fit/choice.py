@@ -202,7 +202,8 @@ def _tear(ours: Linearised, theirs: Linearised, strains: bool) -> float:
 def _is_confined(ours: Linearised, strains: bool) -> bool:
     """Whether little of the frame holds most of what moves."""
     equations, sums, flow = ours
-    drift = flow.flatten(2).median(2).values[..., None, None]
+    # On CUDA, torch's deterministic mode refuses a median along a dimension.
+    drift = torch.stack([plane.median() for plane in flow[0]])[:, None, None]
     squares = torch.cat((flow, flow - drift)).square_().sum(1, keepdim=True)
     squares = torch.cat((squares, torch.ones_like(squares[:1])))
     # Cells are ranked by their texture, but weighed by their slope, to which noise adds nothing.

@@ -47,6 +47,15 @@ def blank():
     return torch.zeros(1, *SIZE), torch.zeros(1, *SIZE)
 
 
+def test_the_choice_uses_no_op_that_deterministic_mode_refuses_on_cuda():
+    with torch.profiler.profile(record_shapes=True) as profile:
+        fr.fit_flow(*beat())
+    # Only the median of a whole tensor, which has one argument, gives no indices.
+    calls = {(event.name, len(event.input_shapes) > 1) for event in profile.events()}
+    assert ("aten::topk", True) in calls
+    assert not calls & {(f"aten::{name}", True) for name in ("median", "nanmedian", "kthvalue")}
+
+
 def test_a_model_survives_json_and_reads_well():
     model = choose_model([beat()])
     assert Model(**json.loads(json.dumps(model._asdict()))) == model

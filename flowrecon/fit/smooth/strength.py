@@ -58,7 +58,9 @@ def suitable_blur(probe: Linearised) -> float:
     residuals = mean_square(probe.equations)[texture > (xx + yy) / (4 * texture.numel())]
     if not len(residuals):
         return 0.0
-    noise = residuals.kthvalue((len(residuals) + 3) // 4).values.item() / 2
+    # On CUDA, torch's deterministic mode may refuse kthvalue.
+    quietest = residuals.topk((len(residuals) + 3) // 4, largest=False, sorted=False).values
+    noise = quietest.amax().item() / 2
     return round(min(0.72 * (noise * count / max(slope, 1e-20)) ** 0.3, _MOST_BLUR), 2)
 
 
