@@ -27,16 +27,21 @@ class LabelledCrops(torch.utils.data.Dataset[Tensor]):
         choose: Gives two frames and their label, as `Labeller.read` does.
         size: The ``(height, width)`` that the network sees.
         seed: Decides every item.
+        varied: Shrink, mirror, paste and recolour. Without it, clips are only shifted.
     """
 
-    def __init__(self, choose: Choose, size: tuple[int, int], seed: int) -> None:
-        self.choose, self.size, self.seed = choose, np.array(size), seed
+    def __init__(
+        self, choose: Choose, size: tuple[int, int], seed: int, varied: bool = True
+    ) -> None:
+        self.choose, self.size, self.seed, self.varied = choose, np.array(size), seed, varied
         self.clip_bytes = 9 * 4 * math.prod(size)
 
     def __getitem__(self, index: int) -> Tensor:
         random = np.random.default_rng((self.seed, index))
         pair = self.choose(index, random)
         clip = self._crop(pair, random, random.random() < _SHIFTED)
+        if not self.varied:
+            return clip
         if random.random() < _PASTED:
             clip = pasted(clip, self._crop(pair, random, True), random)
         clip[:, :2] = clip[random.permutation(3), :2]
@@ -44,10 +49,12 @@ class LabelledCrops(torch.utils.data.Dataset[Tensor]):
 
     def _crop(self, pair: FramePair, random: np.random.Generator, is_shifted: bool) -> Tensor:
         """A part of the pair, mirrored and transposed at random."""
-        is_transposed = random.random() < 0.5
+        is_transposed = self.varied and random.random() < 0.5
         size = self.size[::-1] if is_transposed else self.size
         frame = np.array(pair[0].shape[1:])
-        zoom = _MOST_SHRINKING ** random.random() if random.random() < _SHRUNK else 1
+        zoom = (
+            _MOST_SHRINKING ** random.random() if self.varied and random.random() < _SHRUNK else 1
+        )
         reach = _SHIFT * size.min()
         # Shrinking leaves room for a shift. Frames that are smaller than the crop are enlarged.
         zoom = min(zoom, max(min(frame / (size + reach)), 1), *(frame / size))
@@ -70,7 +77,7 @@ class LabelledCrops(torch.utils.data.Dataset[Tensor]):
         clip = resize(clip, tuple(size.tolist()), antialias=True).transpose(0, 1)
         clip[:2, 2] = scale_flow(clip[:2, 2], *(size / extent)[::-1].tolist())
         for component, dim in enumerate((3, 2)):
-            if random.random() < 0.5:
+            if self.varied and random.random() < 0.5:
                 clip = clip.flip(dim)
                 clip[component, 2] *= -1
         if is_transposed:

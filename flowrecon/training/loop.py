@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Loop:
         device: This process's.
         autocast: The name of a dtype, or ``None``.
         began: When this program started on the run, which counts if the plan has ``minutes``.
+        optimizer: Takes the weights that learn, once they are on the device. It is for one that
+            needs more than the plan has.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Loop:
         device: torch.device,
         autocast: str | None,
         began: float | None = None,
+        optimizer: Callable[[list[nn.Parameter]], torch.optim.Optimizer] | None = None,
     ) -> None:
         self.plan, self.device = dict(plan), device
         processes = dist.get_world_size() if dist.is_initialized() else 1
@@ -59,10 +63,8 @@ class Loop:
             )
         # Adam must be fused to skip a step that overflowed without waiting for the GPU.
         fused = True if device.type == "cuda" and autocast == "float16" else None
-        is_muon = plan.get("optimizer") == "muon"
-        self.optimizer = (
-            Muon(self.weights) if is_muon else torch.optim.Adam(self.weights, fused=fused)
-        )
+        usual = Muon if plan.get("optimizer") == "muon" else partial(torch.optim.Adam, fused=fused)
+        self.optimizer = (optimizer or usual)(self.weights)
         self.scaler = torch.GradScaler(device.type, enabled=autocast == "float16")
         if state:
             groups = [group | {"fused": fused} for group in state["optimizer"]["param_groups"]]

@@ -33,12 +33,16 @@ class Muon(torch.optim.Optimizer):
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 gradient = gradient if scale is None else gradient / scale
                 following = momentum.lerp(gradient, 1 - _MOMENTUM)
-                update = orthogonal(gradient.lerp(following, _MOMENTUM))
+                change = self.change(weight, gradient.lerp(following, _MOMENTUM), group["lr"])
                 if overflows is not None:  # which leave the weight and its momentum as they are
                     following = following.where(overflows == 0, momentum)
-                    update = update.where(overflows == 0, 0)
+                    change = change.where(overflows == 0, 0)
                 momentum.copy_(following)
-                weight.sub_(update, alpha=group["lr"])
+                weight.sub_(change)
+
+    def change(self, weight: Tensor, momentum: Tensor, rate: float) -> Tensor:
+        """What a step takes off a weight."""
+        return rate * orthogonal(momentum)
 
 
 def orthogonal(update: Tensor) -> Tensor:

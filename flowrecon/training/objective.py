@@ -13,7 +13,7 @@ from flowrecon.objective.recipes import RECIPES
 from flowrecon.ops.unknown import clear_of_gaps
 from flowrecon.training.crops import MARGIN, seen_by, without_margin
 from flowrecon.training.imitation import Imitation
-from flowrecon.training.plan import learns_from_fits
+from flowrecon.training.plan import anchors_weights, learns_from_fits
 from flowrecon.training.priors import LossWithPriors
 from flowrecon.training.tuning import Tuning
 
@@ -67,7 +67,9 @@ def build(
         return OnCrops(step)
     if learns_from_fits(plan):
         lesson = Imitation(network)
-        return lesson if start is None else Tuning(network, start, plan["anchor"], lesson)
+        if start is None or anchors_weights(plan):
+            return lesson
+        return Tuning(network, start, plan["anchor"], lesson)
     loss = None if loss is None else _for_the_contract(loss)
     if start is None:
         if loss is None and plan["recipe"] == "default":

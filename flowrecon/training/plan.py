@@ -57,6 +57,11 @@ def tunes(plan: Mapping[str, Any]) -> bool:
     return "anchor" in plan
 
 
+def anchors_weights(plan: Mapping[str, Any]) -> bool:
+    """Whether the run's optimizer holds the network near its start."""
+    return plan.get("optimizer") == "anchored-muon"
+
+
 def learns_from_fits(plan: Mapping[str, Any]) -> bool:
     """Whether the run's labels are those of `fit_flow`."""
     return plan.get("recipe") == FIT

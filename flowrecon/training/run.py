@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from flowrecon.io import destinations
 from flowrecon.io.paths import StrPath
 from flowrecon.models import load_checkpoint
 from flowrecon.models.checkpoint import is_plain
-from flowrecon.models.registry import NETWORKS
+from flowrecon.models.registry import FIT, NETWORKS, defaults_of
 from flowrecon.models.runs.folder import LAST, START, weights_in
 from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, pace, resuming
-from flowrecon.training.crops import TRIES, RandomCrops
+from flowrecon.training.anchored_muon import AnchoredMuon
+from flowrecon.training.crops import TRIES, RandomCrops, as_floats
 from flowrecon.training.description import describe
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.labelled_crops import LabelledCrops
@@ -31,6 +33,7 @@ from flowrecon.training.options import LIMITS, check_loss, check_options, check_
 from flowrecon.training.pairs import Pairs
 from flowrecon.training.plan import (
     RunOptions,
+    anchors_weights,
     fingerprint,
     learns_from_fits,
     make_plan,
@@ -47,6 +50,8 @@ from flowrecon.training.truth import read_known_pair
 _READING = "whole", "join", "channel", "plane", "pages", "pairs"
 # The options that a resumed run may change, and ``init``, which it knows by its weights.
 _UNPLANNED = "init", "score", "device", "workers", "say", "precision", "every"
+# An anchored optimizer measures its layers' inputs on this many of the run's clips.
+_MEASURED_CLIPS = 16
 
 
 def train(
@@ -168,8 +173,11 @@ class _Run:
         if start and self.loss is not None and not trained and given.get("tune") is not False:
             check_conventions(start.network, self.loss, self.pairs.first())
         self.plan = make_plan(given, self.start, devices.process_count(), trained, self.loss)
-        if self.plan["network"] == "lknet" and "crop" not in given:
-            # It takes any size. Frames that are enlarged to the crop never teach their own scale.
+        if (
+            "crop" not in given
+            and defaults_of(self.plan["network"], tunes(self.plan)).recipe == FIT
+        ):
+            # Frames that are enlarged to the crop would never teach their own scale.
             side = max(self.pairs.shorter_side(), LIMITS["crop"][0])
             self.plan["crop"] = tuple(min(each, side) for each in self.plan["crop"])
         if self.start is not None and not is_plain(self.start):
@@ -212,7 +220,17 @@ class _Run:
             self.loss.load_state_dict(self.state["loss"])
         network = in_training(self.network, tunes(plan))
         step = objective.build(network, self.start if tunes(plan) else None, plan, self.loss)
-        loop = Loop(step, plan, self.state, device=device, autocast=dtype, began=self.began)
+        crops = _crops(self.sampler, plan)
+        optimizer = partial(self._anchored, crops, device) if anchors_weights(plan) else None
+        loop = Loop(
+            step,
+            plan,
+            self.state,
+            device=device,
+            autocast=dtype,
+            began=self.began,
+            optimizer=optimizer,
+        )
         record = Record(
             self.folder, network, self.start, self.loss, self.pairs, self.known, loop, self.state
         )
@@ -221,7 +239,6 @@ class _Run:
             claim.clear(self.folder, loop.step)
             if not self.state:
                 record.begin()
-        crops = _crops(self.sampler, plan)
         for row in loop.run(crops, self.options.get("workers", _workers(device))):
             record.add(row)
         if is_first:
@@ -229,11 +246,20 @@ class _Run:
             load_checkpoint(weights_in(self.folder) or self.folder / LAST, result)
         return devices.with_weights_of_the_first(result)
 
+    def _anchored(
+        self, crops: Crops, device: torch.device, weights: list[nn.Parameter]
+    ) -> AnchoredMuon:
+        assert self.start is not None
+        clips = (as_floats(crops[item][:, :2]).nan_to_num(0.5) for item in range(_MEASURED_CLIPS))
+        start = copied(self.start).to(device)
+        return AnchoredMuon(weights, self.network, start, clips, self.plan["anchor"])
+
 
 def _crops(sampler: Sampler, plan: RunOptions) -> Crops:
     crop, seed, tries = plan["crop"], plan["seed"], 1 if plan.get("plain") else TRIES
     if learns_from_fits(plan):
-        return LabelledCrops(sampler, crop, seed)
+        # Anchored weights have little freedom, which the recording's own look and motion need.
+        return LabelledCrops(sampler, crop, seed, not anchors_weights(plan))
     return RandomCrops(sampler, crop, seed, tries, not tunes(plan), sampler.pixel_bytes)
 
 
