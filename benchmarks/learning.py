@@ -1,7 +1,7 @@
 """Run flowrecon train and apply on recordings whose true flow is known, beside classical methods.
 
     python -m benchmarks.learning -o scratch --data DATA
-    python -m benchmarks.learning -o tuned --recordings particles --init raft-small.pth
+    python -m benchmarks.learning -o tuned --data DATA --recordings particles --init raft-small.pth
 
 Any further option goes to flowrecon train. It prints the mean end-point errors as a Markdown table,
 on the recording and on later frames that training never saw. Repeat the command to resume it.
@@ -52,6 +52,8 @@ PEERS: dict[str, Estimator] = {
 _COLUMNS = ["Recording", "Method", "Seen, px", "Later, px", "Seconds a pair", "Minutes of training"]
 _COLUMNS += ["Rank correlation of the score"]
 _TIMED_CALLS = 5
+# This scene's large motion shows what a tuned network has forgotten.
+_ELSEWHERE = "market_5"
 
 
 class Trial:
@@ -87,6 +89,15 @@ class Trial:
         trained = self._score_network(self.run, apply_options)
         trained |= {"minutes": seconds / 60, "correlation": self._correlation()}
         return results | {"Trained": trained}
+
+    def score_elsewhere(self, other: KnownRecording) -> dict[str, float]:
+        """The errors of a tuned network and of its start, on a recording that it never saw."""
+        errors = {}
+        for method, weights in {"Start": self.run / START, "Trained": self.run}.items():
+            estimate = partial(fr.models.estimate_flow, fr.models.load(weights))
+            flows = torch.stack([estimate(*pair) for pair in pairwise(other.frames)])
+            errors[method] = over_regions(other.errors(flows).items())
+        return errors
 
     def _pairs_to_score(self) -> list[str | Path]:
         """The options that log the true error on the pairs of the held-out score."""
@@ -197,6 +208,11 @@ def main(words: Sequence[str] | None = None) -> int:
             print(f"{name}: {shlex.join(error.cmd[2:])} failed.", file=sys.stderr)
             status = 1
         rows += rows_of(name, results)
+        if "Start" in results and options.data and name != _ELSEWHERE:
+            score = partial(trial.score_elsewhere, known_recording(_ELSEWHERE, data=options.data))
+            errors = remembered(trial.folder / "elsewhere.json", {"options": commands}, score)
+            label = f"{_ELSEWHERE}, after {name}"
+            rows += [[label, method, "", f"{x:.3f}", "", "", ""] for method, x in errors.items()]
     print(markdown(_COLUMNS, rows, labels=2))
     return status
 

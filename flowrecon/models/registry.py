@@ -56,7 +56,7 @@ NETWORKS = {
         RAFT,
         {"size": "small"},
         Defaults(20_000, 4, (192, 256), 2e-4),
-        Defaults(1000, 1, (128, 128), 2e-4, FIT, "anchored-muon"),
+        Defaults(1600, 1, (128, 128), 2e-4, FIT, "anchored-muon"),
     ),
     "raft": Entry(RAFT, {"size": "large"}, Defaults(50_000, 4, (256, 320), 2e-4)),
 }

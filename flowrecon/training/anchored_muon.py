@@ -27,16 +27,16 @@ _PHOTOGRAPHS = (
     *("astronaut", "brick", "cat", "coffee"),
     *("grass", "immunohistochemistry", "camera", "rocket"),
 )
-_COLLAGES, _SIZE = 24, (256, 320)
+_COLLAGES, _SIZE = 32, (256, 320)
 # The inputs of a layer are read at about this many places of a clip, over all its calls.
 _PLACES = 1000
 # Whitening treats any direction as if it had at least this share of the mean second moment.
-_DAMPING = 1e-3
+_DAMPING = 3e-4
 # A step changes a layer's output by about this many times the rate, as a share of that output. The
 # rates that suit Adam then suit this method too.
 _GAIN = 10
 # The share of the visible change that a step takes back, for a rate and an anchor of 1.
-_PULL = 250
+_PULL = 300
 
 
 class _Layer(NamedTuple):
@@ -96,9 +96,9 @@ def _layer(weight: Tensor, kept: Tensor, own: Tensor, calls: float) -> _Layer:
     values, vectors = torch.linalg.eigh((kept + own) / mean)
     values = values.clamp_min(0) + _DAMPING
     # The weights' typical singular value, along the inputs that occur. A layer that runs in each
-    # iteration applies its change that often, so it takes smaller steps.
+    # iteration applies its change that often, and so takes smaller steps.
     power = (weight @ kept * weight).sum() / (kept.diagonal().mean() + tiny) / min(weight.shape)
-    size = _GAIN * power.sqrt() / calls
+    size = _GAIN * (power / calls).sqrt()
     # A step is whitened twice, but loses its scale in between. So one factor carries the size.
     whitening = (vectors * (size * values.rsqrt())) @ vectors.T
     return _Layer(weight, whitening, (kept / mean) @ (vectors / values) @ vectors.T)
@@ -158,12 +158,15 @@ def collages() -> Iterator[Tensor]:
     from skimage import data
 
     pictures = [np.atleast_3d(getattr(data, name)()) for name in _PHOTOGRAPHS]
-    random, (height, width) = np.random.default_rng(0), _SIZE
+    random = np.random.default_rng(0)
 
     def part(picture: np.ndarray) -> Tensor:
-        top, left = random.integers(np.subtract(picture.shape[:2], _SIZE) + 1)
+        """Enlarged and dimmed at random, since large frames are smooth and many are dark."""
+        height, width = extent = (np.array(_SIZE) / 3 ** random.random() ** 2).astype(int)
+        top, left = random.integers(picture.shape[:2] - extent + 1)
         samples = picture[top : top + height, left : left + width] * random.uniform(0.3, 1) / 255
-        return torch.from_numpy(samples).float().permute(2, 0, 1).expand(3, -1, -1)
+        image = torch.from_numpy(samples).float().permute(2, 0, 1).expand(1, 3, -1, -1)
+        return functional.interpolate(image, _SIZE, mode="bilinear")[0]
 
     for index in range(_COLLAGES):
         ground, cut_outs = pictures[index % len(pictures)], pictures[random.integers(len(pictures))]
