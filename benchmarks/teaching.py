@@ -60,6 +60,11 @@ ROWS: dict[str, dict[str, Any]] = {
     "arflow": {"recipe": "arflow-sintel"},
     "uflow": {"recipe": "uflow-sintel"},
     "smurf": {"recipe": "smurf-sintel"},
+    # UFlow's own loss scores only the finest level, which leaves LKNet's others without a guide.
+    "uflow-all-levels": {
+        "recipe": "uflow-sintel",
+        "loss": fr.UnsupervisedLoss.from_recipe("uflow-sintel", terms={"census": {"decay": 0.8}}),
+    },
     # The default, and then without each ingredient.
     "default": {},
     "default-no-pasting": _replacing({"labelled_crops._PASTED": 0}),

@@ -30,12 +30,16 @@ FROM_WEIGHTS = Defaults(800, 1, (192, 256), 5e-5)
 
 
 class Entry(NamedTuple):
-    """A network's class and arguments, and its defaults from scratch and from trained weights."""
+    """A network's class and arguments, and its defaults from scratch and from trained weights.
+
+    ``on_frames`` replaces those two for a user who asks for a loss that compares the frames.
+    """
 
     kind: type[nn.Module]
     arguments: Mapping[str, Any]
     from_scratch: Defaults = FROM_SCRATCH
     from_weights: Defaults = FROM_WEIGHTS
+    on_frames: tuple[Defaults, Defaults] | None = None
 
 
 NETWORKS = {
@@ -55,8 +59,9 @@ NETWORKS = {
     "raft-small": Entry(
         RAFT,
         {"size": "small"},
-        Defaults(20_000, 4, (192, 256), 2e-4),
+        Defaults(3000, 2, (96, 128), 0.015, FIT, "muon"),
         Defaults(1600, 1, (128, 128), 2e-4, FIT, "anchored-muon"),
+        (Defaults(20_000, 4, (192, 256), 2e-4), Defaults(800, 1, (192, 256), 2e-4)),
     ),
     "raft": Entry(RAFT, {"size": "large"}, Defaults(50_000, 4, (256, 320), 2e-4)),
 }
@@ -85,7 +90,9 @@ def name_of(network: nn.Module) -> str:
     return f"{module.partition('.')[0]}.{name}" if name in NETWORKS else name
 
 
-def defaults_of(name: str, trained: bool) -> Defaults:
+def defaults_of(name: str, trained: bool, recipe: str = FIT) -> Defaults:
     if (entry := NETWORKS.get(name)) is None:
         return FROM_WEIGHTS if trained else FROM_SCRATCH
+    if entry.on_frames and recipe != FIT:
+        return entry.on_frames[trained]
     return entry.from_weights if trained else entry.from_scratch

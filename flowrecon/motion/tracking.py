@@ -92,10 +92,11 @@ def sightings(
     _check_within(points, first := read_reference(recording, index))
     choice, _ = choose_for_reference(method, recording, first, scale)
     walk = Walk(Matcher(method, choice), recording, first, start, indices.stop, scale)
-    places = points.T[None, :, None]
+    places, shifts = points.T[None, :, None], torch.zeros_like(points)
     with closing(walk.steps(with_reference=True)) as steps:
         for step in steps:
-            shifts = sample(without_gaps(step.flow[None]), places)[0, :, 0].T
+            if not step.flow.isnan().all():  # in a lost frame, the points stay where they were
+                shifts = sample(without_gaps(step.flow[None]), places)[0, :, 0].T
             visible = sample(step.visible[None].float(), places, mode="nearest").flatten() > 0
             yield step.frame, points + shifts, visible
 

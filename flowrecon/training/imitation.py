@@ -40,6 +40,11 @@ class Imitation(nn.Module):
             squares = (flow - target).square().sum(1, keepdim=True) + _ROUNDING**2
             totals.append(_DECAY**rank * (weight * squares ** (_POWER / 2)).sum((1, 2, 3)))
             weights.append(weight.sum((1, 2, 3)))
-        inside = in_frame(flows[0]).float().mean((1, 2, 3))
         distance = WeightedSum(torch.stack(totals, 1), torch.stack(weights, 1))
-        return LossReport({"fit": distance}, WeightedSum(inside, torch.ones_like(inside)))
+        return LossReport({"fit": distance}, staying_inside(flows[0]))
+
+
+def staying_inside(flow: Tensor) -> WeightedSum:
+    """The share of each flow's vectors that end in the crop, which the log calls ``visible``."""
+    share = in_frame(flow).float().mean((1, 2, 3))
+    return WeightedSum(share, torch.ones_like(share))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -55,9 +56,11 @@ class Pairs:
         """The first pair that is trained on."""
         return self.read(int(self.sources[0][0]))
 
-    def shorter_side(self) -> int:
-        """That of the source whose frames have the longest."""
-        return max(min(self.read(int(source[0]))[0].shape[1:]) for source in self.sources)
+    @cached_property
+    def formats(self) -> list[tuple[tuple[int, ...], int]]:
+        """For each source, the height and width of its first pair, and the bytes of a sample."""
+        firsts = (self.read(int(source[0]))[0] for source in self.sources)
+        return [(tuple(frame.shape[1:]), frame.element_size()) for frame in firsts]
 
     def paths(self) -> list[Path]:
         """The files of each scene in turn. Scenes may share a file."""

@@ -41,7 +41,7 @@ def make_plan(
     if start is None and tune:
         option = "--anchor" if "anchor" in given else "--tune"
         raise ValueError(f"{option} holds a network near its start, so it needs --init.")
-    plan = defaults_of(name, tune)._asdict()
+    plan = defaults_of(name, tune, given.get("recipe", FIT))._asdict()
     plan |= {"network": name, "seed": 0, "trained": trained}
     plan["batch"] = max(plan["batch"], processes)
     if start is not None:

@@ -16,13 +16,13 @@ from flowrecon.io import destinations
 from flowrecon.io.paths import StrPath
 from flowrecon.models import load_checkpoint
 from flowrecon.models.checkpoint import is_plain
-from flowrecon.models.registry import FIT, NETWORKS, defaults_of
+from flowrecon.models.registry import NETWORKS
 from flowrecon.models.runs.folder import LAST, START, weights_in
 from flowrecon.models.runs.state import State
 from flowrecon.objective import UnsupervisedLoss
 from flowrecon.training import claim, devices, objective, pace, resuming
 from flowrecon.training.anchored_muon import AnchoredMuon
-from flowrecon.training.crops import TRIES, RandomCrops, as_floats
+from flowrecon.training.crops import TRIES, RandomCrops
 from flowrecon.training.description import describe
 from flowrecon.training.identity import identify, is_same
 from flowrecon.training.labelled_crops import LabelledCrops
@@ -173,12 +173,9 @@ class _Run:
         if start and self.loss is not None and not trained and given.get("tune") is not False:
             check_conventions(start.network, self.loss, self.pairs.first())
         self.plan = make_plan(given, self.start, devices.process_count(), trained, self.loss)
-        if (
-            "crop" not in given
-            and defaults_of(self.plan["network"], tunes(self.plan)).recipe == FIT
-        ):
-            # Frames that are enlarged to the crop would never teach their own scale.
-            side = max(self.pairs.shorter_side(), LIMITS["crop"][0])
+        if "crop" not in given and learns_from_fits(self.plan) and self.plan["network"] in NETWORKS:
+            # These take any size, and frames that are enlarged never teach their own scale.
+            side = max(*(min(size) for size, _ in self.pairs.formats), LIMITS["crop"][0])
             self.plan["crop"] = tuple(min(each, side) for each in self.plan["crop"])
         if self.start is not None and not is_plain(self.start):
             try_size(self.start, self.pairs.first())
@@ -250,7 +247,7 @@ class _Run:
         self, crops: Crops, device: torch.device, weights: list[nn.Parameter]
     ) -> AnchoredMuon:
         assert self.start is not None
-        clips = (as_floats(crops[item][:, :2]).nan_to_num(0.5) for item in range(_MEASURED_CLIPS))
+        clips = (crops[item][:, :2] for item in range(_MEASURED_CLIPS))
         start = copied(self.start).to(device)
         return AnchoredMuon(weights, self.network, start, clips, self.plan["anchor"])
 

@@ -36,8 +36,7 @@ class Sampler:
 
     def __init__(self, pairs: Pairs, plan: Mapping[str, Any]) -> None:
         self.pairs, self.seed = pairs, plan["seed"]
-        firsts = (pairs.read(int(source[0]))[0][0] for source in pairs.sources)
-        sizes = [(plane.numel(), plane.element_size()) for plane in firsts]
+        sizes = [(math.prod(size), sample_bytes) for size, sample_bytes in pairs.formats]
         pixels, sample_bytes = map(max, zip(*sizes, strict=True))
         self.pixel_bytes = 3 * pairs.length * sample_bytes
         self.read = pairs.read

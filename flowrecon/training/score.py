@@ -150,7 +150,7 @@ def _noise(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
 
 def _weights(flow: Tensor, texture: Tensor, counted: Tensor) -> Tensor:
     """They add up to 1. By its area alone, a small animal would count less than a quiet floor."""
-    drift = torch.stack([plane.median() for plane in flow[0]]).view(1, 2, 1, 1)
+    drift = flow.flatten(2).median(2).values[..., None, None]
     moving = _length(flow - drift) * texture * counted
     weight = counted + _MOVING * moving / (moving.sum() / counted.sum() + _LITTLE_MOTION)
     return weight / weight.sum()

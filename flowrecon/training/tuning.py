@@ -16,10 +16,10 @@ from flowrecon.objective import LossReport
 from flowrecon.objective.augment.draws import Draws
 from flowrecon.objective.known import masks_of_pairs
 from flowrecon.objective.teacher import teacher_report
-from flowrecon.ops import in_frame, resize_flow
+from flowrecon.ops import resize_flow
 from flowrecon.training.collage import collage
 from flowrecon.training.crops import seen_by, without_margin
-from flowrecon.training.imitation import Imitation
+from flowrecon.training.imitation import Imitation, staying_inside
 from flowrecon.training.start import copied
 
 _REFINING_STEPS = 10
@@ -79,9 +79,8 @@ class Tuning(nn.Module):
         label = without_margin(label)
         size = label.shape[2], label.shape[3]
         flows = [resize_flow(flow, size) for flow in _flows(self.network, without_margin(frames))]
-        inside = in_frame(flows[0]).float().mean((1, 2, 3))
         distance = _distance(flows, [label] * len(flows), mask, _CLOSE, 1.0)
-        return LossReport({"refined": distance}, WeightedSum(inside, torch.ones_like(inside)))
+        return LossReport({"refined": distance}, staying_inside(flows[0]))
 
 
 def _collage(clip: Tensor, seeds: Tensor | None) -> Tensor:

@@ -3,6 +3,7 @@
 import csv
 import multiprocessing
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -412,6 +413,36 @@ def test_two_processes_with_uneven_shares_train_as_one_does(run, no_curves, netw
     assert result.stdout.count("best.pt holds") == 1
     for ours, expected in zip(log("two"), log("one"), strict=True):
         assert ours == pytest.approx(expected, abs=1e-3)
+
+
+def test_anchored_tuning_resumes_exactly_and_is_the_same_in_two_processes(monkeypatch, no_curves):
+    Path("tune.py").write_text(
+        "import torch, flowrecon as fr\n"
+        "from flowrecon.training import anchored_muon\n"
+        "from unittest import mock\n"
+        "def tune(folder):\n"
+        "    torch.manual_seed(0)\n"
+        "    network = fr.models.RAFT('small', iterations=2)\n"
+        "    options = dict(tune=True, steps=4, every=2, batch=2, crop=(32, 32), rate=0.01)\n"
+        "    with mock.patch.multiple(anchored_muon, _COLLAGES=2, _SIZE=(64, 64)):\n"
+        "        fr.train(network, 'clip', folder, device='cpu', **options)\n"
+        "if __name__ == '__main__':\n"
+        "    tune('two')\n"
+    )
+    tune = runpy.run_path("tune.py")["tune"]
+    tune("whole")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 3)
+        tune("resumed")
+    tune("resumed")
+    assert_same_run("resumed", "whole")
+
+    torchrun = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    command, environment = [sys.executable, *torchrun.split(), "tune.py"], {"OMP_NUM_THREADS": "1"}
+    subprocess.run(command, env=os.environ | environment, check=True, timeout=600)
+    paths = "whole/start.pt", "whole/checkpoint.pt", "two/checkpoint.pt"
+    start, one, two = (torch.cat([x.flatten() for x in weights(path).values()]) for path in paths)
+    assert (two - one).norm() < 0.1 * (one - start).norm()
 
 
 def test_two_processes_agree_on_when_their_minutes_are_over():

@@ -185,3 +185,11 @@ def test_a_point_does_not_leap_to_a_spot_that_looks_like_its_own(tmp_path):
     recording = saved(tmp_path, frames + 0.01 * torch.randn_like(frames))
     positions, visible = fr.motion.track(recording, starts)
     assert (positions - truth).abs().max() < 1 and visible.all()
+
+
+def test_a_point_stays_where_it_was_in_a_lost_frame(tmp_path):
+    frames = torch.stack(list(shifted([(k, 0) for k in range(6)])))
+    frames[4] = torch.nan
+    positions, visible = fr.motion.track(saved(tmp_path, frames), [(20, 15)], small_shift)
+    assert positions[:, 0, 0].tolist() == pytest.approx([20, 21, 22, 23, 23, 25], abs=0.15)
+    assert visible[:, 0].tolist() == [True] * 4 + [False, True]
