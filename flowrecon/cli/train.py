@@ -42,7 +42,7 @@ class _Command(click.Command):
     type=_common.Names(RECIPE_NAMES),
     metavar="NAME",
     help=f"What to learn from: {', '.join(RECIPE_NAMES)}. The first is the flow of fit_flow, and "
-    "the others compare the frames.  [default: fit for lknet, and else default]",
+    "the others compare the frames.  [default: fit for lknet and raft-small, and else default]",
 )
 @click.option("--steps", type=_WITHIN["steps"], help="[default: the network's]")
 @click.option(

@@ -17,9 +17,11 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn import functional
 
+from flowrecon._core.modules import evaluating
 from flowrecon.network import predict
 from flowrecon.objective.augment.draws import Draws
 from flowrecon.training.collage import collage
+from flowrecon.training.crops import seen_by
 from flowrecon.training.muon import Muon, orthogonal
 
 # These come with scikit-image itself, so none is downloaded.
@@ -48,7 +50,7 @@ class _Layer(NamedTuple):
 
 
 class AnchoredMuon(Muon):
-    """The biases of the convolutions stay as they are. Any other weight takes Muon's step.
+    """The biases of the anchored convolutions stay as they are. Any other weight takes Muon's step.
 
     Args:
         weights: Those that learn.
@@ -70,16 +72,26 @@ class AnchoredMuon(Muon):
         self._anchor = anchor
         self._layers: dict[Tensor, _Layer] = {}
         self._biases: set[Tensor] = set()
-        (kept, calls), (own, _) = (input_moments(start, each) for each in (collages(), clips))
+        with evaluating(start):
+            (kept, calls), (own, _) = (input_moments(start, each) for each in (collages(), clips))
         for name in sorted(kept.keys() & own.keys()):
-            weight = start.get_parameter(f"{name}.weight").detach().flatten(1).clone()
-            layer = _layer(weight, kept[name], own[name], calls[name])
+            convolution = network.get_submodule(name)
+            weight = dict(convolution.named_parameters()).get("weight")
+            if weight is None or not weight.requires_grad:  # a hook computes it, or it is frozen
+                continue
+            first = start.get_parameter(f"{name}.weight").detach().flatten(1).clone()
+            # On the CPU, since a program may have let its GPU multiply in TF32. That gives the pull
+            # negative eigenvalues, along which it pushes the weights away ever faster.
+            parts = _layer(first.cpu(), kept[name].cpu(), own[name].cpu(), calls[name])
+            layer = _Layer(*(part.to(weight.device).contiguous() for part in parts))
             if dist.is_available() and dist.is_initialized():
-                # Devices may round differently, and their weights would then drift apart.
-                dist.broadcast(layer.whitening, 0)
-                dist.broadcast(layer.visible, 0)
-            self._layers[network.get_parameter(f"{name}.weight")] = layer
-            self._biases.update(network.get_submodule(name).parameters())
+                # Processes may round differently, or draw other weights for a layer that is new.
+                for part in layer:
+                    dist.broadcast(part, 0)
+            # Steps are a share of the output, so a layer that starts at zero would never take one.
+            if layer.whitening.any():
+                self._layers[weight] = layer
+                self._biases.update(convolution.parameters())
 
     def change(self, weight: Tensor, momentum: Tensor, rate: float) -> Tensor:
         if (layer := self._layers.get(weight)) is None:
@@ -125,7 +137,7 @@ def input_moments(
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     try:
         for clip in clips:
-            predict(network, clip[None].to(next(network.parameters()).device))
+            predict(network, seen_by(network, clip[None].to(next(network.parameters()).device)))
             for layer, name in layers.items():
                 if inputs := seen.pop(name, None):
                     patches = _patches(layer, inputs, places[name])

@@ -165,7 +165,6 @@ class _Run:
         plan["factory"] = (start and start.factory) or plan.get("factory")
         plan["precision"] = options.get("precision") or plan.get("precision", "auto")
         plan["every"] = options.get("every", plan.get("every", pace.usual_every(plan)))
-        self.sampler = Sampler(self.pairs, plan | {"steps": pace.fewest_steps(plan)})
         self.known = {str(path): read_known_pair(path) for path in options.get("score", ())}
 
     def _begin(self, start: Start | None, trained: bool, given: RunOptions) -> None:
@@ -217,8 +216,8 @@ class _Run:
             self.loss.load_state_dict(self.state["loss"])
         network = in_training(self.network, tunes(plan))
         step = objective.build(network, self.start if tunes(plan) else None, plan, self.loss)
-        crops = _crops(self.sampler, plan)
-        optimizer = partial(self._anchored, crops, device) if anchors_weights(plan) else None
+        crops = _crops(self.pairs, plan)
+        optimizer = partial(self._anchored, device) if anchors_weights(plan) else None
         loop = Loop(
             step,
             plan,
@@ -243,16 +242,17 @@ class _Run:
             load_checkpoint(weights_in(self.folder) or self.folder / LAST, result)
         return devices.with_weights_of_the_first(result)
 
-    def _anchored(
-        self, crops: Crops, device: torch.device, weights: list[nn.Parameter]
-    ) -> AnchoredMuon:
+    def _anchored(self, device: torch.device, weights: list[nn.Parameter]) -> AnchoredMuon:
         assert self.start is not None
+        # These crops are not the loop's, or each of its workers would inherit the pairs they read.
+        crops = _crops(self.pairs, self.plan)
         clips = (crops[item][:, :2] for item in range(_MEASURED_CLIPS))
         start = copied(self.start).to(device)
         return AnchoredMuon(weights, self.network, start, clips, self.plan["anchor"])
 
 
-def _crops(sampler: Sampler, plan: RunOptions) -> Crops:
+def _crops(pairs: Pairs, plan: RunOptions) -> Crops:
+    sampler = Sampler(pairs, plan | {"steps": pace.fewest_steps(plan)})
     crop, seed, tries = plan["crop"], plan["seed"], 1 if plan.get("plain") else TRIES
     if learns_from_fits(plan):
         # Anchored weights have little freedom, which the recording's own look and motion need.

@@ -1,16 +1,19 @@
 """Anchored tuning learns what only the run's clips show, and keeps what photographs show."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import flowrecon as fr
 from flowrecon.training import anchored_muon
 from flowrecon.training.anchored_muon import AnchoredMuon, collages, input_moments
 from flowrecon.training.labelled_crops import LabelledCrops
 from flowrecon.training.plan import make_plan
+from flowrecon.training.start import copied
 from tests.training.test_labels import misses, ramps
 
 
@@ -88,6 +91,80 @@ def test_a_weight_outside_the_convolutions_takes_muons_step(monkeypatch):
     optimizer.param_groups[0]["lr"], network.gain.grad = 0.25, torch.tensor([7.0])
     optimizer.step()
     assert network.gain.item() == 0.75
+
+
+def anchored(monkeypatch, start, network=None):
+    """At a rate of 0.25, with a gradient of ones for each weight that learns."""
+    monkeypatch.setattr(anchored_muon, "collages", lambda: [noise(0, 1)])
+    network = network or copy.deepcopy(start)
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    optimizer = AnchoredMuon(weights, network, start, [noise(1, 2)], 1)
+    optimizer.param_groups[0]["lr"] = 0.25
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    return network, optimizer
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight.requires_grad_(False),
+        lambda layer: nn.init.zeros_(layer.weight),
+        lambda layer: prune.identity(layer, "weight"),
+    ],
+    ids=["frozen", "zero", "pruned"],
+)
+def test_a_convolution_that_cannot_be_anchored_still_learns(monkeypatch, change):
+    start = Linear()
+    change(start.layer)
+    network, optimizer = anchored(monkeypatch, start, copied(start))
+    optimizer.step()
+    for new, old in zip(network.layer.parameters(), start.layer.parameters(), strict=True):
+        # Ones have a single singular value, which Muon takes to between 0.65 and 1.25.
+        assert (old - new).norm().item() / 0.25 == pytest.approx(int(new.requires_grad), rel=0.35)
+
+
+def test_the_inputs_are_measured_in_grey_for_a_grey_network_and_spare_its_norms(monkeypatch):
+    class Grey(Linear):
+        channels = 1
+
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Sequential(nn.BatchNorm2d(2), nn.Conv2d(2, 2, 1))
+
+    anchored(monkeypatch, start := Grey())
+    assert not start.layer[0].running_mean.any() and start.training
+
+
+def test_a_process_with_other_first_weights_is_pulled_to_those_of_the_first(monkeypatch):
+    first, sent = Linear(3).to(memory_format=torch.channels_last), []
+
+    def step(start, broadcast):
+        group = mock.Mock(broadcast=broadcast)
+        monkeypatch.setattr(anchored_muon, "dist", group)
+        # DDP has given every process the weights of the first.
+        network, optimizer = anchored(monkeypatch, start, copy.deepcopy(first))
+        optimizer.step()
+        return network.layer.weight
+
+    expected = step(first, lambda tensor, _: sent.append(tensor))
+    assert all(tensor.is_contiguous() for tensor in sent)  # or NCCL would refuse it
+    assert torch.equal(step(Linear(3), lambda tensor, _: tensor.copy_(sent.pop(0))), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_pull_takes_back_a_share_of_any_change_where_a_gpu_multiplies_in_tf32(monkeypatch):
+    def rounded(x):
+        return (x.contiguous().view(torch.int32) & ~0x1FFF).view(x.dtype) if x.is_cuda else x
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: rounded(a).matmul(rounded(b)))
+    # Neighbouring pixels are nearly equal, so the moments span many orders of magnitude.
+    clips = [torch.rand(1).expand(3, 2, 24, 24) + 0.01 * noise(0, 1, 2) for _ in range(8)]
+    monkeypatch.setattr(anchored_muon, "collages", lambda: clips[:4])
+    network = Linear(5).cuda()
+    optimizer = AnchoredMuon(network.parameters(), network, copy.deepcopy(network), clips[4:], 1)
+    shares = torch.linalg.eigvals(optimizer._layers[network.layer.weight].visible.cpu().double())
+    assert shares.real.min() > -0.02 and shares.real.max() < 1.02
 
 
 def test_the_collages_do_not_depend_on_torchs_seed_and_move_far():
