@@ -72,7 +72,7 @@ def build(
         return Tuning(network, start, plan["anchor"], lesson)
     loss = None if loss is None else _for_the_contract(loss)
     if start is None:
-        if loss is None and plan["recipe"] == "default":
+        if loss is None and plan["recipe"] == "default" and plan.get("priors", True):
             loss = _from_scratch(plan["steps"])
         return _scheduled(network, plan["recipe"], plan["steps"], loss)
     # A trained network needs no warm-up.

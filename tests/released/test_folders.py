@@ -58,6 +58,7 @@ def assert_log_goes_on(name, old, last):
     new = folders.log(name)
     assert [{key: row[key] for key in was} for row, was in zip(new, old, strict=False)] == old
     assert len(new) > len(old) and new[-1]["step"] == last
+    assert new[-1].keys() - old[-1].keys() <= {"score", "spread", "reconstruction", "inconsistency"}
 
 
 @runs("-unfinished")

@@ -73,8 +73,9 @@ def _from_version_1(state: State) -> State:
         "start": None,
         "best": None,
         "diverged": state["step"] if diverged else None,
-        # Its scores are from pairs that were chosen among all splits of FlyingChairs.
-        "plan": plan | {"whole": True},
+        # Its scores are from pairs that were chosen among all splits of FlyingChairs. And
+        # it goes on with the loss that it began with.
+        "plan": plan | {"whole": True, "priors": False},
     }
 
 
