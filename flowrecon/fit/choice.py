@@ -89,13 +89,21 @@ _UNINFORMED = Model("smooth", 8.0, 0.6)
 
 
 class Vote(NamedTuple):
-    """What one pair says: whether it has objects, and how strong a smooth model should be."""
+    """What one pair says: whether it has objects, and how strong a smooth model should be.
+
+    Attributes:
+        only_confined: Whether it is for objects only because little of the frame seems to move.
+        open_ground: Whether blank ground lies around what moves.
+        ground_follows: Whether such ground faintly shows the same motion.
+    """
 
     objects: bool
     blur: float
     scores: strength.Scores
     gain_at_rest: float
+    only_confined: bool = False
     open_ground: bool = False
+    ground_follows: bool = False
 
 
 def surveyed(
@@ -126,12 +134,13 @@ def surveyed(
     descent.step()
     descent.step(ours := descent.linearised(), adapts=True)
     strains = strength.strains(scores.errors)
-    objects = rival is not None and (
-        _tear(ours, probe if rival is start else comparison.linearised(rival), strains) > 1
-        or (scores.gain > _EVIDENT and _is_confined(ours, strains))
-    )
+    tears = confined = False
+    if rival is not None:
+        tears = _tear(ours, probe if rival is start else comparison.linearised(rival), strains) > 1
+        confined = not tears and scores.gain > _EVIDENT and _is_confined(ours, strains)
+    objects = tears or confined
     at_rest = scores.gain if objects else _gain_at_rest(scores.gain, comparison, ours)
-    return Vote(objects, blur, scores, at_rest), descent
+    return Vote(objects, blur, scores, at_rest, confined), descent
 
 
 def moving(votes: Sequence[Vote]) -> Sequence[Vote]:
@@ -148,6 +157,12 @@ def moving(votes: Sequence[Vote]) -> Sequence[Vote]:
 def agreed(votes: Sequence[Vote], motion: str) -> Model:
     """One model for these pairs, of which only those that move have a say."""
     voters = moving(votes)
+    # Dim tissue around bright cells passes for blank ground, but for pairs that show its motion.
+    if sum(vote.ground_follows for vote in voters) >= _SOME * len(voters):
+        voters = [
+            vote._replace(objects=vote.objects and not vote.only_confined, open_ground=False)
+            for vote in voters
+        ]
     # If nothing moves, the model of objects is the one that can miss nothing later.
     if motion == "auto" and sum(vote.objects for vote in voters) >= _SOME * len(voters):
         return Model("objects")

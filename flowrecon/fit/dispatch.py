@@ -8,7 +8,7 @@ from torch import Tensor
 from flowrecon.fit import choice, smooth
 from flowrecon.fit.choice import Model
 from flowrecon.fit.frames import Frames
-from flowrecon.fit.ground import has_open_ground, with_ground_at_rest
+from flowrecon.fit.ground import ground_follows, has_open_ground, with_ground_at_rest
 from flowrecon.fit.objects import fit_objects
 from flowrecon.fit.objects.effort import FAST
 from flowrecon.fit.smooth.descent import Descent
@@ -92,6 +92,8 @@ def polled(
     vote, descent = choice.surveyed(frames.in_grey(), start, theirs, fall_back=initial is None)
     if motion == "auto" and not vote.objects:
         vote = vote._replace(open_ground=has_open_ground(frames.in_grey(), descent.flow()))
+    if vote.only_confined or vote.open_ground:
+        vote = vote._replace(ground_follows=ground_follows(frames.in_grey(), descent.flow()))
     return vote, descent, rival
 
 

@@ -1,9 +1,11 @@
 """Keeps a plate from carrying the motion of a large thing over the blank ground around it.
 
 Too little on such ground contradicts the plate for it to tear. It is still the more precise model
-of the thing itself, whether that is an animal or an island of tissue.
+of the thing itself, whether that is an animal or an island of tissue. But dim tissue around bright
+cells is no such ground, and `ground_follows` tells the two apart.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -13,8 +15,16 @@ from torch.nn import functional
 from flowrecon import backend
 from flowrecon._kernels.uncertainty.background import BACKGROUND
 from flowrecon._kernels.uncertainty.evidence import EVIDENCE
-from flowrecon._kernels.uncertainty.residuals import FLOW, RESIDUALS, ROUNDING, at_pixels, window
+from flowrecon._kernels.uncertainty.residuals import (
+    CELL,
+    FLOW,
+    RESIDUALS,
+    ROUNDING,
+    at_pixels,
+    window,
+)
 from flowrecon.fit.frames import Frames
+from flowrecon.ops.blur import local_mean
 
 # Texture is a window's shared squared gradient as a part of its clash. Noise has about 0, and its
 # mean over wide ground stays below the last of these.
@@ -26,6 +36,11 @@ _LEAST_GROUND, _LEAST_MOVING = 0.1, 0.05
 _MOST_SPAN = 0.85
 # Faintly textured ground rests if its drift has less than this share of the plate's squared speed.
 _MOST_DRIFT = 0.1
+# Things move as one if their mean vector has this share of their mean squared speed.
+_AS_ONE = 0.8
+# The frame is cut into about this many blocks, and those of the ground vote on its motion. They are
+# few, so that a shadow cannot win the vote, which needs a lead of that many standard deviations.
+_BLOCKS, _LEAD = 200, 3.5
 
 
 class _Cells(NamedTuple):
@@ -68,6 +83,32 @@ def has_open_ground(greys: Frames, flow: Tensor) -> bool:
         & (_mean(texture, surround) < on_ground + 2 * _CHANCE)
         & ((on_ground < _CHANCE) | rests)
     )
+
+
+def ground_follows(greys: Frames, flow: Tensor) -> bool:
+    """Whether the things of one pair move as one, and the ground around them goes their way.
+
+    It finds texture that is far too faint to show in any one place, since all the ground votes on
+    one direction. Unlike the plate's flow there, that direction owes nothing to the ground's noise.
+    """
+    sums, _, moves, things = _cells(greys, flow)
+    vectors, ground = sums[0][:, FLOW], 1 - _widened(things, 2)
+    u, v = (_mean(part, moves).item() for part in vectors.split(1, 1))
+    squared_speed = _mean(vectors.square().sum(1, keepdim=True), moves)
+    if u * u + v * v <= _AS_ONE * squared_speed or ground.mean() < _LEAST_GROUND:
+        return False
+    # At half the size, a band of sizes holds little noise and no slope of the light.
+    halves = functional.avg_pool2d(greys.images, 2, ceil_mode=True)
+    first, second = (local_mean(halves, 1) - local_mean(halves, 4)).chunk(2)
+    scale = max(0.5, 1 / math.hypot(u, v))
+    down, right, both = round(scale * v), round(scale * u), first + second
+    rise = both.roll((down, right), (2, 3)) - both.roll((-down, -right), (2, 3))
+    # This is as often negative as positive on ground that is blank or at rest.
+    pulls = functional.avg_pool2d((second - first) * rise, CELL // 2, ceil_mode=True)
+    side = max(round(math.sqrt(ground.numel() / _BLOCKS)), 3)
+    blocks = functional.avg_pool2d(torch.cat((pulls * ground, ground)), side, ceil_mode=True)
+    pulls = blocks[0][blocks[1] > 0.5]
+    return bool((pulls / (pulls.abs() + ROUNDING)).sum() > _LEAD * math.sqrt(len(pulls)))
 
 
 def with_ground_at_rest(greys: Frames, flow: Tensor) -> Tensor:
