@@ -46,7 +46,7 @@ def fits_in_graph(clip: Tensor) -> bool:
     """Whether this call is being compiled to run here. An exported program holds no check."""
     return (
         torch.compiler.is_compiling()
-        and not getattr(torch.compiler, "is_exporting", lambda: True)()
+        and not torch_state.may_be_exporting()
         and not torch_state.needs_standard_operators([clip])
     )
 

@@ -78,6 +78,13 @@ def may_have_compiled() -> bool:
     return "torch._dynamo" in sys.modules
 
 
+def may_be_exporting() -> bool:
+    """Whether ``torch.export`` is tracing, or torch is too old to tell."""
+    # In some releases is_exporting() is True under torch.compile too (pytorch#176347).
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return getattr(torch.compiler, "is_exporting", lambda: True)() if flag is None else bool(flag)
+
+
 def decompose_under_vmap(library: torch.library.Library, name: str, twin: Callable) -> None:
     with contextlib.suppress(RuntimeError):  # Without this dispatch key, vmap loops.
         library.impl(name, twin, "FuncTorchBatchedDecomposition")
