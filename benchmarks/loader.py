@@ -2,8 +2,6 @@
 
     python -m benchmarks.loader                # on a 1080p H.264 video that it makes
     python -m benchmarks.loader mouse.mp4 --workers 4
-
-docs/dev/training-method.md has the figures.
 """
 
 import os

@@ -2,7 +2,7 @@
 
     python -m benchmarks.reading
 
-docs/dev/readers.md has the figures. It needs Linux, whose peak of resident memory can be reset.
+It needs Linux, whose peak of resident memory can be reset.
 """
 
 import multiprocessing
