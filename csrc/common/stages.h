@@ -154,13 +154,4 @@ FR_INLINE BilinearSampler<At> sampler_after(const At& at, const Planes& p, V u, 
   return {at, p, {at.columns(), u}, {at.rows(), v}};
 }
 
-// Samples planes of another size at the pixel's own place in the frame, as a resize does.
-template <typename At, typename V = typename At::Value>
-FR_INLINE BilinearSampler<At> sampler_resized(const At& at, const Planes& p, int height,
-                                              int width) {
-  const V x = (At::real(at.columns()) + 0.5f) * (float(p.width) / float(width)) - 0.5f;
-  const V y = (At::real(at.rows()) + 0.5f) * (float(p.height) / float(height)) - 0.5f;
-  return {at, p, {Int<V>{}, x}, {Int<V>{}, y}};
-}
-
 }  // namespace fr
