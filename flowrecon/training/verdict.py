@@ -10,6 +10,8 @@ from flowrecon.training.validation import spread
 _UNANIMOUS = 6
 # The score leans towards the fit, so a smaller share of it decides nothing between the two.
 _TIE = 0.15
+# Nearly unchanged weights can gain a trifle on every pair. A smaller share is not worth a run.
+_TRIFLE = 0.01
 
 
 def verdict(
@@ -45,6 +47,8 @@ def _against_the_start(start: Sequence[float], best: Sequence[float]) -> str:
     fell = f"the score fell by {_figure(gains)}, or {sum(gains) / sum(start):.0%}"
     if len(gains) == 1:
         return f"On that pair {fell}. One pair cannot show whether others gain too."
+    if sum(gains) < _TRIFLE * sum(start):
+        return f"The run changed little: the score fell by less than {_TRIFLE:.0%}."
     if _is_clear(gains):
         return f"The run paid: {fell}."
     return f"The run may not have paid: {fell}, which is within the spread."

@@ -26,6 +26,7 @@ def test_it_gives_the_means_and_the_spreads():
         ([1.0, 5.0, 9.0], [0.9, 4.9, 8.9], "The run paid"),  # pairs are compared with themselves
         ([1.0, 1.0, 1.0], [0.5, 1.2, 1.1], "may not have paid"),
         ([1.0] * 5 + [20.0], [0.9] * 5 + [10.0], "The run paid"),
+        ([2.0] * 8, [1.995] * 8, "The run changed little"),
         ([1.0], [0.5], "One pair cannot show"),
     ],
 )
