@@ -7,10 +7,15 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _MOMENTUM = 0.9
 # The odd polynomial of the Newton-Schulz iteration, which drives singular values to about 1.
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+# The momentum of a dead unit decays into subnormal numbers, on which a CPU is many times slower. So
+# it becomes 0 below the first of these. Below the second, a share of the norm would give such
+# numbers in products.
+_LEAST_MOMENTUM, _LEAST_SHARE = 1e-25, 1e-10
 
 
 class Muon(torch.optim.Optimizer):
@@ -33,6 +38,7 @@ class Muon(torch.optim.Optimizer):
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 gradient = gradient if scale is None else gradient / scale
                 following = momentum.lerp(gradient, 1 - _MOMENTUM)
+                following = functional.hardshrink(following, _LEAST_MOMENTUM)
                 change = self.change(weight, gradient.lerp(following, _MOMENTUM), group["lr"])
                 if overflows is not None:  # which leave the weight and its momentum as they are
                     following = following.where(overflows == 0, momentum)
@@ -47,7 +53,7 @@ class Muon(torch.optim.Optimizer):
 
 def orthogonal(update: Tensor) -> Tensor:
     """The same singular vectors, with singular values between 0.7 and 1.2 unless they are tiny."""
-    matrix = update / update.norm().clamp_min(1e-20)
+    matrix = functional.hardshrink(update / update.norm().clamp_min(1e-20), _LEAST_SHARE)
     if update.dim() < 2:
         return matrix
     matrix, (a, b, c) = matrix.flatten(1), _POLYNOMIAL

@@ -59,3 +59,13 @@ def test_a_scaled_step_that_overflows_is_skipped_without_reading_a_number(monkey
         patch.setattr(torch.Tensor, "item", lambda _: pytest.fail("A GPU would have to wait."))
         found = descended(gradients, torch.GradScaler("cpu"))
     torch.testing.assert_close(found, expected)
+
+
+def test_a_dead_units_momentum_ends_at_zero_and_is_never_subnormal():
+    weight = torch.zeros(2, 3, requires_grad=True)
+    optimizer, least = Muon([weight]), []
+    for step in range(1000):
+        weight.grad = torch.tensor([[1.0, 2.0, 3.0], [float(step == 0), 0.0, 0.0]])
+        optimizer.step()
+        least.append(optimizer.state[weight]["momentum"][1, 0].item())
+    assert least[-1] == 0 and min(filter(None, least)) > torch.finfo().tiny
