@@ -2,6 +2,8 @@
 
     python -m benchmarks.loader                # on a 1080p H.264 video that it makes
     python -m benchmarks.loader mouse.mp4 --workers 4
+
+docs/dev/training-method.md describes the loader.
 """
 
 import os

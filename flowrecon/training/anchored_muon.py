@@ -105,8 +105,10 @@ def _layer(weight: Tensor, kept: Tensor, own: Tensor, calls: float) -> _Layer:
     """``kept`` and ``own`` are the moments of the inputs on photographs and on the run's clips."""
     tiny = torch.finfo(kept.dtype).tiny
     mean = (kept + own).diagonal().mean() + tiny
-    values, vectors = torch.linalg.eigh((kept + own) / mean)
-    values = values.clamp_min(0) + _DAMPING
+    # Dead units give many eigenvalues of 0, on which LAPACK may not converge. So damping is first.
+    damped = ((kept + own) / mean).double() + _DAMPING * torch.eye(len(kept), device=kept.device)
+    values, vectors = (part.to(kept.dtype) for part in torch.linalg.eigh(damped))
+    values = values.clamp_min(_DAMPING)
     # The weights' typical singular value, along the inputs that occur. A layer that runs in each
     # iteration applies its change that often, and so takes smaller steps.
     power = (weight @ kept * weight).sum() / (kept.diagonal().mean() + tiny) / min(weight.shape)

@@ -167,6 +167,19 @@ def test_the_pull_takes_back_a_share_of_any_change_where_a_gpu_multiplies_in_tf3
     assert shares.real.min() > -0.02 and shares.real.max() < 1.02
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_inputs_that_are_always_zero_do_not_stop_the_whitening(seed):
+    """Dead units give such inputs. In float32, some processors find no eigenvectors for them."""
+    torch.manual_seed(seed)
+    patches = torch.rand(16, 576) * (torch.rand(64) > 0.8).repeat_interleave(9)
+    moments = patches.T @ patches
+    layer = anchored_muon._layer(torch.randn(4, 576), moments, moments, 1)
+    damped = 2 * moments / (2 * moments).diagonal().mean() + 3e-4 * torch.eye(576)
+    whitened = layer.whitening.double() @ damped.double() @ layer.whitening.double()
+    identity = torch.eye(576, dtype=torch.float64)
+    torch.testing.assert_close(whitened / whitened[0, 0], identity, rtol=0, atol=0.01)
+
+
 def test_the_collages_do_not_depend_on_torchs_seed_and_move_far():
     torch.manual_seed(1)
     clips = list(collages())
